@@ -1,0 +1,56 @@
+"""The errors that a user can fix, and helpers that word them."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class ColonnadeError(Exception):
+    """A mistake that the user can fix. The message names the place and the fix."""
+
+
+class ConfigError(ColonnadeError):
+    """A config or an argument is wrong."""
+
+
+class DataError(ColonnadeError):
+    """A table can't be read or written, or doesn't fit the model."""
+
+
+class ComponentError(ColonnadeError):
+    """A component is registered wrongly, or breaks its contract."""
+
+
+class TrainingError(ColonnadeError):
+    """Training can't start, resume or go on."""
+
+
+class ModelError(ColonnadeError):
+    """A model is untrained, damaged, incomplete or too new."""
+
+
+def quote(value: object, limit: int = 60) -> str:
+    """A user's value for a message: quoted, short, and with control characters escaped."""
+    if isinstance(value, str) and len(value) > limit:
+        return repr(value[:limit] + "…")
+    text = repr(value)
+    return text if len(text) <= 2 * limit else text[: 2 * limit] + "…"
+
+
+def suggest(name: object, choices: Iterable[str], limit: int = 24) -> str:
+    """A sentence or two with the nearest valid name and the choices."""
+    names = list(choices)
+    if not names:
+        return "There are none to choose from."
+    folded = {choice.casefold(): choice for choice in names}
+    near = difflib.get_close_matches(str(name).casefold(), folded, n=1, cutoff=0.5)
+    listed = ", ".join(quote(choice) for choice in names[:limit])
+    more = f" and {len(names) - limit} more" if len(names) > limit else ""
+    guess = f"Did you mean {quote(folded[near[0]])}? " if near else ""
+    return f"{guess}Choices: {listed}{more}."
+
+
+def missing_extra(extra: str, purpose: str) -> ColonnadeError:
+    """The error for an optional library that isn't installed."""
+    return ColonnadeError(
+        f'{purpose} needs the {extra!r} extra. In Colonnade\'s folder, run: pip install ".[{extra}]"'
+    )

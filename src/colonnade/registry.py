@@ -1,0 +1,214 @@
+"""Components by kind and name. A constructor's annotated arguments are its config schema."""
+
+import importlib
+import inspect
+import typing
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any, Literal, TypeVar
+
+import pydantic
+
+from colonnade.errors import ComponentError, ConfigError, quote, suggest
+
+Kind = Literal["feature_type", "encoder", "combiner", "decoder", "loss", "metric", "model_type"]
+C = TypeVar("C", bound=type)
+
+ENTRY_POINT_GROUP = "colonnade.plugins"
+
+# Importing the package registers the built-ins of that kind, through the decorators below.
+BUILT_IN: dict[Kind, str] = {
+    "feature_type": "colonnade.features.builtin",
+    "encoder": "colonnade.nn.encoders",
+    "combiner": "colonnade.nn.combiners",
+    "decoder": "colonnade.nn.decoders",
+    "loss": "colonnade.nn.losses",
+    "metric": "colonnade.metrics.builtin",
+    "model_type": "colonnade.model.network",
+}
+
+# Constructor arguments that Colonnade supplies. They are never config keys.
+SUPPLIED = frozenset({"feature", "features", "input_size", "input_sizes", "members", "layout", "config"})
+
+
+@dataclass(frozen=True)
+class Component:
+    """A registered class."""
+
+    kind: Kind
+    name: str
+    cls: type[Any]
+    feature_types: tuple[str, ...] = ()  # Empty: it serves every type.
+
+    @property
+    def built_in(self) -> bool:
+        return self.cls.__module__.startswith("colonnade.")
+
+    def serves(self, feature_type: str | None) -> bool:
+        return feature_type is None or not self.feature_types or feature_type in self.feature_types
+
+    @cached_property
+    def parameters(self) -> dict[str, inspect.Parameter]:
+        """The constructor's arguments. `**options` stands for those of the parent's constructor."""
+        found: dict[str, inspect.Parameter] = {}
+        for cls in self.cls.__mro__:
+            init = vars(cls).get("__init__")
+            if init is None:
+                continue
+            if cls.__module__ in ("builtins", "torch.nn.modules.module"):
+                break
+            hints = typing.get_type_hints(init, include_extras=True)
+            inherited = bool(found)
+            arguments = list(inspect.signature(init).parameters.values())[1:]
+            for argument in arguments:
+                named = argument.kind not in (argument.VAR_KEYWORD, argument.VAR_POSITIONAL)
+                if named and not (inherited and argument.name in SUPPLIED):
+                    hint = hints.get(argument.name, argument.empty)
+                    found.setdefault(argument.name, argument.replace(annotation=hint))
+            if not any(argument.kind is argument.VAR_KEYWORD for argument in arguments):
+                break
+        return found
+
+    @cached_property
+    def schema(self) -> type[pydantic.BaseModel]:
+        """The pydantic model of the options."""
+        fields: dict[str, Any] = {}
+        for name, argument in self.parameters.items():
+            if name in SUPPLIED:
+                continue
+            if argument.annotation is argument.empty:
+                raise ComponentError(
+                    f"The {self} has an argument {name!r} with no annotation. Its arguments are its "
+                    f"config, so give it a type, as in `{name}: int`."
+                )
+            fields[name] = (argument.annotation, ... if argument.default is argument.empty else argument.default)
+        settings = pydantic.ConfigDict(extra="forbid", protected_namespaces=(), allow_inf_nan=False)
+        return pydantic.create_model(self.cls.__name__, __config__=settings, **fields)
+
+    def build(self, options: Mapping[str, Any] | None = None, **supplied: Any) -> Any:
+        """An instance, from a config section and those of `supplied` that the constructor names."""
+        own = {key: value for key, value in (options or {}).items() if key != "type"}
+        wanted = {key: value for key, value in supplied.items() if key in self.parameters}
+        return self.cls(**wanted, **dict(self.schema.model_validate(own)))
+
+    def __str__(self) -> str:
+        return f"{self.kind.replace('_', ' ')} {quote(self.name)}"
+
+
+_components: list[Component] = []
+
+
+def _register(kind: Kind, name: str, feature_types: str | Sequence[str] = ()) -> Callable[[C], C]:
+    if not isinstance(name, str) or not name:
+        raise ComponentError(f'register_{kind} takes the name first, as in @register_{kind}("my_name").')
+    types = (feature_types,) if isinstance(feature_types, str) else tuple(feature_types)
+
+    def decorate(cls: C) -> C:
+        new = Component(kind, name, cls, types)
+        if not new.built_in:
+            importlib.import_module(BUILT_IN[kind])
+            new.schema  # noqa: B018 - a constructor that can't be a schema fails where it is written
+        for old in _components:
+            if (old.kind, old.name) == (kind, name) and (not types or any(map(old.serves, types))):
+                raise ComponentError(
+                    f"The {new} is registered twice: by {old.cls.__module__}.{old.cls.__qualname__} and by "
+                    f"{cls.__module__}.{cls.__qualname__}. Give one of them another name."
+                )
+        _components.append(new)
+        return cls
+
+    return decorate
+
+
+def register_feature_type(name: str) -> Callable[[C], C]:
+    """Register a `FeatureType` subclass as a column type."""
+    return _register("feature_type", name)
+
+
+def register_encoder(name: str, feature_types: str | Sequence[str]) -> Callable[[C], C]:
+    """Register a torch module that turns an input column into `[batch, width]`."""
+    return _register("encoder", name, feature_types)
+
+
+def register_combiner(name: str) -> Callable[[C], C]:
+    """Register a torch module that turns the joined encodings into `[batch, width]`."""
+    return _register("combiner", name)
+
+
+def register_decoder(name: str, feature_types: str | Sequence[str]) -> Callable[[C], C]:
+    """Register a torch module that turns `[batch, input_size]` into an output's logits."""
+    return _register("decoder", name, feature_types)
+
+
+def register_loss(name: str, feature_types: str | Sequence[str]) -> Callable[[C], C]:
+    """Register a torch module that turns logits and targets into one value per row."""
+    return _register("loss", name, feature_types)
+
+
+def register_metric(name: str, feature_types: str | Sequence[str]) -> Callable[[C], C]:
+    """Register a `Metric` subclass."""
+    return _register("metric", name, feature_types)
+
+
+def register_model_type(name: str) -> Callable[[C], C]:
+    """Register a `ModelType` subclass as a config's `model_type`."""
+    return _register("model_type", name)
+
+
+@cache
+def _load_entry_points() -> None:
+    from importlib.metadata import entry_points
+
+    for entry in entry_points(group=ENTRY_POINT_GROUP):
+        try:
+            entry.load()
+        except Exception as error:
+            raise ComponentError(
+                f"The installed plugin {entry.name!r} ({entry.value}) failed to load: {error}. "
+                "Fix or uninstall it."
+            ) from error
+
+
+def _known(kind: Kind, feature_type: str | None) -> list[Component]:
+    importlib.import_module(BUILT_IN[kind])
+    return [entry for entry in _components if entry.kind == kind and entry.serves(feature_type)]
+
+
+def components(kind: Kind, feature_type: str | None = None) -> list[Component]:
+    """Every component of a kind, installed plugins included."""
+    _load_entry_points()
+    return _known(kind, feature_type)
+
+
+def find(kind: Kind, name: object, feature_type: str | None = None) -> Component | None:
+    """The component, if there is one. Installed plugins are imported only for a name that is unknown."""
+    for listing in (_known, components):
+        for entry in listing(kind, feature_type):
+            if entry.name == name:
+                return entry
+    return None
+
+
+def lookup(kind: Kind, name: object, feature_type: str | None = None, path: str = "") -> Component:
+    """The component, or an error that names the config key `path` and the choices."""
+    if entry := find(kind, name, feature_type):
+        return entry
+    scope = f" for {feature_type} features" if feature_type else ""
+    choices = sorted({entry.name for entry in components(kind, feature_type)})
+    raise ConfigError(
+        f"{path + ': ' if path else ''}there is no {kind.replace('_', ' ')} {quote(name)}{scope}. "
+        f"{suggest(name, choices)} Load a component of your own with --plugin, or import it first."
+    )
+
+
+@contextmanager
+def temporary_registrations() -> Iterator[None]:
+    """Forget, on leaving, the components that were registered inside."""
+    _load_entry_points()
+    before = list(_components)
+    try:
+        yield
+    finally:
+        _components[:] = [entry for entry in _components if entry.built_in or entry in before]
