@@ -1,0 +1,1 @@
+"""CSV and its kin: finding how a file is written, and reading it fast."""

@@ -1,0 +1,235 @@
+"""Finding files, local or remote, and telling their format."""
+
+import contextlib
+import glob
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import PurePath
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import pyarrow as pa
+
+from colonnade.errors import DataError, suggest
+
+_EXTENSIONS = {
+    **dict.fromkeys((".csv", ".psv"), "csv"),
+    **dict.fromkeys((".tsv", ".tab"), "tsv"),
+    **dict.fromkeys((".parquet", ".pq", ".parq"), "parquet"),
+    **dict.fromkeys((".feather", ".arrow", ".arrows", ".ipc"), "feather"),
+    **dict.fromkeys((".jsonl", ".ndjson"), "jsonl"),
+    **dict.fromkeys((".xlsx", ".xlsm"), "xlsx"),
+    ".json": "json",
+}
+_COMPRESSED = re.compile(r"\.(gz|zst|bz2)$")
+_COMPRESSIONS = {"gzip": rb"\x1f\x8b", "zstd": rb"\x28\xb5\x2f\xfd", "bz2": rb"BZh\d1AY&SY"}
+_SIGNATURES = {
+    b"PAR1\x15": "parquet",
+    b"ARROW1\0": "feather",
+    b"\xff\xff\xff\xff": "feather",
+    b"PK\x03\x04": "xlsx",
+}
+_OLD_WORKBOOK = b"\xd0\xcf\x11\xe0"
+_ARROW_SCHEMES = ("s3", "gs", "gcs", "hdfs", "viewfs", "abfs", "abfss")
+
+
+@dataclass(frozen=True)
+class File:
+    name: str  # for messages
+    path: str
+    filesystem: Any = None  # an Arrow file system, or None for a local file
+    partitions: dict[str, str | None] = field(default_factory=dict)
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        return (self.path,) if self.filesystem is None else ()
+
+    @contextlib.contextmanager
+    def open(self) -> Iterator[pa.NativeFile]:
+        """The bytes as stored. A failure to read them, anywhere in the block, names the file."""
+        try:
+            with (
+                self.filesystem.open_input_file(self.path) if self.filesystem else pa.OSFile(self.path) as raw
+            ):
+                yield raw
+        except (OSError, pa.ArrowException) as error:
+            if code := getattr(error, "errno", None):
+                raise DataError(f"Can't read {self.name}: {os.strerror(code)}.") from error
+            reason = " ".join(str(error).split())[:200].rstrip(".")
+            raise DataError(
+                f"Can't read {self.name}: {reason}. It may be damaged or cut short; "
+                "if it is in another format than its name says, set --format."
+            ) from error
+
+    @contextlib.contextmanager
+    def stream(self) -> Iterator[pa.NativeFile]:
+        """The bytes, decompressed if need be."""
+        with self.open() as raw:
+            compression = _compression(raw)
+            yield pa.CompressedInputStream(raw, compression) if compression else raw
+
+    def stored(self) -> tuple[int, str | None]:
+        """The size in bytes, and the compression."""
+        with self.open() as raw:
+            return raw.size(), _compression(raw)
+
+    def format(self) -> str:
+        """The format by the first bytes, which don't lie, and failing that by the extension."""
+        with self.stream() as stream:
+            start = stream.read(64)
+        if start.startswith(_OLD_WORKBOOK):
+            raise DataError(f"{self.name} is an .xls or password-protected workbook. Save it as plain .xlsx.")
+        signed = next((kind for mark, kind in _SIGNATURES.items() if start.startswith(mark)), None)
+        looks_json = re.match(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"', start)
+        return signed or _named_format(self.path) or ("json" if looks_json else "csv")
+
+
+def _compression(raw: pa.NativeFile) -> str | None:
+    start = raw.read(10)
+    raw.seek(0)
+    return next((name for name, mark in _COMPRESSIONS.items() if re.match(mark, start)), None)
+
+
+def _named_format(path: str) -> str | None:
+    return _EXTENSIONS.get(PurePath(_COMPRESSED.sub("", path.lower())).suffix)
+
+
+def find_files(location: str) -> list[File]:
+    """The file at a path or URI, or the tables in a folder or under a glob, in natural order."""
+    if location.startswith("file://"):
+        from urllib.request import url2pathname
+
+        location = url2pathname("/" + location[7:].removeprefix("localhost").lstrip("/"))
+    if re.match(r"[A-Za-z][\w+.-]+://", location):
+        return _remote(location)
+    path = os.path.expanduser(location)
+    if os.path.isfile(path):
+        return [File(location, os.path.abspath(path))]
+    if os.path.isdir(path):
+        root, found = path, _tables(_walk(path), path, location)
+    elif os.path.exists(path):
+        raise DataError(f"{location} is a pipe or a device, and can't be read twice. Save it to a file.")
+    elif _is_glob(path):
+        root, found = _glob_root(path), []
+        for match in glob.glob(path, recursive=True):
+            found += _tables(_walk(match), match, location) if os.path.isdir(match) else [match]
+        found = [match for match in set(found) if _is_visible(match, root)]
+    else:
+        raise _not_found(location, path)
+    return [
+        File(one, os.path.abspath(one), None, _partitions(one, root)) for one in _ordered(found, location)
+    ]
+
+
+def _not_found(location: str, path: str) -> DataError:
+    folder, name = os.path.split(path)
+    tables = []
+    with contextlib.suppress(OSError, ValueError):
+        tables = sorted(entry for entry in os.listdir(folder or ".") if _named_format(entry))
+    return DataError(
+        f"There is no file {location[:300]!r}. {suggest(name, tables, 8) if tables else ''}".strip()
+    )
+
+
+def _walk(folder: str) -> list[str]:
+    return [os.path.join(parent, name) for parent, _, names in os.walk(folder) for name in names]
+
+
+def _is_glob(path: str) -> bool:
+    return any(mark in path for mark in "*?[")
+
+
+def _glob_root(pattern: str) -> str:
+    return os.path.dirname(re.split(r"[*?\[]", pattern)[0])
+
+
+def _below(path: str, root: str) -> tuple[str, ...]:
+    return PurePath(path).relative_to(root).parts
+
+
+def _is_visible(path: str, root: str) -> bool:
+    # Spark's _SUCCESS, checksums, and the lock file of an open workbook.
+    return not any(part.startswith((".", "_", "~$")) and "=" not in part for part in _below(path, root))
+
+
+def _tables(paths: list[str], root: str, location: str) -> list[str]:
+    """The files of a folder that are parts of its table."""
+    visible = [path for path in paths if _is_visible(path, root)]
+    kinds = {kind for path in visible if (kind := _named_format(path))}
+    # JSON beside another format is metadata.
+    kinds = kinds - {"json"} or kinds
+    if len(kinds) > 1:
+        raise DataError(
+            f"{location} holds tables of several formats ({', '.join(sorted(kinds))}). "
+            "Name one file, or use a glob such as *.csv."
+        )
+    return [
+        path for path in visible if (_named_format(path) in kinds if kinds else not PurePath(path).suffix)
+    ]
+
+
+def _ordered(paths: list[str], location: str) -> list[str]:
+    if not paths:
+        raise DataError(f"No table was found at {location}. Check the path.")
+    return sorted(paths, key=lambda path: (re.sub(r"\d+", lambda run: run[0].zfill(20), path), path))
+
+
+def _partitions(path: str, root: str) -> dict[str, str | None]:
+    pairs = [part.split("=", 1) for part in _below(path, root)[:-1] if "=" in part[1:]]
+    return {
+        unquote(key): None if text == "__HIVE_DEFAULT_PARTITION__" else unquote(text) for key, text in pairs
+    }
+
+
+def _remote(uri: str) -> list[File]:
+    from pyarrow import fs
+
+    scheme = urlsplit(uri).scheme
+    try:
+        filesystem, path = _filesystem(uri, scheme)
+        root, kind = path, filesystem.get_file_info(path).type
+        if kind == fs.FileType.File:
+            return [File(uri, path, filesystem)]
+        if kind == fs.FileType.NotFound:
+            if not _is_glob(path):
+                raise FileNotFoundError(path)
+            root = _glob_root(path)
+        entries = filesystem.get_file_info(fs.FileSelector(root, recursive=True))
+    except FileNotFoundError as error:
+        raise DataError(f"There is no file {uri!r}.") from error
+    except (OSError, ImportError, ValueError, pa.ArrowException) as error:
+        raise DataError(f"Can't open {uri}: {error}") from error
+    found = [entry.path for entry in entries if entry.is_file]
+    if kind == fs.FileType.Directory:
+        found = _tables(found, root, uri)
+    else:
+        found = [
+            one for one in found if _is_visible(one, root) and _matches(_below(one, root), _below(path, root))
+        ]
+    return [
+        File(f"{scheme}://{one.lstrip('/')}", one, filesystem, _partitions(one, root))
+        for one in _ordered(found, uri)
+    ]
+
+
+def _matches(parts: tuple[str, ...], pattern: tuple[str, ...]) -> bool:
+    if not parts or not pattern:
+        return not pattern
+    if pattern[0] == "**":
+        return _matches(parts, pattern[1:]) or _matches(parts[1:], pattern)
+    return PurePath(parts[0]).match(pattern[0]) and _matches(parts[1:], pattern[1:])
+
+
+def _filesystem(uri: str, scheme: str) -> tuple[Any, str]:
+    from pyarrow import fs
+
+    if scheme in _ARROW_SCHEMES:
+        return fs.FileSystem.from_uri(uri)
+    try:
+        import fsspec
+    except ImportError as error:
+        raise DataError(f"Reading {scheme}:// paths needs fsspec. Run: pip install fsspec") from error
+    filesystem, path = fsspec.core.url_to_fs(uri)
+    return fs.PyFileSystem(fs.FSSpecHandler(filesystem)), path

@@ -1,0 +1,31 @@
+"""The limits on input. They sit well above real use, and keep a broken file from exhausting memory."""
+
+from colonnade.errors import DataError
+
+MB = 1 << 20
+
+MAX_CELL_BYTES = 16 * MB
+MAX_ROW_BYTES = 32 * MB
+MAX_COLUMNS = 100_000
+MAX_NESTING = 32
+# A .json file that is one object has to be parsed whole; lists of rows and JSON Lines stream.
+MAX_DOCUMENT_BYTES = 128 * MB
+# A workbook's text and styles are unpacked into memory; its sheets stream.
+MAX_WORKBOOK_PART_BYTES = 256 * MB
+BATCH_BYTES = 32 * MB
+
+
+def check_columns(count: int, place: str) -> None:
+    if count > MAX_COLUMNS:
+        raise DataError(
+            f"{place} has more columns than the limit of {MAX_COLUMNS:,}. "
+            "Leave some out, or pack related ones into a list column."
+        )
+
+
+def too_deep(place: str) -> DataError:
+    return DataError(f"{place} is nested deeper than the limit of {MAX_NESTING} levels. Flatten it.")
+
+
+def too_large(place: str, what: str, limit: int, fix: str) -> DataError:
+    return DataError(f"{place}: the {what} is larger than the limit of {limit // MB} MB. {fix}")

@@ -1,0 +1,58 @@
+"""The one way in: anything that holds a table becomes a Source."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from colonnade.data.columnar import FeatherSource, ParquetSource
+from colonnade.data.files import File, find_files
+from colonnade.data.frames import open_frame
+from colonnade.data.options import ReadOptions
+from colonnade.data.parts import PartsSource
+from colonnade.data.source import Source
+from colonnade.errors import DataError
+
+
+def open_source(data: Any, options: ReadOptions | None = None, expected: Sequence[str] = ()) -> Source:
+    """The source for a path, glob, folder, URI, list of those, or table in memory.
+
+    `expected` are the columns that the caller will ask for. They are evidence of where the header is.
+    """
+    if isinstance(data, Source):
+        return data
+    options = options or ReadOptions()
+    locations = data if isinstance(data, list | tuple) else [data]
+    if not locations:
+        raise DataError("The list of rows or files is empty.")
+    if all(isinstance(location, str | os.PathLike) for location in locations):
+        return _open_files([os.fsdecode(location) for location in locations], options, expected)
+    source = open_frame(data, options)
+    if source is None:
+        raise DataError(
+            f"Can't read a table from this {type(data).__name__}. Give a path, a list of paths, "
+            "a dict of columns, a list of dicts, or a pandas, polars or Arrow table."
+        )
+    return source
+
+
+def _open_files(locations: list[str], options: ReadOptions, expected: Sequence[str]) -> Source:
+    files = [file for location in locations for file in find_files(location)]
+    if len(files) == 1 and not files[0].partitions:
+        return _open_file(files[0], options, expected)
+    # Spark writes an empty file for an empty partition.
+    files = [file for file in files if file.stored()[0]] or files
+    parts = [_open_file(files[0], options, expected)]
+    parts += [_open_file(file, options, [*expected, *parts[0].names]) for file in files[1:]]
+    name = locations[0] if len(locations) == 1 else f"{locations[0]} (and {len(locations) - 1} more)"
+    return PartsSource(name, parts, [file.partitions for file in files])
+
+
+def _open_file(file: File, options: ReadOptions, expected: Sequence[str]) -> Source:
+    kind = options.format or file.format()
+    if kind == "parquet":
+        return ParquetSource(file, options)
+    if kind == "feather":
+        return FeatherSource(file, options)
+    from colonnade.data.delimited.reader import DelimitedSource
+
+    return DelimitedSource(file, options, expected, kind)

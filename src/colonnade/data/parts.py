@@ -1,0 +1,90 @@
+"""Several files read as one table, with the columns that hive-style folder names add."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from colonnade.data import values
+from colonnade.data.names import fold
+from colonnade.data.source import Source
+from colonnade.errors import DataError, quote
+
+_MAX_NOTICES = 20
+_PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+
+
+class PartsSource(Source):
+    """Columns are matched by name. One that a file lacks is missing in that file's rows."""
+
+    def __init__(
+        self, name: str, parts: Sequence[Source], partitions: Sequence[dict[str, str | None]]
+    ) -> None:
+        first = parts[0]
+        self.name, self.options, self.typed, self.dialect = name, first.options, first.typed, first.dialect
+        self.paths = tuple(path for part in parts for path in part.paths)
+        estimates = [part.estimated_rows for part in parts]
+        self.estimated_rows = None if None in estimates else sum(filter(None, estimates))
+        self._parts, self._partitions = parts, partitions
+        kinds: dict[str, pa.DataType] = {}
+        spellings: dict[str, str] = {}
+        self._columns: list[dict[str, str]] = []  # for each part, its own name for each of our columns
+        for part in parts:
+            if part.typed != first.typed:
+                raise DataError(
+                    f"{first.name} and {part.name} are of different formats. Convert one of them."
+                )
+            own = {}
+            for field in part.schema:
+                known = (
+                    field.name if field.name in kinds else spellings.setdefault(fold(field.name), field.name)
+                )
+                known = known if part.find(known) == field.name else field.name
+                own[known] = field.name
+                kinds[known] = values.common(kinds.get(known, field.type), field.type)
+            if self._columns and own and self._columns[0] and not own.keys() & self._columns[0].keys():
+                raise DataError(f"{first.name} and {part.name} share no column. Name the files of one table.")
+            self._columns.append(own)
+        for key in {key: None for found in partitions for key in found if key not in kinds}:
+            whole = all(_PLAIN_INTEGER.fullmatch(found.get(key) or "0") for found in partitions)
+            kinds[key] = pa.int64() if whole and self.typed else pa.string()
+        self.schema = values.plain_schema(kinds, kinds.values(), name)
+        self._gaps: list[str] = []
+
+    def chunks(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        schema, gaps = self.schema_of(columns), []
+        for part, own, partition in zip(self._parts, self._columns, self._partitions, strict=True):
+            if not part.names:
+                continue
+            if lacking := [name for name in columns if name not in own and name not in partition]:
+                listed = ", ".join(map(quote, lacking[:5])) + ("…" if lacking[5:] else "")
+                if self.options.strict:
+                    raise DataError(f"{part.name} lacks {listed}. Add it, or run without --strict.")
+                gaps.append(f"{part.name} lacks {listed}, which its rows have as missing.")
+            for chunk in part.chunks([own[name] for name in columns if name in own] or part.names[:1]):
+                arrays = [
+                    chunk.column(own[field.name])
+                    if field.name in own
+                    else pa.repeat(
+                        pa.scalar(partition.get(field.name), pa.string()).cast(field.type), len(chunk)
+                    )
+                    for field in schema
+                ]
+                yield values.conform_batch(arrays, schema)
+        self._gaps = gaps
+
+    def describe(self) -> dict[str, Any]:
+        keys = list({key: None for found in self._partitions for key in found})
+        return (
+            self._parts[0].describe() | super().describe() | {"files": len(self._parts), "partitions": keys}
+        )
+
+    def notices(self) -> list[str]:
+        found = self._gaps + [notice for part in self._parts for notice in part.notices()]
+        extra = len(found) - _MAX_NOTICES
+        return (
+            found
+            if extra <= 0
+            else [*found[:_MAX_NOTICES], f"{self.name}: {extra:,} more notices like these."]
+        )

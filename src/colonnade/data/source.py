@@ -1,0 +1,168 @@
+"""What every table becomes: re-iterable Arrow batches with stable row numbers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from colonnade.data import limits
+from colonnade.data.names import fold
+from colonnade.data.options import ReadOptions
+from colonnade.errors import ConfigError, DataError, quote, suggest
+
+
+@dataclass(frozen=True)
+class Batch:
+    data: pa.RecordBatch
+    rows: NDArray[np.int64]  # 0-based numbers of the data rows
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+
+class Source(ABC):
+    """A table. A subclass sets the attributes and yields chunks of any size; batching is done here."""
+
+    name: str
+    schema: pa.Schema
+    options: ReadOptions
+    typed: bool = True  # False for delimited text, whose cells are all strings as written
+    dialect: str = "arrow"
+    paths: tuple[str, ...] = ()
+    estimated_rows: int | None = None
+
+    @abstractmethod
+    def chunks(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        """Every row of these columns (at least one, none twice), in order and in the schema's types."""
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The column names. Unlike `schema`, this converts no column of a data frame."""
+        return self.schema.names
+
+    def schema_of(self, columns: Sequence[str]) -> pa.Schema:
+        """The schema of the batches of these columns."""
+        return pa.schema([self.schema.field(name) for name in columns])
+
+    def batches(
+        self, columns: Sequence[str] | None = None, *, rows: int = 16384, shard: tuple[int, int] = (0, 1)
+    ) -> Iterator[Batch]:
+        """Batches of `rows` rows, or fewer where that would pass about 32 MB.
+
+        `shard=(i, n)` gives every nth batch, starting from batch i.
+        """
+        index, count = shard
+        if rows < 1 or not 0 <= index < count:
+            raise ConfigError(f"Can't read batches of {rows} rows for shard {index} of {count}.")
+        wanted = self.names if columns is None else self.locate(columns)
+        # One column is read even when none is wanted, since it counts the rows.
+        read = list(dict.fromkeys(wanted)) or self.names[:1]
+        start = 0
+        for number, pieces in enumerate(_regroup(self._checked(read), rows) if read else ()):
+            stop = start + sum(piece.num_rows for piece in pieces)
+            if number % count == index:
+                data = _join(pieces)
+                yield Batch(data if read == wanted else data.select(wanted), np.arange(start, stop))
+            start = stop
+
+    def head(self, columns: Sequence[str] | None = None, rows: int = 1000) -> pa.Table:
+        """The first rows."""
+        wanted = self.names if columns is None else self.locate(columns)
+        found, left = [], rows
+        for batch in self.batches(wanted, rows=rows) if rows > 0 else ():
+            found.append(batch.data.slice(0, left))
+            left -= len(batch)
+            if left <= 0:
+                break
+        return pa.Table.from_batches(found, None if found else self.schema_of(wanted))
+
+    def find(self, name: str) -> str | None:
+        """The column with this name, or the only one that differs in case, padding or Unicode form."""
+        if name in self._exact:
+            return name
+        matches = self._loose.get(fold(name), [])
+        return matches[0] if len(matches) == 1 else None
+
+    def locate(self, names: Sequence[str]) -> list[str]:
+        """The column for each name, as `find` gives it, or an error that lists all that are missing."""
+        found = [self.find(name) for name in names]
+        missing = list(dict.fromkeys(name for name, match in zip(names, found, strict=True) if match is None))
+        if not missing:
+            return [match for match in found if match is not None]
+        first = missing[0]
+        if rivals := self._loose.get(fold(first)):
+            advice = f"{quote(first)} could be {' or '.join(map(quote, rivals))}: write the exact name."
+        else:
+            # A column that is already matched is an unlikely stand-in for a missing one.
+            taken = set(found)
+            advice = suggest(first, [name for name in self.names if name not in taken] or self.names)
+            advice = f"For {quote(first)}: {advice}" if len(missing) > 1 else advice
+        if len(missing) == len(names) and not self.typed and not rivals:
+            advice += " If the file was misread, set --delimiter, --skip_rows, --header or --no_header."
+        plural = "s" if len(missing) > 1 else ""
+        raise DataError(f"{self.name} has no column{plural} {', '.join(map(quote, missing))}. {advice}")
+
+    def describe(self) -> dict[str, Any]:
+        """How the table is read, and what is skipped or renamed, as plain JSON values."""
+        return {"name": self.name, "dialect": self.dialect, "columns": len(self.names)}
+
+    def notices(self) -> list[str]:
+        """What the user should know about the last complete pass."""
+        return []
+
+    @cached_property
+    def _exact(self) -> frozenset[str]:
+        return frozenset(self.names)
+
+    @cached_property
+    def _loose(self) -> dict[str, list[str]]:
+        groups: dict[str, list[str]] = {}
+        for name in self.names:
+            groups.setdefault(fold(name), []).append(name)
+        return groups
+
+    def _checked(self, columns: Sequence[str]) -> Iterator[tuple[pa.RecordBatch, int]]:
+        """The chunks with their sizes in bytes, once their cells are known to be within the limit."""
+        start = 0
+        for chunk in self.chunks(columns):
+            size = chunk.nbytes if chunk.num_rows else 0
+            if size > limits.MAX_CELL_BYTES:
+                self._check_cells(chunk, start)
+            start += chunk.num_rows
+            yield chunk, size
+
+    def _check_cells(self, chunk: pa.RecordBatch, start: int) -> None:
+        for name, column in zip(chunk.schema.names, chunk.columns, strict=True):
+            if column.type in (pa.string(), pa.binary()):
+                offsets = np.frombuffer(column.buffers()[1], np.int32, len(column) + 1, 4 * column.offset)
+                sizes = np.diff(offsets)
+                if sizes.max() > limits.MAX_CELL_BYTES:
+                    place = f"{self.name}, row {start + int(sizes.argmax()) + 1}, column {quote(name)}"
+                    raise limits.too_large(place, "cell", limits.MAX_CELL_BYTES, "Shorten it.")
+
+
+def _regroup(chunks: Iterable[tuple[pa.RecordBatch, int]], rows: int) -> Iterator[list[pa.RecordBatch]]:
+    """The slices that make up each batch."""
+    pieces: list[pa.RecordBatch] = []
+    held, held_bytes = 0, 0.0
+    for chunk, size in chunks:
+        start, row_bytes = 0, max(size, 1) / max(chunk.num_rows, 1)
+        while start < chunk.num_rows:
+            room = max(1, min(rows - held, int((limits.BATCH_BYTES - held_bytes) / row_bytes)))
+            taken = min(room, chunk.num_rows - start)
+            pieces.append(chunk if taken == chunk.num_rows else chunk.slice(start, taken))
+            start, held, held_bytes = start + taken, held + taken, held_bytes + taken * row_bytes
+            if taken == room:
+                yield pieces
+                pieces, held, held_bytes = [], 0, 0.0
+    if pieces:
+        yield pieces
+
+
+def _join(pieces: list[pa.RecordBatch]) -> pa.RecordBatch:
+    return pieces[0] if len(pieces) == 1 else pa.Table.from_batches(pieces).combine_chunks().to_batches()[0]
