@@ -1,0 +1,66 @@
+"""The grammar of one number, as people write it."""
+
+import math
+import re
+from functools import cache
+
+from colonnade.data.cells.labels import MISSING_WORDS
+from colonnade.data.cells.parsed import UNREADABLE
+
+OTHER_MARK = {".": ",", ",": "."}
+
+# One character stands for each family of look-alikes.
+_LOOK_ALIKES = str.maketrans("\u00a0\u202f\u2009\u2007’ʼ−–％", "    ''--%")
+_CODES = "USD|EUR|GBP|JPY|CNY|INR|CHF|CAD|AUD|NZD|BRL|MXN|SEK|NOK|DKK|PLN|CZK|HUF|RUB|TRY|ZAR|KRW|SGD|HKD"
+_CURRENCY = rf"(?:(?:US|AU|CA|NZ|HK|MX|[ACRS])?\$|[¢£¥\u20a0-\u20c0฿￥]|{_CODES}|kr\.?|zł|Kč|Rs\.?)"
+
+
+def separators(decimal: str, thousands: str | None) -> str:
+    """The characters that may group digits beside this decimal mark."""
+    chosen = OTHER_MARK[decimal] + " '" if thousands is None else thousands.translate(_LOOK_ALIKES)
+    return chosen.replace(decimal, "")
+
+
+def whole_pattern(groupers: str) -> str:
+    """Digits in threes, in the Indian way, or not grouped. Both Python and Arrow read this pattern."""
+    forms = [
+        rf"[1-9][0-9]{{0,2}}(?:{mark}[0-9]{{3}})+|[1-9][0-9]?(?:{mark}[0-9]{{2}})+{mark}[0-9]{{3}}"
+        for mark in map(re.escape, groupers)
+    ]
+    return "|".join(["[0-9]+", *forms])
+
+
+@cache
+def _grammar(decimal: str, thousands: str | None) -> re.Pattern[str]:
+    return re.compile(
+        rf"(?P<sign>[+-]?) ?(?:(?P<before>{_CURRENCY}) ?(?P<inner>[+-]?) ?)?(?P<open>\(?)"
+        rf"(?=[{decimal}]?[0-9])(?P<whole>{whole_pattern(separators(decimal, thousands))}|)"
+        rf"(?:[{decimal}](?P<fraction>[0-9]*))?(?:[eE](?P<power>[+-]?[0-9]+))?"
+        rf"(?P<close>\)?) ?(?P<after>%|{_CURRENCY}|)"
+    )
+
+
+def read_number(text: str, decimal: str, thousands: str | None = None) -> float:
+    """The value under one convention: NaN if missing, infinite if unreadable."""
+    text = text.strip()
+    if text.casefold() in MISSING_WORDS:
+        return math.nan
+    if not text.isascii():
+        text = text.translate(_LOOK_ALIKES)
+    outer = ""
+    if text[0] == "(" and text[-1] == ")":
+        text, outer = text[1:-1].strip(), "-"
+    match = _grammar(decimal, thousands).fullmatch(text)
+    if not match:
+        return UNREADABLE
+    sign, before, inner, opened, whole, fraction, power, closed, after = match.groups("")
+    sign += outer + inner + "-" * len(opened)
+    if len(sign) > 1 or len(opened) != len(closed) or (before and after):
+        return UNREADABLE
+    if not whole.isdigit():
+        whole = "".join(filter(str.isdigit, whole))
+    if after == "%":
+        # Moving the mark rounds once, so 0.7% is exactly the 0.007 of another file. Dividing rounds twice.
+        whole = whole.zfill(2)
+        whole, fraction = whole[:-2], whole[-2:] + fraction
+    return float(f"{sign}{whole}.{fraction}e{power or 0}")

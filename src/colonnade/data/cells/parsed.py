@@ -1,0 +1,56 @@
+"""What a parser is told about a column, and what it gives back."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from colonnade.data.options import ReadOptions
+
+# Inside the parsers one float says all about a cell: NaN is missing, and an infinity is unreadable.
+UNREADABLE = math.inf
+
+# Up to this many cells, a Python loop is quicker than the fixed cost of the bulk paths.
+FEW = 16
+
+
+class Parsed(NamedTuple):
+    """A column's cells as numbers. `values` may share the input's memory, and then is read-only."""
+
+    values: NDArray[np.float64]  # NaN where missing or unreadable.
+    unreadable: NDArray[np.bool_] | None  # None when every cell is readable or missing.
+
+
+@dataclass(frozen=True)
+class Context:
+    """Where a column comes from, and what is known of its spelling."""
+
+    where: str  # As in "sales.csv, column 'price'".
+    dialect: str  # comma, semicolon, tab, pipe, xlsx, json or arrow.
+    options: ReadOptions
+    trained: dict[str, Any] | None = None  # The convention that training saved.
+    training: bool = False
+
+    def precedent(self, sampled: bool) -> dict[str, Any]:
+        """Training's convention, if it may settle what is ambiguous here.
+
+        It speaks for files of its own dialect, and for single rows, which have no dialect and no sample.
+        """
+        trained = self.trained or {}
+        single_row = self.dialect == "arrow" and not sampled
+        return trained if single_row or trained.get("dialect") == self.dialect else {}
+
+
+def from_array(values: NDArray[np.float64]) -> Parsed:
+    unreadable = np.isinf(values)
+    if unreadable.any():
+        return Parsed(np.where(unreadable, np.nan, values), unreadable)
+    return Parsed(values, None)
+
+
+def from_list(values: list[Any]) -> Parsed:
+    """As `from_array`, for a few Python numbers and Nones."""
+    array = np.array(values, np.float64)
+    return from_array(array) if UNREADABLE in values or -UNREADABLE in values else Parsed(array, None)

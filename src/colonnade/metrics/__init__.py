@@ -1,0 +1,1 @@
+"""Accumulators: column statistics and metrics that can be updated, merged and saved."""

@@ -1,0 +1,5 @@
+"""Importing this registers the built-in metrics."""
+
+from colonnade.metrics import classification, ranking, regression
+
+__all__ = ["classification", "ranking", "regression"]

@@ -1,0 +1,103 @@
+"""How well scores rank a class above the rest: ROC and precision-recall curves, and their areas."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from colonnade.metrics.accumulator import Accumulator
+from colonnade.metrics.histogram import Histogram
+from colonnade.metrics.metric import Output
+
+# Distinct scores that are counted exactly, shared among the classes. Each takes 24 bytes.
+EXACT_SCORES = 2**20
+_FEWEST_PER_CLASS = 64
+
+
+class Curve:
+    """One class against the rest, at each threshold from the highest down."""
+
+    def __init__(self, histogram: Histogram) -> None:
+        self._odds = histogram.values[::-1]
+        self._negatives, self._positives = histogram.counts[::-1].T
+        self.false = self._negatives.cumsum(dtype=np.float64)
+        self.true = self._positives.cumsum(dtype=np.float64)
+        self.negatives, self.positives = int(self._negatives.sum()), int(self._positives.sum())
+
+    def roc_auc(self) -> float:
+        if not self.positives or not self.negatives:
+            return math.nan
+        above = self.true - self._positives / 2  # A tie counts as half.
+        return float((above * self._negatives).sum() / self.positives / self.negatives)
+
+    def average_precision(self) -> float:
+        if not self.positives:
+            return math.nan
+        return float((self._positives * self.true / (self.true + self.false)).sum() / self.positives)
+
+    def roc(self, points: int) -> dict[str, list[Any]] | None:
+        """From (0, 0), which no threshold gives, to (1, 1). None without both kinds of row."""
+        if not self.positives or not self.negatives:
+            return None
+        false, true = self.false / self.negatives, self.true / self.positives
+        keep = _spread(false, true, points - 1)
+        return {
+            "false_positive_rate": [0.0, *false[keep].tolist()],
+            "true_positive_rate": [0.0, *true[keep].tolist()],
+            "thresholds": [None, *self._thresholds(keep)],
+        }
+
+    def precision_recall(self, points: int) -> dict[str, list[Any]] | None:
+        """From recall 0, which no threshold gives, to recall 1. None without a positive row."""
+        if not self.positives:
+            return None
+        precision, recall = self.true / (self.true + self.false), self.true / self.positives
+        keep = _spread(recall, precision, points - 1)
+        return {
+            "precision": [1.0, *precision[keep].tolist()],
+            "recall": [0.0, *recall[keep].tolist()],
+            "thresholds": [None, *self._thresholds(keep)],
+        }
+
+    def _thresholds(self, keep: NDArray[np.intp]) -> list[float]:
+        odds = np.minimum(self._odds[keep], 1e300)
+        return (odds / (1 + odds)).astype(np.float32).tolist()
+
+
+class Curves(Accumulator):
+    """The scores of a binary output's positive class, or of each class of a category."""
+
+    def __init__(self, feature: Output) -> None:
+        self.first = 1 if feature.type == "binary" else 0
+        count = 1 if self.first else len(feature.classes)
+        self.limit = max(EXACT_SCORES // max(count, 1), _FEWEST_PER_CLASS)
+        self.histograms = [Histogram(self.limit, columns=2) for _ in range(count)]
+
+    @property
+    def exact(self) -> bool:
+        return all(histogram.exact for histogram in self.histograms)
+
+    def update(self, probabilities: NDArray[Any], target: NDArray[Any]) -> None:
+        with np.errstate(divide="ignore"):
+            for position, histogram in enumerate(self.histograms, self.first):
+                scores = np.minimum(probabilities[:, position], 1, dtype=np.float64)
+                # Odds rank as probabilities do, but their bins are as fine near 1 as near 0.
+                histogram.update(scores / (1 - scores), target == position)
+
+    def merge(self, other: Self) -> None:
+        for mine, theirs in zip(self.histograms, other.histograms, strict=True):
+            mine.merge(theirs)
+
+    def result(self) -> Iterator[Curve]:
+        return map(Curve, self.histograms)
+
+
+def _spread(x: NDArray[np.float64], y: NDArray[np.float64], points: int) -> NDArray[np.intp]:
+    """At most so many points, evenly along the curve, with both ends."""
+    if len(x) <= points:
+        return np.arange(len(x))
+    length = (np.abs(np.diff(x, prepend=x[0])) + np.abs(np.diff(y, prepend=y[0]))).cumsum()
+    keep = np.searchsorted(length, np.linspace(0, length[-1], points)[:-1])
+    return np.unique(np.append(keep, len(x) - 1))

@@ -1,0 +1,86 @@
+"""The per-class figures, confusion matrix and curves of a binary or category output."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from colonnade.metrics.accumulator import Accumulator
+from colonnade.metrics.classification import ClassCounts
+from colonnade.metrics.curves import Curves
+from colonnade.metrics.histogram import Histogram
+from colonnade.metrics.metric import Output
+
+DENSE_CLASSES = 1_000
+CURVE_CLASSES = 100
+CONFUSED_PAIRS = 2**20  # Enough for every dense matrix. Past it, `confusion_counts` is None.
+BINARY_POINTS = 500
+CATEGORY_POINTS = 100
+
+
+class OverallStats(Accumulator):
+    """An output's `overall_stats`. Rows of an unseen class are in every figure but the confusion matrix."""
+
+    def __init__(self, feature: Output) -> None:
+        self.labels = list(feature.classes)
+        self.binary = feature.type == "binary"
+        self.counts = ClassCounts(len(self.labels))
+        self.pairs = Histogram(CONFUSED_PAIRS)
+        self.curves = Curves(feature) if len(self.labels) <= CURVE_CLASSES else None
+
+    def update(self, predictions: NDArray[Any], probabilities: NDArray[Any], target: NDArray[Any]) -> None:
+        self.counts.update(predictions, target)
+        known = target < len(self.labels)
+        self.pairs.update(target[known].astype(np.int64) * len(self.labels) + predictions[known])
+        if self.curves:
+            self.curves.update(probabilities, target)
+
+    def merge(self, other: Self) -> None:
+        self.counts.merge(other.counts)
+        self.pairs.merge(other.pairs)
+        if self.curves and other.curves:
+            self.curves.merge(other.curves)
+
+    def result(self) -> dict[str, Any]:
+        columns = {name: values.tolist() for name, values in self.counts.result().items()}
+        columns["support"] = self.counts.support.tolist()
+        return {
+            "labels": list(self.labels),
+            "per_class_stats": {
+                label: {name: values[position] for name, values in columns.items()}
+                for position, label in enumerate(self.labels)
+            },
+            **self._confusion(),
+            "unseen_class_rows": columns["support"][-1],
+            **self._curves(),
+        }
+
+    def _confusion(self) -> dict[str, Any]:
+        classes = len(self.labels)
+        truth, prediction = np.divmod(self.pairs.values.astype(np.int64), classes)
+        counts = self.pairs.counts[:, 0]
+        if classes > DENSE_CLASSES:
+            rows = np.column_stack([truth, prediction, counts])
+            return {"confusion_counts": rows.tolist() if self.pairs.exact else None}
+        matrix = np.zeros((classes, classes), np.int64)
+        matrix[truth, prediction] = counts
+        return {"confusion_matrix": matrix.tolist()}
+
+    def _curves(self) -> dict[str, Any]:
+        if not self.curves:
+            return {}
+        roc: Any
+        precision_recall: Any
+        if self.binary:
+            [curve] = self.curves.result()
+            roc, precision_recall = curve.roc(BINARY_POINTS), curve.precision_recall(BINARY_POINTS)
+        else:
+            roc, precision_recall = {}, {}
+            for label, curve in zip(self.labels, self.curves.result(), strict=True):
+                roc[label] = curve.roc(CATEGORY_POINTS)
+                precision_recall[label] = curve.precision_recall(CATEGORY_POINTS)
+        return {
+            "roc_curve": roc,
+            "precision_recall_curve": precision_recall,
+            "curves_exact": self.curves.exact,
+        }

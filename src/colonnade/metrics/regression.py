@@ -1,0 +1,70 @@
+"""Metrics of number outputs."""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from colonnade.metrics.metric import MeanMetric, Metric
+from colonnade.metrics.moments import Moments
+from colonnade.registry import register_metric
+
+
+@register_metric("mean_squared_error", "number")
+class MeanSquaredError(MeanMetric):
+    """The mean of the squared errors."""
+
+    def per_row(self, predicted: NDArray[Any], target: NDArray[Any]) -> NDArray[Any]:
+        return np.square(predicted - target)
+
+
+@register_metric("root_mean_squared_error", "number")
+class RootMeanSquaredError(MeanSquaredError):
+    """The root of the mean squared error, in the target's own units."""
+
+    def result(self) -> float:
+        return math.sqrt(super().result())
+
+
+@register_metric("mean_absolute_error", "number")
+class MeanAbsoluteError(MeanMetric):
+    """The mean size of the errors."""
+
+    def per_row(self, predicted: NDArray[Any], target: NDArray[Any]) -> NDArray[Any]:
+        return np.abs(predicted - target)
+
+
+@register_metric("mean_absolute_percentage_error", "number")
+class MeanAbsolutePercentageError(MeanMetric):
+    """The mean error as a fraction of the target. A target of 0 makes it huge, as in scikit-learn."""
+
+    def per_row(self, predicted: NDArray[Any], target: NDArray[Any]) -> NDArray[Any]:
+        return np.abs(predicted - target) / np.maximum(np.abs(target), np.finfo(np.float64).eps)
+
+
+@register_metric("r2", "number")
+class R2(Metric):
+    """The share of the target's variance that the predictions explain."""
+
+    higher_is_better = True
+
+    def __init__(self) -> None:
+        self.error = RootMeanSquaredError()
+        self.target = Moments()
+
+    def update(self, predicted: NDArray[Any], target: NDArray[Any]) -> None:
+        self.error.update(predicted, target)
+        self.target.update(target)
+
+    def merge(self, other: Self) -> None:
+        self.error.merge(other.error)
+        self.target.merge(other.target)
+
+    def result(self) -> float:
+        if self.target.count < 2:
+            return math.nan
+        if self.target.std == 0:
+            return float(self.error.result() == 0)
+        ratio = self.error.result() / self.target.std
+        return 1 - ratio * ratio
