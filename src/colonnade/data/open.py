@@ -5,11 +5,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from colonnade.data.columnar import FeatherSource, ParquetSource
+from colonnade.data.delimited.reader import DelimitedSource
+from colonnade.data.documents import JsonSource
 from colonnade.data.files import File, find_files
 from colonnade.data.frames import open_frame
 from colonnade.data.options import ReadOptions
 from colonnade.data.parts import PartsSource
 from colonnade.data.source import Source
+from colonnade.data.workbook import WorkbookSource
 from colonnade.errors import DataError
 
 
@@ -53,6 +56,8 @@ def _open_file(file: File, options: ReadOptions, expected: Sequence[str]) -> Sou
         return ParquetSource(file, options)
     if kind == "feather":
         return FeatherSource(file, options)
-    from colonnade.data.delimited.reader import DelimitedSource
-
+    if kind == "xlsx":
+        return WorkbookSource(file, options, expected)
+    if kind in ("json", "jsonl"):
+        return JsonSource(file, options, kind)
     return DelimitedSource(file, options, expected, kind)

@@ -5,9 +5,9 @@ import json
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from colonnade.data import values
+from colonnade.data.strings import content, literal, offsets
 
 # A spreadsheet runs text that starts with one of these, unless it is a plain signed amount or a lone sign.
 _FORMULA = r"^\s*[=@+\-]"
@@ -15,27 +15,10 @@ _HARMLESS = r"^\s*([=@]|[+\-]+|[+\-]\s*\p{Sc}?[\d.,'’\s\p{Zs}]+([eE][+\-]?\d+)
 _FORMULA_STARTS = np.frombuffer(b"=@+- \t\r\n", np.uint8)
 
 
-def literal(text: str) -> pa.Scalar:
-    """A string scalar. Arrow's own conversion would import pandas, where that is installed."""
-    data = text.encode()
-    offsets = np.array([0, len(data)], np.int32)
-    return pa.Array.from_buffers(pa.string(), 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)])[0]
-
-
 def join(*parts: str | pa.Array, separator: str = "") -> pa.Array:
     """The parts joined row by row; missing where any part is."""
     columns = [literal(part) if isinstance(part, str) else part for part in parts]
     return pc.binary_join_element_wise(*columns, literal(separator))
-
-
-def content(strings: pa.Array) -> NDArray[np.uint8]:
-    """The bytes of all the strings, end to end, without a copy."""
-    offsets = _offsets(strings)
-    return np.frombuffer(strings.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
-
-
-def _offsets(strings: pa.Array) -> NDArray[np.int32]:
-    return np.frombuffer(strings.buffers()[1], np.int32, len(strings) + 1, 4 * strings.offset)
 
 
 def _holds(strings: pa.Array, marks: str) -> bool:
@@ -72,9 +55,9 @@ def as_json(array: pa.Array) -> pa.Array:
     elif is_numeric(kind):
         text = array.cast(pa.string())
     elif pa.types.is_list(kind):
-        offsets = _offsets(array)
-        items = as_json(array.values.slice(offsets[0], offsets[-1] - offsets[0]))
-        buffers = [None, pa.py_buffer(offsets - offsets[0])]
+        bounds = offsets(array)
+        items = as_json(array.values.slice(bounds[0], bounds[-1] - bounds[0]))
+        buffers = [None, pa.py_buffer(bounds - bounds[0])]
         lists = pa.Array.from_buffers(pa.list_(pa.string()), len(array), buffers, children=[items])
         text = join("[", pc.binary_join(lists, literal(",")), "]")
         text = pc.if_else(array.is_valid(), text, null) if array.null_count else text
@@ -103,8 +86,8 @@ def _dumps(items: list[object]) -> pa.Array:
 
 def guard(strings: pa.Array) -> tuple[pa.Array, int]:
     """The strings with an apostrophe before each that a spreadsheet would run, and how many those are."""
-    data, offsets = content(strings), _offsets(strings)
-    if not len(data) or not np.isin(data.take(offsets[:-1] - offsets[0], mode="clip"), _FORMULA_STARTS).any():
+    data, bounds = content(strings), offsets(strings)
+    if not len(data) or not np.isin(data.take(bounds[:-1] - bounds[0], mode="clip"), _FORMULA_STARTS).any():
         return strings, 0
     risky = pc.and_not(
         pc.match_substring_regex(strings, _FORMULA), pc.match_substring_regex(strings, _HARMLESS)

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from colonnade.data import limits, rendering, values
 from colonnade.data.atomic import StrPath, atomic_file
+from colonnade.data.strings import content, literal
 from colonnade.errors import DataError, quote
 
 _FORMATS = {
@@ -84,7 +85,7 @@ class _TextSink(Sink):
     def _write(self, table: pa.Table) -> None:
         for batch in table.combine_chunks().to_batches(16384):
             columns = [values.conform(column, values.plain(column.type)) for column in batch.columns]
-            self._stream.write(rendering.content(self._lines(columns)))
+            self._stream.write(content(self._lines(columns)))
 
     @abstractmethod
     def _lines(self, columns: list[pa.Array]) -> pa.Array: ...
@@ -109,12 +110,12 @@ class _DelimitedSink(_TextSink):
         super().__init__(name, schema, stream)
         self._delimiter, self._guard = delimiter, guard
         self._guarded: Counter[str] = Counter()
-        header = [pa.repeat(rendering.literal(column), 1) for column in schema.names]
-        stream.write(rendering.content(self._lines(header)))
+        header = [pa.repeat(literal(column), 1) for column in schema.names]
+        stream.write(content(self._lines(header)))
 
     def _lines(self, columns: list[pa.Array]) -> pa.Array:
         # A blank line would be dropped by most readers, and with it the row.
-        missing = rendering.literal('""' if len(columns) == 1 else "")
+        missing = literal('""' if len(columns) == 1 else "")
         cells = []
         for name, column in zip(self.schema.names, columns, strict=True):
             text = rendering.as_text(column)
@@ -124,7 +125,7 @@ class _DelimitedSink(_TextSink):
                     self._guarded[name] += count
                 text = rendering.quoted(text, self._delimiter)
             if len(columns) == 1:
-                text = pc.if_else(pc.equal(text, rendering.literal("")), missing, text)
+                text = pc.if_else(pc.equal(text, literal("")), missing, text)
             cells.append(pc.coalesce(text, missing) if text.null_count else text)
         cells[-1] = rendering.join(cells[-1], "\n")
         return rendering.join(*cells, separator=self._delimiter)
@@ -136,8 +137,8 @@ class _DelimitedSink(_TextSink):
             return []
         total, where = self._guarded.total(), ", ".join(map(quote, names[:5])) + ("…" if names[5:] else "")
         return [
-            f"{self.name}: {total:,} cell{'s' * (total > 1)} in {where} would run as a formula in a spreadsheet, "
-            "and got an apostrophe in front. Use --no_guard_formulas to write them as they are."
+            f"{self.name}: {total:,} cell{'s' * (total > 1)} in {where} would run as a formula "
+            "in a spreadsheet, and got an apostrophe in front. --no_guard_formulas turns this off."
         ]
 
 

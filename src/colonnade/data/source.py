@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from colonnade.data import limits
+from colonnade.data import limits, strings
 from colonnade.data.names import fold
 from colonnade.data.options import ReadOptions
 from colonnade.errors import ConfigError, DataError, quote, suggest
@@ -139,8 +139,7 @@ class Source(ABC):
     def _check_cells(self, chunk: pa.RecordBatch, start: int) -> None:
         for name, column in zip(chunk.schema.names, chunk.columns, strict=True):
             if column.type in (pa.string(), pa.binary()):
-                offsets = np.frombuffer(column.buffers()[1], np.int32, len(column) + 1, 4 * column.offset)
-                sizes = np.diff(offsets)
+                sizes = np.diff(strings.offsets(column))
                 if sizes.max() > limits.MAX_CELL_BYTES:
                     place = f"{self.name}, row {start + int(sizes.argmax()) + 1}, column {quote(name)}"
                     raise limits.too_large(place, "cell", limits.MAX_CELL_BYTES, "Shorten it.")

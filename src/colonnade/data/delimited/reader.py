@@ -1,25 +1,246 @@
-"""Delimited text as a Source."""
+"""Delimited text as a Source.
 
-from collections.abc import Iterator, Sequence
+The file is read in blocks of whole lines. A regular block goes to Arrow's parser. One with a ragged row,
+a stray quote, an empty row or a repeated header goes through the tolerant splitter instead, which knows
+the line of every row.
+"""
 
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
 import pyarrow as pa
-import pyarrow.csv as csv
+import pyarrow.csv
 
+from colonnade.data import layout, limits, strings
+from colonnade.data.decoding import Lines, detect_encoding, line_start
+from colonnade.data.delimited.dialect import NO_DELIMITER, SEP_LINE, find_splitter
+from colonnade.data.delimited.records import Record, Splitter
 from colonnade.data.files import File
-from colonnade.data.options import ReadOptions
+from colonnade.data.options import DELIMITERS, ReadOptions
+from colonnade.data.sieve import Sieve, Tally, layout_notices
 from colonnade.data.source import Source
+from colonnade.errors import DataError
+
+SAMPLE_BYTES = 1 << 16
+BLOCK_BYTES = limits.MB
+_SAMPLE_LINES = 30
+_CELLS_PER_CHUNK = 200_000
+_DIALECTS = {mark: name for name, mark in DELIMITERS.items()} | {NO_DELIMITER: "comma", " ": "space"}
 
 
 class DelimitedSource(Source):
     typed = False
-    dialect = "comma"
 
-    def __init__(self, file: File, options: ReadOptions, expected: Sequence[str], kind: str) -> None:
+    def __init__(self, file: File, options: ReadOptions, expected: Sequence[str], format: str) -> None:
         self.name, self.paths, self.options, self._file = file.name, file.paths, options, file
-        self._parse = csv.ParseOptions(delimiter="\t" if kind == "tsv" else ",", newlines_in_values=True)
-        names = csv.open_csv(file.path, parse_options=self._parse).schema.names
-        self.schema = pa.schema([(name, pa.string()) for name in names])
+        with file.stream() as stream:
+            self._encoding = options.encoding or detect_encoding(stream.read(SAMPLE_BYTES), self.name)
+        text, line, whole = self._sample()
+        if declared := SEP_LINE.match(text):
+            text, line = text[declared.end() :], line + 1
+        if declared and not options.delimiter:
+            self.splitter = Splitter(declared[1], '"' if options.quote is None else options.quote)
+        else:
+            self.splitter = find_splitter(text, options, expected, "\t" if format == "tsv" else None)
+        self.dialect = _DIALECTS.get(self.splitter.delimiter, "delimited")
+        records = list(self.splitter.split(text, line, whole)) or list(self.splitter.split(text, line))
+        rows = [record.cells for record in records]
+        limits.check_columns(max(map(len, rows[:100]), default=0), self.name)
+        self.layout = layout.find_layout(rows, options, expected)
+        if not self.layout.width:
+            after = f" after the {options.skip_rows} lines of --skip_rows" if options.skip_rows else ""
+            raise DataError(f"{self.name} is empty{after}. It needs a header or at least one row.")
+        start = self.layout.start
+        self._first_line = line + len(
+            re.findall(r"\r\n?|\n", text[: records[start - 1].end] if start else "")
+        )
+        self.columns = layout.name_columns(self.layout.header, self._used(rows[start:], whole))
+        self.schema = pa.schema([(name, pa.string()) for name in self.columns.positions])
+        self.estimated_rows = self._estimate(len(rows) - start, text[: records[-1].end], whole)
+        self._notices: list[str] = []
+        self._counts: dict[str, int] = {}
+
+    def _lines(self, stream: pa.NativeFile) -> Lines:
+        return Lines(stream, self.name, self._encoding, detected=self.options.encoding is None)
+
+    def _sample(self) -> tuple[str, int, bool]:
+        """The first lines, the number of the first, and whether they are the whole file."""
+        with self._file.stream() as stream:
+            lines = self._lines(stream)
+            lines.skip_to(first := 1 + (self.options.skip_rows or 0))
+            data = lines.read(SAMPLE_BYTES)
+            while not lines.ended and (
+                len(data) < SAMPLE_BYTES / 2 or (lines.line - first < _SAMPLE_LINES and len(data) < limits.MB)
+            ):
+                lines.unread(data)
+                data = lines.read(max(len(data), SAMPLE_BYTES))
+            return data.decode(), first, lines.ended
+
+    def _used(self, rows: list[list[str]], whole: bool) -> list[bool]:
+        """For each position, whether it is a column even without a name."""
+        header, width = self.layout.header, self.layout.width
+        if header is None and not whole:
+            return [at < width - 1 or any(row[at:] != [""] for row in rows) for at in range(width)]
+        return [
+            (header is None or at < len(header)) and any(at < len(row) and row[at].strip() for row in rows)
+            for at in range(width)
+        ]
+
+    def _estimate(self, rows: int, text: str, whole: bool) -> int | None:
+        if whole:
+            return rows
+        size, compression = self._file.stored()
+        return None if compression else round(rows * size / len(text.encode(self._encoding, "replace")))
 
     def chunks(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        convert = csv.ConvertOptions(column_types=self.schema, include_columns=list(columns))
-        yield from csv.open_csv(self._file.path, parse_options=self._parse, convert_options=convert)
+        tally = Tally(self.name, "line", self.options.strict)
+        with self._file.stream() as stream:
+            lines = self._lines(stream)
+            lines.skip_to(self._first_line)
+            yield from _Pass(self, columns, tally).read(lines)
+        self._notices, self._counts = lines.notices() + tally.notices(), dict(tally.counts)
+
+    def describe(self) -> dict[str, Any]:
+        delimiter = self.splitter.delimiter
+        return super().describe() | {
+            "format": "tsv" if delimiter == "\t" else "csv",
+            "delimiter": None if delimiter == NO_DELIMITER else delimiter,
+            "quote": self.splitter.quote or None,
+            "encoding": self._encoding,
+            "compression": self._file.stored()[1],
+            "first_data_line": self._first_line,
+            **layout.describe(self.layout, self.columns),
+            "irregular_rows": self._counts,
+        }
+
+    def notices(self) -> list[str]:
+        return layout_notices(self.name, self.layout, self.options) + self._notices
+
+
+class _Pass:
+    """One reading of the file's data rows."""
+
+    def __init__(self, source: DelimitedSource, columns: Sequence[str], tally: Tally) -> None:
+        self._name, self._splitter, self._tally = source.name, source.splitter, tally
+        self._schema = source.schema_of(columns)
+        self._positions = [source.columns.positions[name] for name in columns]
+        self._left_out = source.columns.left_out
+        header, self._width = source.layout.header or [], source.layout.width
+        self._widths = {self._width, len(header) or self._width}
+        self._sieve = Sieve(source.layout, source.options, tally, len(source.columns.positions))
+        # One column is always parsed, since it shows which blocks may hold an empty row or the header again.
+        probe = next((at for at, name in enumerate(header) if name.strip()), self._positions[0])
+        self._probe_name = header[probe].strip() if header and len(source.names) > 1 else ""
+        parsed = [str(at) for at in dict.fromkeys([*self._positions, probe, *self._left_out])]
+        self._consumed = 0  # characters of the block that the splitter has got through
+        self._probe = parsed.index(str(probe))
+        delimiter, quote = self._splitter.delimiter, self._splitter.quote
+        self._empty_row = re.compile(
+            rb"[\r\n][%b \t]*(?:(?<!\r)\n|\r)" % re.escape(delimiter + quote).encode()
+        )
+        self._read = pa.csv.ReadOptions(column_names=list(map(str, range(self._width))), use_threads=False)
+        self._parse = pa.csv.ParseOptions(
+            delimiter=delimiter, quote_char=quote or False, ignore_empty_lines=False, newlines_in_values=True
+        )
+        self._convert = pa.csv.ConvertOptions(
+            check_utf8=False,
+            column_types=dict.fromkeys(parsed, pa.string()),
+            include_columns=parsed,
+            null_values=[""],
+            strings_can_be_null=True,
+        )
+
+    def read(self, lines: Lines) -> Iterator[pa.RecordBatch]:
+        # Every block has a cost per column, so a wide table needs larger blocks.
+        size = BLOCK_BYTES * min(max(len(self._positions) // 128, 1), 8)
+        left = 0
+        while True:
+            line, block = lines.line, lines.read(max(size, min(left, 8 * limits.MB)))
+            if not block:
+                break
+            end = self._splitter.regular_end(block)
+            batch = self._regular(block[:end]) if end else None
+            if batch is not None:
+                yield from self._batches(self._sieve.release())
+                yield batch
+                rest = block[end:]
+            else:
+                text, self._consumed = block.decode(), 0
+                yield from self._batches(self._sift(self._splitter.split(text, line, lines.ended)))
+                rest = text[self._consumed :].encode()
+            lines.unread(rest)
+            if (left := len(rest)) > limits.MAX_ROW_BYTES:
+                fix = "If its quote is never closed, close it or set --quote none."
+                raise limits.too_large(f"{self._name}, line {lines.line}", "row", limits.MAX_ROW_BYTES, fix)
+        yield from self._batches(self._sieve.finish(lone_row_is_data=True))
+
+    def _regular(self, block: bytes) -> pa.RecordBatch | None:
+        """The block as Arrow parses it, or None if any of its rows needs a closer look."""
+        if len(block) > limits.MAX_CELL_BYTES:
+            return None
+        self._read.block_size = len(block) + 1
+        try:
+            table = pa.csv.read_csv(pa.BufferReader(block), self._read, self._parse, self._convert)
+        except pa.ArrowInvalid:
+            return None
+        (batch,) = table.combine_chunks().to_batches()
+        count, probe = len(self._positions), batch.column(self._probe)
+        if any(batch.column(str(at)).null_count < batch.num_rows for at in self._left_out):
+            return None
+        if _has_blanks(probe) and self._empty_row.search(b"\n" + block):
+            return None
+        if self._probe_name and _has_cell(probe, self._probe_name):
+            return None
+        if self._sieve.watchful:
+            last = block[line_start(block, len(block) - 2) :].decode()
+            if any(self._sieve.may_be_title(record.cells) for record in self._splitter.split(last)):
+                return None
+        return (batch.select(range(count)) if count < batch.num_columns else batch).rename_columns(
+            self._schema.names
+        )
+
+    def _sift(self, records: Iterable[Record]) -> Iterator[tuple[int, Sequence[str]]]:
+        consumed = 0
+        for line, cells, end, unclosed in records:
+            if unclosed:
+                self._tally.add("quote", line)
+            if end - consumed > limits.MAX_CELL_BYTES and max(map(len, cells)) > limits.MAX_CELL_BYTES:
+                raise limits.too_large(
+                    f"{self._name}, line {line}", "cell", limits.MAX_CELL_BYTES, "Shorten it."
+                )
+            self._consumed = consumed = end
+            yield from self._sieve.feed(line, cells, cells)
+
+    def _batches(self, rows: Iterator[tuple[int, Sequence[str]]]) -> Iterator[pa.RecordBatch]:
+        size = max(_CELLS_PER_CHUNK // self._width, 64)
+        while found := [self._fit(line, cells) for line, cells in islice(rows, size)]:
+            arrays = [pa.array([row[at] or None for row in found], pa.string()) for at in self._positions]
+            yield pa.RecordBatch.from_arrays(arrays, schema=self._schema)
+
+    def _fit(self, line: int, cells: Sequence[str]) -> Sequence[str]:
+        """The row with at least the table's width."""
+        if len(cells) not in self._widths and any(cells):
+            self._tally.add("short" if len(cells) < self._width else "long", line)
+        elif any(cells[self._width :]) or any(cells[at].strip() for at in self._left_out if at < len(cells)):
+            self._tally.add("stray", line)
+        return cells if len(cells) >= self._width else [*cells, *[""] * (self._width - len(cells))]
+
+
+def _has_blanks(cells: pa.Array) -> bool:
+    """Whether any cell is empty, or could be all padding since it starts and ends with some."""
+    if cells.null_count:
+        return True
+    data, offsets = strings.content(cells), strings.offsets(cells)
+    return bool((np.maximum(data.take(offsets[:-1]), data.take(offsets[1:] - 1)) <= ord(" ")).any())
+
+
+def _has_cell(cells: pa.Array, name: str) -> bool:
+    """Whether any cell is this name, padding aside."""
+    if name.encode() not in strings.content(cells).tobytes():
+        return False
+    import pyarrow.compute as pc  # slow to import, and most files never get this far
+
+    return pc.equal(pc.utf8_trim(cells, " \t\xa0\ufeff"), strings.literal(name)).true_count > 0
