@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import DTypeLike, NDArray
 
 from colonnade.data.cells.parsed import UNREADABLE
@@ -55,7 +56,7 @@ def present(array: pa.Array) -> NDArray[np.bool_]:
 
 def flags(array: pa.Array) -> NDArray[np.bool_]:
     """The values of a boolean array that has no nulls."""
-    bits = np.frombuffer(array.buffers()[1], np.uint8)
+    bits = np.frombuffer(array.buffers()[1] or b"", np.uint8)
     return np.unpackbits(bits, count=array.offset + len(array), bitorder="little")[array.offset :].view(bool)
 
 
@@ -73,10 +74,7 @@ def floats(array: pa.Array) -> NDArray[np.float64]:
     """A numeric array, or text that Arrow can cast, with NaN for null."""
     array = array.cast(pa.float64(), safe=False)
     values = slots(array, np.float64)
-    if array.null_count:
-        return np.where(present(array), values, np.nan)
-    values.flags.writeable = False
-    return values
+    return np.where(present(array), values, np.nan) if array.null_count else values.copy()
 
 
 def nonsense(array: pa.Array) -> NDArray[np.float64]:
@@ -86,6 +84,11 @@ def nonsense(array: pa.Array) -> NDArray[np.float64]:
 
 def select(array: pa.Array, mask: NDArray[np.bool_]) -> pa.Array:
     return array.filter(pa.Array.from_buffers(pa.bool_(), len(mask), [None, _bitmap(mask)]))
+
+
+def matches(array: pa.Array, pattern: str) -> NDArray[np.bool_]:
+    """Which cells of a text array without nulls match the pattern as a whole."""
+    return flags(pc.match_substring_regex(array, f"^(?:{pattern})$"))
 
 
 def text_bytes(array: pa.Array) -> tuple[NDArray[Any], NDArray[np.uint8]]:

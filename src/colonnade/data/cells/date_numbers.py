@@ -53,7 +53,7 @@ def to_seconds(values: NDArray[np.float64], unit: str) -> NDArray[np.float64]:
         days = values + (values < 60) - _EXCEL_1970
         real = (values >= 1) & (np.floor(values) != 60)
         return np.where(real, from_ticks(np.rint(days * DAY * 1000), 1000), UNREADABLE)
-    digits = values * 1e4 + 101 if unit == "year" else values
+    digits = np.where(values < 1e4, values * 1e4 + 101, 0) if unit == "year" else values
     digits = digits * np.where(digits < 1e8, 1e6, np.where(digits < 1e12, 100, 1))  # YYYYMMDDhhmmss
     real = (digits >= 1e13) & (digits < 1e14) & (values == np.floor(values))
     stamp = np.where(real, digits, 0).astype(np.int64)

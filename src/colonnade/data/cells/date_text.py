@@ -22,12 +22,16 @@ def _pattern(text: str) -> re.Pattern[str]:
 
 
 _WEEKDAY = _pattern(r"(?:mon|tues?|wed(?:nes)?|thu(?:rs?)?|fri|sat(?:ur)?|sun)(?:day)?\.?,? ")
-_ZONE = r"(?: ?(?P<zone>(?:utc|gmt)?[+-]\d\d?(?::?\d\d)?|[a-z]{1,4}|[a-z]+/[\w/+-]+))?(?: ?\[[\w/+-]+\]| \([a-z ]+\))?"
+_ZONE = (
+    r"(?: ?(?P<zone>(?:utc|gmt)?[+-]\d\d?(?::?\d\d)?|[a-z]{1,4}|[a-z]+/[\w/+-]+))?"
+    r"(?:(?<=[+-]\d\d:\d\d)\[[\w/+-]+\]|(?<=[+-]\d{4}) \([a-z ]+\))?"  # Java and JavaScript name the offset.
+)
 _HALF = r"(?: ?(?P<half>[ap])\.?m\b\.?)"
 _FRACTION = r"(?:[.,](?P<fraction>\d+))?"
 _CLOCKS = (
     _pattern(
-        rf"(?:,? (?:at )?|[t_:])(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d){_FRACTION})?{_HALF}?{_ZONE}"
+        rf"(?:,? (?:at )?|[t_:])(?P<hour>\d\d?):(?P<minute>\d\d)"
+        rf"(?::(?P<second>\d\d){_FRACTION})?{_HALF}?{_ZONE}"
         r"(?: (?P<year>\d{4}))?$"  # As in "Tue Mar 4 10:11:12 2025".
     ),
     _pattern(rf",? (?:at )?(?P<hour>\d\d?){_HALF}{_ZONE}$"),

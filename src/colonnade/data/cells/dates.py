@@ -4,6 +4,8 @@ import datetime
 import math
 import re
 from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Self
 
 import numpy as np
@@ -19,13 +21,20 @@ from colonnade.errors import ConfigError, DataError, quote
 
 # The years 1 to 9999.
 _FIRST, _END = -62_135_596_800, 253_402_300_800
-_NUMBER = re.compile(r"-?[0-9]+(?:\.[0-9]+)?(?:[eE]\+?[0-9]+)?")
-_ISO = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[T ][0-9]{2}:[0-9]{2}(?::[0-9]{2}(?:\.[0-9]{1,6})?)?ZONE)"
-# What Arrow casts, and to which type.
-_CASTS = (
-    (_ISO.replace("ZONE", "") + "?$", pa.timestamp("us")),
-    (_ISO.replace("ZONE", "(?:Z|[+-][0-9]{2}(?::?[0-9]{2})?)") + "$", pa.timestamp("us", "UTC")),
+_NUMBER = re.compile(r"-?[0-9]+(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
+_ISO_DAY = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
+_ISO_TIME = r"[T ][0-9]{2}:[0-9]{2}(?::[0-9]{2}(?:\.[0-9]{1,6})?)?"
+_ISO_ZONE = "(?:Z|[+-][0-9]{2}(?::?[0-9]{2})?)"
+_DAY_AND_CLOCK = (
+    "(?P<day>[0-9]{1,4}[/.-][0-9]{1,2}[/.-][0-9]{1,4})[ T](?P<minutes>(?:[01]?[0-9]|2[0-3]):[0-5][0-9])"
+    "(?::(?P<seconds>[0-5][0-9]))?(?: (?P<half>[AP]M))?"
 )
+# Formats that say no more than the order of day and month. Our grammar reads them much faster than strptime.
+_ORDINARY_FORMAT = re.compile(
+    r"(?:%Y([/.-])%m\1%d|%d([/.-])%m\2%[Yy]|%m([/.-])%d\3%[Yy])"
+    r"(?:[ T]%H:%M(?::%S(?:\.%f)?)?(?:%z|Z)?| %I:%M(?::%S)? %p)?"
+)
+_PARTS = ("days", "year", "month", "day", "day_of_year", "weekday", "hour")
 _REMEMBERED = 16_384  # Texts: over forty years of days.
 
 
@@ -76,7 +85,7 @@ class DateParser:
             order = guesses["order"]
             if order is None:
                 order, notice = "dmy", _assume_day_first(ambiguous, context.where)
-        if written and order and order != written:
+        if (written and order and order != written) or _ORDINARY_FORMAT.fullmatch(format or ""):
             format = None
         parser = cls(context.dialect, order, _usual_unit(sample), format, guesses)
         parser.notice = notice
@@ -97,8 +106,10 @@ class DateParser:
             values = _typed(array)
         elif not _is_number(kind):
             values = arrays.nonsense(array)
+        elif len(array) == 1:
+            return from_list(self._read_as_text(array.to_pylist()))
         elif self.format:
-            values = arrays.by_distinct(array, lambda cells: self._read_all([*map(label_key, cells)]), float)
+            values = arrays.by_distinct(array, self._read_as_text, np.float64)
         else:
             values = self._read_numbers(arrays.floats(array))
         return from_array(np.where((values < _FIRST) | (values >= _END), UNREADABLE, values))
@@ -128,57 +139,77 @@ class DateParser:
             seen.update(pair for pair in zip(texts, values, strict=True) if len(pair[0] or "") < 40)
         return values
 
+    def _read_as_text(self, numbers: list[Any]) -> list[float]:
+        return self._read_all([label_key(number) for number in numbers])
+
     def _read_text(self, array: pa.Array) -> NDArray[np.float64]:
+        """The common spellings in bulk, each picked out by a pattern; the rest one by one."""
         values = np.full(len(array), np.nan)
         offsets, _ = arrays.text_bytes(array)
         rest = arrays.present(array) & (offsets[1:] > offsets[:-1])
-        for pattern, kind in () if self.format else (*_CASTS, (f"^{_NUMBER.pattern}$", None)):
-            if not rest.any():
-                break
+        spellings: list[tuple[str, Callable[[pa.Array], NDArray[np.float64]]]] = [
+            (f"{_ISO_DAY}(?:{_ISO_TIME})?", lambda cells: _typed(cells.cast(pa.timestamp("us")))),
+            (_ISO_DAY + _ISO_TIME + _ISO_ZONE, lambda cells: _typed(cells.cast(pa.timestamp("us", "UTC")))),
+            (_NUMBER.pattern, lambda cells: self._read_numbers(arrays.floats(cells))),
+            (_DAY_AND_CLOCK, self._read_day_and_clock),
+        ]
+        for pattern, read in [] if self.format else spellings:
+            cells = array if rest.all() else arrays.select(array, rest)
             chosen = rest.copy()
-            chosen[rest] = arrays.flags(pc.match_substring_regex(arrays.select(array, rest), pattern))
-            if not chosen.any():
-                continue
-            cells = arrays.select(array, chosen)
-            try:
-                values[chosen] = (
-                    _typed(cells.cast(kind)) if kind else self._read_numbers(arrays.floats(cells))
-                )
-            except pa.ArrowInvalid:  # One is like 30 February.
-                continue
-            rest &= ~chosen
-        if rest.any():
-            values[rest] = arrays.by_distinct(arrays.select(array, rest), self._read_all, np.float64)
+            chosen[rest] = arrays.matches(cells, pattern)
+            if chosen.any():
+                with suppress(pa.ArrowInvalid):  # Arrow refuses them all for one 30 February.
+                    values[chosen] = read(array if chosen.all() else arrays.select(array, chosen))
+                    rest &= ~chosen
+            if not rest.any():
+                return values
+        values[rest] = arrays.by_distinct(arrays.select(array, rest), self._read_all, np.float64)
         return values
+
+    def _read_day_and_clock(self, array: pa.Array) -> NDArray[np.float64]:
+        """Moments are mostly distinct, but their days and their minutes are few."""
+        day, minutes, seconds, half = pc.extract_regex(array, f"^{_DAY_AND_CLOCK}$").flatten()
+        clock = arrays.by_distinct(
+            minutes, lambda texts: [int(t[:-3]) * 60 + int(t[-2:]) for t in texts], int
+        )
+        noon = arrays.by_distinct(half, lambda texts: [{"AM": 0, "PM": 720}.get(t, -1) for t in texts], int)
+        clock = np.where(noon < 0, clock, np.where(clock < 13 * 60, clock % 720 + noon, UNREADABLE)) * 60
+        clock += arrays.by_distinct(seconds, lambda texts: [int(text or 0) for text in texts], int)
+        return arrays.by_distinct(day, self._read_all, np.float64) + clock
 
     def _read_numbers(self, numbers: NDArray[np.float64]) -> NDArray[np.float64]:
         values = np.where(np.isnan(numbers), np.nan, UNREADABLE)
-        rest = np.isfinite(numbers)
-        for unit, chosen in {}.items() if self.unit else date_numbers.units(numbers).items():
-            values[chosen] = date_numbers.to_seconds(numbers[chosen], unit)
-            rest &= ~chosen
-        if (usual := self.unit or self.guesses.get("unit")) and rest.any():
+        if not self.unit:
+            for unit, chosen in date_numbers.units(numbers).items():
+                values[chosen] = date_numbers.to_seconds(numbers[chosen], unit)
+        usual = self.unit or self.guesses.get("unit")
+        if usual and (rest := np.isinf(values) & np.isfinite(numbers)).any():
             values[rest] = date_numbers.to_seconds(numbers[rest], usual)
         return values
 
 
 def calendar(seconds: NDArray[np.float64]) -> dict[str, NDArray[np.float64]]:
     """The parts of each moment, in UTC. Days of the month and of the year count from 1; Monday is 0."""
+    if len(seconds) == 1 and _FIRST <= (second := seconds.item()) < _END:
+        # numpy's calendar arithmetic would cost a single row five times as much.
+        date = (datetime.date(1970, 1, 1) + datetime.timedelta(second // DAY)).timetuple()
+        row = (second / DAY, *date[:3], date.tm_yday, date.tm_wday, second % DAY / 3600)
+        return dict(zip(_PARTS, np.array(row)[:, None], strict=True))
     known = np.isfinite(seconds)
     whole, within = np.divmod(np.where(known, seconds, 0), DAY)
     days = whole.astype(np.int64)
     dates = days.view("datetime64[D]")
     months, years = dates.astype("datetime64[M]"), dates.astype("datetime64[Y]")
-    parts = {
-        "days": seconds / DAY,
-        "year": years.view(np.int64) + 1970,
-        "month": months.view(np.int64) % 12 + 1,
-        "day": (dates - months).view(np.int64) + 1,
-        "day_of_year": (dates - years).view(np.int64) + 1,
-        "weekday": (days + 3) % 7,
-        "hour": within / 3600,
-    }
-    return dict(zip(parts, np.where(known, np.array([*parts.values()], np.float64), np.nan), strict=True))
+    parts = (
+        seconds / DAY,
+        years.view(np.int64) + 1970,
+        months.view(np.int64) % 12 + 1,
+        (dates - months).view(np.int64) + 1,
+        (dates - years).view(np.int64) + 1,
+        (days + 3) % 7,
+        within / 3600,
+    )
+    return dict(zip(_PARTS, np.where(known, np.array(parts), np.nan), strict=True))
 
 
 def _is_number(kind: pa.DataType) -> bool:
@@ -218,7 +249,10 @@ def _evidence(sample: pa.Array, format: str | None) -> tuple[Counter[str], str |
     ambiguous = None
     if sample.type.id not in arrays.TEXT or not len(sample):
         return votes, ambiguous
-    candidates = sample.filter(pc.match_substring_regex(sample, r"^[^0-9]*[0-9]{1,2}[/.-] ?[0-9]{1,2}[/.-]"))
+    day = r"^[^0-9]*(?P<day>[0-9]{1,2}[/.-] ?[0-9]{1,2}[/.-] ?[0-9]+)"
+    candidates = sample.filter(pc.match_substring_regex(sample, day))
+    if not format:  # Without their times, far fewer are distinct.
+        [candidates] = pc.extract_regex(candidates, day).flatten()
     for text, count in arrays.tally(candidates):
         if format and read_formatted(text.strip(), format) != UNREADABLE:
             continue
@@ -236,8 +270,8 @@ def _assume_day_first(text: str, where: str) -> str:
     if re.match(r"\D*\d+\.", text):
         return f"{where}: {quote(text)} is read as {dmy}. If it means {mdy}, pass --date_order mdy."
     raise DataError(
-        f"{where}: {quote(text)} could be {dmy} or {mdy}, and no other cell settles it. Pass --date_order dmy "
-        "or --date_order mdy, or set the feature's preprocessing.datetime_format."
+        f"{where}: {quote(text)} could be {dmy} or {mdy}, and no other cell settles it. "
+        "Pass --date_order dmy or --date_order mdy, or set the feature's preprocessing.datetime_format."
     )
 
 

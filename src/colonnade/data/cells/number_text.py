@@ -15,13 +15,13 @@ _CODES = "USD|EUR|GBP|JPY|CNY|INR|CHF|CAD|AUD|NZD|BRL|MXN|SEK|NOK|DKK|PLN|CZK|HU
 _CURRENCY = rf"(?:(?:US|AU|CA|NZ|HK|MX|[ACRS])?\$|[¢£¥\u20a0-\u20c0฿￥]|{_CODES}|kr\.?|zł|Kč|Rs\.?)"
 
 
-def separators(decimal: str, thousands: str | None) -> str:
+def _separators(decimal: str, thousands: str | None) -> str:
     """The characters that may group digits beside this decimal mark."""
     chosen = OTHER_MARK[decimal] + " '" if thousands is None else thousands.translate(_LOOK_ALIKES)
     return chosen.replace(decimal, "")
 
 
-def whole_pattern(groupers: str) -> str:
+def _whole(groupers: str) -> str:
     """Digits in threes, in the Indian way, or not grouped. Both Python and Arrow read this pattern."""
     forms = [
         rf"[1-9][0-9]{{0,2}}(?:{mark}[0-9]{{3}})+|[1-9][0-9]?(?:{mark}[0-9]{{2}})+{mark}[0-9]{{3}}"
@@ -30,11 +30,23 @@ def whole_pattern(groupers: str) -> str:
     return "|".join(["[0-9]+", *forms])
 
 
+def bare_pattern(mark: str) -> str:
+    """What `float` and Arrow's cast read, with this decimal mark or with none."""
+    digits = f"[0-9]+(?:[{mark}][0-9]*)?|[{mark}][0-9]+" if mark else "[0-9]+"
+    return f"[+-]?(?:{digits})(?:[eE][+-]?[0-9]+)?"
+
+
+def common_pattern(mark: str, thousands: str | None) -> str:
+    """The usual part of the grammar, whose value is in its digits, mark, minus and percent sign alone."""
+    number = f"(?:{_whole(_separators(mark, thousands))})(?:[{mark}][0-9]+)?" if mark else "[0-9]+"
+    return f" *[+-]?(?:[$£€]{number}|{number}(?: ?[€%])?) *"
+
+
 @cache
 def _grammar(decimal: str, thousands: str | None) -> re.Pattern[str]:
     return re.compile(
         rf"(?P<sign>[+-]?) ?(?:(?P<before>{_CURRENCY}) ?(?P<inner>[+-]?) ?)?(?P<open>\(?)"
-        rf"(?=[{decimal}]?[0-9])(?P<whole>{whole_pattern(separators(decimal, thousands))}|)"
+        rf"(?=[{decimal}]?[0-9])(?P<whole>{_whole(_separators(decimal, thousands))}|)"
         rf"(?:[{decimal}](?P<fraction>[0-9]*))?(?:[eE](?P<power>[+-]?[0-9]+))?"
         rf"(?P<close>\)?) ?(?P<after>%|{_CURRENCY}|)"
     )
@@ -57,7 +69,9 @@ def read_number(text: str, decimal: str, thousands: str | None = None) -> float:
     sign += outer + inner + "-" * len(opened)
     if len(sign) > 1 or len(opened) != len(closed) or (before and after):
         return UNREADABLE
-    if not whole.isdigit():
+    if whole and not whole.isdigit():
+        if power:  # Nobody groups the digits before an exponent, so 1.234e5 is never ambiguous.
+            return UNREADABLE
         whole = "".join(filter(str.isdigit, whole))
     if after == "%":
         # Moving the mark rounds once, so 0.7% is exactly the 0.007 of another file. Dividing rounds twice.

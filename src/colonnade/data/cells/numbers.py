@@ -3,6 +3,7 @@
 import math
 import re
 from collections import Counter
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from colonnade.data.cells import arrays
-from colonnade.data.cells.number_text import OTHER_MARK, read_number, separators, whole_pattern
+from colonnade.data.cells.number_text import OTHER_MARK, bare_pattern, common_pattern, read_number
 from colonnade.data.cells.parsed import FEW, UNREADABLE, Context, Parsed, from_array, from_list
 from colonnade.errors import DataError, quote
 
@@ -21,8 +22,17 @@ _OTHER_PRIORS = {".": "."}
 # Programs write these, so 1.234 in them is a decimal and not worth a notice.
 _PROGRAMS = ("comma", "json", "arrow", "xlsx")
 _DOLLARS = re.compile(r"[\s(+-]*[$£¥]")
-# Cells that can only have a decimal dot, unlike 1.234.
-_CLEAR_DOT = r"^[+-]?(?:[0-9]*\.(?:[0-9]{1,2}|[0-9]{4,})|(?:0[0-9]*|[0-9]{4,})\.[0-9]+)(?:[eE][+-]?[0-9]+)?$"
+_GLANCE = 128
+
+
+@dataclass
+class _Evidence:
+    """What a sample says about its decimal mark."""
+
+    votes: Counter[str] = field(default_factory=Counter)  # Rows that only read with this decimal mark.
+    ambiguous: int = 0  # Rows that read with both.
+    example: str = ""  # One of those, with a comma if any has one.
+    grouping: set[str] = field(default_factory=set)  # Marks that may group digits.
 
 
 class NumberParser:
@@ -47,38 +57,20 @@ class NumberParser:
         self.notice: str | None = None
         # The mark that is always the decimal one in a cell with no other: the bulk paths rely on it.
         self._mark = decimal or next((mark for mark in ".," if self.guesses.get(mark) == mark), "")
-        self._bare = _bare_pattern(self._mark)
+        self._bare = re.compile(bare_pattern(self._mark))
 
     @classmethod
     def detect(cls, sample: pa.Array, context: Context) -> Self:
         """A parser for the column that begins with `sample`."""
         dialect, thousands = context.dialect, context.options.thousands
-        votes, ambiguous, marks = _evidence(arrays.plain(sample), thousands)
+        evidence = _evidence(arrays.plain(sample), thousands)
         guesses, settled = _guesses(context, len(sample) > 0)
         decimal = context.options.decimal or OTHER_MARK.get(thousands or "")
         notice = None
-        if decimal is None and votes:
-            usual = guesses.get(",", ".")
-            decimal = max((usual, OTHER_MARK[usual]), key=votes.__getitem__)
-        elif decimal is None and ambiguous:
-            mark = "," if "," in ambiguous else "."
-            text = ambiguous[mark]
-            decimal = "." if not settled and _DOLLARS.match(text) else guesses.get(mark)
-            if decimal is None:
-                raise DataError(
-                    f"{context.where}: {quote(text)} could be {_shown(text, mark)} or "
-                    f"{_shown(text, OTHER_MARK[mark])}, and no other cell settles it. Name the decimal mark "
-                    "with --decimal . or --decimal , (or the thousands separator with --thousands)."
-                )
-            trained = context.trained or {}
-            doubted = trained.get("decimal") == "," and trained.get("grouped")
-            if not settled and (mark == "," or dialect not in _PROGRAMS or doubted):
-                notice = (
-                    f"{context.where}: {quote(text)} is read as {_shown(text, decimal)}. If it means "
-                    f"{_shown(text, OTHER_MARK[decimal])}, pass --decimal {OTHER_MARK[decimal]}"
-                )
+        if decimal is None:
+            decimal, notice = _choose(evidence, guesses, settled, context)
         parser = cls(dialect, decimal, thousands, guesses)
-        parser.grouped = decimal is not None and OTHER_MARK[decimal] in marks
+        parser.grouped = decimal is not None and OTHER_MARK[decimal] in evidence.grouping
         parser.notice = notice
         return parser
 
@@ -138,19 +130,15 @@ class NumberParser:
         try:
             values = arrays.floats(arrays.text_array(offsets, data, bare))
         except pa.ArrowInvalid:
-            bare[bare] = _matches(arrays.select(array, bare), self._bare.pattern)
+            bare[bare] = arrays.matches(arrays.select(array, bare), self._bare.pattern)
             values = arrays.floats(arrays.text_array(offsets, data, bare))
         if (rest := filled & ~bare).any():
-            values = values.copy()
             values[rest] = self._read_formatted(arrays.select(array, rest))
         return values
 
     def _read_formatted(self, array: pa.Array) -> NDArray[np.float64]:
         """Padded, grouped and money cells by dropping their trimmings; the rest one by one."""
-        whole = whole_pattern(separators(self.decimal, self.thousands) if self.decimal else "")
-        fraction = f"(?:[{self._mark}][0-9]+)?" if self._mark else ""
-        number = f"(?:{whole}){fraction}"
-        common = _matches(array, f" *[+-]?(?:[$£€]{number}|{number}(?: ?[€%])?) *")
+        common = arrays.matches(array, common_pattern(self._mark, self.thousands if self.decimal else ""))
         values = np.empty(len(array))
         if common.any():
             chosen = arrays.select(array, common)
@@ -165,15 +153,6 @@ class NumberParser:
         if not common.all():
             values[~common] = arrays.by_distinct(arrays.select(array, ~common), self._read_all, np.float64)
         return values
-
-
-def _bare_pattern(mark: str) -> re.Pattern[str]:
-    digits = f"[0-9]+(?:[{mark}][0-9]*)?|[{mark}][0-9]+" if mark else "[0-9]+"
-    return re.compile(f"[+-]?(?:{digits})(?:[eE][+-]?[0-9]+)?")
-
-
-def _matches(array: pa.Array, pattern: str) -> NDArray[np.bool_]:
-    return arrays.flags(pc.match_substring_regex(array, f"^(?:{pattern})$"))
 
 
 def _with_dots(data: NDArray[np.uint8]) -> NDArray[np.uint8]:
@@ -196,28 +175,72 @@ def _guesses(context: Context, sampled: bool) -> tuple[dict[str, str], bool]:
     return {".": decimal, ",": decimal}, True
 
 
-def _evidence(sample: pa.Array, thousands: str | None) -> tuple[Counter[str], dict[str, str], set[str]]:
-    """Rows that need each decimal mark; an ambiguous cell for each mark; marks that may group digits."""
-    votes: Counter[str] = Counter()
-    ambiguous: dict[str, str] = {}
-    grouping: set[str] = set()
+def _choose(
+    evidence: _Evidence, guesses: dict[str, str], settled: bool, context: Context
+) -> tuple[str | None, str | None]:
+    """The column's decimal mark, if the sample has any mark, and a notice if the choice is in doubt."""
+    text = evidence.example
+    mark = "," if "," in text else "."
+    decimal = guess = guesses.get(mark)
+    if evidence.votes.total():
+        usual = guesses.get(",", ".")
+        decimal = max((usual, OTHER_MARK[usual]), key=evidence.votes.__getitem__)
+        # One stray 1,5 would make every 1.234 a thousand times larger.
+        doubted = guess not in (None, decimal) and evidence.ambiguous > evidence.votes[decimal]
+    elif not text:
+        return None, None
+    else:
+        trained = context.trained or {}
+        dots_grouped = trained.get("decimal") == "," and bool(trained.get("grouped"))
+        doubted = not settled and (mark == "," or context.dialect not in _PROGRAMS or dots_grouped)
+        if not settled and _DOLLARS.match(text):
+            decimal = "."
+    if decimal is None:
+        raise DataError(
+            f"{context.where}: {quote(text)} could be {_shown(text, mark)} or "
+            f"{_shown(text, OTHER_MARK[mark])}, and no other cell settles it. Name the decimal mark "
+            "with --decimal '.' or --decimal ',' (or the thousands separator with --thousands)."
+        )
+    if not doubted:
+        return decimal, None
+    return decimal, (
+        f"{context.where}: {quote(text)} is read as {_shown(text, decimal)}. If it means "
+        f"{_shown(text, OTHER_MARK[decimal])}, pass --decimal {OTHER_MARK[decimal]!r}."
+    )
+
+
+def _evidence(sample: pa.Array, thousands: str | None) -> _Evidence:
     if sample.type.id not in arrays.TEXT or not len(sample):
-        return votes, ambiguous, grouping
+        return _Evidence()
     _, data = arrays.text_bytes(sample)
-    if not (data == ord(",")).any():
-        if not (data == ord(".")).any():
-            return votes, ambiguous, grouping
-        # Most columns end here, without a Python step for each cell.
-        for part in (sample[:64], sample):
-            clear = pc.match_substring_regex(part, _CLEAR_DOT).true_count
-            if clear and clear > pc.match_substring_regex(sample, r"\..*\.").true_count:
-                return Counter({".": clear}), ambiguous, grouping
-    for text, count in arrays.tally(sample.filter(pc.match_substring_regex(sample, "[.,]"))):
-        dot, comma = read_number(text, ".", thousands), read_number(text, ",", thousands)
-        readable = [mark for mark, value in ((".", dot), (",", comma)) if math.isfinite(value)]
-        if len(readable) == 1:
-            votes[readable[0]] += count
-        elif readable and dot != comma:
-            ambiguous.setdefault("," if "," in text else ".", text)
-        grouping.update(OTHER_MARK[mark] for mark in readable if OTHER_MARK[mark] in text)
-    return votes, ambiguous, grouping
+    marks = [mark for mark in ".," if (data == ord(mark)).any()]
+    if not marks:
+        return _Evidence()
+    if len(marks) == 1:
+        # Most columns are settled by their first cells, which matters in a table of thousands.
+        votes = arrays.matches(sample[:_GLANCE].drop_null(), _clear_pattern(marks[0])).sum()
+        if votes > _GLANCE // 4:
+            return _Evidence(Counter({marks[0]: int(votes)}))
+    sample = sample.drop_null()
+    # The dot of "Rs." or "kr." is no mark.
+    has = {mark: arrays.flags(pc.match_substring_regex(sample, f"(?:^|[^a-z])[{mark}]")) for mark in ".,"}
+    marked = has["."] | has[","]
+    reads = {mark: arrays.matches(sample, common_pattern(mark, thousands)) for mark in ".,"}
+    if (rare := marked & ~reads["."] & ~reads[","]).any():
+        for mark in ".,":
+            parser = NumberParser(decimal=mark, thousands=thousands)
+            reads[mark][rare] = ~np.isnan(parser.parse(arrays.select(sample, rare)).values)
+    evidence = _Evidence()
+    for mark, other in OTHER_MARK.items():
+        evidence.votes[mark] = int((marked & reads[mark] & ~reads[other]).sum())
+        if (reads[mark] & has[other]).any():
+            evidence.grouping.add(other)
+        if (ambiguous := has[mark] & reads[mark] & reads[other]).any():
+            evidence.ambiguous += int(ambiguous.sum())
+            evidence.example = sample[int(ambiguous.argmax())].as_py()
+    return evidence
+
+
+def _clear_pattern(mark: str) -> str:
+    """Bare numbers whose mark can only be the decimal one."""
+    return f"[+-]?(?:[0-9]*[{mark}](?:[0-9]{{1,2}}|[0-9]{{4,}})|(?:0|[0-9]{{4,}})[{mark}][0-9]+)"

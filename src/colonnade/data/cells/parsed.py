@@ -17,7 +17,7 @@ FEW = 16
 
 
 class Parsed(NamedTuple):
-    """A column's cells as numbers. `values` may share the input's memory, and then is read-only."""
+    """A column's cells as numbers."""
 
     values: NDArray[np.float64]  # NaN where missing or unreadable.
     unreadable: NDArray[np.bool_] | None  # None when every cell is readable or missing.
