@@ -90,7 +90,7 @@ def _decode(saved: Any, current: Any) -> Any:
         return current
     if "dict" in saved:
         old = current if isinstance(current, dict) else {}
-        new = old.copy() if isinstance(old, Counter | defaultdict) else {}
+        new: dict[Any, Any] = old.copy() if isinstance(old, Counter | defaultdict) else {}
         new.clear()
         for saved_key, item in saved["dict"]:
             key = _decode(saved_key, None)

@@ -40,8 +40,8 @@ class _Area(Metric):
             return None
         # The same words from both metrics, so that they can be shown once.
         return (
-            f"Output {quote(self.output)} has more than {self.curves.limit:,} distinct scores for a class, so "
-            "roc_auc and average_precision are computed from binned scores and are not exact."
+            f"Output {quote(self.output)} has more than {self.curves.limit:,} distinct scores for a class, "
+            "so roc_auc and average_precision are computed from binned scores and are not exact."
         )
 
 
