@@ -66,9 +66,14 @@ class FeatherSource(_ColumnarSource):
         with file.open() as raw:
             self._streamed = raw.read(6) != b"ARROW1"
             raw.seek(0)
-            super().__init__(
-                file, options, (pa.ipc.open_stream if self._streamed else pa.ipc.open_file)(raw).schema
-            )
+            reader = pa.ipc.open_stream(raw) if self._streamed else pa.ipc.open_file(raw)
+            super().__init__(file, options, reader.schema)
+            if not self._streamed and self.names:
+                reader = pa.ipc.open_file(raw, options=pa.ipc.IpcReadOptions(included_fields=[0]))
+                count = reader.num_record_batches
+                # All batches but the last are usually of one size.
+                first, last = (len(reader.get_batch(at)) if count else 0 for at in (0, count - 1))
+                self.estimated_rows = first * (count - 1) + last
 
     def chunks(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         schema = self.schema_of(columns)

@@ -31,7 +31,8 @@ def detect_encoding(start: bytes, name: str) -> str:
         return "utf-16-be" if even > odd else "utf-16-le"
     if len(start) - len(start.translate(None, bytes(range(9)))) > max(len(start) / 100, 4):
         raise DataError(f"{name} isn't text, nor a table in a known format. Set --format or --encoding.")
-    lines = [line for line in start.splitlines()[:-1] if not line.isascii()]
+    # The last character may be cut in two.
+    lines = [line for line in start.rstrip(bytes(range(128, 256))).splitlines() if not line.isascii()]
     return "cp1252" if lines and not any(map(_is_utf8, lines)) else "utf-8"
 
 

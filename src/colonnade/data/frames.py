@@ -1,5 +1,6 @@
 """Tables that are already in memory, and the way back to the caller's kind of table."""
 
+import datetime as dt
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
@@ -15,7 +16,14 @@ from colonnade.data.source import Source
 from colonnade.errors import DataError, quote
 
 _CHUNK_ROWS = 65536
-_SCALARS = {float: pa.float64(), int: pa.int64(), str: pa.string(), bool: pa.bool_(), type(None): pa.null()}
+_SCALARS = {
+    float: pa.float64(),
+    int: pa.int64(),
+    str: pa.string(),
+    bool: pa.bool_(),
+    type(None): pa.null(),
+    dt.date: pa.date32(),
+}
 
 
 def _is(data: object, library: str, kind: str) -> bool:
@@ -147,31 +155,37 @@ def _length(columns: Mapping[Any, Any]) -> int:
 def record_batch(row: Mapping[str, Any], names: Sequence[str]) -> pa.RecordBatch:
     """One row as a batch with these columns, typed as a list of rows would be. An absent key is missing."""
     cells = [values.native(row.get(name)) for name in names]
-    kinds = tuple(map(type, cells))
-    if (struct := _struct(tuple(names), kinds)) is not None and _are_small(cells):
-        try:
-            # One call converts every cell; a call per column costs several times as much.
-            return pa.RecordBatch.from_struct_array(pa.array([tuple(cells)], struct))
-        except (pa.ArrowException, OverflowError, UnicodeError):
-            pass  # an integer past 64 bits, or half of a surrogate pair
-    arrays = [_cell(cell, name) for cell, name in zip(cells, names, strict=True)]
+    others = {at: cell for at, cell in enumerate(cells) if type(cell) is not float and not _is_simple(cell)}
+    for at in others:
+        cells[at] = None
+    # One call converts every simple cell; a call per column costs several times as much.
+    struct = _struct(tuple(names), tuple(map(type, cells)))
+    batch = pa.RecordBatch.from_struct_array(pa.array([tuple(cells)], struct))
+    if not others:
+        return batch
+    arrays = [_cell(others[at], name) if at in others else batch.column(at) for at, name in enumerate(names)]
     return pa.RecordBatch.from_arrays(arrays, names=list(names))
 
 
-@lru_cache(maxsize=256)
-def _struct(names: tuple[str, ...], kinds: tuple[type, ...]) -> pa.DataType | None:
-    if not all(kind in _SCALARS for kind in kinds):
-        return None
-    return pa.struct([(name, _SCALARS[kind]) for name, kind in zip(names, kinds, strict=True)])
+def _is_simple(cell: Any) -> bool:
+    kind = type(cell)
+    if kind is str:
+        # Text that isn't printable may hold half of a surrogate pair.
+        return len(cell) <= limits.MAX_CELL_BYTES // 4 and (cell.isascii() or cell.isprintable())
+    return -(2**63) <= cell < 2**63 if kind is int else kind in _SCALARS
 
 
-def _are_small(cells: list[Any]) -> bool:
-    return sum([len(cell) for cell in cells if type(cell) is str]) <= limits.MAX_CELL_BYTES // 4
+@lru_cache(maxsize=64)
+def _struct(names: tuple[str, ...], kinds: tuple[type, ...]) -> pa.DataType:
+    return pa.struct([_field(name, kind) for name, kind in zip(names, kinds, strict=True)])
+
+
+@lru_cache(maxsize=16384)
+def _field(name: str, kind: type) -> pa.Field:
+    return pa.field(name, _SCALARS[kind])
 
 
 def _cell(cell: Any, name: str) -> pa.Array:
-    if type(cell) is float:
-        return pa.array([cell], _SCALARS[float])
     array = values.column([cell], f"Column {name!r}")
     if array.get_total_buffer_size() > limits.MAX_CELL_BYTES + 8:
         raise limits.too_large(f"Column {quote(name)}", "cell", limits.MAX_CELL_BYTES, "Shorten it.")

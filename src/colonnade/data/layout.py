@@ -27,6 +27,7 @@ class Layout:
     header: Cells | None
     titles: list[Cells]
     width: int  # cells in a data row
+    units: bool = False  # whether the first data row looks like the columns' units
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,7 @@ def find_layout(records: Sequence[Cells], options: ReadOptions, expected: Sequen
     header, body = rows[first], rows[first + 1 :]
     if _lacks_row_names(header, body):
         header = ["", *header]
-    return Layout(places[first] + 1, header, rows[:first], _data_width(header, body))
+    return Layout(places[first] + 1, header, rows[:first], _data_width(header, body), _has_units(body))
 
 
 def name_columns(header: Cells | None, used: Sequence[bool]) -> Columns:
@@ -198,6 +199,11 @@ def _is_series(cells: Cells, body: list[Cells]) -> bool:
         return (min(steps) > 0 or max(steps) < 0) and 2 * years <= len(below)
     whole = all(cell.isdecimal() for cell in below)
     return steps == {1} and numbers[0] <= 1 and len(numbers) >= (5 if whole else 2 + 2 * numbers[0])
+
+
+def _has_units(body: list[Cells]) -> bool:
+    differ, same = evidence(body[0], body[1:]) if len(body) > 2 else (0, 0)
+    return differ > 0 and not same and (differ > 1 or filled(body[0]) == 1)
 
 
 def _lacks_row_names(header: Cells, body: list[Cells]) -> bool:

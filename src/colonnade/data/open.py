@@ -51,6 +51,8 @@ def _open_files(locations: list[str], options: ReadOptions, expected: Sequence[s
 
 
 def _open_file(file: File, options: ReadOptions, expected: Sequence[str]) -> Source:
+    if not file.stored()[0]:
+        raise DataError(f"{file.name} is empty (0 bytes). Save or export it again.")
     kind = options.format or file.format()
     if kind == "parquet":
         return ParquetSource(file, options)

@@ -1,5 +1,6 @@
 """Which rows below the header are data, and an account of those that aren't or that look wrong."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from colonnade.errors import DataError
 
 _LINES_NAMED = 10
 _TITLES_HELD = 20
+_TOTAL = re.compile(r"\s*((grand )?totals?|sum|summe|gesamt|totale|totaal)\s*:?\s*", re.IGNORECASE)
 _FAULTS = {
     "short": ("too few cells", "the rest are read as missing", "Add the missing delimiters"),
     "long": (
@@ -23,10 +25,11 @@ _FAULTS = {
     "stray": ("a value in a column that has no name", "the value is left out", "Name the column"),
 }
 _REMARKS = {
-    "blank": "skipped {count} blank line{s} ({where}).",
-    "empty": "skipped {count} empty row{s} ({where}). --empty_rows keep keeps those at the end.",
+    "blank": "skipped {count} blank {unit}{s} ({where}).",
+    "empty": "skipped {count} empty row{s} ({where}).",
     "kept": "kept {count} empty row{s} with every value missing ({where}). --empty_rows skip skips them.",
     "title": "skipped {count} title row{s} between parts of the table ({where}).",
+    "total": "the last row ({where}) looks like a total, and is read as data. Remove it if it is one.",
     "header": "skipped {count} repeat{s} of the header ({where}).",
 }
 
@@ -59,7 +62,7 @@ class Tally:
                 fault, effect, fix = _FAULTS[event]
                 text = f"{count:,} row{plural} with {fault} ({where}): {effect}. {fix}."
             else:
-                text = _REMARKS[event].format(count=f"{count:,}", s=plural, where=where)
+                text = _REMARKS[event].format(count=f"{count:,}", s=plural, unit=self._unit, where=where)
             found.append(f"{self._name}: {text}")
         return found
 
@@ -69,6 +72,10 @@ def layout_notices(name: str, layout: Layout, options: ReadOptions) -> list[str]
     if count := len(layout.titles):
         found.append(
             f"{name}: skipped {count} title row{'s' * (count > 1)} at the top. --skip_rows overrules this."
+        )
+    if layout.units:
+        found.append(
+            f"{name}: the row below the header looks like units, and is read as data. Remove it if so."
         )
     if layout.header is None and layout.width and options.header is None:
         found.append(
@@ -98,6 +105,7 @@ class Sieve:
         self._title_cells = min(max(map(filled, layout.titles), default=1), columns - 1)
         self._width = layout.width
         self._held: list[_Held] = []
+        self.last: tuple[int, Cells] | None = None  # the last row that wasn't empty, and its line
 
     @property
     def watchful(self) -> bool:
@@ -122,8 +130,10 @@ class Sieve:
             yield from self._end_part()
             self._tally.add("header", line)
         elif self.may_be_title(cells):
+            self.last = line, cells
             self._held.append(_Held("title", line, row))
         else:
+            self.last = line, cells
             if self._held:
                 yield from self.release()
             yield line, row
@@ -151,6 +161,8 @@ class Sieve:
         if self._empty_rows == "keep" or (empty == 1 and lone_row_is_data and not self._single):
             yield from self.release()
         self._skip_held()
+        if self.last and not self._single and _TOTAL.fullmatch(next(filter(str.strip, self.last[1]), "")):
+            self._tally.add("total", self.last[0])
 
     def _is_header(self, cells: Cells) -> bool:
         header, at = self._header, self._probe

@@ -147,7 +147,7 @@ def check_output(path: StrPath, inputs: Sequence[str] = ()) -> None:
     _format(path)
     for source in inputs:
         with contextlib.suppress(OSError):
-            if os.path.samefile(os.path.expanduser(path), source):
+            if os.path.samefile(os.path.realpath(os.path.expanduser(path)), source):
                 raise DataError(f"The output {path} is the input file {source}. Choose another output.")
 
 

@@ -59,12 +59,12 @@ class WorkbookSource(Source):
             rows = [_texts(row) for row in islice(self._rows(sheet), 30)]
             named = max((layout.matches(cells, wanted) for cells in rows), default=0)
             tabular = sum(layout.filled(cells) > 1 for cells in rows) > 1
-            return sheet.sheet_state == "visible", named, tabular, any(rows)
+            return sheet.sheet_state == "visible", named, tabular, any(map(any, rows))
 
         return max(sheets, key=merit) if len(sheets) > 1 else sheets[0]
 
     def _rows(self, sheet: Any) -> Iterator[list[Any]]:
-        """The rows, without the empty cells at their ends."""
+        """The rows, without the empty cells after the first at their ends."""
         sheet.reset_dimensions()  # some writers record a wrong size
         for number, cells in enumerate(sheet.iter_rows(values_only=True), 1):
             if number > _LAST_ROW:
@@ -72,7 +72,7 @@ class WorkbookSource(Source):
                     f"{self.name} has more rows than Excel's limit of {_LAST_ROW:,}. Save it as CSV."
                 )
             row = list(cells)
-            while row and row[-1] in (None, ""):
+            while len(row) > 1 and row[-1] in (None, ""):
                 row.pop()
             if number > (self.options.skip_rows or 0):
                 yield row
@@ -90,13 +90,13 @@ class WorkbookSource(Source):
         columns = sum(any(cells) for cells in zip(*grid[max(start - 1, 0) :], strict=True))
         sieve = Sieve(self._layout, self.options, self._tally, columns)
         numbered = enumerate(chain(sample[start:], rows), 1 + start + (self.options.skip_rows or 0))
-        passed = (
-            found
+        # A row with no cells at all is like a blank line. A writer gives a row of missing values its cells.
+        padded = columns > 1 and self.options.empty_rows == "keep"
+        rows_read = (
+            (line, _padded(row, width) if padded or (row and (columns > 1 or row != [None])) else [])
             for line, row in numbered
-            for found in sieve.feed(
-                line, _texts(row, width) if row or columns > 1 else [], _padded(row, width)
-            )
         )
+        passed = (found for line, row in rows_read for found in sieve.feed(line, _texts(row), row))
         for _, row in chain(passed, sieve.finish(lone_row_is_data=False)):
             cells = {position: cell for position, cell in enumerate(row) if cell is not None and cell != ""}
             self._spool.add(cells, sum(len(cell) for cell in row if type(cell) is str))

@@ -134,14 +134,20 @@ class _Pass:
         # One column is always parsed, since it shows which blocks may hold an empty row or the header again.
         probe = next((at for at, name in enumerate(header) if name.strip()), self._positions[0])
         self._probe_name = header[probe].strip() if header and len(source.names) > 1 else ""
-        parsed = [str(at) for at in dict.fromkeys([*self._positions, probe, *self._left_out])]
+        # No column's name is all padding, so these labels for the unwanted ones can't clash.
+        labels = [f"{at:b}".replace("0", " ").replace("1", "\t") for at in range(self._width)]
+        for at, name in zip(self._positions, columns, strict=True):
+            labels[at] = name
+        order = list(dict.fromkeys([*self._positions, probe, *self._left_out]))
+        parsed = [labels[at] for at in order]
+        self._unnamed = [order.index(at) for at in self._left_out]
         self._consumed = 0  # characters of the block that the splitter has got through
-        self._probe = parsed.index(str(probe))
+        self._probe = order.index(probe)
         delimiter, quote = self._splitter.delimiter, self._splitter.quote
         self._empty_row = re.compile(
             rb"[\r\n][%b \t]*(?:(?<!\r)\n|\r)" % re.escape(delimiter + quote).encode()
         )
-        self._read = pa.csv.ReadOptions(column_names=list(map(str, range(self._width))), use_threads=False)
+        self._read = pa.csv.ReadOptions(column_names=labels, use_threads=False)
         self._parse = pa.csv.ParseOptions(
             delimiter=delimiter, quote_char=quote or False, ignore_empty_lines=False, newlines_in_values=True
         )
@@ -155,7 +161,7 @@ class _Pass:
 
     def read(self, lines: Lines) -> Iterator[pa.RecordBatch]:
         # Every block has a cost per column, so a wide table needs larger blocks.
-        size = BLOCK_BYTES * min(max(len(self._positions) // 128, 1), 8)
+        size = BLOCK_BYTES * min(max(len(self._positions) // 128, 1), 12)
         left = 0
         while True:
             line, block = lines.line, lines.read(max(size, min(left, 8 * limits.MB)))
@@ -167,6 +173,7 @@ class _Pass:
                 yield from self._batches(self._sieve.release())
                 yield batch
                 rest = block[end:]
+                self._sieve.last = (lines.line - 1, self._last_row(block)[0]) if not rest else None
             else:
                 text, self._consumed = block.decode(), 0
                 yield from self._batches(self._sift(self._splitter.split(text, line, lines.ended)))
@@ -186,21 +193,21 @@ class _Pass:
             table = pa.csv.read_csv(pa.BufferReader(block), self._read, self._parse, self._convert)
         except pa.ArrowInvalid:
             return None
-        (batch,) = table.combine_chunks().to_batches()
+        (batch,) = table.to_batches()
         count, probe = len(self._positions), batch.column(self._probe)
-        if any(batch.column(str(at)).null_count < batch.num_rows for at in self._left_out):
+        if any(batch.column(at).null_count < batch.num_rows for at in self._unnamed):
             return None
         if _has_blanks(probe) and self._empty_row.search(b"\n" + block):
             return None
         if self._probe_name and _has_cell(probe, self._probe_name):
             return None
-        if self._sieve.watchful:
-            last = block[line_start(block, len(block) - 2) :].decode()
-            if any(self._sieve.may_be_title(record.cells) for record in self._splitter.split(last)):
-                return None
-        return (batch.select(range(count)) if count < batch.num_columns else batch).rename_columns(
-            self._schema.names
-        )
+        if self._sieve.watchful and any(map(self._sieve.may_be_title, self._last_row(block))):
+            return None
+        return batch.select(range(count)) if count < batch.num_columns else batch
+
+    def _last_row(self, block: bytes) -> list[list[str]]:
+        text = block[line_start(block, len(block) - 2) :].decode()
+        return [record.cells for record in self._splitter.split(text)][-1:]
 
     def _sift(self, records: Iterable[Record]) -> Iterator[tuple[int, Sequence[str]]]:
         consumed = 0

@@ -11,6 +11,7 @@ from colonnade.data.decoding import line_start
 
 _LINE = re.compile(r"([^\r\n]*)(?:\r\n?|\n|\Z)")
 _LINE_END = re.compile(r"\r\n?|\n")
+_SIMPLE_CHARACTERS = 1 << 17  # the pattern for simple lines needs memory for each cell
 
 
 class Record(NamedTuple):
@@ -30,6 +31,10 @@ class Splitter:
         self._quotes = re.compile(re.escape(quote or '"') + "+")
         self._closing = re.compile(rf"{padding}({mark}|\r\n?|\n|\Z)")
         self._bare = re.compile(rf"([^{mark}\r\n]*)({mark}|\r\n?|\n|\Z)")
+        cell = (
+            rf"{re.escape(quote)}[^{mark}{re.escape(quote)}]*{re.escape(quote)}|[^{mark}{re.escape(quote)}]*"
+        )
+        self._simple = re.compile(rf"(?:{cell})(?:{mark}(?:{cell}))*")
         self._borders = np.zeros(256, bool)
         self._borders[list(f"{delimiter}{quote}\r\n".encode())] = True
 
@@ -37,7 +42,12 @@ class Splitter:
         """The records of whole lines of text. Unless it is `final`, one whose quote is open is left."""
         position = 0
         while position < len(text) and (match := _LINE.match(text, position)):
-            if self.quote and self.quote in match[1]:
+            bare = written = match[1]
+            quoted = bool(self.quote) and self.quote in written
+            # Most quotes hide no delimiter, and dropping them is much faster than going cell by cell.
+            if quoted and len(written) < _SIMPLE_CHARACTERS and self._simple.fullmatch(written):
+                bare, quoted = written.replace(self.quote, ""), False
+            if quoted:
                 cells, end, unclosed = self._quoted(text, position, final)
                 if end < 0:
                     return
@@ -46,7 +56,7 @@ class Splitter:
                 position = end
             else:
                 position = match.end()
-                cells = match[1].split(self.delimiter, limits.MAX_COLUMNS) if match[1] else []
+                cells = bare.split(self.delimiter, limits.MAX_COLUMNS) if written else []
                 yield Record(line, cells, position, False)
                 line += 1
 
@@ -54,6 +64,8 @@ class Splitter:
         cells: list[str] = []
         unclosed, ending = False, self.delimiter
         while ending == self.delimiter:
+            if len(cells) > limits.MAX_COLUMNS and (rest := _LINE.match(text, position)):
+                return cells, rest.end(), unclosed
             closing = None
             if opening := self._opening.match(text, position):
                 start = opening.end()
@@ -67,8 +79,7 @@ class Splitter:
                 ending, position = closing[1], closing.end()
             elif bare := self._bare.match(text, position):
                 cell, ending, position = bare[1], bare[2], bare.end()
-            if len(cells) <= limits.MAX_COLUMNS:
-                cells.append(cell)
+            cells.append(cell)
         return cells, position, unclosed
 
     def _closing_quote(self, text: str, position: int) -> int:
