@@ -1,0 +1,72 @@
+"""Name a table's input and output columns; get a trained model, its evaluation and its predictions."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from colonnade.errors import ColonnadeError, ComponentError, ConfigError, DataError, ModelError, TrainingError
+from colonnade.version import __version__
+
+if TYPE_CHECKING:
+    from colonnade.engine.callbacks import Callback
+    from colonnade.engine.task import Task
+    from colonnade.engine.trainer import Trainer
+    from colonnade.features.base import FeatureType
+    from colonnade.metrics.metric import MeanMetric, Metric
+    from colonnade.model.model import Model
+    from colonnade.model.model_type import ModelType
+    from colonnade.registry import (
+        register_combiner,
+        register_decoder,
+        register_encoder,
+        register_feature_type,
+        register_loss,
+        register_metric,
+        register_model_type,
+    )
+
+__all__ = [
+    "Callback",
+    "ColonnadeError",
+    "ComponentError",
+    "ConfigError",
+    "DataError",
+    "FeatureType",
+    "MeanMetric",
+    "Metric",
+    "Model",
+    "ModelError",
+    "ModelType",
+    "Task",
+    "Trainer",
+    "TrainingError",
+    "__version__",
+    "register_combiner",
+    "register_decoder",
+    "register_encoder",
+    "register_feature_type",
+    "register_loss",
+    "register_metric",
+    "register_model_type",
+]
+
+# Imported on first use, so that `import colonnade` and `colonnade --help` don't wait for torch.
+_HOMES = {
+    "Callback": "engine.callbacks",
+    "FeatureType": "features.base",
+    "MeanMetric": "metrics.metric",
+    "Metric": "metrics.metric",
+    "Model": "model.model",
+    "ModelType": "model.model_type",
+    "Task": "engine.task",
+    "Trainer": "engine.trainer",
+} | {name: "registry" for name in __all__ if name.startswith("register_")}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'colonnade' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"colonnade.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -173,7 +173,11 @@ def _load_entry_points() -> None:
 
 def _known(kind: Kind, feature_type: str | None) -> list[Component]:
     importlib.import_module(BUILT_IN[kind])
-    return [entry for entry in _components if entry.kind == kind and entry.serves(feature_type)]
+    found = [entry for entry in _components if entry.kind == kind and entry.serves(feature_type)]
+    if feature_type and (family := lookup("feature_type", feature_type).cls.family) != feature_type:
+        names = {entry.name for entry in found}
+        found += [entry for entry in _known(kind, family) if entry.name not in names]
+    return found
 
 
 def components(kind: Kind, feature_type: str | None = None) -> list[Component]:

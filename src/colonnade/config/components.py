@@ -1,0 +1,45 @@
+"""Sections that name a registered component."""
+
+import logging
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from colonnade.config.validation import join, validated
+from colonnade.registry import Component, Kind, lookup
+
+logger = logging.getLogger("colonnade")
+
+# Keys that only steer Ludwig's own machinery. They change no result here, so they get a notice.
+MACHINERY = {
+    "cache_encoder_embeddings",
+    "computed_fill_value",
+    "embeddings_on_cpu",
+    "enable_profiling",
+    "in_memory",
+    "num_processes",
+    "proc_column",
+    "profiler",
+}
+
+
+def without_machinery(section: Mapping[str, Any], path: str, own: Iterable[str] = ()) -> dict[str, Any]:
+    ignored = (section.keys() & MACHINERY) - set(own)
+    for key in sorted(ignored):
+        logger.warning(f"{join(path, key)} only steers Ludwig's own machinery, and has no effect here.")
+    return {key: value for key, value in section.items() if key not in ignored}
+
+
+def resolve_options(
+    component: Component, section: Mapping[str, Any], path: str, beside: Iterable[str] = ()
+) -> dict[str, Any]:
+    """The options, checked, with every default filled in."""
+    options = without_machinery(section, path, component.schema.model_fields)
+    return validated(component.schema, options, path, beside).model_dump(mode="json")
+
+
+def resolve_component(
+    kind: Kind, section: Mapping[str, Any], path: str, feature_type: str | None = None, beside: Iterable[str] = ()
+) -> dict[str, Any]:
+    options = dict(section)
+    component = lookup(kind, options.pop("type", None), feature_type, f"{path}.type")
+    return {"type": component.name, **resolve_options(component, options, path, ["type", *beside])}

@@ -1,0 +1,152 @@
+"""The entries of `input_features` and `output_features`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from colonnade.config.components import resolve_component, resolve_options, without_machinery
+from colonnade.config.validation import Section, join, mapping, overlay, typed, validated
+from colonnade.errors import ConfigError, quote, suggest
+from colonnade.registry import Component, lookup
+
+PARTS = ("preprocessing", "encoder", "decoder", "loss")
+Reduce = Literal["sum", "mean", "avg", "max", "last", "concat", "attention", "none"] | None
+
+
+class FeatureConfig(Section):
+    name: str = Field(min_length=1)
+    type: str
+    column: str = Field("", description="The table's column, where it is not `name`.")
+    preprocessing: dict[str, Any] = Field(default_factory=dict)
+
+
+class InputConfig(FeatureConfig):
+    encoder: dict[str, Any] = Field(default_factory=dict)
+    tied: str | None = Field(None, description="Another input, whose encoder this one shares.")
+
+
+class OutputConfig(FeatureConfig):
+    decoder: dict[str, Any] = Field(default_factory=dict)
+    loss: dict[str, Any] = Field(default_factory=dict)
+    metrics: list[dict[str, Any]] = Field(default_factory=list, description="Added to the type's own.")
+    dependencies: list[str] = Field(default_factory=list, description="Outputs whose answers this one reads.")
+    reduce_input: Reduce = Field("sum", description="For a combiner that gives a sequence.")
+    reduce_dependencies: Reduce = "sum"
+    threshold: float | None = Field(None, ge=0, le=1)
+    top_k: PositiveInt | None = None
+    calibration: bool | None = Field(None, description="Fit a temperature on held-out rows.")
+    clip: tuple[float, float] | None = Field(None, description="Lowest and highest prediction.")
+
+
+# Keys that only some types take. A type's `output_defaults` lists its own.
+TYPE_KEYS = ("threshold", "top_k", "calibration", "clip")
+
+
+class LossWeights(Section):
+    """The keys that every loss takes. The network applies them, so a loss needs no code for them."""
+
+    weight: NonNegativeFloat = 1.0
+    class_weights: dict[Any, NonNegativeFloat] | list[NonNegativeFloat] | Literal["balanced"] | None = None
+    positive_class_weight: PositiveFloat | None = None
+
+
+def check_defaults(given: Any) -> dict[str, dict[str, Any]]:
+    """The `defaults` section, checked also for the types that no feature has."""
+    defaults = {}
+    for name, section in mapping(given, "defaults").items():
+        path = join("defaults", name)
+        lookup("feature_type", name, path=path)
+        defaults[name] = mapping(section, path)
+        for part in defaults[name]:
+            if part not in PARTS:
+                raise ConfigError(f"{join(path, part)}: unknown key. {suggest(part, PARTS)}")
+    return defaults
+
+
+class FeatureResolver:
+    """Fills a feature's sections from, in rising order: its type, the model, `defaults`, and itself."""
+
+    def __init__(self, model_defaults: Mapping[str, Any], user_defaults: Mapping[str, Mapping[str, Any]]) -> None:
+        self.model_defaults, self.user_defaults = model_defaults, user_defaults
+        for name, section in user_defaults.items():
+            for part in section:
+                self._part(lookup("feature_type", name), part, {}, join("defaults", name), part in PARTS[2:])
+
+    def input(self, given: Any, path: str) -> InputConfig:
+        section, kind = self._start(given, path, InputConfig)
+        for part in ("preprocessing", "encoder"):
+            section[part] = self._part(kind, part, section, path, output=False)
+        return validated(InputConfig, section, path)
+
+    def output(self, given: Any, path: str) -> OutputConfig:
+        section, kind = self._start(given, path, OutputConfig)
+        own = kind.cls.output_defaults
+        if not own:
+            raise ConfigError(f"{path}.type: a {kind.name} column can be an input, but not an output.")
+        for part in ("preprocessing", "decoder", "loss"):
+            section[part] = self._part(kind, part, section, path, output=True)
+        for key in TYPE_KEYS:
+            if section.get(key) is None:
+                section[key] = own.get(key)
+            elif key not in own:
+                raise ConfigError(f"{path}.{key}: a {kind.name} output has no {key}. Remove the key.")
+        extra = section.get("metrics") or []
+        if not isinstance(extra, list | tuple):
+            raise ConfigError(f"{path}.metrics: should be a list of metrics, but is {quote(extra)}.")
+        metrics = {name: resolve_metric(name, kind.name, path) for name in own.get("metrics", ())}
+        for index, metric in enumerate(extra):
+            resolved = resolve_metric(metric, kind.name, f"{path}.metrics[{index}]")
+            metrics[resolved["type"]] = resolved
+        output = validated(OutputConfig, section | {"metrics": list(metrics.values())}, path)
+        if output.clip and output.clip[0] > output.clip[1]:
+            raise ConfigError(f"{path}.clip: give the lowest value first.")
+        return output
+
+    def _start(self, given: Any, path: str, schema: type[FeatureConfig]) -> tuple[dict[str, Any], Component]:
+        section = without_machinery(mapping(given, path), path)
+        for key in ("name", "column"):
+            if isinstance(section.get(key), int):
+                section[key] = str(section[key])
+        plain = validated(schema, {key: section[key] for key in section if key not in _nested(schema)}, path)
+        section["column"] = plain.column or plain.name
+        return section, lookup("feature_type", plain.type, path=f"{path}.type")
+
+    def _part(self, kind: Component, part: str, section: Mapping[str, Any], path: str, output: bool) -> dict[str, Any]:
+        path = f"{path}.{part}"
+        read = mapping if part == "preprocessing" else typed
+        layers = [kind.cls.output_defaults if output else kind.cls.input_defaults]
+        if not (output and part == "preprocessing"):  # As in Ludwig, `defaults` preprocess inputs only.
+            layers += [self.model_defaults.get(kind.name, {}), self.user_defaults.get(kind.name, {})]
+        sections = [read(layer.get(part), path) for layer in (*layers, section)]
+        if part == "preprocessing":
+            options = resolve_options(kind, overlay(*sections), path)
+            try:
+                kind.build(options)
+            except ValueError as error:
+                raise ConfigError(f"{path}: {error}") from None
+            return options
+        if part == "loss":
+            return _loss(sections, kind, path)
+        return resolve_component("encoder" if part == "encoder" else "decoder", overlay(*sections), path, kind.name)
+
+
+def _nested(schema: type[FeatureConfig]) -> set[str]:
+    return schema.model_fields.keys() & {*PARTS, "metrics"}
+
+
+def resolve_metric(given: Any, feature_type: str, path: str) -> dict[str, Any]:
+    return resolve_component("metric", typed(given, path), path, feature_type)
+
+
+def _loss(sections: Sequence[dict[str, Any]], kind: Component, path: str) -> dict[str, Any]:
+    shared = {key: each.pop(key) for each in sections for key in LossWeights.model_fields if key in each}
+    weights = validated(LossWeights, shared, path)
+    if weights.class_weights is not None and not kind.cls.has_classes:
+        raise ConfigError(f"{path}.class_weights: a {kind.name} output has no classes. Remove the key.")
+    if weights.positive_class_weight is not None and (kind.name != "binary" or weights.class_weights):
+        raise ConfigError(f"{path}.positive_class_weight is for a binary output without class_weights.")
+    if isinstance(weights.class_weights, dict):
+        weights.class_weights = {str(label): weight for label, weight in weights.class_weights.items()}
+    loss = resolve_component("loss", overlay(*sections), path, kind.name, LossWeights.model_fields)
+    return loss | weights.model_dump(mode="json")

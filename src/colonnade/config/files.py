@@ -1,0 +1,133 @@
+"""Config files: YAML or JSON, in the encodings that editors save."""
+
+import codecs
+import json
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from colonnade.errors import ConfigError, quote
+
+MAX_BYTES = 16 * 2**20
+MAX_NODES = 1_000_000  # After aliases are expanded.
+MAX_DEPTH = 50
+
+# These hold names of columns, which stay as written even where they look like numbers or null.
+NAME_KEYS = {"name"}
+OPTIONAL_NAME_KEYS = {"column", "tied", "weight_column", "validation_field"}
+
+# YAML 1.2's plain values. PyYAML's own follow 1.1, where `1e-3` is text, `no` is false and `010` is 8.
+PLAIN_VALUES = {
+    "null": r"~|null|Null|NULL|",
+    "bool": r"true|True|TRUE|false|False|FALSE",
+    "int": r"[-+]?(0|[1-9][0-9_]*)",
+    "float": r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?",
+    "merge": r"<<",
+}
+TAG = "tag:yaml.org,2002:"
+
+
+class _Loader(yaml.SafeLoader):
+    yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012 - PyYAML's own way to start afresh
+
+
+for _tag, _pattern in PLAIN_VALUES.items():
+    _Loader.add_implicit_resolver(TAG + _tag, re.compile(f"^(?:{_pattern})$"), None)
+
+
+def _check(node: yaml.Node, sizes: dict[int, int], depth: int = 0) -> int:
+    """The node's size with aliases expanded. On the way, names become text and repeated keys are refused."""
+    if id(node) in sizes:
+        return sizes[id(node)]
+    line = f"line {node.start_mark.line + 1}"
+    if depth > MAX_DEPTH:
+        raise ValueError(f"{line} is nested more than {MAX_DEPTH} deep, or an alias contains itself")
+    children = node.value if isinstance(node, yaml.SequenceNode) else []
+    if isinstance(node, yaml.MappingNode):
+        children, seen = [value for _, value in node.value], set()
+        for key, value in node.value:
+            name = key.value if isinstance(key, yaml.ScalarNode) else None
+            if name is None or (name in seen and name != "<<"):
+                problem = f"repeats the key {quote(name)}; keep one" if name else "has a key that isn't text"
+                raise ValueError(f"line {key.start_mark.line + 1} {problem}")
+            seen.add(name)
+            is_name = name in NAME_KEYS or (name in OPTIONAL_NAME_KEYS and value.tag != TAG + "null")
+            if is_name and isinstance(value, yaml.ScalarNode):
+                value.tag = TAG + "str"
+    sizes[id(node)] = size = 1 + sum(_check(child, sizes, depth + 1) for child in children)
+    if size > MAX_NODES:
+        raise ValueError(f"its aliases expand to more than the limit of {MAX_NODES:,} values at {line}")
+    return size
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found:
+            raise ValueError(f"it repeats the key {quote(key)}; keep one")
+        found[key] = value
+    return found
+
+
+def _decode(data: bytes) -> str:
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return data.decode("cp1252")
+
+
+def _parse(text: str) -> Any:
+    try:  # JSON is nearly YAML, but for tabs and surrogate pairs.
+        return json.loads(text, object_pairs_hook=_unique)
+    except json.JSONDecodeError:
+        pass
+    loader = _Loader(text)
+    node = loader.get_single_node()
+    if node is None:
+        return None
+    _check(node, {})
+    return loader.construct_document(node)
+
+
+def read_config(path: str | os.PathLike[str]) -> dict[str, Any]:
+    try:
+        with Path(path).expanduser().open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
+            raise ValueError(f"it is larger than the limit of {MAX_BYTES // 2**20} MB. Is it the dataset?")
+        config = _parse(_decode(data))
+    except OSError as error:
+        raise ConfigError(f"The config {path} can't be opened: {error.strerror}.") from None
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        tabs = " Indent with spaces, not tabs." if "\\t" in str(error.problem) else ""
+        raise ConfigError(f"{path}{line}: this is not valid YAML: {error.problem}.{tabs}") from None
+    except RecursionError:
+        raise ConfigError(f"{path} is nested more than {MAX_DEPTH} deep.") from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise ConfigError(f"{path} can't be read as a config: {error}.") from None
+    if not isinstance(config, Mapping):
+        raise ConfigError(f"{path} is not a config: it needs the keys input_features and output_features.")
+    return dict(config)
+
+
+class _Dumper(yaml.SafeDumper):
+    """Quotes the text that either YAML version would read as another type."""
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+_Dumper.add_implicit_resolver(TAG + "float", re.compile(f"^(?:{PLAIN_VALUES['float']})$"), None)
+
+
+def to_yaml(value: Any, flow: bool = False) -> str:
+    return yaml.dump(
+        value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=flow, width=10_000
+    )

@@ -1,0 +1,61 @@
+"""The top-level `preprocessing` section: which rows train, validate and test."""
+
+import math
+from typing import Any, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator, model_validator
+
+from colonnade.config.validation import Section, mapping, typed, validated
+
+SplitType = Literal["random", "fixed", "stratify", "datetime", "hash"]
+
+
+class Split(Section):
+    type: SplitType = "random"
+    probabilities: list[NonNegativeFloat] | None = Field(None, description="Training, validation, test.")
+    column: str | None = None
+
+    @field_validator("probabilities")
+    @classmethod
+    def _shares(cls, shares: list[float] | None) -> list[float] | None:
+        if shares is not None and (len(shares) != 3 or not shares[0] or not math.isclose(sum(shares), 1, abs_tol=1e-3)):
+            raise ValueError("should be three shares (training, validation, test) that add up to 1, the first above 0")
+        return shares
+
+    @model_validator(mode="after")
+    def _fits_type(self) -> Self:
+        if self.type == "fixed":
+            if self.probabilities is not None:
+                raise ValueError("a fixed split takes its rows from a column, so remove `probabilities`")
+            self.column = self.column or "split"
+            return self
+        self.probabilities = self.probabilities or [0.7, 0.1, 0.2]
+        if self.type == "random" and self.column is not None:
+            raise ValueError("a random split reads no `column`: set type to fixed, stratify, datetime or hash")
+        if self.type != "random" and self.column is None:
+            raise ValueError(f"a {self.type} split needs a `column`")
+        return self
+
+
+class Preprocessing(Section):
+    split: Split | None = None
+    sample_ratio: float = Field(1.0, gt=0, le=1, description="The share of the rows to use at all.")
+    sample_size: PositiveInt | None = Field(None, description="The number of rows to use at all.")
+    oversample_minority: float | None = Field(None, gt=0, le=1, description="Minority rows per majority row.")
+    undersample_majority: float | None = Field(None, gt=0, le=1, description="Minority rows per majority row.")
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if self.oversample_minority and self.undersample_majority:
+            raise ValueError("set oversample_minority or undersample_majority, not both")
+        if self.sample_size and self.sample_ratio != 1:
+            raise ValueError("set sample_ratio or sample_size, not both")
+        return self
+
+
+def resolve_preprocessing(given: Any) -> Preprocessing:
+    section = mapping(given, "preprocessing")
+    if section.get("split") is not None:
+        split = typed(section["split"], "preprocessing.split")
+        section["split"] = validated(Split, split, "preprocessing.split")
+    return validated(Preprocessing, section, "preprocessing")

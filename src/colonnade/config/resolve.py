@@ -1,0 +1,219 @@
+"""A whole config, checked and with every default filled in, before any data is read."""
+
+import graphlib
+import logging
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from colonnade.config.components import resolve_component, resolve_options, without_machinery
+from colonnade.config.features import FeatureResolver, InputConfig, OutputConfig, check_defaults, resolve_metric
+from colonnade.config.files import read_config
+from colonnade.config.preprocessing import Preprocessing, resolve_preprocessing
+from colonnade.config.trainer import TrainerConfig, resolve_trainer
+from colonnade.config.validation import mapping, overlay, typed
+from colonnade.errors import ConfigError, quote, suggest
+from colonnade.registry import Component, lookup
+
+logger = logging.getLogger("colonnade")
+
+ConfigLike = Mapping[str, Any] | str | os.PathLike[str]
+
+DEFAULT_MODEL_TYPE = "ecd"
+DEFAULT_COMBINER = "ensemble"
+KEYS = (
+    "model_type",
+    "input_features",
+    "output_features",
+    "combiner",
+    "trainer",
+    "preprocessing",
+    "defaults",
+    "backend",
+    "ludwig_version",
+)
+
+
+@dataclass(frozen=True)
+class Config:
+    model_type: str
+    model_options: dict[str, Any]  # The model type's own top-level keys.
+    input_features: list[InputConfig]
+    output_features: list[OutputConfig]
+    combiner: dict[str, Any] | None  # None for a model type that has none.
+    trainer: TrainerConfig
+    preprocessing: Preprocessing
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values that resolve to this config again."""
+        return {
+            "model_type": self.model_type,
+            **self.model_options,
+            "input_features": [each.model_dump(mode="json") for each in self.input_features],
+            "output_features": [each.model_dump(mode="json") for each in self.output_features],
+            **({"combiner": dict(self.combiner)} if self.combiner else {}),
+            "trainer": self.trainer.model_dump(mode="json"),
+            "preprocessing": self.preprocessing.model_dump(mode="json"),
+        }
+
+    @property
+    def total_name(self) -> str:
+        """The key of the total loss among the outputs' statistics."""
+        name = "combined"
+        while any(output.name == name for output in self.output_features):
+            name += "_"
+        return name
+
+    def output_order(self) -> list[str]:
+        """The outputs' names, each after those it depends on."""
+        graph = {output.name: output.dependencies for output in self.output_features}
+        return list(graphlib.TopologicalSorter(graph).static_order())
+
+    def components(self) -> Iterator[Component]:
+        yield lookup("model_type", self.model_type)
+        if self.combiner:
+            yield lookup("combiner", self.combiner["type"])
+        for each in self.input_features:
+            yield lookup("feature_type", each.type)
+            yield lookup("encoder", each.encoder["type"], each.type)
+        for output in self.output_features:
+            yield lookup("feature_type", output.type)
+            yield lookup("decoder", output.decoder["type"], output.type)
+            yield lookup("loss", output.loss["type"], output.type)
+            yield from (lookup("metric", metric["type"], output.type) for metric in output.metrics)
+
+
+def resolve(config: ConfigLike | Config) -> Config:
+    if isinstance(config, Config):
+        return config
+    if isinstance(config, str | os.PathLike):
+        raw = read_config(config)
+        try:
+            return _resolve(raw)
+        except ConfigError as error:
+            raise ConfigError(f"{config}: {error}") from None
+    return _resolve(mapping(config, ""))
+
+
+def _resolve(raw: dict[str, Any]) -> Config:
+    model_type = lookup("model_type", raw.get("model_type") or DEFAULT_MODEL_TYPE, path="model_type")
+    options = resolve_options(model_type, {key: raw[key] for key in raw if key not in KEYS}, "", KEYS)
+    _check_backend(raw.get("backend"))
+    combiner, defaults = None, model_type.cls.defaults
+    if model_type.cls.has_combiner:
+        section = overlay({"type": DEFAULT_COMBINER}, typed(raw.get("combiner"), "combiner"))
+        combiner = resolve_component("combiner", section, "combiner")
+        defaults = getattr(lookup("combiner", combiner["type"]).cls, "defaults", defaults)
+    elif raw.get("combiner"):
+        raise ConfigError(f"combiner: the {model_type} has no combiner. Remove the section.")
+    resolver = FeatureResolver(defaults.get("features", {}), check_defaults(raw.get("defaults")))
+    trainer = without_machinery(mapping(raw.get("trainer"), "trainer"), "trainer")
+    config = Config(
+        model_type.name,
+        options,
+        [resolver.input(*each) for each in _entries(raw, "input_features")],
+        [resolver.output(*each) for each in _entries(raw, "output_features")],
+        combiner,
+        resolve_trainer(trainer, defaults.get("trainer", {})),
+        resolve_preprocessing(without_machinery(mapping(raw.get("preprocessing"), "preprocessing"), "preprocessing")),
+    )
+    for check in (_check_names, _check_ties, _check_dependencies, _check_training, _resolve_validation):
+        check(config)
+    return config
+
+
+def _entries(raw: Mapping[str, Any], key: str) -> list[tuple[Any, str]]:
+    entries = raw.get(key)
+    if not isinstance(entries, list | tuple) or not entries:
+        raise ConfigError(f"{key}: list at least one column, as in [{{name: age, type: number}}].")
+    return [(entry, f"{key}[{index}]") for index, entry in enumerate(entries)]
+
+
+def _check_backend(given: Any) -> None:
+    if backend := typed(given, "backend"):
+        if backend.get("type", "local") != "local":
+            raise ConfigError(f"backend.type: {quote(backend['type'])} is not supported. Use local, or remove it.")
+        logger.warning("backend only steers Ludwig's own machinery, and has no effect here.")
+
+
+def _check_names(config: Config) -> None:
+    seen: dict[str, str] = {}
+    targets = {output.column for output in config.output_features}
+    for key, features in (("input_features", config.input_features), ("output_features", config.output_features)):
+        for index, feature in enumerate(features):
+            path = f"{key}[{index}]"
+            if key == "input_features" and feature.column in targets:
+                raise ConfigError(
+                    f"{path}: the column {quote(feature.column)} is an output too, so it would give the answer "
+                    "away. Remove it from the inputs."
+                )
+            if seen.setdefault(feature.name, path) != path:
+                raise ConfigError(
+                    f"{path}.name: {quote(feature.name)} already names {seen[feature.name]}. To read a column "
+                    "twice, give each feature its own name and the same `column`."
+                )
+
+
+def _check_ties(config: Config) -> None:
+    inputs = {each.name: each for each in config.input_features}
+    for index, feature in enumerate(config.input_features):
+        if feature.tied is None:
+            continue
+        path, others = f"input_features[{index}].tied", inputs.keys() - {feature.name}
+        if feature.tied not in others:
+            raise ConfigError(f"{path}: no other input is named {quote(feature.tied)}. {suggest(feature.tied, sorted(others))}")
+        leader = inputs[feature.tied]
+        if leader.tied is not None:
+            raise ConfigError(f"{path}: {quote(leader.name)} is itself tied. Tie both to one input that isn't.")
+        if leader.type != feature.type:
+            raise ConfigError(f"{path}: {quote(leader.name)} is a {leader.type}. Tied inputs have one type.")
+        feature.encoder, feature.preprocessing = leader.encoder, leader.preprocessing
+
+
+def _check_dependencies(config: Config) -> None:
+    names = [output.name for output in config.output_features]
+    for index, output in enumerate(config.output_features):
+        for name in output.dependencies:
+            if name not in names:
+                raise ConfigError(
+                    f"output_features[{index}].dependencies: no output is named {quote(name)}. {suggest(name, names)}"
+                )
+    try:
+        config.output_order()
+    except graphlib.CycleError as error:
+        circle = " -> ".join(map(quote, error.args[1]))
+        raise ConfigError(f"output_features: the dependencies form a circle, {circle}. Remove one.") from None
+
+
+def _check_training(config: Config) -> None:
+    outputs, preprocessing = config.output_features, config.preprocessing
+    if not any(output.loss["weight"] for output in outputs):
+        raise ConfigError("output_features: every loss.weight is 0, so nothing would be learned. Raise one.")
+    for key in ("oversample_minority", "undersample_majority"):
+        if getattr(preprocessing, key) and [output.type for output in outputs] != ["binary"]:
+            raise ConfigError(f"preprocessing.{key} needs one output, of type binary. Else use loss.class_weights.")
+
+
+def _resolve_validation(config: Config) -> None:
+    """Settle which value picks the best epoch: by default, the total loss."""
+    trainer, outputs = config.trainer, {output.name: output for output in config.output_features}
+    metric = trainer.validation_metric = trainer.validation_metric or "loss"
+    field = trainer.validation_field
+    if field is None and metric != "loss":
+        having = [name for name, each in outputs.items() if any(own["type"] == metric for own in each.metrics)]
+        if len(having or outputs) > 1:
+            raise ConfigError(f"trainer.validation_field: name the output whose {quote(metric)} picks the best epoch.")
+        field = next(iter(having or outputs))
+    field = trainer.validation_field = field or config.total_name
+    if field == config.total_name:
+        if metric != "loss":
+            raise ConfigError(f"trainer.validation_metric: {field} has only a loss. Name an output in validation_field.")
+        return
+    if field not in outputs:
+        choices = suggest(field, [*outputs, config.total_name])
+        raise ConfigError(f"trainer.validation_field: no output is named {quote(field)}. {choices}")
+    output = outputs[field]
+    if metric not in ("loss", output.loss["type"], *(each["type"] for each in output.metrics)):
+        lookup("metric", metric, output.type, "trainer.validation_metric")
+        output.metrics.append(resolve_metric(metric, output.type, "trainer.validation_metric"))

@@ -1,0 +1,107 @@
+"""pydantic's findings, worded with the key's full path and the nearest valid name."""
+
+import typing
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from colonnade.errors import ConfigError, quote, suggest
+
+M = TypeVar("M", bound=BaseModel)
+
+
+class Section(BaseModel):
+    """A part of the config. An unknown key is an error."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, protected_namespaces=())
+
+
+def join(path: str, key: object) -> str:
+    if isinstance(key, int):
+        return f"{path}[{key}]"
+    text = str(key) if str(key).isprintable() else quote(key)
+    return f"{path}.{text}" if path else text
+
+
+def mapping(value: Any, path: str) -> dict[str, Any]:
+    """A section as a dict of its own. An empty section in YAML is null."""
+    if value is not None and not isinstance(value, Mapping):
+        raise ConfigError(f"{path or 'The config'}: expected keys and values, but found {quote(value)}.")
+    return dict(value or {})
+
+
+def typed(value: Any, path: str) -> dict[str, Any]:
+    """A section with a `type`, where `embed` is short for `{type: embed}`."""
+    return {"type": value} if isinstance(value, str) else mapping(value, path)
+
+
+def overlay(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """Later layers win. A layer that names another `type` drops the options meant for the earlier one."""
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        if "type" in layer and layer["type"] != merged.get("type", layer["type"]):
+            merged = {}
+        merged |= layer
+    return merged
+
+
+def validated(model: type[M], data: Mapping[str, Any], path: str, beside: Iterable[str] = ()) -> M:
+    """`beside` are keys of the same section that the caller checks, for the suggestions."""
+    try:
+        result = model.model_validate(data)
+    except ValidationError as error:
+        problems: dict[str, str] = {}
+        # The deepest finding of a union's branches is the one that the user meant.
+        for finding in sorted(error.errors(), key=lambda each: each["type"] != "extra_forbidden"):
+            place, message = _describe(model, data, finding, path, beside)
+            if not any(known.startswith(place) and known != place for known in problems):
+                known = problems.get(place)
+                problems[place] = f"{known}, or {message.removeprefix('should be ')}" if known else message
+        raise ConfigError("\n".join(_sentence(*each, data, path) for each in problems.items())) from None
+    for key, given in data.items():
+        if isinstance(given, bool) and type(getattr(result, key, None)) in (int, float):
+            raise ConfigError(f"{join(path, key)}: should be a number, but is {str(given).lower()}.")
+    return result
+
+
+def _sentence(place: str, message: str, data: Mapping[str, Any], path: str) -> str:
+    given = [value for key, value in data.items() if join(path, key) == place]
+    found = f", but is {quote(given[0])}" if given and message.startswith("should") else ""
+    text = f"{place}: {message}{found}" if place else message
+    return text if text.endswith(".") else text + "."
+
+
+def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in typing.get_args(annotation):
+        yield from _models_in(argument)
+
+
+def _describe(
+    model: type[BaseModel], data: Any, finding: Mapping[str, Any], path: str, beside: Iterable[str]
+) -> tuple[str, str]:
+    names = [*model.model_fields, *beside]
+    for key in finding["loc"]:
+        if isinstance(data, Mapping) and key in data and finding["type"] == "extra_forbidden":
+            if key not in model.model_fields:
+                return join(path, key), f"unknown key. {suggest(key, names)}"
+        given = (isinstance(data, Mapping) and key in data) or (isinstance(data, list) and isinstance(key, int))
+        if given or (finding["type"] == "missing" and key == finding["loc"][-1]):
+            path = join(path, key)
+            data = data[key] if given and finding["type"] != "missing" else data
+            if key in model.model_fields:
+                model = next(_models_in(model.model_fields[key].annotation), model)
+                names = list(model.model_fields)
+    if finding["type"] == "missing":
+        return path, "this key is required"
+    return path, finding["msg"].removeprefix("Input ").removeprefix("Value error, ")
+
+
+def one_of(choices: Mapping[str, type[M]], section: Mapping[str, Any], path: str) -> M:
+    """A section whose `type` picks its schema."""
+    name = section.get("type")
+    if not isinstance(name, str) or name not in choices:
+        raise ConfigError(f"{path}.type: {quote(name)} is unknown. {suggest(name, choices)}")
+    return validated(choices[name], section, path)

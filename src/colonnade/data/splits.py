@@ -1,0 +1,141 @@
+"""Which rows train, validate and test. The result is one byte for each row of the source."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from colonnade.config.preprocessing import Preprocessing, Split
+from colonnade.data.cells.arrays import by_distinct, plain, select
+from colonnade.data.cells.dates import DateParser
+from colonnade.data.cells.labels import label_key
+from colonnade.data.cells.parsed import Context
+from colonnade.data.hashing import hash_rows, hash_texts, lowest_rows
+from colonnade.data.source import Batch, Source
+from colonnade.errors import DataError, quote
+
+TRAINING, VALIDATION, TEST, UNUSED = range(4)
+PART_NAMES = {
+    **dict.fromkeys(["0", "train", "training"], TRAINING),
+    **dict.fromkeys(["1", "val", "valid", "validation", "dev"], VALIDATION),
+    **dict.fromkeys(["2", "test", "testing"], TEST),
+}
+Parts = NDArray[np.int8]
+
+
+class Subset(Source):
+    """The rows of a source that are in one part, under their own row numbers."""
+
+    def __init__(self, source: Source, parts: Parts, part: int) -> None:
+        self.source, self.parts, self.part = source, parts, part
+        self.name, self.names, self.options = source.name, source.names, source.options
+        self.typed, self.dialect, self.paths = source.typed, source.dialect, source.paths
+        self.estimated_rows = int(np.count_nonzero(parts == part))
+
+    @property
+    def schema(self) -> pa.Schema:  # type: ignore[override]
+        return self.source.schema
+
+    def schema_of(self, columns: Sequence[str]) -> pa.Schema:
+        return self.source.schema_of(columns)
+
+    def chunks(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        return (batch.data for batch in self.batches(columns))
+
+    def batches(
+        self, columns: Sequence[str] | None = None, *, rows: int = 16384, shard: tuple[int, int] = (0, 1)
+    ) -> Iterator[Batch]:
+        for batch in self.source.batches(columns, rows=rows, shard=shard):
+            if batch.rows[-1] >= len(self.parts):
+                raise DataError(f"{self.name} grew while it was being read. Train on a copy that doesn't change.")
+            if (mask := self.parts[batch.rows] == self.part).any():
+                yield Batch(select(batch.data, mask), batch.rows[mask])
+
+    def head(self, columns: Sequence[str] | None = None, rows: int = 1000) -> pa.Table:
+        """The whole source's first rows: a file has one spelling, whichever part is read."""
+        return self.source.head(columns, rows)
+
+    def notices(self) -> list[str]:
+        return self.source.notices()
+
+
+def assign(source: Source, preprocessing: Preprocessing, seed: int, date_format: str | None = None) -> Parts:
+    """Each row's part. Shares are met to the row, but for `hash`, where a value's part depends on it alone."""
+    split = preprocessing.split
+    if split is None or split.type == "random":
+        rows = sum(len(batch) for batch in source.batches([]))
+        parts = _by_rank(hash_rows(np.arange(rows), seed, "split"), split) if split else np.zeros(rows, np.int8)
+    elif split.type == "fixed":
+        parts = _read(source, split, _named_parts, np.int8, valid=lambda parts: parts != UNUSED)
+    elif split.type == "hash":
+        edges = np.cumsum(split.probabilities or ())[:2]
+        parts = _read(source, split, lambda cells: np.searchsorted(edges, _hashed(cells) / 2.0**64, "right"), np.int8)
+    elif split.type == "stratify":
+        parts = _stratified(_read(source, split, _hashed, np.uint64), split, seed)
+    else:
+        context = Context(f"{source.name}, column {quote(split.column)}", source.dialect, source.options, None, True)
+        parser = DateParser.detect(plain(source.head([split.column or ""], 10_000).column(0)), context, date_format)
+        parts = _by_rank(_read(source, split, lambda cells: parser.parse(cells).values, np.float64, np.isfinite), split)
+    wanted = preprocessing.sample_size or max(1, round(preprocessing.sample_ratio * len(parts)))
+    if wanted < len(parts):
+        used = lowest_rows(wanted, len(parts), seed, "sample")
+        sampled = np.full_like(parts, UNUSED)
+        sampled[used] = parts[used]
+        return sampled
+    return parts
+
+
+def _read(
+    source: Source,
+    split: Split,
+    convert: Callable[[pa.Array], NDArray[Any]],
+    dtype: type,
+    valid: Callable[[NDArray[Any]], NDArray[np.bool_]] | None = None,
+) -> NDArray[Any]:
+    found: list[NDArray[Any]] = [np.empty(0, dtype)]
+    for batch in source.batches([split.column or ""]):
+        cells = plain(batch.data.column(0))
+        found.append(convert(cells).astype(dtype))
+        if valid and not (good := valid(found[-1])).all():
+            first = int(good.argmin())
+            wanted = "0 (training), 1 (validation) or 2 (test)" if split.type == "fixed" else "a date"
+            raise DataError(
+                f"{source.name}, row {batch.rows[first] + 1}, column {quote(split.column)}: a {split.type} split "
+                f"needs {wanted} in every row, but this one has {quote(cells[first].as_py())}."
+            )
+    return np.concatenate(found)
+
+
+def _named_parts(cells: pa.Array) -> Parts:
+    def read(values: list[Any]) -> list[int]:
+        return [PART_NAMES.get((label_key(value) or "").lower(), UNUSED) for value in values]
+
+    return by_distinct(cells, read, np.int8)
+
+
+def _hashed(cells: pa.Array) -> NDArray[np.uint64]:
+    return by_distinct(cells, lambda values: hash_texts(label_key(value) or "" for value in values), np.uint64)
+
+
+def _by_rank(keys: NDArray[Any], split: Split) -> Parts:
+    """The lowest keys train. Equal keys stay together, so that one moment never lies on both sides."""
+    parts = np.zeros(len(keys), np.int8)
+    for share in np.cumsum(split.probabilities or ())[:2]:
+        if (count := max(1, round(share * len(keys)))) < len(keys):
+            parts += keys > np.partition(keys, count - 1)[count - 1]
+    return parts
+
+
+def _stratified(classes: NDArray[np.uint64], split: Split, seed: int) -> Parts:
+    """Spread each class evenly over (0, 1), from a random start, and cut there."""
+    keys = hash_rows(np.arange(len(classes)), seed, "split")
+    order = np.lexsort((keys, classes))
+    _, starts, sizes = np.unique(classes[order], return_index=True, return_counts=True)
+    phases = hash_rows(starts, seed, "phase") / 2.0**64
+    places = (np.arange(len(order)) - np.repeat(starts - phases, sizes)) / np.repeat(sizes, sizes)
+    parts = np.empty(len(order), np.int8)
+    parts[order] = np.searchsorted(np.cumsum(split.probabilities or ())[:2], places, "right")
+    parts[order[starts]] = TRAINING  # Every class is learned, however rare.
+    return parts

@@ -1,0 +1,1 @@
+"""Training and inference for any Task. Nothing here knows of columns or configs."""

@@ -1,0 +1,113 @@
+"""A run's state in one safetensors file, and when to write it."""
+
+import json
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+
+from colonnade.data.atomic import atomic_file
+from colonnade.errors import DataError, TrainingError
+
+FORMAT_VERSION = 1
+COST_SHARE = 0.02
+SHORTEST_GAP, LONGEST_GAP = 0.5, 180.0  # Seconds.
+
+
+def save_tensors(tensors: Mapping[str, torch.Tensor], path: Path, metadata: dict[str, str] | None = None) -> None:
+    """Write a safetensors file. Tensors that share memory, such as tied weights, are each stored whole."""
+    own: dict[str, torch.Tensor] = {}
+    seen: set[int] = set()
+    for name, tensor in tensors.items():
+        tensor = tensor.detach().cpu().contiguous()
+        storage = tensor.untyped_storage().data_ptr()
+        own[name] = tensor.clone() if storage in seen else tensor
+        seen.add(storage)
+    try:
+        save_file(own, path, metadata)
+    except SafetensorError as error:
+        raise DataError(f"{path} could not be written: {error}. Check the disk's free space.") from error
+
+
+def _pack(value: Any, tensors: dict[str, torch.Tensor]) -> Any:
+    """JSON for a tree of containers, with its tensors moved to `tensors`."""
+    if isinstance(value, np.generic):
+        return value.item()
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, torch.Tensor | np.ndarray):
+        name = str(len(tensors))
+        tensors[name] = torch.as_tensor(value)
+        return {"tensor" if isinstance(value, torch.Tensor) else "array": name}
+    if isinstance(value, Mapping):
+        return {"dict": [[_pack(key, tensors), _pack(item, tensors)] for key, item in value.items()]}
+    if isinstance(value, list | tuple):
+        return {"list" if isinstance(value, list) else "tuple": [_pack(item, tensors) for item in value]}
+    raise TrainingError(
+        f"A checkpoint can't hold a {type(value).__name__}. Keep only numbers, strings, tensors, lists and "
+        "dicts in the state_dict of your task, optimizer, scheduler and callbacks."
+    )
+
+
+def _unpack(value: Any, tensor: Callable[[str], torch.Tensor]) -> Any:
+    if not isinstance(value, dict):
+        return value
+    ((kind, content),) = value.items()
+    if kind in ("tensor", "array"):
+        loaded = tensor(content).clone()  # Not a view of the file, which the next checkpoint replaces.
+        return loaded if kind == "tensor" else loaded.numpy()
+    if kind == "dict":
+        return {_unpack(key, tensor): _unpack(item, tensor) for key, item in content}
+    return (list if kind == "list" else tuple)(_unpack(item, tensor) for item in content)
+
+
+class Checkpoints:
+    """The latest checkpoint of the run in `root`."""
+
+    def __init__(self, root: Path, every_steps: int | None = None) -> None:
+        self.path = root / "checkpoints" / "latest.safetensors"
+        self.every_steps = every_steps
+        self.next_time = time.monotonic() + SHORTEST_GAP
+
+    def reset(self) -> None:
+        """Mark the folder as a run that has no checkpoint yet."""
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            self.path.unlink(missing_ok=True)
+        except OSError as error:
+            raise DataError(f"{self.path.parent} can't be written: {error.strerror}. Use another folder.") from error
+
+    def due(self, step: int) -> bool:
+        return step % self.every_steps == 0 if self.every_steps else time.monotonic() >= self.next_time
+
+    def save(self, state: Mapping[str, Any]) -> None:
+        start = time.monotonic()
+        tensors: dict[str, torch.Tensor] = {}
+        metadata = {"format_version": str(FORMAT_VERSION), "state": json.dumps(_pack(state, tensors))}
+        with atomic_file(self.path) as temporary:
+            save_tensors(tensors, temporary, metadata)
+        now = time.monotonic()
+        self.next_time = now + min(max((now - start) / COST_SHARE, SHORTEST_GAP), LONGEST_GAP)
+
+    def load(self) -> dict[str, Any] | None:
+        """The state, or None if the run ended before its first checkpoint."""
+        if not self.path.parent.is_dir():
+            raise TrainingError(
+                f"There is no run to resume in {self.path.parent.parent}. Give the folder of the run that "
+                "was stopped, or start anew without resume."
+            )
+        if not self.path.exists():
+            return None
+        try:
+            with safe_open(self.path, "pt") as file:
+                metadata = file.metadata() or {}
+                if int(metadata["format_version"]) > FORMAT_VERSION:
+                    raise TrainingError(f"{self.path} was written by a newer Colonnade. Upgrade to resume it.")
+                return _unpack(json.loads(metadata["state"]), file.get_tensor)
+        except (SafetensorError, OSError, KeyError, ValueError) as error:
+            raise TrainingError(f"The checkpoint {self.path} is damaged ({error}). Start the run anew.") from error

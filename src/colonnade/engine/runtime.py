@@ -1,0 +1,155 @@
+"""Where and how a Task runs: device, precision, threads and random state."""
+
+import logging
+import math
+import os
+import random
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+
+from colonnade.errors import ConfigError, quote
+
+logger = logging.getLogger("colonnade")
+
+
+def available_cores() -> int:
+    """The cores that this process may use, after CPU affinity and a cgroup's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    root = Path("/sys/fs/cgroup")
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        try:
+            quota, period = map(int, " ".join((root / name).read_text() for name in names).split())
+        except (OSError, ValueError):  # No such hierarchy, or the quota is "max".
+            continue
+        if quota > 0:
+            cores = min(cores, math.ceil(quota / period))
+    return cores
+
+
+def pick_device(name: str | torch.device = "auto") -> torch.device:
+    present = {"cuda": torch.cuda.is_available, "mps": torch.backends.mps.is_available, "cpu": lambda: True}
+    if name == "auto":
+        return torch.device(next(kind for kind, is_present in present.items() if is_present()))
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        device = None
+    if device is None or device.type not in present:
+        raise ConfigError(f"device: {quote(name)} is not a device. Use auto, cpu, cuda, cuda:N or mps.")
+    if not present[device.type]() or (device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()):
+        raise ConfigError(f"device: this machine has no {quote(str(name))}. Use auto or cpu.")
+    return device
+
+
+def has_fast_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    try:
+        flags = set(Path("/proc/cpuinfo").read_text().split()) if device.type == "cpu" else set()
+    except OSError:
+        return False
+    return bool(flags & {"avx512_bf16", "amx_bf16"})
+
+
+@dataclass(frozen=True)
+class Runtime:
+    device: torch.device
+    threads: int | None = None  # None leaves torch's setting alone.
+    mixed_precision: bool = False
+    deterministic: bool = False
+
+    @classmethod
+    def choose(
+        cls,
+        device: str | torch.device = "auto",
+        threads: int | None = None,
+        mixed_precision: bool | Literal["auto"] = False,
+        deterministic: bool = False,
+    ) -> "Runtime":
+        if threads is not None and threads < 1:
+            raise ConfigError(f"threads must be 1 or more, not {threads}.")
+        chosen = pick_device(device)
+        fast = bool(mixed_precision) and has_fast_bfloat16(chosen)
+        if mixed_precision is True and not fast:
+            logger.warning(f"This {chosen.type} has no bfloat16 instructions, so mixed precision will be slow.")
+        return cls(chosen, threads, fast or mixed_precision is True, deterministic)
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        return torch.autocast(self.device.type, torch.bfloat16) if self.mixed_precision else nullcontext()
+
+    def move(self, batch: Any) -> Any:
+        """The batch with its tensors on the device."""
+        return batch if self.device.type == "cpu" else _move(batch, self.device)
+
+    def random_state(self) -> dict[str, Any]:
+        state = {"torch": torch.get_rng_state(), "numpy": np.random.get_state(), "python": random.getstate()}
+        if self.device.type != "cpu":
+            state[self.device.type] = torch.get_device_module(self.device).get_rng_state(self.device)
+        return state
+
+    def set_random_state(self, state: Mapping[str, Any]) -> None:
+        torch.set_rng_state(state["torch"])
+        np.random.set_state(state["numpy"])
+        random.setstate(state["python"])
+        if self.device.type in state:
+            torch.get_device_module(self.device).set_rng_state(state[self.device.type], self.device)
+
+    @contextmanager
+    def session(self, seed: int | None = None) -> Iterator[None]:
+        """Apply the settings, and give the caller's random state, threads and flags back afterwards."""
+        state, threads = self.random_state(), torch.get_num_threads()
+        deterministic = torch.are_deterministic_algorithms_enabled()
+        try:
+            if self.threads is not None:
+                torch.set_num_threads(self.threads)
+            if self.deterministic and not deterministic:
+                torch.use_deterministic_algorithms(True)
+            if seed is not None:
+                self._seed(seed)
+            yield
+        finally:
+            self.set_random_state(state)
+            torch.set_num_threads(threads)
+            if self.deterministic and not deterministic:
+                torch.use_deterministic_algorithms(False)
+
+    def _seed(self, seed: int) -> None:
+        # torch.manual_seed would also reseed devices whose state we don't give back.
+        torch.default_generator.manual_seed(seed)
+        np.random.seed(seed % 2**32)
+        random.seed(seed)
+        if self.device.type == "cuda":
+            with torch.cuda.device(self.device):
+                torch.cuda.manual_seed(seed)
+        elif self.device.type == "mps":
+            torch.mps.manual_seed(seed)
+
+
+def _move(value: Any, device: torch.device) -> Any:
+    if isinstance(value, Mapping) and not hasattr(value, "to"):
+        return {key: _move(item, device) for key, item in value.items()}
+    if isinstance(value, tuple | list):
+        items = [_move(item, device) for item in value]
+        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+    return value.to(device) if hasattr(value, "to") else value
+
+
+@contextmanager
+def module_mode(module: torch.nn.Module, training: bool) -> Iterator[None]:
+    """Put a module in train or eval mode, and each submodule back as it was, whatever happens."""
+    before = [(part, part.training) for part in module.modules()]
+    if all(mode == training for _, mode in before):
+        yield
+        return
+    module.train(training)
+    try:
+        yield
+    finally:
+        for part, mode in before:
+            part.training = mode

@@ -1,0 +1,135 @@
+"""What a column type does."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, Protocol
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from colonnade.config.features import FeatureConfig, OutputConfig
+from colonnade.data.cells.arrays import present
+from colonnade.data.cells.parsed import Context, Parsed
+from colonnade.features.notes import Notes
+from colonnade.metrics.accumulator import Accumulator
+
+
+class Parser(Protocol):
+    """Reads one column of one file as numbers, by a convention that is fixed before the first row."""
+
+    @property
+    def notice(self) -> str | None: ...
+
+    def parse(self, array: pa.Array) -> Parsed: ...
+
+    def convention(self) -> dict[str, Any]: ...
+
+
+@dataclass
+class Answer:
+    """A batch of one output's answers, in the three forms that a metric can read."""
+
+    predictions: NDArray[Any]
+    logits: NDArray[Any]
+    probabilities: NDArray[Any] | None = None
+
+
+class FeatureType:
+    """One column of a model. The constructor's arguments are the feature's `preprocessing` keys.
+
+    An input type writes `encode`. One that learns from the training rows adds `statistics`, `fit`, `state`
+    and `load_state`. `cells` are a batch's Arrow array, or float64 values where the type has a `parser`.
+    """
+
+    input_defaults: ClassVar[Mapping[str, Any]] = {"encoder": "passthrough"}
+    output_defaults: ClassVar[Mapping[str, Any]] = {}  # decoder, loss and metrics. Empty: never an output.
+    # The built-in type whose encoders, decoders, losses and metrics serve this one too.
+    family: ClassVar[str] = "number"
+    # Whether every column of the type encodes to one shape, so that all travel as one array.
+    stacked: ClassVar[bool] = False
+    has_classes: ClassVar[bool] = False
+    activation: ClassVar[Literal["sigmoid", "softmax"] | None] = None  # An ensemble averages after it.
+
+    missing_value_strategy: str = "auto"
+    neutral: Any = 0.0  # What stands for NaN before an encoder that doesn't read missing values.
+
+    # Set by Colonnade once the constructor has run.
+    spec: FeatureConfig
+    name: str
+    type: str
+    convention: dict[str, Any] | None = None  # How the training file spelled its cells.
+
+    @property
+    def is_output(self) -> bool:
+        return isinstance(self.spec, OutputConfig)
+
+    @property
+    def output(self) -> OutputConfig:
+        assert isinstance(self.spec, OutputConfig)
+        return self.spec
+
+    def parser(self, sample: Callable[[], pa.Array], context: Context) -> Parser | None:
+        return None
+
+    def missing(self, cells: Any) -> NDArray[np.bool_]:
+        return np.isnan(cells) if isinstance(cells, np.ndarray) else ~present(cells)
+
+    def statistics(self) -> Accumulator | None:
+        """An accumulator, whose `update` is given the cells of the training rows."""
+        return None
+
+    def fit(self, statistics: Any, from_text: bool) -> None:
+        """Learn from the accumulator. `from_text`: the cells came from a format that has no types."""
+
+    def state(self) -> dict[str, Any]:
+        """What `fit` learned, as JSON values."""
+        return {}
+
+    def load_state(self, state: dict[str, Any]) -> None: ...
+
+    def encode(self, cells: Any, notes: Notes) -> NDArray[Any]:
+        """An input's cells as `[rows, ...]`: float32, where NaN may mark missing, or integers."""
+        raise NotImplementedError(f"{self.__class__.__name__} needs a method encode(cells, notes).")
+
+    # The rest is for outputs. As written, it suits a type whose `encode` gives floats to be predicted.
+
+    output_size: int = 1  # Logits per row.
+
+    def truth(self, cells: Any, notes: Notes, training: bool) -> NDArray[Any]:
+        """The cells as metrics see them. A missing one is filled only for training."""
+        return self.encode(cells, notes)
+
+    def known(self, truth: NDArray[Any]) -> NDArray[np.bool_]:
+        """The rows that have a truth."""
+        return ~np.isnan(truth).any(axis=tuple(range(1, truth.ndim)))
+
+    def target(self, truth: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+        """What the loss is given, finite in every row, and the rows where the loss counts."""
+        return np.nan_to_num(truth).astype(np.float32), self.known(truth)
+
+    def class_weights(self) -> NDArray[np.float32] | None:
+        return None
+
+    def answer(self, logits: NDArray[np.float32]) -> Answer:
+        """From logits of `[rows, output_size]`."""
+        return Answer(logits[:, 0] if self.output_size == 1 else logits, logits)
+
+    def columns(self, answer: Answer) -> dict[str, pa.Array]:
+        """The output's columns by suffix. With an answer of no rows, this gives the schema."""
+        return {"predictions": to_arrow(answer.predictions)}
+
+
+def to_arrow(values: NDArray[Any]) -> pa.Array:
+    """Numbers of `[rows]`, or of `[rows, n]` as lists. `pa.array` would import pandas, which is slow."""
+    data = pa.py_buffer(np.ascontiguousarray(values))
+    flat = pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), values.size, [None, data])
+    if values.ndim == 1:
+        return flat
+    offsets = pa.py_buffer(np.arange(len(values) + 1, dtype=np.int32) * np.int32(values.shape[1]))
+    return pa.Array.from_buffers(pa.list_(flat.type), len(values), [None, offsets], children=[flat])
+
+
+def check_fill(strategy: str, fill_value: object) -> str:
+    """The missing-value strategy. A `fill_value` on its own means fill_with_const."""
+    return "fill_with_const" if strategy == "auto" and fill_value is not None else strategy

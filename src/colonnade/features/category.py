@@ -1,0 +1,115 @@
+"""The `category` type."""
+
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from pydantic import Field
+
+from colonnade.data.cells.arrays import TEXT, plain
+from colonnade.data.cells.labels import UNSEEN, label_key
+from colonnade.errors import DataError, quote
+from colonnade.features.base import Answer, check_fill
+from colonnade.features.labelled import Labelled
+from colonnade.features.notes import Notes
+from colonnade.features.vocabulary import LabelCounts, by_frequency
+from colonnade.registry import register_feature_type
+
+MAX_CLASSES = 50_000
+# An input with more labels than this leaves out those that it saw once. Nothing can be learned of them,
+# and together they teach the model what to answer for a label that it never saw.
+MANY_LABELS = 100
+RESERVED = 2  # Code 0 is any label outside the vocabulary, and code 1 is a missing cell.
+
+
+@register_feature_type("category")
+class Category(Labelled):
+    """One label of many. Encodes to an integer below `size`: 0 for unseen, 1 for missing, then the classes."""
+
+    input_defaults = {"encoder": "dense"}  # noqa: RUF012
+    output_defaults = {  # noqa: RUF012
+        "decoder": "classifier",
+        "loss": "softmax_cross_entropy",
+        "metrics": ["accuracy", "hits_at_k", "precision", "recall", "f1"],
+        "top_k": 3,
+        "calibration": False,
+    }
+    family = "category"
+    activation = "softmax"
+
+    def __init__(
+        self,
+        missing_value_strategy: Annotated[
+            Literal["auto", "fill_with_const", "fill_with_mode", "drop_row"],
+            Field(description="auto: a missing input is a label of its own."),
+        ] = "auto",
+        fill_value: str | int | float | bool | None = None,
+        most_common: Annotated[int | None, Field(gt=0, description="Keep only this many labels.")] = None,
+        lowercase: bool = False,
+    ) -> None:
+        self.missing_value_strategy = check_fill(missing_value_strategy, fill_value)
+        self.fill_value, self.most_common, self.lowercase = label_key(fill_value), most_common, lowercase
+        self.reserved_counts = [0] * RESERVED
+
+    @property
+    def size(self) -> int:
+        return RESERVED + len(self.keys)
+
+    @property
+    def output_size(self) -> int:  # type: ignore[override]
+        return len(self.keys)
+
+    def fit(self, statistics: LabelCounts, from_text: bool) -> None:
+        counts, missing = statistics.result().counts, statistics.missing
+        fill = self.fill_value if self.missing_value_strategy == "fill_with_const" else None
+        if self.lowercase:
+            original, counts, fill = counts, {}, fill and fill.lower()
+            for key, count in original.items():
+                counts[key.lower()] = counts.get(key.lower(), 0) + count
+        if self.missing_value_strategy == "fill_with_mode" and counts:
+            fill = by_frequency(counts)[0]
+        if fill is not None:
+            counts, missing = counts | {fill: counts.get(fill, 0) + missing}, 0
+        keys = by_frequency(counts)
+        if not self.is_output and len(keys) > MANY_LABELS:
+            keys = [key for key in keys if counts[key] > 1]
+        keys = keys[: self.most_common]
+        if fill is not None and fill not in keys:
+            keys.append(fill)
+        if self.is_output and len(keys) > MAX_CLASSES:
+            raise DataError(
+                f"The output {quote(self.name)} has {len(keys):,} classes, and the limit is {MAX_CLASSES:,}. "
+                "If it is a quantity, make it a number. Else set its preprocessing.most_common."
+            )
+        self.set_classes(keys, counts, statistics, from_text)
+        self.fill = None if fill is None else keys.index(fill)
+        self.reserved_counts = [sum(counts.values()) - sum(self.counts), missing]
+        if len(keys) < len(counts):
+            self.unseen_kind = "unseen or too rare to learn"
+
+    def state(self) -> dict[str, Any]:
+        return super().state() | {"reserved_counts": self.reserved_counts}
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        super().load_state(state)
+        self.reserved_counts = state["reserved_counts"]
+
+    def lookup(self, cells: pa.Array) -> NDArray[np.int64]:
+        if self.lowercase and (cells := plain(cells)).type.id in TEXT:
+            cells = pc.utf8_lower(cells)
+        return super().lookup(cells)
+
+    def encode(self, cells: pa.Array, notes: Notes) -> NDArray[np.int64]:
+        codes = self.codes(cells, notes)
+        if not self.reserved_counts[1]:  # Training never saw a missing cell, so nothing is known of one.
+            codes[codes < 0] = UNSEEN
+        codes += RESERVED
+        return codes
+
+    def answer(self, logits: NDArray[np.float32]) -> Answer:
+        logits = logits / np.float32(self.temperature)
+        probabilities = np.exp(logits - logits.max(axis=1, keepdims=True))
+        probabilities /= probabilities.sum(axis=1, keepdims=True)
+        return Answer(probabilities.argmax(axis=1), logits, probabilities)

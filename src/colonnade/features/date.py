@@ -1,0 +1,88 @@
+"""The `date` type."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Annotated, Any, Self
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from pydantic import Field
+
+from colonnade.data.cells.dates import DateParser, calendar
+from colonnade.data.cells.parsed import Context
+from colonnade.data.options import ReadOptions
+from colonnade.features.base import FeatureType, Parser, check_fill
+from colonnade.features.notes import Notes
+from colonnade.features.number import Strategy, filled, fitted_fill
+from colonnade.features.scale import NumberStatistics, Scale
+from colonnade.metrics.accumulator import Accumulator
+from colonnade.registry import register_feature_type
+
+NUMBERS = ("days", "day_of_year", "day", "hour")
+CYCLES = (12, 7)  # Months and weekdays, each counted from 0.
+
+
+class DateStatistics(Accumulator):
+    def __init__(self) -> None:
+        self.seconds = NumberStatistics()
+        self.parts = [NumberStatistics() for _ in NUMBERS]
+
+    def update(self, seconds: NDArray[np.float64]) -> None:
+        self.seconds.update(seconds)
+        parts = calendar(seconds)
+        for name, statistics in zip(NUMBERS, self.parts, strict=True):
+            statistics.update(parts[name])
+
+    def merge(self, other: Self) -> None:
+        for mine, theirs in zip([self.seconds, *self.parts], [other.seconds, *other.parts], strict=True):
+            mine.merge(theirs)
+
+    def result(self) -> Self:
+        return self
+
+
+@register_feature_type("date")
+class Date(FeatureType):
+    """A day or a moment. Encodes to six floats: days, day of year, day and hour, scaled; month; weekday."""
+
+    input_defaults = {"encoder": "embed"}  # noqa: RUF012
+    family = "date"
+    stacked = True
+
+    def __init__(
+        self,
+        missing_value_strategy: Strategy = "auto",
+        fill_value: Annotated[str | None, Field(description="For fill_with_const, as in 2020-01-31.")] = None,
+        datetime_format: Annotated[str | None, Field(description="As for strptime. Default: detected.")] = None,
+    ) -> None:
+        self.missing_value_strategy = check_fill(missing_value_strategy, fill_value or None)
+        self.datetime_format = datetime_format
+        context = Context("datetime_format", "arrow", ReadOptions())
+        parser = DateParser.detect(pa.nulls(0, pa.string()), context, datetime_format)
+        self.fill_value = parser.read(fill_value) if fill_value else None
+        if self.fill_value is not None and not np.isfinite(self.fill_value):
+            raise ValueError(f"fill_value {fill_value!r} is not a date. Write it as in 2020-01-31.")
+        self.scales: list[Scale] = []
+        self.fill: float | None = None
+
+    def parser(self, sample: Callable[[], pa.Array], context: Context) -> Parser:
+        return DateParser.detect(sample(), context, self.datetime_format)
+
+    def statistics(self) -> DateStatistics:
+        return DateStatistics()
+
+    def fit(self, statistics: DateStatistics, from_text: bool) -> None:
+        self.scales = [Scale.fit(part, "iq") for part in statistics.parts]
+        self.fill = fitted_fill(self.missing_value_strategy, self.fill_value, statistics.seconds)
+
+    def state(self) -> dict[str, Any]:
+        return {"scales": [asdict(scale) for scale in self.scales], "fill": self.fill}
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        self.scales, self.fill = [Scale(**scale) for scale in state["scales"]], state["fill"]
+
+    def encode(self, cells: NDArray[np.float64], notes: Notes) -> NDArray[np.float32]:
+        parts = calendar(filled(cells, self.fill))
+        numbers = [scale.apply(parts[name]) for name, scale in zip(NUMBERS, self.scales, strict=True)]
+        return np.stack([*numbers, parts["month"] - 1, parts["weekday"]], axis=1, dtype=np.float32)

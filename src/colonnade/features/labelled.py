@@ -1,0 +1,145 @@
+"""What the `binary` and `category` types share: classes, and the way back to their labels."""
+
+import re
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from colonnade.data.cells.labels import MISSING, UNSEEN, LabelIndex, label_key
+from colonnade.errors import ConfigError, quote, suggest
+from colonnade.features.base import Answer, FeatureType, to_arrow
+from colonnade.features.notes import Notes
+from colonnade.features.vocabulary import LabelCounts
+
+MAX_PROBABILITY_COLUMNS = 100
+PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+
+
+class Labelled(FeatureType):
+    has_classes = True
+    stacked = True
+
+    keys: list[str]  # The classes' identities.
+    classes: list[str]  # The same, as written in the training data.
+    counts: list[int]  # Training rows of each class.
+    label_type = "string"
+    fill: int | None = None  # The class that stands for a missing cell.
+    temperature = 1.0
+    unseen_kind = "unseen"
+
+    @property
+    def top_k(self) -> int:
+        return self.output.top_k or 1
+
+    @cached_property
+    def index(self) -> LabelIndex:
+        return LabelIndex(self.keys)
+
+    @cached_property
+    def labels(self) -> pa.Array:
+        """The classes in their own type."""
+        texts = [text.encode() for text in self.classes]
+        offsets = np.cumsum([0, *map(len, texts)], dtype=np.int32)
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(texts))]
+        return pa.Array.from_buffers(pa.string(), len(texts), buffers).cast(self.label_type)
+
+    def missing(self, cells: pa.Array) -> NDArray[np.bool_]:
+        return LabelIndex([]).lookup(cells) == MISSING
+
+    def statistics(self) -> LabelCounts:
+        return LabelCounts(self.spec.column)
+
+    def set_classes(self, keys: list[str], counts: dict[str, int], seen: LabelCounts, from_text: bool) -> None:
+        self.keys = self.classes = keys
+        self.counts = [counts.get(key, 0) for key in keys]
+        if not self.is_output:
+            return
+        self.classes = [seen.as_written(key) for key in keys]
+        if from_text:
+            self.label_type = "int64" if all(map(PLAIN_INTEGER.fullmatch, self.classes)) else "string"
+        elif len(seen.types) == 1:
+            self.label_type = min(seen.types).removeprefix("large_")
+            try:
+                self.labels  # noqa: B018
+            except (ValueError, pa.ArrowException):  # A type with no name or no text form.
+                self.label_type = "string"
+
+    def state(self) -> dict[str, Any]:
+        state = {"keys": self.keys, "counts": self.counts, "fill": self.fill, "unseen_kind": self.unseen_kind}
+        if self.is_output:
+            state |= {"classes": self.classes, "label_type": self.label_type, "temperature": self.temperature}
+        return state
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        self.keys, self.counts, self.fill = state["keys"], state["counts"], state["fill"]
+        self.classes, self.unseen_kind = state.get("classes", self.keys), state["unseen_kind"]
+        if self.is_output:
+            self.label_type, self.temperature = state["label_type"], state["temperature"]
+
+    def position(self, label: object) -> int | None:
+        """The class that a label in the config names."""
+        found = int(self.index.lookup(pa.array([label_key(label)], pa.string()))[0])
+        return found if found >= 0 else None
+
+    def lookup(self, cells: pa.Array) -> NDArray[np.int64]:
+        return self.index.lookup(cells)
+
+    def codes(self, cells: pa.Array, notes: Notes, fill: bool = True) -> NDArray[np.int64]:
+        """Each cell's class, or MISSING, or UNSEEN."""
+        codes = self.lookup(cells)
+        if np.count_nonzero(codes < 0):
+            missing = codes == MISSING
+            notes.add("missing", missing)
+            notes.add(self.unseen_kind, codes == UNSEEN)
+            if fill and self.fill is not None:
+                codes[missing] = self.fill
+        return codes
+
+    def truth(self, cells: pa.Array, notes: Notes, training: bool) -> NDArray[np.int64]:
+        codes = self.codes(cells, notes, fill=training)
+        return np.where(codes == UNSEEN, len(self.keys), codes)
+
+    def known(self, truth: NDArray[np.int64]) -> NDArray[np.bool_]:
+        return truth != MISSING
+
+    def target(self, truth: NDArray[np.int64]) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+        counts = (truth >= 0) & (truth < len(self.keys))
+        return np.where(counts, truth, 0), counts
+
+    def class_weights(self) -> NDArray[np.float32] | None:
+        """The loss's weight for each class, from the config."""
+        loss, path = self.output.loss, f"The loss.class_weights of {quote(self.name)}"
+        given = loss["class_weights"]
+        if loss["positive_class_weight"] is not None:
+            given = [1.0, loss["positive_class_weight"]]
+        elif given == "balanced":
+            given = [sum(self.counts) / (len(self.counts) * max(count, 1)) for count in self.counts]
+        elif isinstance(given, dict):
+            named, given = given, [1.0] * len(self.keys)
+            for label, weight in named.items():
+                if (position := self.position(label)) is None:
+                    raise ConfigError(f"{path} name {quote(label)}, which isn't a class. {suggest(label, self.classes)}")
+                given[position] = weight
+        elif given is not None and len(given) != len(self.keys):
+            raise ConfigError(
+                f"{path} have {len(given)} entries for {len(self.keys)} classes. "
+                f"Name the labels, as in {{{self.classes[0]}: 2.0}}."
+            )
+        return None if given is None else np.array(given, np.float32)
+
+    def columns(self, answer: Answer) -> dict[str, pa.Array]:
+        chosen, probabilities = answer.predictions, answer.probabilities
+        assert probabilities is not None
+        columns = {
+            "predictions": self.labels.take(to_arrow(chosen)),
+            "probability": to_arrow(probabilities[np.arange(len(chosen)), chosen]),
+            "probabilities": to_arrow(probabilities),
+        }
+        if len(self.classes) <= MAX_PROBABILITY_COLUMNS:
+            rows, by_class = len(chosen), to_arrow(probabilities.T.ravel())
+            for position, label in enumerate(self.classes):
+                columns[f"probabilities_{label}"] = by_class.slice(position * rows, rows)
+        return columns

@@ -1,0 +1,44 @@
+"""A model's features, and how their arrays are grouped."""
+
+from typing import Any
+
+from colonnade.config.features import FeatureConfig
+from colonnade.config.resolve import Config
+from colonnade.features.base import FeatureType
+from colonnade.registry import lookup
+
+
+def build_feature(spec: FeatureConfig) -> FeatureType:
+    feature: FeatureType = lookup("feature_type", spec.type).build(spec.preprocessing)
+    feature.spec, feature.name, feature.type = spec, spec.name, spec.type
+    return feature
+
+
+class Layout:
+    """Inputs of one type travel as one array of `[rows, columns, ...]`, so a wide table costs few calls."""
+
+    def __init__(self, config: Config) -> None:
+        self.inputs = [build_feature(spec) for spec in config.input_features]
+        self.outputs = [build_feature(spec) for spec in config.output_features]
+        self.groups: dict[str, list[FeatureType]] = {}
+        self.places: dict[str, tuple[str, int]] = {}  # Each input's group, and its column there.
+        self.forms: dict[str, tuple[str, tuple[int, ...]]] = {}  # A cell's dtype and shape, once rows are encoded.
+        for position, feature in enumerate(self.inputs):
+            key = feature.type if feature.stacked else f"{feature.type} {position}"
+            group = self.groups.setdefault(key, [])
+            self.places[feature.name] = key, len(group)
+            group.append(feature)
+
+    @property
+    def features(self) -> list[FeatureType]:
+        return self.inputs + self.outputs
+
+    def state(self) -> dict[str, Any]:
+        features = [{"name": each.name, "convention": each.convention, "state": each.state()} for each in self.features]
+        return {"features": features, "forms": self.forms}
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        self.forms = {key: (dtype, tuple(shape)) for key, (dtype, shape) in state["forms"].items()}
+        for feature, saved in zip(self.features, state["features"], strict=True):
+            feature.convention = saved["convention"]
+            feature.load_state(saved["state"])

@@ -1,0 +1,41 @@
+"""Counts of the cells in a column that were not plain values."""
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from colonnade.errors import quote
+
+
+class Notes:
+    """One column's counts over one run, and the first example of each kind."""
+
+    def __init__(self) -> None:
+        self.counts: dict[str, int] = {}
+        self.examples: dict[str, tuple[int, str]] = {}
+        self._batch: tuple[pa.Array, NDArray[np.int64]] | None = None
+
+    def begin(self, cells: pa.Array, rows: NDArray[np.int64]) -> None:
+        self._batch = cells, rows
+
+    def add(self, kind: str, mask: NDArray[np.bool_]) -> None:
+        """Count the current batch's cells that are "missing", "unseen", "unreadable" or of another kind."""
+        if not (count := int(np.count_nonzero(mask))):
+            return
+        self.counts[kind] = self.counts.get(kind, 0) + count
+        if kind != "missing" and kind not in self.examples and self._batch:
+            (cells, rows), first = self._batch, int(mask.argmax())
+            try:
+                value = cells[first].as_py()
+            except (ValueError, OverflowError):  # Python has no such value.
+                value = f"a {cells.type}"
+            self.examples[kind] = int(rows[first]) + 1, quote(value)
+
+    def describe(self, numbered: bool = True) -> str:
+        parts = []
+        for kind, count in self.counts.items():
+            parts.append(f"{count:,} {kind}")
+            if kind in self.examples:
+                row, value = self.examples[kind]
+                parts[-1] += f" (first in row {row}: {value})" if numbered else f" ({value})"
+        return ", ".join(parts)

@@ -1,0 +1,126 @@
+"""Features bound to one table: which column each reads, how it is spelled, and what was odd in it."""
+
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from colonnade.data.cells.arrays import TEXT, plain
+from colonnade.data.cells.parsed import Context
+from colonnade.data.options import ReadOptions
+from colonnade.data.source import Batch, Source
+from colonnade.errors import ComponentError, quote
+from colonnade.features.base import FeatureType
+from colonnade.features.layout import Layout
+from colonnade.features.notes import Notes
+
+SAMPLE_ROWS = 10_000
+SAMPLE_CELLS = 1_000_000
+
+
+class Column:
+    """One feature's column."""
+
+    def __init__(self, feature: FeatureType, position: int, sample: Callable[[], pa.Array], context: Context) -> None:
+        self.feature, self.position, self.where = feature, position, context.where
+        self.parser = feature.parser(sample, context)
+        self.notes = Notes()
+
+    def cells(self, batch: Batch) -> Any:
+        array = batch.data.column(self.position)
+        self.notes.begin(array, batch.rows)
+        if self.parser is None:
+            return array
+        values, unreadable = self.parser.parse(array)
+        if unreadable is None:
+            self.notes.add("missing", np.isnan(values))
+        else:
+            self.notes.add("missing", np.isnan(values) & ~unreadable)
+            self.notes.add("unreadable", unreadable)
+        return values
+
+    def encode(self, cells: Any) -> NDArray[Any]:
+        encoded = self.feature.encode(cells, self.notes)
+        if not isinstance(encoded, np.ndarray) or encoded.shape[:1] != (len(cells),):
+            raise ComponentError(
+                f"The feature type {quote(self.feature.type)} must encode {len(cells)} cells as a numpy array "
+                f"of shape [{len(cells)}, ...], but gave {getattr(encoded, 'shape', type(encoded))}."
+            )
+        return encoded.astype(np.float32) if encoded.dtype == np.float64 else encoded
+
+    def notices(self) -> list[str]:
+        found = [self.parser.notice] if self.parser and self.parser.notice else []
+        if self.notes.counts:
+            unreadable = " Unreadable cells count as missing." if "unreadable" in self.notes.counts else ""
+            found.append(f"{self.where}: {self.notes.describe()}.{unreadable}")
+        return found
+
+
+class Reader:
+    """Reads `names` from the source: the features' columns, then the `extra` ones.
+
+    With no source, it reads single rows whose columns come in the order of `names`.
+    """
+
+    def __init__(
+        self, features: Sequence[FeatureType], source: Source | None, extra: Sequence[str] = (), training: bool = False
+    ) -> None:
+        wanted = [feature.spec.column for feature in features] + list(extra)
+        found = source.locate(wanted) if source else wanted
+        self.source, self.training, self.names = source, training, list(dict.fromkeys(found))
+        positions = {name: position for position, name in enumerate(self.names)}
+        self.extra = [positions[name] for name in found[len(features) :]]
+        self._head = cache(self._read_head)
+        self.columns: dict[str, Column] = {}
+        for feature, name in zip(features, found, strict=False):
+            context = self._context(positions[name], feature.convention)
+            column = Column(feature, positions[name], partial(self._sample, positions[name]), context)
+            self.columns[feature.name] = column
+            if training and column.parser and feature.convention is None:
+                feature.convention = column.parser.convention()
+
+    def _context(self, position: int, trained: dict[str, Any] | None) -> Context:
+        name, source = quote(self.names[position]), self.source
+        if source is None:
+            return Context(f"Column {name}", "arrow", ReadOptions(), trained)
+        return Context(f"{source.name}, column {name}", source.dialect, source.options, trained, self.training)
+
+    def evidence(self, position: int) -> tuple[pa.Array, Context]:
+        """What a parser needs for an extra column."""
+        return self._sample(position), self._context(position, None)
+
+    def _read_head(self) -> pa.Table:
+        assert self.source is not None
+        return self.source.head(self.names, min(SAMPLE_ROWS, max(SAMPLE_CELLS // len(self.names), 100)))
+
+    def _sample(self, position: int) -> pa.Array:
+        """The cells that settle a column's spelling. Where it starts out empty, they are the first that aren't."""
+        if self.source is None:
+            return pa.nulls(0, pa.string())
+        sample = plain(self._head().column(position))
+        if sample.type.id in TEXT and len(sample) >= 100 and _is_blank(sample):
+            later = (plain(batch.data.column(0)) for batch in self.source.batches([self.names[position]]))
+            return next((cells for cells in later if not _is_blank(cells)), sample)
+        return sample
+
+    def inputs(self, layout: Layout, batch: Batch, cells: dict[str, Any] | None = None) -> dict[str, NDArray[Any]]:
+        """The batch's inputs by group. `cells` are those that the caller has read already."""
+        arrays = {}
+        for key, features in layout.groups.items():
+            columns = [self.columns[feature.name] for feature in features]
+            encoded = [each.encode(cells[each.feature.name] if cells else each.cells(batch)) for each in columns]
+            arrays[key] = np.ascontiguousarray(np.array(encoded).swapaxes(0, 1))
+        return arrays
+
+    def notices(self) -> list[str]:
+        found = self.source.notices() if self.source else []
+        return list(dict.fromkeys(found + [text for column in self.columns.values() for text in column.notices()]))
+
+
+def _is_blank(cells: pa.Array) -> bool:
+    return all(not text or text.isspace() for text in cells.slice(0, 8).to_pylist()) and all(
+        not text or text.isspace() for text in cells.unique().to_pylist()
+    )

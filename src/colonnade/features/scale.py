@@ -1,0 +1,105 @@
+"""A numeric column's statistics, and the scaling that is fitted on them."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from colonnade.metrics.accumulator import Accumulator
+from colonnade.metrics.histogram import Histogram
+from colonnade.metrics.moments import Moments
+
+Normalization = Literal["zscore", "minmax", "log1p", "iq"] | None
+
+HISTOGRAM_CELLS = 8192
+BINS = 64
+# Scaled values stop here, so that any finite cell gives a finite answer in float32.
+LIMIT = 1e6
+RAW_LIMIT = 1e15
+
+
+class NumberStatistics(Accumulator):
+    def __init__(self) -> None:
+        self.moments = Moments()
+        self.histogram = Histogram(HISTOGRAM_CELLS)
+        self.rows = 0
+
+    def update(self, values: NDArray[np.float64]) -> None:
+        self.moments.update(values)
+        self.histogram.update(values)
+        self.rows += len(values)
+
+    def merge(self, other: Self) -> None:
+        self.moments.merge(other.moments)
+        self.histogram.merge(other.histogram)
+        self.rows += other.rows
+
+    def result(self) -> Self:
+        return self
+
+    @property
+    def mode(self) -> float:
+        counts = self.histogram.counts[:, 0]
+        return float(self.histogram.values[counts.argmax()]) if len(counts) else 0.0
+
+
+@dataclass
+class Scale:
+    """`(x - center) / spread`, in float64, so that large values that differ by little stay apart."""
+
+    center: float = 0.0
+    spread: float = 1.0
+    log: bool = False
+    limit: float = LIMIT
+    median: float = 0.0  # From here on, in scaled units.
+    has_missing: bool = False
+    knots: list[float] = field(default_factory=list)  # Quantiles, or every value where there are few.
+    spikes: list[float] = field(default_factory=list)  # Frequent values of a column that one value dominates.
+
+    @classmethod
+    def fit(cls, statistics: NumberStatistics, method: Normalization) -> Self:
+        moments = statistics.moments
+        scale = cls(log=method == "log1p", has_missing=moments.count < statistics.rows)
+        if not moments.count:
+            return scale
+        low, median, high = map(float, statistics.histogram.quantiles([0.25, 0.5, 0.75]))
+        half_range = moments.maximum / 2 - moments.minimum / 2
+        spread = 1.0
+        if method == "zscore":
+            scale.center, spread = moments.mean, moments.std
+        elif method == "minmax":
+            scale.center, spread = moments.minimum, 2 * half_range
+        elif method == "iq":
+            scale.center, spread = median, high - low or half_range
+        elif method is None:
+            scale.limit = RAW_LIMIT
+        scale.spread = spread if 1e-300 < spread < math.inf else half_range if half_range > 1e-300 else 1.0
+        scale.median = float(scale.apply(np.array([median]))[0])
+        scale._place_knots(scale.apply(statistics.histogram.values), statistics.histogram.counts[:, 0])
+        return scale
+
+    def _place_knots(self, values: NDArray[np.float32], counts: NDArray[np.int64]) -> None:
+        frequent = np.argsort(-counts, kind="stable")[:BINS]
+        if dominated := 2 * counts[frequent[0]] > counts.sum():
+            self.spikes = np.unique(values[frequent[counts[frequent] >= 5]]).tolist()
+        if len(values) > BINS:
+            ends = np.where(dominated & (np.arange(len(counts)) == frequent[0]), 0, counts).cumsum()
+            values = values[np.searchsorted(ends, np.linspace(1, ends[-1], BINS).round())]
+        self.knots = np.unique(values).tolist()
+
+    def apply(self, values: NDArray[np.float64]) -> NDArray[np.float32]:
+        # The bounds come first, in the column's own units, so that nothing overflows.
+        reach = min(self.limit * self.spread, 8e307)
+        if self.log:
+            values = np.log1p(np.maximum(values, -1 + 1e-15))
+        scaled = np.maximum(values, self.center - reach)
+        np.minimum(scaled, self.center + reach, out=scaled)
+        scaled -= self.center
+        scaled /= self.spread
+        return scaled.astype(np.float32)
+
+    def undo(self, scaled: NDArray[np.float32]) -> NDArray[np.float64]:
+        values = scaled.astype(np.float64) * self.spread + self.center
+        return np.expm1(np.minimum(values, 700)) if self.log else values

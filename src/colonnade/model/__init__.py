@@ -1,0 +1,1 @@
+"""What users hold: a config, its fitted features and its network."""

@@ -1,0 +1,94 @@
+"""Which encoder reads which columns."""
+
+import json
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from colonnade.config.features import InputConfig
+from colonnade.features.base import FeatureType
+from colonnade.features.layout import Layout
+from colonnade.nn.members import build, join
+from colonnade.registry import lookup
+
+
+def _spec(feature: FeatureType) -> InputConfig:
+    assert isinstance(feature.spec, InputConfig)
+    return feature.spec
+
+
+class Feed(nn.Module):
+    """Picks one encoder's columns out of their group's `[members, batch, columns, ...]`."""
+
+    positions: Tensor
+    neutral: Tensor
+
+    def __init__(self, layout: Layout, features: list[FeatureType], grouped: bool, reads_missing: bool) -> None:
+        super().__init__()
+        self.names = [feature.name for feature in features]
+        self.group, self.grouped = layout.places[self.names[0]][0], grouped
+        self.whole = len(features) == len(layout.groups[self.group])
+        dtype, shape = layout.forms[self.group]
+        self.fills = dtype.startswith("float") and not reads_missing
+        self.widens = dtype.startswith("float") and not grouped and not shape
+        neutral = np.stack([np.broadcast_to(feature.neutral, shape) for feature in features])
+        self.register_buffer("neutral", torch.tensor(neutral, dtype=torch.float32), persistent=False)
+        self.register_buffer("positions", torch.tensor([layout.places[name][1] for name in self.names]), persistent=False)
+
+    def pick(self, inputs: Mapping[str, Tensor]) -> Tensor:
+        x = inputs[self.group]
+        if not self.whole:
+            x = x.index_select(2, self.positions)
+        if self.fills:
+            x = torch.where(x.isnan(), self.neutral, x)
+        return x if self.grouped or self.widens else x.squeeze(2)
+
+
+class Encoders(nn.Module):
+    """All inputs to one `[members, batch, width]`."""
+
+    def __init__(self, layout: Layout, members: int) -> None:
+        super().__init__()
+        self.parts, self.feeds = nn.ModuleList(), nn.ModuleList()
+        self.calls: list[tuple[Feed, nn.Module]] = []
+        for features, followers in _teams(layout):
+            spec = _spec(features[0])
+            component = lookup("encoder", spec.encoder["type"], spec.type)
+            size = int(np.prod(layout.forms[layout.places[spec.name][0]][1]))
+            encoder = build(component, spec.encoder, members, feature=features[0], features=features, input_size=size)
+            self.parts.append(encoder)
+            grouped, reads_missing = "features" in component.parameters, getattr(component.cls, "reads_missing", False)
+            for columns in [features, *([follower] for follower in followers)]:
+                feed = Feed(layout, columns, grouped, reads_missing)
+                self.feeds.append(feed)
+                self.calls.append((feed, encoder))
+
+    def forward(self, inputs: Mapping[str, Tensor]) -> Tensor:
+        return join([encoder(feed.pick(inputs)) for feed, encoder in self.calls])
+
+    def widths(self, inputs: Mapping[str, Tensor]) -> dict[str, int]:
+        """Each input's width, in the order of the output."""
+        widths: dict[str, int] = {}
+        for feed, encoder in self.calls:
+            total = encoder(feed.pick(inputs)).shape[-1]
+            own = getattr(encoder, "widths", None) if len(feed.names) > 1 else None
+            widths |= own or dict.fromkeys(feed.names, total // len(feed.names))
+        return widths
+
+
+def _teams(layout: Layout) -> Iterator[tuple[list[FeatureType], list[FeatureType]]]:
+    """The columns that one encoder takes in one call, and the tied columns that reuse it."""
+    followers: dict[str, list[FeatureType]] = {}
+    for feature in layout.inputs:
+        if (leader := _spec(feature).tied) is not None:
+            followers.setdefault(leader, []).append(feature)
+    teams: dict[tuple[str, ...], list[FeatureType]] = {}
+    for feature in layout.inputs:
+        spec = _spec(feature)
+        if spec.tied is None:
+            grouped = "features" in lookup("encoder", spec.encoder["type"], spec.type).parameters
+            shared = (layout.places[spec.name][0], json.dumps(spec.encoder, sort_keys=True))
+            teams.setdefault(shared if grouped and spec.name not in followers else (spec.name,), []).append(feature)
+    return ((features, followers.get(features[0].name, [])) for features in teams.values())

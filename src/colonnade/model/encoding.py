@@ -1,0 +1,137 @@
+"""The two passes over training data: fit the features, then encode every row once into a cache."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from colonnade.config.resolve import Config
+from colonnade.data.background import read_ahead
+from colonnade.data.cache import Arrays, Cache
+from colonnade.data.cells.arrays import plain, select
+from colonnade.data.cells.numbers import NumberParser
+from colonnade.data.source import Batch, Source
+from colonnade.engine.progress import Progress
+from colonnade.errors import DataError, quote
+from colonnade.features.layout import Layout
+from colonnade.features.reader import Reader
+from colonnade.metrics.accumulator import Accumulator
+
+WEIGHT = "weight"
+
+
+def array_name(role: str, name: str) -> str:
+    """A cache's arrays are an "input" for each group, and a "target", "share" and "truth" for each output."""
+    return f"{role} {name}"
+
+
+class TrainingRows:
+    """A table's rows that count in training or validation: those with a target and a weight above 0."""
+
+    def __init__(self, source: Source, config: Config, layout: Layout, progress: bool) -> None:
+        self.source, self.config, self.layout, self.progress = source, config, layout, progress
+        self.weight_column = config.trainer.weight_column
+        self.total = self.dropped = 0
+        self.notices: list[str] = []
+
+    def _reader(self) -> Reader:
+        extra = [self.weight_column] if self.weight_column else []
+        return Reader(self.layout.features, self.source, extra, training=True)
+
+    def _batches(
+        self, reader: Reader, title: str, drops: bool
+    ) -> Iterator[tuple[Batch, dict[str, Any], NDArray[np.float64] | None, NDArray[np.bool_]]]:
+        """Each batch with its cells by feature, its row weights, and the rows that count."""
+        parser = self._weight_parser(reader)
+        self.total = self.dropped = 0
+        with Progress(title, self.source.estimated_rows, self.progress) as bar:
+            for batch in read_ahead(self.source.batches(reader.names)):
+                cells = {name: column.cells(batch) for name, column in reader.columns.items()}
+                counts = np.zeros(len(batch), np.bool_)
+                for feature in self.layout.outputs:
+                    fills = drops and feature.missing_value_strategy.startswith("fill")
+                    counts |= fills or ~feature.missing(cells[feature.name])
+                for feature in self.layout.features:
+                    if drops and feature.missing_value_strategy == "drop_row":
+                        counts &= ~feature.missing(cells[feature.name])
+                weights = parser and self._weights(parser, batch, reader.extra[0])
+                if weights is not None:
+                    counts &= weights > 0
+                self.total += len(batch)
+                self.dropped += len(batch) - int(np.count_nonzero(counts))
+                yield batch, cells, weights, counts
+                bar.advance(len(batch))
+
+    def _weight_parser(self, reader: Reader) -> NumberParser | None:
+        if not reader.extra:
+            return None
+        return NumberParser.detect(*reader.evidence(reader.extra[0]))
+
+    def _weights(self, parser: NumberParser, batch: Batch, position: int) -> NDArray[np.float64]:
+        cells = batch.data.column(position)
+        weights = parser.parse(cells).values
+        if (bad := ~((weights >= 0) & (weights < 1e30))).any():
+            first = int(bad.argmax())
+            raise DataError(
+                f"{self.source.name}, row {batch.rows[first] + 1}, column {quote(self.weight_column)}: a row weight "
+                f"must be a number, 0 or above, but this one is {quote(cells[first].as_py())}."
+            )
+        return weights
+
+    def fit(self) -> int:
+        """Fit every feature on these rows, and return how many they are. Tied inputs are fitted together."""
+        owners = {spec.name: spec.tied or spec.name for spec in self.config.input_features}
+        statistics: dict[str, Accumulator | None] = {}
+        for feature in self.layout.features:
+            if owners.setdefault(feature.name, feature.name) == feature.name:
+                statistics[feature.name] = feature.statistics()
+        seen = dict.fromkeys((feature.name for feature in self.layout.outputs), False)
+        reader = self._reader()
+        for _, cells, _, counts in self._batches(reader, "Reading", drops=True):
+            for name, column in cells.items():
+                if (accumulator := statistics[owners[name]]) is not None:
+                    accumulator.update(column if counts.all() else _rows(column, counts))
+            for feature in self.layout.outputs:
+                seen[feature.name] = seen[feature.name] or bool((counts & ~feature.missing(cells[feature.name])).any())
+        if not self.total:
+            raise DataError(f"{self.source.name} has no rows, which is too few to train on.")
+        if empty := [name for name, found in seen.items() if not found]:
+            hint = " ".join(reader.columns[empty[0]].notices())
+            raise DataError(
+                f"No row of {self.source.name} can train the output {quote(empty[0])}, which is too few rows: in each "
+                f"of the {self.total:,} it is missing or unreadable, or drop_row or a weight of 0 leaves the row out. {hint}".rstrip()
+            )
+        for feature in self.layout.features:
+            feature.fit(statistics[owners[feature.name]], from_text=not self.source.typed)
+        return self.total - self.dropped
+
+    def encode(self, cache: Cache, training: bool) -> None:
+        reader = self._reader()
+        class_weights = {feature.name: feature.class_weights() for feature in self.layout.outputs}
+        for batch, cells, weights, counts in self._batches(reader, "Encoding", drops=training):
+            inputs = reader.inputs(self.layout, batch, cells)
+            self.layout.forms = {key: (array.dtype.name, array.shape[2:]) for key, array in inputs.items()}
+            arrays: Arrays = {array_name("input", key): array for key, array in inputs.items()}
+            for feature in self.layout.outputs:
+                name = feature.name
+                truth = feature.truth(cells[name], reader.columns[name].notes, training)
+                target, trains = feature.target(truth)
+                share = trains * (1.0 if weights is None else weights)
+                if (by_class := class_weights[name]) is not None:
+                    share *= by_class[target.astype(np.int64)]
+                for role, array in (("truth", truth), ("target", target), ("share", share.astype(np.float32))):
+                    arrays[array_name(role, name)] = array
+            if weights is not None:
+                arrays[WEIGHT] = weights
+            cache.append(arrays if counts.all() else {name: array[counts] for name, array in arrays.items()})
+        self.notices = reader.notices()
+        if self.dropped:
+            self.notices.append(
+                f"{self.source.name}: {self.dropped:,} of {self.total:,} {'training' if training else 'validation'} "
+                "rows are left out, for having no target, a missing value under drop_row, or a weight of 0."
+            )
+
+
+def _rows(cells: Any, mask: NDArray[np.bool_]) -> Any:
+    return cells[mask] if isinstance(cells, np.ndarray) else select(plain(cells), mask)

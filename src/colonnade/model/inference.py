@@ -1,0 +1,124 @@
+"""Where the prediction stream goes: to a file, to a table, to metrics, or to one dict."""
+
+import logging
+import os
+from collections.abc import Mapping
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from colonnade.data.background import write_behind
+from colonnade.data.frames import record_batch
+from colonnade.data.open import open_source
+from colonnade.data.sinks import open_sink
+from colonnade.data.source import Batch
+from colonnade.engine.progress import Progress
+from colonnade.engine.runtime import module_mode
+from colonnade.errors import DataError, quote
+from colonnade.model.scores import summarize
+from colonnade.model.step import Rows, Step
+
+logger = logging.getLogger("colonnade")
+
+
+@dataclass
+class Results:
+    rows: int = 0
+    table: pa.Table | None = None
+    statistics: dict[str, dict[str, Any]] | None = None
+
+
+def consume(
+    step: Step,
+    *,
+    output: str | os.PathLike[str] | None = None,
+    guard_formulas: bool = True,
+    collect: bool = False,
+    max_batches: int | None = None,
+    progress: bool = True,
+) -> Results:
+    """Run the step over its source once. It is scored if the step reads truths."""
+    source, network, results = step.source, step.network, Results()
+    assert source is not None
+    scores = network.scores(overall=True) if step.scored else []
+    collected: list[pa.RecordBatch] = []
+    with ExitStack() as stack:
+        stack.enter_context(step.runtime.session())
+        stack.enter_context(module_mode(network, training=False))
+        sink = None
+        if output is not None:
+            sink = stack.enter_context(open_sink(output, step.schema, inputs=source.paths, guard_formulas=guard_formulas))
+
+        def deliver(rows: Rows) -> None:
+            batch = step.decode(rows)
+            if sink is not None:
+                sink.write(batch)
+            if collect:
+                collected.append(batch)
+
+        send = stack.enter_context(write_behind(deliver))
+        total = max_batches * step.batch_size if max_batches else source.estimated_rows
+        bar = stack.enter_context(Progress("Evaluating" if scores else "Predicting", total, progress))
+        for rows in stack.enter_context(closing(step.stream(max_batches))):
+            for each in scores:
+                each.update(rows.answers[each.feature.name], rows.truths[each.feature.name])
+            if sink is not None or collect:
+                send(rows)
+            results.rows += len(rows.batch)
+            bar.advance(len(rows.batch))
+        if scores and not results.rows:
+            raise DataError(f"{source.name} has no rows to evaluate on.")
+    if scores:
+        results.statistics = summarize(scores, network.config.total_name)
+    if collect:
+        results.table = pa.Table.from_batches(collected, step.schema)
+    for reporter in (step.reader, *scores, *([sink] if sink else [])):
+        for notice in reporter.notices():
+            logger.warning(notice)
+    return results
+
+
+class SingleRows:
+    """The step, on one row at a time."""
+
+    def __init__(self, step: Step) -> None:
+        self.step, self.names, self.wanted = step, step.reader.names, set(step.reader.names)
+        self.columns = list(step.reader.columns.values())
+        self.outputs = step.schema.names
+        self.first_row = np.zeros(1, np.int64)
+        self.reported: set[tuple[str, str]] = set()
+
+    def predict(self, row: Mapping[str, Any]) -> dict[str, Any]:
+        if not isinstance(row, Mapping):
+            if not hasattr(row, "to_dict") or getattr(row, "ndim", 0) != 1:
+                raise DataError(f"predict_one takes a dict of column names and values, not {quote(row)}.")
+            row = row.to_dict()  # A row of a pandas frame.
+        if not self.wanted <= row.keys():
+            row = self._matched(row)
+        step = self.step
+        answered = step.decode(step.run(step.encode(Batch(record_batch(row, self.names), self.first_row))))
+        for column in self.columns:
+            if column.notes.counts:
+                self._report(column)
+        return {name: array.to_pylist()[0] for name, array in zip(self.outputs, answered.columns, strict=True)}
+
+    def _matched(self, row: Mapping[Any, Any]) -> dict[str, Any]:
+        source = open_source({key: [None] for key in row} or {"": [None]})
+        source.name = "The row"
+        try:
+            found = source.locate(self.names)
+        except DataError as error:
+            raise DataError(f"{error} For a value that is missing, give None.") from None
+        values = dict(zip(source.names, row.values(), strict=True))
+        return {name: values[own] for name, own in zip(self.names, found, strict=True)}
+
+    def _report(self, column: Any) -> None:
+        """A service may see the same oddity in every request, so each kind is reported once for a column."""
+        notes, column.notes = column.notes, type(column.notes)()
+        kinds = {(column.where, kind) for kind in list(notes.counts)}
+        if kinds - self.reported:
+            self.reported |= kinds
+            logger.warning(f"{column.where}: {notes.describe(numbered=False)}. Later ones are not reported.")

@@ -1,0 +1,126 @@
+"""Batches out of a cache. Their order depends on the seed and the epoch alone."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from colonnade.config.preprocessing import Preprocessing
+from colonnade.data.cache import Arrays, Cache
+from colonnade.data.hashing import lowest_rows
+from colonnade.model.batch import TableBatch
+from colonnade.model.encoding import WEIGHT, array_name
+
+Rows = NDArray[np.int64]
+
+# Rows are read in runs, from all over the cache, into a window that is then shuffled. So a disk is read in
+# large pieces, and a sorted table is still well mixed.
+RUN_ROWS = 128
+WINDOW_BYTES = 32 * 2**20
+MAX_HELD_OUT_ROWS = 10_000  # For each member. More would cost time and tell no more.
+
+
+class Unpacker:
+    """Turns a cache's arrays into batches."""
+
+    def __init__(self, names: list[str]) -> None:
+        self.roles: dict[str, list[tuple[str, str]]] = {role: [] for role in ("input", "target", "share", "truth")}
+        for name in names:
+            role, _, own = name.partition(" ")
+            self.roles.setdefault(role, []).append((own, name))
+
+    def batch(self, arrays: Arrays, runs: int) -> TableBatch:
+        inputs, targets, shares = (
+            {own: torch.from_numpy(arrays[name]) for own, name in self.roles[role]}
+            for role in ("input", "target", "share")
+        )
+        truths = {own: arrays[name] for own, name in self.roles["truth"]}
+        rows = len(next(iter(arrays.values())))
+        return TableBatch(inputs, rows // runs, runs > 1, targets, shares, arrays.get(WEIGHT), truths)
+
+
+def hold_out(rows: int, members: int, seed: int) -> Rows:
+    """`[members, n]` row numbers: a different tenth for each member. With too few rows, n is 0."""
+    each = min(rows // max(members, 10), MAX_HELD_OUT_ROWS) if rows >= 20 else 0
+    return lowest_rows(each * members, rows, seed, "folds").reshape(members, each)
+
+
+def rebalanced(cache: Cache, output: str, preprocessing: Preprocessing, seed: int) -> Rows | None:
+    """The rows of an epoch, where a binary output's classes are to be evened out."""
+    ratio = preprocessing.oversample_minority or preprocessing.undersample_majority
+    if not ratio:
+        return None
+    name = array_name("target", output)
+    positive = cache.take(np.arange(cache.rows), [name])[name] > 0.5
+    few, many = sorted((np.flatnonzero(positive), np.flatnonzero(~positive)), key=len)
+    if not len(few) or len(few) >= ratio * len(many):
+        return None
+    if preprocessing.oversample_minority:
+        few = np.resize(few[lowest_rows(len(few), len(few), seed, "balance")], round(ratio * len(many)))
+    else:
+        many = many[lowest_rows(round(len(few) / ratio), len(many), seed, "balance")]
+    return np.sort(np.concatenate([few, many]))
+
+
+class TrainingBatches:
+    """Each member is dealt its own order of the rows that it doesn't hold out."""
+
+    def __init__(
+        self, cache: Cache, rows: Rows | None, held_out: Rows, batch_size: int, step_rows: int, shuffle: bool, seed: int
+    ) -> None:
+        self.cache, self.rows, self.held_out = cache, rows, np.sort(held_out, axis=1)
+        self.batch_size, self.shuffle, self.seed = batch_size, shuffle, seed
+        self.names = [name for name in cache.names if not name.startswith("truth ")]
+        self.unpacker = Unpacker(self.names)
+        self.count = cache.rows if rows is None else len(rows)
+        self.per_member = self.count - self.count * held_out.shape[1] // cache.rows
+        # What each member takes from a window: whole steps, so that accumulation doesn't change the order.
+        self.taken = step_rows * max(1, WINDOW_BYTES // (cache.row_bytes + 8 * len(held_out)) // step_rows)
+
+    def __len__(self) -> int:
+        return math.ceil(self.per_member / self.batch_size)
+
+    def __iter__(self) -> Iterator[TableBatch]:
+        return self.iterate(0, 0)
+
+    def iterate(self, epoch: int, start: int) -> Iterator[TableBatch]:
+        first = start * self.batch_size
+        for begin in range(first - first % self.taken, self.per_member, self.taken):
+            arrays, order = self._window(epoch, begin, min(begin + self.taken, self.per_member))
+            for at in range(max(first - begin, 0), order.shape[1], self.batch_size):
+                chosen = order[:, at : at + self.batch_size].ravel()
+                yield self.unpacker.batch({name: array.take(chosen, 0) for name, array in arrays.items()}, len(order))
+
+    def _window(self, epoch: int, begin: int, end: int) -> tuple[Arrays, Rows]:
+        """The rows of one window, and each member's `[members, end - begin]` positions in it."""
+        places = np.arange(begin * self.count // self.per_member, end * self.count // self.per_member)
+        if self.shuffle:
+            random = np.random.default_rng([self.seed, epoch])
+            runs = np.append(random.permutation(self.count // RUN_ROWS), self.count // RUN_ROWS)
+            places = (runs[places // RUN_ROWS] * RUN_ROWS + places % RUN_ROWS + random.integers(self.count)) % self.count
+        rows = np.sort(places if self.rows is None else self.rows[places])
+        orders = []
+        for member, held_out in enumerate(self.held_out):
+            own = np.flatnonzero(~np.isin(rows, held_out)) if len(held_out) else np.arange(len(rows))
+            if self.shuffle:
+                np.random.default_rng([self.seed, epoch, begin, member + 1]).shuffle(own)
+            # Across several windows, a member's rows can be a few more or fewer than it takes.
+            orders.append(np.resize(own, end - begin))
+        return self.cache.take(rows, self.names), np.stack(orders)
+
+
+class ValidationBatches:
+    """All rows of a cache, or `[members, n]` rows of it, dealt."""
+
+    def __init__(self, cache: Cache, rows: Rows | None, batch_size: int, max_batches: int | None) -> None:
+        self.cache, self.rows, self.batch_size = cache, rows, batch_size
+        self.unpacker = Unpacker(cache.names)
+        self.count = min(cache.rows if rows is None else rows.shape[1], batch_size * (max_batches or cache.rows))
+
+    def __iter__(self) -> Iterator[TableBatch]:
+        for start in range(0, self.count, self.batch_size):
+            chosen = np.arange(start, min(start + self.batch_size, self.count))[None]
+            chosen = chosen if self.rows is None else self.rows[:, chosen[0]]
+            yield self.unpacker.batch(self.cache.take(chosen.ravel()), len(chosen))

@@ -1,0 +1,242 @@
+"""`Model`, the object that users hold."""
+
+import dataclasses
+import json
+import logging
+import os
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from typing import Any, Self
+
+from colonnade.config.resolve import Config, ConfigLike, resolve
+from colonnade.data.atomic import write_json
+from colonnade.data.frames import like
+from colonnade.data.open import open_source
+from colonnade.data.options import ReadOptions
+from colonnade.data.source import Source
+from colonnade.engine.callbacks import Callback
+from colonnade.engine.runtime import Runtime
+from colonnade.engine.stepper import DivergedError
+from colonnade.errors import ConfigError, ModelError, quote, suggest
+from colonnade.features.labelled import Labelled
+from colonnade.model import saved, training
+from colonnade.model.inference import SingleRows, consume
+from colonnade.model.model_type import ModelType
+from colonnade.model.plan import has_folds
+from colonnade.model.run_folder import RunFolder
+from colonnade.model.splitting import Tables, split_tables
+from colonnade.model.step import Step
+
+logger = logging.getLogger("colonnade")
+
+StrPath = str | os.PathLike[str]
+
+
+class Model:
+    """A model that a config declares.
+
+    Data is a path, glob, folder or URI, a dict of columns, a list of dicts, or a pandas, polars or Arrow
+    table. `**reading` are the settings that overrule how a file is read, such as `delimiter` or `sheet`.
+
+    Args:
+        config: A dict, or the path of a YAML or JSON file.
+        device: auto (CUDA, else MPS, else the CPU), cpu, cuda, cuda:N or mps.
+        threads: torch's threads. By default they follow the size of the work and the cores that are free to use.
+        progress: Show bars on a terminal, and log plain lines elsewhere.
+    """
+
+    def __init__(
+        self, config: ConfigLike | Config, *, device: str = "auto", threads: int | None = None, progress: bool = True
+    ) -> None:
+        self._config = resolve(config)
+        self._runtime, self._progress = Runtime.choose(device, threads), progress
+        self._trained: saved.Trained | None = None
+        self._single_rows: dict[bool, SingleRows] = {}
+
+    @classmethod
+    def load(cls, path: StrPath, *, device: str = "auto", threads: int | None = None, progress: bool = True) -> Self:
+        """Open a saved model. No code from the folder is run."""
+        trained = saved.load(path)
+        model = cls(trained.network.config, device=device, threads=threads, progress=progress)
+        model._adopt(trained)
+        return model
+
+    def save(self, path: StrPath) -> None:
+        """Write the model's folder, whole or not at all. It replaces a model that is there."""
+        saved.save(self._require(), path)
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """A copy of the config with every default filled in; after training, those that follow the data too."""
+        return (self._trained.network.config if self._trained else self._config).to_dict()
+
+    @property
+    def network(self) -> ModelType:
+        """The torch module."""
+        return self._require().network
+
+    def classes(self, output: str) -> list[Any]:
+        """An output's labels, in the order of its `probabilities`."""
+        labelled = {each.name: each for each in self.network.layout.outputs if isinstance(each, Labelled)}
+        if output not in labelled:
+            raise ConfigError(f"No output with classes is named {quote(output)}. {suggest(output, labelled)}")
+        return labelled[output].labels.to_pylist()
+
+    def train(
+        self,
+        data: Any = None,
+        *,
+        training_set: Any = None,
+        validation_set: Any = None,
+        test_set: Any = None,
+        output_directory: StrPath | None = None,
+        random_seed: int = 42,
+        time_limit: float | None = None,
+        resume: bool = False,
+        overwrite: bool = False,
+        callbacks: Sequence[Callback] = (),
+        **reading: Any,
+    ) -> dict[str, Any]:
+        """Train from a random start, and return the training statistics.
+
+        With an `output_directory`, the model, its statistics and checkpoints are written there.
+        `training_set` is another name for `data`. After Ctrl-C or the `time_limit`, in seconds, the model
+        is the best so far, and the statistics say why it `stopped`.
+        """
+        return self._run(False, **{name: value for name, value in locals().items() if name != "self"})
+
+    def experiment(self, data: Any = None, **arguments: Any) -> dict[str, Any]:
+        """`train`, with 20% of the rows set aside unless a test set or a split is given.
+
+        The statistics' `test` is the result of `evaluate` on those rows.
+        """
+        defaults = dict(self.train.__kwdefaults__ or {})
+        named = {name: arguments.pop(name, default) for name, default in defaults.items()}
+        return self._run(True, data=data, reading=arguments, **named)
+
+    def _run(self, needs_test: bool, **given: Any) -> dict[str, Any]:
+        options = self._run_options(given)
+        if (given["data"] is None) == (given["training_set"] is None):
+            raise ConfigError("Give the table to train on once: as data (--dataset), or as training_set.")
+        first = given["training_set"] if given["data"] is None else given["data"]
+        folder = options.folder
+        with folder.claimed(given["resume"], given["overwrite"]) if folder else nullcontext():
+            if folder:
+                saved.check_replaceable(folder.model)
+            others = (given["validation_set"], given["test_set"])
+            held_out = (None if each is None else self._open(each, given["reading"]) for each in others)
+            tables = Tables(self._open(first, given["reading"]), *held_out)
+            tables.training.locate([each.column for each in (*self._config.input_features, *self._config.output_features)])
+            tables = split_tables(tables, self._config, options.seed, has_folds(self._config), needs_test)
+            try:
+                trained, statistics = training.train(self._config, tables, options)
+            except DivergedError:
+                if folder:
+                    folder.drop_checkpoints()
+                raise
+            self._adopt(trained)
+            if statistics is None:
+                assert folder is not None
+                return json.loads(folder.training_statistics.read_bytes())
+            if folder:  # Before the test, which can fail on its own data.
+                folder.test_statistics.unlink(missing_ok=True)
+                write_json(folder.training_statistics, statistics)
+                self.save(folder.model)
+            if tables.test is not None and statistics["stopped"] != "interrupted":
+                statistics["test"] = self.evaluate(tables.test, output_directory=folder and folder.path)
+                if folder:
+                    write_json(folder.training_statistics, statistics)
+            if folder and statistics["stopped"] not in ("interrupted", "time_limit"):
+                folder.drop_checkpoints()
+        return statistics
+
+    def _run_options(self, given: Mapping[str, Any]) -> training.RunOptions:
+        seed, limit, path = given["random_seed"], given["time_limit"], given["output_directory"]
+        if not hasattr(seed, "__index__") or not 0 <= seed < 2**63:
+            raise ConfigError(f"random_seed must be a whole number, 0 or more, not {quote(seed)}.")
+        if limit is not None and not (isinstance(limit, int | float) and limit > 0):
+            raise ConfigError(f"time_limit must be a number of seconds above 0, not {quote(limit)}.")
+        if given["resume"] and path is None:
+            raise ConfigError("resume needs the output_directory of the run that was stopped.")
+        limit = limit or self._config.trainer.time_limit
+        folder = None if path is None else RunFolder(path)
+        deadline = limit and time.monotonic() + limit
+        return training.RunOptions(int(seed), self._runtime, folder, given["resume"], deadline, given["callbacks"], self._progress)
+
+    def predict(
+        self,
+        data: Any,
+        *,
+        output: StrPath | None = None,
+        keep: str | Sequence[str] = (),
+        logits: bool = False,
+        batch_size: int | None = None,
+        guard_formulas: bool = True,
+        **reading: Any,
+    ) -> Any:
+        """One row of predictions for each row, in order, after the columns in `keep`.
+
+        Returns the kind of table that it was given, or else an Arrow table. With `output`, it streams to a
+        Parquet, CSV or JSON Lines file instead, and returns the number of rows.
+        """
+        step = self._step(data, reading, keep=keep, logits=logits, batch_size=batch_size, truths=False)
+        results = consume(step, output=output, guard_formulas=guard_formulas, collect=output is None, progress=self._progress)
+        return results.rows if results.table is None else like(results.table, data, list(step.kept))
+
+    def predict_one(self, row: Mapping[str, Any], *, logits: bool = False) -> dict[str, Any]:
+        """The predictions for one row, as a dict of plain Python values."""
+        if logits not in self._single_rows:
+            self._single_rows[logits] = SingleRows(Step(self.network, self._runtime, None, logits=logits))
+        return self._single_rows[logits].predict(row)
+
+    def evaluate(
+        self,
+        data: Any,
+        *,
+        output_directory: StrPath | None = None,
+        batch_size: int | None = None,
+        max_batches: int | None = None,
+        predictions: StrPath | None = None,
+        collect_predictions: bool = False,
+        keep: str | Sequence[str] = (),
+        logits: bool = False,
+        **reading: Any,
+    ) -> Any:
+        """The statistics, as `{output: {metric: value}, "combined": {"loss": value}}`.
+
+        `predictions` is a file that they stream to in the same pass. With `collect_predictions`, the result
+        is the pair of the statistics and the predictions as a table.
+        """
+        step = self._step(data, reading, keep=keep, logits=logits, batch_size=batch_size, truths=True)
+        results = consume(step, output=predictions, collect=collect_predictions, max_batches=max_batches, progress=self._progress)
+        if output_directory is not None:
+            write_json(RunFolder(output_directory).test_statistics, results.statistics)
+        if results.table is None:
+            return results.statistics
+        evaluated = data.head(results.rows) if max_batches and hasattr(data, "head") else data
+        return results.statistics, like(results.table, evaluated, list(step.kept))
+
+    def _step(self, data: Any, reading: Mapping[str, Any], keep: str | Sequence[str], **options: Any) -> Step:
+        network, kept = self.network, [keep] if isinstance(keep, str) else [str(name) for name in keep]
+        return Step(network, self._runtime, self._open(data, reading), keep=kept, **options)
+
+    def _open(self, data: Any, reading: Mapping[str, Any]) -> Source:
+        features = [*self._config.input_features, *self._config.output_features]
+        return open_source(data, read_options(reading), [feature.column for feature in features])
+
+    def _require(self) -> saved.Trained:
+        if self._trained is None:
+            raise ModelError("This model isn't trained. Call train first, or open a saved one with Model.load.")
+        return self._trained
+
+    def _adopt(self, trained: saved.Trained) -> None:
+        trained.network.to(self._runtime.device)
+        self._trained, self._single_rows = trained, {}
+
+
+def read_options(given: Mapping[str, Any]) -> ReadOptions:
+    names = [field.name for field in dataclasses.fields(ReadOptions)]
+    for name in given.keys() - names:
+        raise ConfigError(f"{quote(name)} is neither an argument of this method nor a reading setting. {suggest(name, names)}")
+    return ReadOptions(**given)

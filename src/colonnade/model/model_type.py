@@ -1,0 +1,154 @@
+"""The Task of a declared model. A subclass maps inputs to logits; losses and metrics come from the config."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from colonnade.config.features import LossWeights
+from colonnade.config.resolve import Config
+from colonnade.engine.task import EnsembleTask
+from colonnade.errors import ComponentError, quote
+from colonnade.features.base import FeatureType
+from colonnade.features.layout import Layout
+from colonnade.model.batch import TableBatch
+from colonnade.model.optimizers import configure
+from colonnade.model.scores import Scores, log_key, summarize
+from colonnade.registry import lookup
+
+
+class ModelType(EnsembleTask):
+    """Write `forward(inputs)`, giving `{output name: logits of [batch, feature.output_size]}`.
+
+    `self.columns(inputs)` gives the inputs by name. Override `training_step`, `configure_optimizers` or
+    `predict_step` to train or predict in a way of your own. The constructor's further arguments are
+    top-level keys of the config.
+    """
+
+    has_combiner: ClassVar[bool] = False
+    defaults: ClassVar[Mapping[str, Any]] = {}  # "trainer", and "features" by type, under the user's config.
+
+    def __init__(self, config: Config, layout: Layout) -> None:
+        super().__init__()
+        self.config, self.layout = config, layout
+        self.losses = nn.ModuleList(_build_loss(feature) for feature in layout.outputs)
+        self._loss_of = {feature.name: loss for feature, loss in zip(layout.outputs, self.losses, strict=True)}
+        self._scores: list[list[Scores]] = []  # For each member that has rows of its own, for each output.
+
+    def columns(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Each input as its own encoder would get it: `[batch]` integers, or `[batch, n]` floats with no NaN."""
+        columns = {}
+        for feature in self.layout.inputs:
+            group, position = self.layout.places[feature.name]
+            x = inputs[group][:, position]
+            if x.is_floating_point():
+                x = torch.where(x.isnan(), x.new_tensor(feature.neutral), x).reshape(len(x), -1)
+            columns[feature.name] = x
+        return columns
+
+    def member_logits(self, batch: TableBatch) -> dict[str, Tensor]:
+        """`[members, batch, output_size]` for each output."""
+        return {name: logits[None] for name, logits in self.checked(self(batch.inputs), batch.num_rows).items()}
+
+    def checked(self, logits: Any, rows: int) -> dict[str, Tensor]:
+        for feature in self.layout.outputs:
+            found = getattr(logits.get(feature.name), "shape", None) if isinstance(logits, Mapping) else None
+            if found != (rows, feature.output_size):
+                raise ComponentError(
+                    f"The model type {quote(self.config.model_type)} must give a dict with {quote(feature.name)} "
+                    f"as a tensor of shape [{rows}, {feature.output_size}], but gave {found and list(found)}."
+                )
+        return logits
+
+    def predict_step(self, batch: TableBatch, batch_idx: int) -> dict[str, Tensor]:
+        return self(batch.inputs)
+
+    def training_step(self, batch: TableBatch, batch_idx: int) -> Tensor | Mapping[str, Any] | None:
+        # One denominator for all outputs, so that accumulated batches equal one large batch.
+        weight = batch.num_rows if batch.weights is None else float(batch.weights.mean()) * batch.num_rows
+        total, reported = None, 0.0
+        logits = self.member_logits(batch)
+        for feature in self.layout.outputs:
+            name, own_weight = feature.name, feature.output.loss["weight"]
+            target, share = batch.targets[name], batch.shares[name]
+            if self.members > 1 and not batch.dealt:
+                target, share = torch.cat([target] * self.members), share.repeat(self.members)
+            # Summed over members, so that each learns as it would alone.
+            loss = self._row_losses(feature, logits[name].flatten(0, 1), target) @ share
+            mean = loss.item() / (weight * self.members)
+            self.log(log_key(name, "loss"), mean, rows=weight)
+            reported += mean * own_weight
+            loss = loss * (own_weight / weight)
+            total = loss if total is None else total + loss
+        self.log("loss", reported, rows=weight)
+        self.log(log_key(self.config.total_name, "loss"), reported, rows=weight)
+        return {"loss": total, "weight": weight}
+
+    def _row_losses(self, feature: FeatureType, logits: Tensor, target: Tensor) -> Tensor:
+        if logits.dtype != torch.float32:
+            logits = logits.float()
+        one_value = target.ndim == 1 and feature.activation != "softmax"
+        losses = self._loss_of[feature.name](logits.squeeze(1) if one_value else logits, target)
+        if not isinstance(losses, Tensor) or losses.shape != (len(target),):
+            raise ComponentError(
+                f"The loss {quote(feature.output.loss['type'])} must give one value for each row, of shape "
+                f"[{len(target)}], but gave {list(getattr(losses, 'shape', ()))}. Don't take the mean."
+            )
+        return losses.float()
+
+    def row_losses(self, feature: FeatureType, logits: NDArray[Any], target: NDArray[Any]) -> NDArray[Any]:
+        """The loss of each row, outside training."""
+        device = next(self.parameters(), torch.empty(0)).device
+        with torch.inference_mode():
+            on_device = (torch.from_numpy(np.require(each, requirements="W")).to(device) for each in (logits, target))
+            return self._row_losses(feature, *on_device).cpu().numpy()
+
+    def scores(self, overall: bool = False) -> list[Scores]:
+        return [Scores(feature, self.row_losses, overall) for feature in self.layout.outputs]
+
+    def held_out_logits(self, batch: TableBatch) -> dict[str, NDArray[np.float32]]:
+        """`[rows, output_size]`. Of a dealt batch, each row is answered by the member that held it out."""
+        if batch.dealt:
+            logits = {name: each.flatten(0, 1) for name, each in self.member_logits(batch).items()}
+        else:
+            logits = self.checked(self.predict_step(batch, 0), batch.num_rows)
+        return {name: each.float().cpu().numpy() for name, each in logits.items()}
+
+    def on_validation_epoch_start(self) -> None:
+        self._scores = []
+
+    def validation_step(self, batch: TableBatch, batch_idx: int) -> None:
+        self._scores = self._scores or [self.scores() for _ in range(self.members if batch.dealt else 1)]
+        logits = self.held_out_logits(batch)
+        for member, scores in enumerate(self._scores):
+            rows = slice(member * batch.num_rows, (member + 1) * batch.num_rows)
+            weights = None if batch.weights is None else batch.weights[rows]
+            for each in scores:
+                name = each.feature.name
+                each.update(each.feature.answer(logits[name][rows]), batch.truths[name][rows], weights)
+
+    def on_validation_epoch_end(self) -> None:
+        trainer, (first, *others) = self.config.trainer, self._scores
+        if others:
+            results = [summarize(scores, self.config.total_name) for scores in self._scores]
+            self.member_scores = [each[trainer.validation_field or ""][trainer.validation_metric or ""] for each in results]
+        for scores in others:
+            for mine, theirs in zip(first, scores, strict=True):
+                mine.merge(theirs)
+        for output, metrics in summarize(first, self.config.total_name).items():
+            self.log_dict({log_key(output, metric): value for metric, value in metrics.items()}, reduce="sum")
+        self._scores = []
+
+    def configure_optimizers(self) -> Any:
+        return configure(self, self.config.trainer, self.trainer.estimated_stepping_batches or 1)
+
+
+def _build_loss(feature: FeatureType) -> nn.Module:
+    section = {key: value for key, value in feature.output.loss.items() if key not in LossWeights.model_fields}
+    component = lookup("loss", section["type"], feature.type)
+    if not issubclass(component.cls, nn.Module):
+        raise ComponentError(f"The {component} must be a subclass of torch.nn.Module.")
+    return component.build(section, feature=feature)

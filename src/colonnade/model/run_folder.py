@@ -1,0 +1,73 @@
+"""A training run's output folder. It needs no torch, so the command can claim it at once."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from colonnade.errors import ColonnadeError, ConfigError, DataError, TrainingError
+
+
+class RunFolder:
+    """While `checkpoints/` is there, the run is unfinished and can be resumed."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        self.model = self.path / "model"
+        self.checkpoints = self.path / "checkpoints"
+        self.training_statistics = self.path / "training_statistics.json"
+        self.test_statistics = self.path / "test_statistics.json"
+
+    @property
+    def finished(self) -> bool:
+        return self.model.exists() and not self.checkpoints.exists()
+
+    @contextlib.contextmanager
+    def claimed(self, resume: bool, overwrite: bool) -> Iterator[None]:
+        """Check that the run may write here, and mark the folder, so that a kill from now on can be resumed."""
+        if resume and overwrite:
+            raise ConfigError("--resume goes on with a run and --overwrite starts anew. Give one of them.")
+        if resume:
+            if not (self.checkpoints.is_dir() or self.model.is_dir()):
+                raise TrainingError(
+                    f"There is no run to resume in {self.path}. Give the --output_directory of the run that was "
+                    "stopped, or leave out --resume to start anew."
+                )
+            yield
+            return
+        if not overwrite and self._saved():
+            raise TrainingError(
+                f"{self.path} holds an unfinished run. Go on with --resume, replace it with --overwrite, "
+                "or choose another --output_directory."
+            )
+        if not overwrite and self.model.exists():
+            raise TrainingError(
+                f"{self.model} holds a finished model. Replace it with --overwrite, or choose another --output_directory."
+            )
+        new = [folder for folder in (self.checkpoints, self.path) if not folder.exists()]
+        try:
+            self.checkpoints.mkdir(parents=True, exist_ok=True)
+            for path in self._saved():
+                path.unlink()
+        except OSError as error:
+            raise DataError(f"{self.path} can't be written: {error.strerror}. Choose another folder.") from None
+        try:
+            yield
+        except ColonnadeError:
+            for folder in new:  # A run that was refused leaves nothing behind.
+                with contextlib.suppress(OSError):
+                    folder.rmdir()
+            raise
+
+    def _saved(self) -> list[Path]:
+        return list(self.checkpoints.glob("latest.safetensors"))
+
+    def drop_checkpoints(self) -> None:
+        """Remove the checkpoint, and what a killed run left half written. Other files stay."""
+        for path in [*self._saved(), *self.checkpoints.glob(".*tmp*")]:
+            path.unlink()
+        for path in self.path.glob(".model.*.tmp"):
+            shutil.rmtree(path, ignore_errors=True)
+        with contextlib.suppress(OSError):
+            self.checkpoints.rmdir()

@@ -1,0 +1,138 @@
+"""The one prediction step: encode a batch, run it, decode it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from numpy.typing import NDArray
+
+from colonnade.data.background import read_ahead
+from colonnade.data.source import Batch, Source
+from colonnade.engine.runtime import Runtime, module_mode
+from colonnade.errors import ConfigError, DataError, quote
+from colonnade.features.base import Answer, FeatureType, to_arrow
+from colonnade.features.layout import Layout
+from colonnade.features.reader import Reader
+from colonnade.model.batch import TableBatch
+from colonnade.model.model_type import ModelType
+
+# The network runs on few rows at a time, which stay in the CPU's cache. Files are read in larger pieces.
+CPU_BATCH_ROWS, GPU_BATCH_ROWS = 512, 8192
+READ_ROWS = 16_384
+READ_LOGITS = 1_000_000
+
+
+@dataclass
+class Rows:
+    """A batch on its way through the step."""
+
+    batch: Batch
+    inputs: dict[str, NDArray[Any]]
+    truths: dict[str, NDArray[Any]]
+    answers: dict[str, Answer]
+
+
+def _columns(feature: FeatureType, answer: Answer, logits: bool) -> dict[str, pa.Array]:
+    columns = feature.columns(answer)
+    if logits:
+        one_value = feature.output_size == 1 and feature.activation != "softmax"
+        columns["logits"] = to_arrow(answer.logits[:, 0] if one_value else answer.logits)
+    return columns
+
+
+def output_schema(layout: Layout, logits: bool) -> pa.Schema:
+    fields: dict[str, tuple[pa.DataType, str]] = {}
+    for feature in layout.outputs:
+        nothing = feature.answer(np.empty((0, feature.output_size), np.float32))
+        for suffix, column in _columns(feature, nothing, logits).items():
+            name = f"{feature.name}_{suffix}"
+            if name in fields:
+                raise ConfigError(
+                    f"The outputs {quote(fields[name][1])} and {quote(feature.name)} would both write the column "
+                    f"{quote(name)}. Give one of them another name, and keep its `column`."
+                )
+            fields[name] = column.type, feature.name
+    return pa.schema([(name, kind) for name, (kind, _) in fields.items()])
+
+
+def default_batch_size(network: ModelType, runtime: Runtime) -> int:
+    chosen = network.config.trainer.eval_batch_size
+    return chosen if isinstance(chosen, int) else CPU_BATCH_ROWS if runtime.device.type == "cpu" else GPU_BATCH_ROWS
+
+
+class Step:
+    """A model bound to one table, or with no source, to single rows. Its schema is known before any row."""
+
+    def __init__(
+        self,
+        network: ModelType,
+        runtime: Runtime,
+        source: Source | None,
+        *,
+        keep: Sequence[str] = (),
+        logits: bool = False,
+        truths: bool = False,
+        batch_size: int | None = None,
+    ) -> None:
+        check_count("batch_size", batch_size)
+        self.network, self.layout, self.runtime, self.source = network, network.layout, runtime, source
+        self.logits, self.scored = logits, self.layout.outputs if truths else []
+        self.batch_size = batch_size or default_batch_size(network, runtime)
+        self.reader = Reader(self.layout.inputs + self.scored, source, keep)
+        self.kept = {self.reader.names[position]: position for position in self.reader.extra}
+        self.schema = output_schema(self.layout, logits)
+        if source is not None and self.kept:
+            if clashes := self.kept.keys() & set(self.schema.names):
+                raise DataError(
+                    f"The kept column {quote(min(clashes))} has the name of a prediction column. "
+                    f"Rename it in {source.name}, or don't keep it."
+                )
+            self.schema = pa.schema([*source.schema_of(list(self.kept)), *self.schema])
+
+    def encode(self, batch: Batch) -> Rows:
+        truths = {}
+        for feature in self.scored:
+            column = self.reader.columns[feature.name]
+            truths[feature.name] = feature.truth(column.cells(batch), column.notes, training=False)
+        return Rows(batch, self.reader.inputs(self.layout, batch), truths, {})
+
+    def run(self, rows: Rows) -> Rows:
+        count, parts = len(rows.batch), []
+        with torch.inference_mode(), module_mode(self.network, training=False):
+            for start in range(0, count, self.batch_size):
+                stop = min(start + self.batch_size, count)
+                inputs = {key: torch.from_numpy(array[start:stop]) for key, array in rows.inputs.items()}
+                batch = self.runtime.move(TableBatch(inputs, stop - start))
+                parts.append(self.network.checked(self.network.predict_step(batch, len(parts)), stop - start))
+            for feature in self.layout.outputs:
+                own = [part[feature.name] for part in parts]
+                logits = own[0] if len(own) == 1 else torch.cat(own)
+                rows.answers[feature.name] = feature.answer(logits.to("cpu", torch.float32).numpy())
+        return rows
+
+    def decode(self, rows: Rows) -> pa.RecordBatch:
+        arrays = [rows.batch.data.column(position) for position in self.kept.values()]
+        for feature in self.layout.outputs:
+            arrays += _columns(feature, rows.answers[feature.name], self.logits).values()
+        return pa.RecordBatch.from_arrays(arrays, schema=self.schema)
+
+    def stream(self, max_batches: int | None = None) -> Iterator[Rows]:
+        """The source's rows with their answers. The next rows are read and encoded meanwhile."""
+        assert self.source is not None
+        check_count("max_batches", max_batches)
+        room = min(READ_ROWS, READ_LOGITS // sum(feature.output_size for feature in self.layout.outputs))
+        rows = self.batch_size * (1 if max_batches else max(1, room // self.batch_size))
+        encoded = read_ahead(map(self.encode, islice(self.source.batches(self.reader.names, rows=rows), max_batches)))
+        try:
+            yield from map(self.run, encoded)
+        finally:
+            encoded.close()
+
+
+def check_count(name: str, value: object) -> None:
+    if value is not None and (not isinstance(value, int | np.integer) or value < 1):
+        raise ConfigError(f"{name} must be a whole number, 1 or more, not {quote(value)}.")

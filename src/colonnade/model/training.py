@@ -1,0 +1,171 @@
+"""From tables to a trained network."""
+
+import hashlib
+import json
+import logging
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import Any
+
+from colonnade.config.resolve import Config
+from colonnade.data.cache import Cache
+from colonnade.engine.callbacks import Callback
+from colonnade.engine.fit import check_same_run
+from colonnade.engine.runtime import Runtime
+from colonnade.engine.trainer import Trainer
+from colonnade.features.layout import Layout
+from colonnade.features.reader import Reader
+from colonnade.model import saved
+from colonnade.model.calibration import calibrate
+from colonnade.model.encoding import TrainingRows
+from colonnade.model.loaders import TrainingBatches, ValidationBatches, hold_out, rebalanced
+from colonnade.model.model_type import ModelType
+from colonnade.model.plan import has_folds, settle, training_threads
+from colonnade.model.run_folder import RunFolder
+from colonnade.model.scores import by_output, log_key
+from colonnade.model.splitting import Tables
+from colonnade.model.step import default_batch_size, output_schema
+from colonnade.registry import lookup
+
+logger = logging.getLogger("colonnade")
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    seed: int
+    runtime: Runtime
+    folder: RunFolder | None = None
+    resume: bool = False
+    deadline: float | None = None  # On the monotonic clock.
+    callbacks: Sequence[Callback] = ()
+    progress: bool = True
+
+
+@dataclass
+class Prepared:
+    """A network at its random start, and the batches that train and validate it."""
+
+    network: ModelType
+    batches: TrainingBatches
+    held_out: ValidationBatches | None
+    identity: dict[str, str]
+    rows: dict[str, int]
+    notices: list[str]
+
+
+def prepare(config: Config, tables: Tables, options: RunOptions, caches: ExitStack) -> Prepared:
+    layout = Layout(config)
+    for source in (tables.validation, tables.test):  # A missing column shouldn't wait for the end of training.
+        if source is not None:
+            source.locate([feature.spec.column for feature in layout.features])
+    training = TrainingRows(tables.training, config, layout, options.progress)
+    training.fit()
+    output_schema(layout, logits=True)
+    if tables.test is not None:
+        Reader(layout.features, tables.test)  # Nor should a spelling that is ambiguous.
+    cache, validation_cache = caches.enter_context(Cache()), caches.enter_context(Cache())
+    training.encode(cache, training=True)
+    notices = training.notices
+    if tables.validation is not None:
+        validation = TrainingRows(tables.validation, config, layout, options.progress)
+        validation.encode(validation_cache, training=False)
+        notices += validation.notices
+        if not validation_cache.rows:
+            notices.append(f"No validation row of {tables.validation.name} has a target, so none is used.")
+    identity = {
+        "seed": str(options.seed),
+        "config": _digest(_without_timing(config)),
+        "set of data": _digest([cache.digest(), validation_cache.digest(), [each.state() for each in layout.features]]),
+    }
+    epoch_rows = rebalanced(cache, layout.outputs[0].name, config.preprocessing, options.seed)
+    config = settle(config, layout, cache.rows if epoch_rows is None else len(epoch_rows))
+    network, trainer = saved.build_network(config, layout), config.trainer
+    folds = hold_out(cache.rows if has_folds(config) and not validation_cache.rows else 0, network.members, options.seed)
+    held_out, size = None, default_batch_size(network, options.runtime)
+    if validation_cache.rows:
+        held_out = ValidationBatches(validation_cache, None, size, trainer.eval_steps)
+    elif folds.size:
+        held_out = ValidationBatches(cache, folds, size, trainer.eval_steps)
+    batch_size = int(trainer.batch_size)
+    step_rows = batch_size * trainer.gradient_accumulation_steps
+    batches = TrainingBatches(cache, epoch_rows, folds, batch_size, step_rows, trainer.should_shuffle, options.seed)
+    rows = {"training": cache.rows, "validation": validation_cache.rows, "held_out_by_each_member": folds.shape[1]}
+    return Prepared(network, batches, held_out, identity, rows, list(dict.fromkeys(notices)))
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
+
+
+def _without_timing(config: Config) -> dict[str, Any]:
+    plain = config.to_dict()
+    return plain | {"trainer": plain["trainer"] | {"time_limit": None, "steps_per_checkpoint": 0}}
+
+
+def make_trainer(prepared: Prepared, options: RunOptions) -> Trainer:
+    config = prepared.network.config
+    own, validates = config.trainer, prepared.held_out is not None
+    field, metric = own.validation_field or "", own.validation_metric or ""
+    higher = any(
+        lookup("metric", metric, output.type).cls.higher_is_better
+        for output in config.output_features
+        if output.name == field and any(each["type"] == metric for each in output.metrics)
+    )
+    penalty = (own.regularization_type or "").split("_")
+    return Trainer(
+        max_epochs=None if own.train_steps else int(own.epochs),
+        max_steps=own.train_steps,
+        time_limit=options.deadline and max(options.deadline - time.monotonic(), 1e-6),
+        device=options.runtime.device,
+        threads=options.runtime.threads or training_threads(prepared.network, len(prepared.batches)),
+        mixed_precision=own.use_mixed_precision,
+        accumulate_grad_batches=own.gradient_accumulation_steps,
+        clip_global_norm=own.gradient_clipping.clipglobalnorm,
+        clip_norm=own.gradient_clipping.clipnorm,
+        clip_value=own.gradient_clipping.clipvalue,
+        l1=own.regularization_lambda if "l1" in penalty else 0.0,
+        l2=own.regularization_lambda if "l2" in penalty else 0.0,
+        average_decay=float(own.average_decay),
+        monitor=log_key(field, metric) if validates else None,
+        mode="max" if higher else "min",
+        patience=own.early_stop if validates and own.early_stop > 0 else None,
+        default_root_dir=options.folder.path if options.folder else None,
+        steps_per_checkpoint=own.steps_per_checkpoint or None,
+        callbacks=options.callbacks,
+        progress=options.progress,
+    )
+
+
+def train(config: Config, tables: Tables, options: RunOptions) -> tuple[saved.Trained, dict[str, Any] | None]:
+    """The network and its training statistics, which are None where a resumed run had finished already."""
+    start = time.monotonic()
+    with replace(options.runtime, threads=options.runtime.threads or 1).session(options.seed), ExitStack() as caches:
+        prepared = prepare(config, tables, options, caches)
+        network, folder = prepared.network, options.folder
+        if folder is not None and options.resume and folder.finished:
+            finished = saved.load(folder.model)
+            check_same_run(finished.run, prepared.identity, folder.model)
+            logger.info(f"The run in {folder.path} is finished already.")
+            return finished, None
+        for notice in prepared.notices:
+            logger.warning(notice)
+        trainer = make_trainer(prepared, options)
+        weights = sum(weight.numel() for weight in network.parameters() if weight.requires_grad)
+        logger.info(f"Training {weights:,} weights on {prepared.rows['training']:,} rows, on the {trainer.runtime.device}.")
+        if weights:
+            trainer.fit(network, prepared.batches, prepared.held_out, resume=options.resume, identity=prepared.identity)
+        calibrate(network.to(trainer.runtime.device), prepared.held_out, trainer.runtime)
+    history = trainer.history
+    statistics = {
+        "training": by_output([epoch["training"] for epoch in history]),
+        "validation": by_output([epoch["validation"] for epoch in history]),
+        "epochs": [{key: epoch[key] for key in ("epoch", "step", "seconds", "learning_rate")} for epoch in history],
+        "best_epochs": trainer.best_epochs,
+        "stopped": trainer.state.stopped or "completed",
+        "rows": prepared.rows,
+        "seconds": time.monotonic() - start,
+        "notices": prepared.notices,
+    }
+    return saved.Trained(network, prepared.identity), statistics

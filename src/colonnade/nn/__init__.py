@@ -1,0 +1,1 @@
+"""Encoders, combiners, decoders and losses: plain torch modules."""

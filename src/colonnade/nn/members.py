@@ -1,0 +1,71 @@
+"""Ensemble members as a leading dimension.
+
+A component whose constructor takes `members` handles them itself: it maps `[1 or members, batch, ...]`
+to `[1 or members, batch, width]`, and each of its parameters has the members as its first dimension.
+Any other component is copied for each member, and sees only `[batch, ...]`.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from colonnade.errors import ComponentError
+from colonnade.registry import Component
+
+
+class Copies(nn.ModuleList):
+    """One copy of a plain component for each member."""
+
+    def __init__(self, component: Component, copies: list[nn.Module]) -> None:
+        super().__init__(copies)
+        self.component = str(component)
+
+    def forward(self, x: Tensor) -> Tensor:
+        outputs = [copy(rows) for copy, rows in zip(self, x.expand(len(self), *x.shape[1:]), strict=True)]
+        first = outputs[0]
+        if not isinstance(first, Tensor) or first.ndim != 2 or first.shape[0] != x.shape[1]:
+            found = list(first.shape) if isinstance(first, Tensor) else f"a {type(first).__name__}"
+            raise ComponentError(
+                f"The {self.component} must give a tensor of shape [batch, width], but for an input of "
+                f"shape {list(x.shape[1:])} it gave {found}."
+            )
+        return first[None] if len(outputs) == 1 else torch.stack(outputs)
+
+    def member_tensors(self, member: int) -> Iterator[Tensor]:
+        return iter(self[member].state_dict().values())
+
+
+def build(component: Component, options: Mapping[str, Any], members: int, **supplied: Any) -> nn.Module:
+    """The component, for all members."""
+    if not issubclass(component.cls, nn.Module):
+        raise ComponentError(f"The {component} must be a subclass of torch.nn.Module.")
+    if "members" in component.parameters:
+        return component.build(options, members=members, **supplied)
+    return Copies(component, [component.build(options, **supplied) for _ in range(members)])
+
+
+def member_tensors(module: nn.Module, member: int) -> Iterator[Tensor]:
+    """Views of what one member learns. Buffers count only where a module says so."""
+    if own := getattr(module, "member_tensors", None):
+        yield from own(member)
+        return
+    yield from (weight.detach()[member] for weight in module.parameters(recurse=False))
+    for child in module.children():
+        yield from member_tensors(child, member)
+
+
+def join(parts: list[Tensor]) -> Tensor:
+    """Side by side, where some parts may be the same for every member."""
+    if len(parts) == 1:
+        return parts[0]
+    members = max(part.shape[0] for part in parts)
+    return torch.cat([part if part.shape[0] == members else part.expand(members, -1, -1) for part in parts], -1)
+
+
+def tuned(weight: Tensor, rate: float = 1.0, decay: bool = True) -> nn.Parameter:
+    """A parameter with its own multiple of the learning rate, and with or without weight decay."""
+    parameter = nn.Parameter(weight)
+    vars(parameter).update(rate=rate, decay=decay)
+    return parameter
