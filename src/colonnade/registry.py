@@ -83,7 +83,10 @@ class Component:
                     f"The {self} has an argument {name!r} with no annotation. Its arguments are its "
                     f"config, so give it a type, as in `{name}: int`."
                 )
-            fields[name] = (argument.annotation, ... if argument.default is argument.empty else argument.default)
+            fields[name] = (
+                argument.annotation,
+                ... if argument.default is argument.empty else argument.default,
+            )
         settings = pydantic.ConfigDict(extra="forbid", protected_namespaces=(), allow_inf_nan=False)
         return pydantic.create_model(self.cls.__name__, __config__=settings, **fields)
 

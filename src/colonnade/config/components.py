@@ -38,7 +38,11 @@ def resolve_options(
 
 
 def resolve_component(
-    kind: Kind, section: Mapping[str, Any], path: str, feature_type: str | None = None, beside: Iterable[str] = ()
+    kind: Kind,
+    section: Mapping[str, Any],
+    path: str,
+    feature_type: str | None = None,
+    beside: Iterable[str] = (),
 ) -> dict[str, Any]:
     options = dict(section)
     component = lookup(kind, options.pop("type", None), feature_type, f"{path}.type")

@@ -67,7 +67,9 @@ def check_defaults(given: Any) -> dict[str, dict[str, Any]]:
 class FeatureResolver:
     """Fills a feature's sections from, in rising order: its type, the model, `defaults`, and itself."""
 
-    def __init__(self, model_defaults: Mapping[str, Any], user_defaults: Mapping[str, Mapping[str, Any]]) -> None:
+    def __init__(
+        self, model_defaults: Mapping[str, Any], user_defaults: Mapping[str, Mapping[str, Any]]
+    ) -> None:
         self.model_defaults, self.user_defaults = model_defaults, user_defaults
         for name, section in user_defaults.items():
             for part in section:
@@ -112,7 +114,9 @@ class FeatureResolver:
         section["column"] = plain.column or plain.name
         return section, lookup("feature_type", plain.type, path=f"{path}.type")
 
-    def _part(self, kind: Component, part: str, section: Mapping[str, Any], path: str, output: bool) -> dict[str, Any]:
+    def _part(
+        self, kind: Component, part: str, section: Mapping[str, Any], path: str, output: bool
+    ) -> dict[str, Any]:
         path = f"{path}.{part}"
         read = mapping if part == "preprocessing" else typed
         layers = [kind.cls.output_defaults if output else kind.cls.input_defaults]
@@ -128,7 +132,9 @@ class FeatureResolver:
             return options
         if part == "loss":
             return _loss(sections, kind, path)
-        return resolve_component("encoder" if part == "encoder" else "decoder", overlay(*sections), path, kind.name)
+        return resolve_component(
+            "encoder" if part == "encoder" else "decoder", overlay(*sections), path, kind.name
+        )
 
 
 def _nested(schema: type[FeatureConfig]) -> set[str]:

@@ -18,8 +18,12 @@ class Split(Section):
     @field_validator("probabilities")
     @classmethod
     def _shares(cls, shares: list[float] | None) -> list[float] | None:
-        if shares is not None and (len(shares) != 3 or not shares[0] or not math.isclose(sum(shares), 1, abs_tol=1e-3)):
-            raise ValueError("should be three shares (training, validation, test) that add up to 1, the first above 0")
+        if shares is not None and (
+            len(shares) != 3 or not shares[0] or not math.isclose(sum(shares), 1, abs_tol=1e-3)
+        ):
+            raise ValueError(
+                "should be three shares (training, validation, test) that add up to 1, the first above 0"
+            )
         return shares
 
     @model_validator(mode="after")
@@ -31,7 +35,9 @@ class Split(Section):
             return self
         self.probabilities = self.probabilities or [0.7, 0.1, 0.2]
         if self.type == "random" and self.column is not None:
-            raise ValueError("a random split reads no `column`: set type to fixed, stratify, datetime or hash")
+            raise ValueError(
+                "a random split reads no `column`: set type to fixed, stratify, datetime or hash"
+            )
         if self.type != "random" and self.column is None:
             raise ValueError(f"a {self.type} split needs a `column`")
         return self
@@ -42,7 +48,9 @@ class Preprocessing(Section):
     sample_ratio: float = Field(1.0, gt=0, le=1, description="The share of the rows to use at all.")
     sample_size: PositiveInt | None = Field(None, description="The number of rows to use at all.")
     oversample_minority: float | None = Field(None, gt=0, le=1, description="Minority rows per majority row.")
-    undersample_majority: float | None = Field(None, gt=0, le=1, description="Minority rows per majority row.")
+    undersample_majority: float | None = Field(
+        None, gt=0, le=1, description="Minority rows per majority row."
+    )
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:

@@ -8,7 +8,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from colonnade.config.components import resolve_component, resolve_options, without_machinery
-from colonnade.config.features import FeatureResolver, InputConfig, OutputConfig, check_defaults, resolve_metric
+from colonnade.config.features import (
+    FeatureResolver,
+    InputConfig,
+    OutputConfig,
+    check_defaults,
+    resolve_metric,
+)
 from colonnade.config.files import read_config
 from colonnade.config.preprocessing import Preprocessing, resolve_preprocessing
 from colonnade.config.trainer import TrainerConfig, resolve_trainer
@@ -116,7 +122,9 @@ def _resolve(raw: dict[str, Any]) -> Config:
         [resolver.output(*each) for each in _entries(raw, "output_features")],
         combiner,
         resolve_trainer(trainer, defaults.get("trainer", {})),
-        resolve_preprocessing(without_machinery(mapping(raw.get("preprocessing"), "preprocessing"), "preprocessing")),
+        resolve_preprocessing(
+            without_machinery(mapping(raw.get("preprocessing"), "preprocessing"), "preprocessing")
+        ),
     )
     for check in (_check_names, _check_ties, _check_dependencies, _check_training, _resolve_validation):
         check(config)
@@ -133,14 +141,19 @@ def _entries(raw: Mapping[str, Any], key: str) -> list[tuple[Any, str]]:
 def _check_backend(given: Any) -> None:
     if backend := typed(given, "backend"):
         if backend.get("type", "local") != "local":
-            raise ConfigError(f"backend.type: {quote(backend['type'])} is not supported. Use local, or remove it.")
+            raise ConfigError(
+                f"backend.type: {quote(backend['type'])} is not supported. Use local, or remove it."
+            )
         logger.warning("backend only steers Ludwig's own machinery, and has no effect here.")
 
 
 def _check_names(config: Config) -> None:
     seen: dict[str, str] = {}
     targets = {output.column for output in config.output_features}
-    for key, features in (("input_features", config.input_features), ("output_features", config.output_features)):
+    for key, features in (
+        ("input_features", config.input_features),
+        ("output_features", config.output_features),
+    ):
         for index, feature in enumerate(features):
             path = f"{key}[{index}]"
             if key == "input_features" and feature.column in targets:
@@ -162,10 +175,14 @@ def _check_ties(config: Config) -> None:
             continue
         path, others = f"input_features[{index}].tied", inputs.keys() - {feature.name}
         if feature.tied not in others:
-            raise ConfigError(f"{path}: no other input is named {quote(feature.tied)}. {suggest(feature.tied, sorted(others))}")
+            raise ConfigError(
+                f"{path}: no other input is named {quote(feature.tied)}. {suggest(feature.tied, sorted(others))}"
+            )
         leader = inputs[feature.tied]
         if leader.tied is not None:
-            raise ConfigError(f"{path}: {quote(leader.name)} is itself tied. Tie both to one input that isn't.")
+            raise ConfigError(
+                f"{path}: {quote(leader.name)} is itself tied. Tie both to one input that isn't."
+            )
         if leader.type != feature.type:
             raise ConfigError(f"{path}: {quote(leader.name)} is a {leader.type}. Tied inputs have one type.")
         feature.encoder, feature.preprocessing = leader.encoder, leader.preprocessing
@@ -192,7 +209,9 @@ def _check_training(config: Config) -> None:
         raise ConfigError("output_features: every loss.weight is 0, so nothing would be learned. Raise one.")
     for key in ("oversample_minority", "undersample_majority"):
         if getattr(preprocessing, key) and [output.type for output in outputs] != ["binary"]:
-            raise ConfigError(f"preprocessing.{key} needs one output, of type binary. Else use loss.class_weights.")
+            raise ConfigError(
+                f"preprocessing.{key} needs one output, of type binary. Else use loss.class_weights."
+            )
 
 
 def _resolve_validation(config: Config) -> None:
@@ -201,14 +220,20 @@ def _resolve_validation(config: Config) -> None:
     metric = trainer.validation_metric = trainer.validation_metric or "loss"
     field = trainer.validation_field
     if field is None and metric != "loss":
-        having = [name for name, each in outputs.items() if any(own["type"] == metric for own in each.metrics)]
+        having = [
+            name for name, each in outputs.items() if any(own["type"] == metric for own in each.metrics)
+        ]
         if len(having or outputs) > 1:
-            raise ConfigError(f"trainer.validation_field: name the output whose {quote(metric)} picks the best epoch.")
+            raise ConfigError(
+                f"trainer.validation_field: name the output whose {quote(metric)} picks the best epoch."
+            )
         field = next(iter(having or outputs))
     field = trainer.validation_field = field or config.total_name
     if field == config.total_name:
         if metric != "loss":
-            raise ConfigError(f"trainer.validation_metric: {field} has only a loss. Name an output in validation_field.")
+            raise ConfigError(
+                f"trainer.validation_metric: {field} has only a loss. Name an output in validation_field."
+            )
         return
     if field not in outputs:
         choices = suggest(field, [*outputs, config.total_name])

@@ -124,23 +124,36 @@ def resolve_trainer(given: Any, defaults: Mapping[str, Any]) -> TrainerConfig:
         if section.get("learning_rate", "auto") not in ("auto", rate):
             raise ConfigError("trainer.learning_rate and trainer.optimizer.lr differ. Keep one of them.")
         section["learning_rate"] = validated(_Rate, {"lr": rate}, "trainer.optimizer").lr
-    section["optimizer"] = optimizer = one_of(OPTIMIZERS, optimizer, "trainer.optimizer").model_dump(mode="json")
+    section["optimizer"] = optimizer = one_of(OPTIMIZERS, optimizer, "trainer.optimizer").model_dump(
+        mode="json"
+    )
     kind = optimizer["type"]
     if kind == "sgd" and optimizer["nesterov"] and (not optimizer["momentum"] or optimizer["dampening"]):
         raise ConfigError("trainer.optimizer.nesterov needs a momentum above 0, and no dampening.")
     if kind == "lbfgs":  # Its line search replaces a schedule, and needs exact losses.
-        defaults = {**defaults, "learning_rate_scheduler": {}, "average_decay": 0.0, "use_mixed_precision": False}
+        defaults = {
+            **defaults,
+            "learning_rate_scheduler": {},
+            "average_decay": 0.0,
+            "use_mixed_precision": False,
+        }
     if section.get("learning_rate", "auto") == "auto":
         section["learning_rate"] = OWN_RATES.get(kind, defaults.get("learning_rate", 1e-3))
     if section.get("gradient_accumulation_steps") == "auto":
         section["gradient_accumulation_steps"] = 1
-    if isinstance(clipping := section.get("gradient_clipping"), int | float) and not isinstance(clipping, bool):
+    if isinstance(clipping := section.get("gradient_clipping"), int | float) and not isinstance(
+        clipping, bool
+    ):
         section["gradient_clipping"] = {"clipglobalnorm": clipping}
     for key in ("learning_rate_scheduler", "gradient_clipping"):
         section[key] = {**defaults.get(key, {}), **mapping(section.get(key), f"trainer.{key}")}
-    _imply_exponential(section["learning_rate_scheduler"], mapping(given, "").get("learning_rate_scheduler") or {})
+    _imply_exponential(
+        section["learning_rate_scheduler"], mapping(given, "").get("learning_rate_scheduler") or {}
+    )
     trainer = validated(TrainerConfig, {**defaults, **section}, "trainer")
-    if isinstance(trainer.batch_size, int) and trainer.batch_size > (trainer.max_batch_size or trainer.batch_size):
+    if isinstance(trainer.batch_size, int) and trainer.batch_size > (
+        trainer.max_batch_size or trainer.batch_size
+    ):
         raise ConfigError("trainer.batch_size is above trainer.max_batch_size. Lower it, or raise the bound.")
     if trainer.regularization_lambda and trainer.regularization_type is None:
         raise ConfigError("trainer.regularization_lambda needs a regularization_type: l1, l2 or l1_l2.")

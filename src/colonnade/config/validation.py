@@ -87,7 +87,9 @@ def _describe(
         if isinstance(data, Mapping) and key in data and finding["type"] == "extra_forbidden":
             if key not in model.model_fields:
                 return join(path, key), f"unknown key. {suggest(key, names)}"
-        given = (isinstance(data, Mapping) and key in data) or (isinstance(data, list) and isinstance(key, int))
+        given = (isinstance(data, Mapping) and key in data) or (
+            isinstance(data, list) and isinstance(key, int)
+        )
         if given or (finding["type"] == "missing" and key == finding["loc"][-1]):
             path = join(path, key)
             data = data[key] if given and finding["type"] != "missing" else data

@@ -49,7 +49,9 @@ class Subset(Source):
     ) -> Iterator[Batch]:
         for batch in self.source.batches(columns, rows=rows, shard=shard):
             if batch.rows[-1] >= len(self.parts):
-                raise DataError(f"{self.name} grew while it was being read. Train on a copy that doesn't change.")
+                raise DataError(
+                    f"{self.name} grew while it was being read. Train on a copy that doesn't change."
+                )
             if (mask := self.parts[batch.rows] == self.part).any():
                 yield Batch(select(batch.data, mask), batch.rows[mask])
 
@@ -66,18 +68,28 @@ def assign(source: Source, preprocessing: Preprocessing, seed: int, date_format:
     split = preprocessing.split
     if split is None or split.type == "random":
         rows = sum(len(batch) for batch in source.batches([]))
-        parts = _by_rank(hash_rows(np.arange(rows), seed, "split"), split) if split else np.zeros(rows, np.int8)
+        parts = (
+            _by_rank(hash_rows(np.arange(rows), seed, "split"), split) if split else np.zeros(rows, np.int8)
+        )
     elif split.type == "fixed":
         parts = _read(source, split, _named_parts, np.int8, valid=lambda parts: parts != UNUSED)
     elif split.type == "hash":
         edges = np.cumsum(split.probabilities or ())[:2]
-        parts = _read(source, split, lambda cells: np.searchsorted(edges, _hashed(cells) / 2.0**64, "right"), np.int8)
+        parts = _read(
+            source, split, lambda cells: np.searchsorted(edges, _hashed(cells) / 2.0**64, "right"), np.int8
+        )
     elif split.type == "stratify":
         parts = _stratified(_read(source, split, _hashed, np.uint64), split, seed)
     else:
-        context = Context(f"{source.name}, column {quote(split.column)}", source.dialect, source.options, None, True)
-        parser = DateParser.detect(plain(source.head([split.column or ""], 10_000).column(0)), context, date_format)
-        parts = _by_rank(_read(source, split, lambda cells: parser.parse(cells).values, np.float64, np.isfinite), split)
+        context = Context(
+            f"{source.name}, column {quote(split.column)}", source.dialect, source.options, None, True
+        )
+        parser = DateParser.detect(
+            plain(source.head([split.column or ""], 10_000).column(0)), context, date_format
+        )
+        parts = _by_rank(
+            _read(source, split, lambda cells: parser.parse(cells).values, np.float64, np.isfinite), split
+        )
     wanted = preprocessing.sample_size or max(1, round(preprocessing.sample_ratio * len(parts)))
     if wanted < len(parts):
         used = lowest_rows(wanted, len(parts), seed, "sample")
@@ -116,7 +128,9 @@ def _named_parts(cells: pa.Array) -> Parts:
 
 
 def _hashed(cells: pa.Array) -> NDArray[np.uint64]:
-    return by_distinct(cells, lambda values: hash_texts(label_key(value) or "" for value in values), np.uint64)
+    return by_distinct(
+        cells, lambda values: hash_texts(label_key(value) or "" for value in values), np.uint64
+    )
 
 
 def _by_rank(keys: NDArray[Any], split: Split) -> Parts:

@@ -19,7 +19,9 @@ COST_SHARE = 0.02
 SHORTEST_GAP, LONGEST_GAP = 0.5, 180.0  # Seconds.
 
 
-def save_tensors(tensors: Mapping[str, torch.Tensor], path: Path, metadata: dict[str, str] | None = None) -> None:
+def save_tensors(
+    tensors: Mapping[str, torch.Tensor], path: Path, metadata: dict[str, str] | None = None
+) -> None:
     """Write a safetensors file. Tensors that share memory, such as tied weights, are each stored whole."""
     own: dict[str, torch.Tensor] = {}
     seen: set[int] = set()
@@ -80,7 +82,9 @@ class Checkpoints:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             self.path.unlink(missing_ok=True)
         except OSError as error:
-            raise DataError(f"{self.path.parent} can't be written: {error.strerror}. Use another folder.") from error
+            raise DataError(
+                f"{self.path.parent} can't be written: {error.strerror}. Use another folder."
+            ) from error
 
     def due(self, step: int) -> bool:
         return step % self.every_steps == 0 if self.every_steps else time.monotonic() >= self.next_time
@@ -107,7 +111,11 @@ class Checkpoints:
             with safe_open(self.path, "pt") as file:
                 metadata = file.metadata() or {}
                 if int(metadata["format_version"]) > FORMAT_VERSION:
-                    raise TrainingError(f"{self.path} was written by a newer Colonnade. Upgrade to resume it.")
+                    raise TrainingError(
+                        f"{self.path} was written by a newer Colonnade. Upgrade to resume it."
+                    )
                 return _unpack(json.loads(metadata["state"]), file.get_tensor)
         except (SafetensorError, OSError, KeyError, ValueError) as error:
-            raise TrainingError(f"The checkpoint {self.path} is damaged ({error}). Start the run anew.") from error
+            raise TrainingError(
+                f"The checkpoint {self.path} is damaged ({error}). Start the run anew."
+            ) from error

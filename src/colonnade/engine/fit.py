@@ -26,7 +26,14 @@ if TYPE_CHECKING:
 logger = logging.getLogger("colonnade")
 
 # What may differ between a run and its resumption, since it doesn't change the steps that are taken.
-FREE_SETTINGS = {"max_epochs", "max_steps", "time_limit", "default_root_dir", "steps_per_checkpoint", "progress"}
+FREE_SETTINGS = {
+    "max_epochs",
+    "max_steps",
+    "time_limit",
+    "default_root_dir",
+    "steps_per_checkpoint",
+    "progress",
+}
 
 
 class Fit:
@@ -70,7 +77,10 @@ class Fit:
         trainer.notify("on_fit_start", self.task)
         total, stop = trainer.estimated_stepping_batches, None
         try:
-            with self._signals(), Progress("Training", total, self.settings.progress, trainer.global_step) as bar:
+            with (
+                self._signals(),
+                Progress("Training", total, self.settings.progress, trainer.global_step) as bar,
+            ):
                 while stop is None:
                     stop = self._epoch(bar)
         except KeyboardInterrupt:  # In the middle of a step, so the last checkpoint stays.
@@ -101,7 +111,9 @@ class Fit:
             bar.advance(sum(count_rows(batch) or 0 for _, batch in group), 1)
             self.seconds = time.monotonic() - start
             stop = self._asked_to_stop()
-            last = self._out_of_steps() or (self.position == length(self.epochs.loader) and self._last_epoch())
+            last = self._out_of_steps() or (
+                self.position == length(self.epochs.loader) and self._last_epoch()
+            )
             if self.checkpoints and (stop or last or self.checkpoints.due(trainer.global_step)):
                 self.checkpoints.save(self._state())
             if stop:

@@ -41,7 +41,9 @@ def loader_of(data: Any, part: str, batch_size: int) -> Iterable[Any]:
     if isinstance(data, Dataset):
         return DataLoader(data, batch_size, shuffle=part == "train" and not isinstance(data, Iterable))
     if not isinstance(data, Iterable) or isinstance(data, str):
-        raise TrainingError(f"The {part} data is {quote(data)}. Give a DataLoader, a Dataset or a data module.")
+        raise TrainingError(
+            f"The {part} data is {quote(data)}. Give a DataLoader, a Dataset or a data module."
+        )
     return data
 
 
@@ -58,7 +60,9 @@ class Epochs:
     def __init__(self, loader: Iterable[Any], runtime: Runtime) -> None:
         self.loader, self.runtime = loader, runtime
         owners = (loader, getattr(loader, "sampler", None))
-        self.generators = [found for owner in owners if (found := getattr(owner, "generator", None)) is not None]
+        self.generators = [
+            found for owner in owners if (found := getattr(owner, "generator", None)) is not None
+        ]
         self.start_state: dict[str, Any] = {}  # The random state that this epoch's order came from.
 
     def iterate(self, epoch: int, start: int) -> Iterator[Any]:

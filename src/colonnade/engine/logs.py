@@ -45,7 +45,9 @@ class Log:
         if entry is None:
             self.entries[name] = [reduce, number, rows]
         elif entry[0] != reduce:
-            raise TrainingError(f"log({quote(name)}) is reduced by both {entry[0]} and {reduce}. Use two names.")
+            raise TrainingError(
+                f"log({quote(name)}) is reduced by both {entry[0]} and {reduce}. Use two names."
+            )
         elif reduce in ("mean", "sum"):
             entry[1] += number
             entry[2] += rows

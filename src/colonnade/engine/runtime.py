@@ -42,7 +42,9 @@ def pick_device(name: str | torch.device = "auto") -> torch.device:
         device = None
     if device is None or device.type not in present:
         raise ConfigError(f"device: {quote(name)} is not a device. Use auto, cpu, cuda, cuda:N or mps.")
-    if not present[device.type]() or (device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()):
+    if not present[device.type]() or (
+        device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()
+    ):
         raise ConfigError(f"device: this machine has no {quote(str(name))}. Use auto or cpu.")
     return device
 
@@ -77,7 +79,9 @@ class Runtime:
         chosen = pick_device(device)
         fast = bool(mixed_precision) and has_fast_bfloat16(chosen)
         if mixed_precision is True and not fast:
-            logger.warning(f"This {chosen.type} has no bfloat16 instructions, so mixed precision will be slow.")
+            logger.warning(
+                f"This {chosen.type} has no bfloat16 instructions, so mixed precision will be slow."
+            )
         return cls(chosen, threads, fast or mixed_precision is True, deterministic)
 
     def autocast(self) -> AbstractContextManager[Any]:

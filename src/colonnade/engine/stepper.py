@@ -95,7 +95,9 @@ class Stepper:
 
         return closure
 
-    def _gradients(self, batches: Sequence[tuple[int, Any]], step: int | None) -> tuple[float | None, list[Any]]:
+    def _gradients(
+        self, batches: Sequence[tuple[int, Any]], step: int | None
+    ) -> tuple[float | None, list[Any]]:
         for weight in self.weights:
             weight.grad = None
         total, total_weight, outputs = 0.0, 0.0, []
@@ -182,7 +184,9 @@ class Stepper:
 
     def diverged(self, what: str, step: int) -> DivergedError:
         if step <= 1 and all(weight.isfinite().all() for weight in self.weights):
-            cause = "No weight has changed yet, so look for NaN or infinity in the batch, or in a custom part."
+            cause = (
+                "No weight has changed yet, so look for NaN or infinity in the batch, or in a custom part."
+            )
         else:
             cause = (
                 f"The likely cause is too high a learning rate (now {self.learning_rate:.3g}): lower it, or clip "

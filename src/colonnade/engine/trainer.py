@@ -105,7 +105,9 @@ class Trainer:
         """
         settings = self.settings
         if not (settings.max_epochs or settings.max_steps or settings.time_limit or settings.patience):
-            raise ConfigError("Nothing would end this fit. Give max_epochs, max_steps, time_limit or patience.")
+            raise ConfigError(
+                "Nothing would end this fit. Give max_epochs, max_steps, time_limit or patience."
+            )
         self._reset()
         with self._running("fit", task, data) as task, staged(task, Stage(self)) as stage:
             loader = loader_of(data, "train", settings.batch_size)

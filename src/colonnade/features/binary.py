@@ -8,7 +8,15 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pydantic import Field
 
-from colonnade.data.cells.labels import MISSING, MISSING_WORDS, UNSEEN, LabelIndex, label_key, loose_key, truth
+from colonnade.data.cells.labels import (
+    MISSING,
+    MISSING_WORDS,
+    UNSEEN,
+    LabelIndex,
+    label_key,
+    loose_key,
+    truth,
+)
 from colonnade.errors import ConfigError, DataError, quote, suggest
 from colonnade.features.base import Answer, check_fill
 from colonnade.features.labelled import Labelled
@@ -32,7 +40,9 @@ def two_sides(counts: dict[str, int]) -> dict[str, int]:
     for key in by_frequency(counts):
         spellings.setdefault(loose_key(key), []).append(key)
     joined = {keys[0]: sum(counts[key] for key in keys) for keys in spellings.values()}
-    if len(joined) == 1 and len(counts) == 2 and truth(min(counts)) is None:  # "a" and "A" are the two labels.
+    if (
+        len(joined) == 1 and len(counts) == 2 and truth(min(counts)) is None
+    ):  # "a" and "A" are the two labels.
         joined = counts
     real = {key: count for key, count in joined.items() if key.casefold() not in MISSING_WORDS}
     # "NA" is one of the two labels beside "EU", but not beside "yes", nor beside two others.
@@ -65,7 +75,9 @@ class Binary(Labelled):
     def __init__(
         self,
         missing_value_strategy: Annotated[
-            Literal["auto", "fill_with_const", "fill_with_mode", "fill_with_false", "fill_with_true", "drop_row"],
+            Literal[
+                "auto", "fill_with_const", "fill_with_mode", "fill_with_false", "fill_with_true", "drop_row"
+            ],
             Field(description="auto: a missing input lies between the two labels."),
         ] = "auto",
         fill_value: Label = None,
@@ -93,7 +105,11 @@ class Binary(Labelled):
             )
         self.set_classes(self._ordered(self._pair(keys, rows)), counts, statistics, from_text)
         self.has_missing = statistics.missing + sum(statistics.counts.values()) > sum(self.counts)
-        fills = {"fill_with_false": 0, "fill_with_true": 1, "fill_with_mode": int(self.counts[1] > self.counts[0])}
+        fills = {
+            "fill_with_false": 0,
+            "fill_with_true": 1,
+            "fill_with_mode": int(self.counts[1] > self.counts[0]),
+        }
         self.fill = fills.get(self.missing_value_strategy)
         if self.missing_value_strategy == "fill_with_const":
             self.fill = 0 if self.fill_value is None else self._side(self.fill_value, self.keys, "fill_value")
@@ -111,7 +127,9 @@ class Binary(Labelled):
         if self.is_output:
             problem = f"The binary output {quote(self.name)} is {quote(only)} in all {rows:,} training rows"
             if other is None:
-                raise DataError(f"{problem}. There are too few rows of another label to learn from: add some.")
+                raise DataError(
+                    f"{problem}. There are too few rows of another label to learn from: add some."
+                )
             logger.warning(f"{problem}, so the model can only learn to give that answer.")
         return [only, other or f"not {only}"]
 

@@ -54,7 +54,9 @@ class Date(FeatureType):
         self,
         missing_value_strategy: Strategy = "auto",
         fill_value: Annotated[str | None, Field(description="For fill_with_const, as in 2020-01-31.")] = None,
-        datetime_format: Annotated[str | None, Field(description="As for strptime. Default: detected.")] = None,
+        datetime_format: Annotated[
+            str | None, Field(description="As for strptime. Default: detected.")
+        ] = None,
     ) -> None:
         self.missing_value_strategy = check_fill(missing_value_strategy, fill_value or None)
         self.datetime_format = datetime_format

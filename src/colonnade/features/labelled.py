@@ -52,7 +52,9 @@ class Labelled(FeatureType):
     def statistics(self) -> LabelCounts:
         return LabelCounts(self.spec.column)
 
-    def set_classes(self, keys: list[str], counts: dict[str, int], seen: LabelCounts, from_text: bool) -> None:
+    def set_classes(
+        self, keys: list[str], counts: dict[str, int], seen: LabelCounts, from_text: bool
+    ) -> None:
         self.keys = self.classes = keys
         self.counts = [counts.get(key, 0) for key in keys]
         if not self.is_output:
@@ -121,7 +123,9 @@ class Labelled(FeatureType):
             named, given = given, [1.0] * len(self.keys)
             for label, weight in named.items():
                 if (position := self.position(label)) is None:
-                    raise ConfigError(f"{path} name {quote(label)}, which isn't a class. {suggest(label, self.classes)}")
+                    raise ConfigError(
+                        f"{path} name {quote(label)}, which isn't a class. {suggest(label, self.classes)}"
+                    )
                 given[position] = weight
         elif given is not None and len(given) != len(self.keys):
             raise ConfigError(

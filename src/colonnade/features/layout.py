@@ -22,7 +22,9 @@ class Layout:
         self.outputs = [build_feature(spec) for spec in config.output_features]
         self.groups: dict[str, list[FeatureType]] = {}
         self.places: dict[str, tuple[str, int]] = {}  # Each input's group, and its column there.
-        self.forms: dict[str, tuple[str, tuple[int, ...]]] = {}  # A cell's dtype and shape, once rows are encoded.
+        self.forms: dict[
+            str, tuple[str, tuple[int, ...]]
+        ] = {}  # A cell's dtype and shape, once rows are encoded.
         for position, feature in enumerate(self.inputs):
             key = feature.type if feature.stacked else f"{feature.type} {position}"
             group = self.groups.setdefault(key, [])
@@ -34,7 +36,10 @@ class Layout:
         return self.inputs + self.outputs
 
     def state(self) -> dict[str, Any]:
-        features = [{"name": each.name, "convention": each.convention, "state": each.state()} for each in self.features]
+        features = [
+            {"name": each.name, "convention": each.convention, "state": each.state()}
+            for each in self.features
+        ]
         return {"features": features, "forms": self.forms}
 
     def load_state(self, state: dict[str, Any]) -> None:

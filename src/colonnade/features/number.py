@@ -24,7 +24,11 @@ Strategy = Annotated[
 
 
 def fitted_fill(strategy: str, constant: float | None, statistics: NumberStatistics) -> float | None:
-    fills = {"fill_with_const": constant, "fill_with_mean": statistics.moments.mean, "fill_with_mode": statistics.mode}
+    fills = {
+        "fill_with_const": constant,
+        "fill_with_mean": statistics.moments.mean,
+        "fill_with_mode": statistics.mode,
+    }
     return fills.get(strategy)
 
 

@@ -24,7 +24,9 @@ SAMPLE_CELLS = 1_000_000
 class Column:
     """One feature's column."""
 
-    def __init__(self, feature: FeatureType, position: int, sample: Callable[[], pa.Array], context: Context) -> None:
+    def __init__(
+        self, feature: FeatureType, position: int, sample: Callable[[], pa.Array], context: Context
+    ) -> None:
         self.feature, self.position, self.where = feature, position, context.where
         self.parser = feature.parser(sample, context)
         self.notes = Notes()
@@ -66,7 +68,11 @@ class Reader:
     """
 
     def __init__(
-        self, features: Sequence[FeatureType], source: Source | None, extra: Sequence[str] = (), training: bool = False
+        self,
+        features: Sequence[FeatureType],
+        source: Source | None,
+        extra: Sequence[str] = (),
+        training: bool = False,
     ) -> None:
         wanted = [feature.spec.column for feature in features] + list(extra)
         found = source.locate(wanted) if source else wanted
@@ -86,7 +92,9 @@ class Reader:
         name, source = quote(self.names[position]), self.source
         if source is None:
             return Context(f"Column {name}", "arrow", ReadOptions(), trained)
-        return Context(f"{source.name}, column {name}", source.dialect, source.options, trained, self.training)
+        return Context(
+            f"{source.name}, column {name}", source.dialect, source.options, trained, self.training
+        )
 
     def evidence(self, position: int) -> tuple[pa.Array, Context]:
         """What a parser needs for an extra column."""
@@ -106,18 +114,24 @@ class Reader:
             return next((cells for cells in later if not _is_blank(cells)), sample)
         return sample
 
-    def inputs(self, layout: Layout, batch: Batch, cells: dict[str, Any] | None = None) -> dict[str, NDArray[Any]]:
+    def inputs(
+        self, layout: Layout, batch: Batch, cells: dict[str, Any] | None = None
+    ) -> dict[str, NDArray[Any]]:
         """The batch's inputs by group. `cells` are those that the caller has read already."""
         arrays = {}
         for key, features in layout.groups.items():
             columns = [self.columns[feature.name] for feature in features]
-            encoded = [each.encode(cells[each.feature.name] if cells else each.cells(batch)) for each in columns]
+            encoded = [
+                each.encode(cells[each.feature.name] if cells else each.cells(batch)) for each in columns
+            ]
             arrays[key] = np.ascontiguousarray(np.array(encoded).swapaxes(0, 1))
         return arrays
 
     def notices(self) -> list[str]:
         found = self.source.notices() if self.source else []
-        return list(dict.fromkeys(found + [text for column in self.columns.values() for text in column.notices()]))
+        return list(
+            dict.fromkeys(found + [text for column in self.columns.values() for text in column.notices()])
+        )
 
 
 def _is_blank(cells: pa.Array) -> bool:

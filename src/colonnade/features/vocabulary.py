@@ -29,7 +29,9 @@ class LabelCounts(Accumulator):
     def update(self, cells: pa.Array) -> None:
         cells = plain(cells)
         if pa.types.is_nested(cells.type):
-            raise DataError(f"Column {quote(self.column)} holds {cells.type}, not labels. Give it another type.")
+            raise DataError(
+                f"Column {quote(self.column)} holds {cells.type}, not labels. Give it another type."
+            )
         self.missing += cells.null_count
         if cells.null_count == len(cells):
             return

@@ -25,7 +25,9 @@ class Feed(nn.Module):
     positions: Tensor
     neutral: Tensor
 
-    def __init__(self, layout: Layout, features: list[FeatureType], grouped: bool, reads_missing: bool) -> None:
+    def __init__(
+        self, layout: Layout, features: list[FeatureType], grouped: bool, reads_missing: bool
+    ) -> None:
         super().__init__()
         self.names = [feature.name for feature in features]
         self.group, self.grouped = layout.places[self.names[0]][0], grouped
@@ -35,7 +37,9 @@ class Feed(nn.Module):
         self.widens = dtype.startswith("float") and not grouped and not shape
         neutral = np.stack([np.broadcast_to(feature.neutral, shape) for feature in features])
         self.register_buffer("neutral", torch.tensor(neutral, dtype=torch.float32), persistent=False)
-        self.register_buffer("positions", torch.tensor([layout.places[name][1] for name in self.names]), persistent=False)
+        self.register_buffer(
+            "positions", torch.tensor([layout.places[name][1] for name in self.names]), persistent=False
+        )
 
     def pick(self, inputs: Mapping[str, Tensor]) -> Tensor:
         x = inputs[self.group]
@@ -57,9 +61,14 @@ class Encoders(nn.Module):
             spec = _spec(features[0])
             component = lookup("encoder", spec.encoder["type"], spec.type)
             size = int(np.prod(layout.forms[layout.places[spec.name][0]][1]))
-            encoder = build(component, spec.encoder, members, feature=features[0], features=features, input_size=size)
+            encoder = build(
+                component, spec.encoder, members, feature=features[0], features=features, input_size=size
+            )
             self.parts.append(encoder)
-            grouped, reads_missing = "features" in component.parameters, getattr(component.cls, "reads_missing", False)
+            grouped, reads_missing = (
+                "features" in component.parameters,
+                getattr(component.cls, "reads_missing", False),
+            )
             for columns in [features, *([follower] for follower in followers)]:
                 feed = Feed(layout, columns, grouped, reads_missing)
                 self.feeds.append(feed)
@@ -90,5 +99,7 @@ def _teams(layout: Layout) -> Iterator[tuple[list[FeatureType], list[FeatureType
         if spec.tied is None:
             grouped = "features" in lookup("encoder", spec.encoder["type"], spec.type).parameters
             shared = (layout.places[spec.name][0], json.dumps(spec.encoder, sort_keys=True))
-            teams.setdefault(shared if grouped and spec.name not in followers else (spec.name,), []).append(feature)
+            teams.setdefault(shared if grouped and spec.name not in followers else (spec.name,), []).append(
+                feature
+            )
     return ((features, followers.get(features[0].name, [])) for features in teams.values())

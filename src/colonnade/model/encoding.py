@@ -93,7 +93,9 @@ class TrainingRows:
                 if (accumulator := statistics[owners[name]]) is not None:
                     accumulator.update(column if counts.all() else _rows(column, counts))
             for feature in self.layout.outputs:
-                seen[feature.name] = seen[feature.name] or bool((counts & ~feature.missing(cells[feature.name])).any())
+                seen[feature.name] = seen[feature.name] or bool(
+                    (counts & ~feature.missing(cells[feature.name])).any()
+                )
         if not self.total:
             raise DataError(f"{self.source.name} has no rows, which is too few to train on.")
         if empty := [name for name, found in seen.items() if not found]:
@@ -120,7 +122,11 @@ class TrainingRows:
                 share = trains * (1.0 if weights is None else weights)
                 if (by_class := class_weights[name]) is not None:
                     share *= by_class[target.astype(np.int64)]
-                for role, array in (("truth", truth), ("target", target), ("share", share.astype(np.float32))):
+                for role, array in (
+                    ("truth", truth),
+                    ("target", target),
+                    ("share", share.astype(np.float32)),
+                ):
                     arrays[array_name(role, name)] = array
             if weights is not None:
                 arrays[WEIGHT] = weights

@@ -50,7 +50,9 @@ def consume(
         stack.enter_context(module_mode(network, training=False))
         sink = None
         if output is not None:
-            sink = stack.enter_context(open_sink(output, step.schema, inputs=source.paths, guard_formulas=guard_formulas))
+            sink = stack.enter_context(
+                open_sink(output, step.schema, inputs=source.paths, guard_formulas=guard_formulas)
+            )
 
         def deliver(rows: Rows) -> None:
             batch = step.decode(rows)
@@ -103,7 +105,9 @@ class SingleRows:
         for column in self.columns:
             if column.notes.counts:
                 self._report(column)
-        return {name: array.to_pylist()[0] for name, array in zip(self.outputs, answered.columns, strict=True)}
+        return {
+            name: array.to_pylist()[0] for name, array in zip(self.outputs, answered.columns, strict=True)
+        }
 
     def _matched(self, row: Mapping[Any, Any]) -> dict[str, Any]:
         source = open_source({key: [None] for key in row} or {"": [None]})

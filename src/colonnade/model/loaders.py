@@ -26,7 +26,9 @@ class Unpacker:
     """Turns a cache's arrays into batches."""
 
     def __init__(self, names: list[str]) -> None:
-        self.roles: dict[str, list[tuple[str, str]]] = {role: [] for role in ("input", "target", "share", "truth")}
+        self.roles: dict[str, list[tuple[str, str]]] = {
+            role: [] for role in ("input", "target", "share", "truth")
+        }
         for name in names:
             role, _, own = name.partition(" ")
             self.roles.setdefault(role, []).append((own, name))
@@ -68,7 +70,14 @@ class TrainingBatches:
     """Each member is dealt its own order of the rows that it doesn't hold out."""
 
     def __init__(
-        self, cache: Cache, rows: Rows | None, held_out: Rows, batch_size: int, step_rows: int, shuffle: bool, seed: int
+        self,
+        cache: Cache,
+        rows: Rows | None,
+        held_out: Rows,
+        batch_size: int,
+        step_rows: int,
+        shuffle: bool,
+        seed: int,
     ) -> None:
         self.cache, self.rows, self.held_out = cache, rows, np.sort(held_out, axis=1)
         self.batch_size, self.shuffle, self.seed = batch_size, shuffle, seed
@@ -91,7 +100,9 @@ class TrainingBatches:
             arrays, order = self._window(epoch, begin, min(begin + self.taken, self.per_member))
             for at in range(max(first - begin, 0), order.shape[1], self.batch_size):
                 chosen = order[:, at : at + self.batch_size].ravel()
-                yield self.unpacker.batch({name: array.take(chosen, 0) for name, array in arrays.items()}, len(order))
+                yield self.unpacker.batch(
+                    {name: array.take(chosen, 0) for name, array in arrays.items()}, len(order)
+                )
 
     def _window(self, epoch: int, begin: int, end: int) -> tuple[Arrays, Rows]:
         """The rows of one window, and each member's `[members, end - begin]` positions in it."""
@@ -99,7 +110,9 @@ class TrainingBatches:
         if self.shuffle:
             random = np.random.default_rng([self.seed, epoch])
             runs = np.append(random.permutation(self.count // RUN_ROWS), self.count // RUN_ROWS)
-            places = (runs[places // RUN_ROWS] * RUN_ROWS + places % RUN_ROWS + random.integers(self.count)) % self.count
+            places = (
+                runs[places // RUN_ROWS] * RUN_ROWS + places % RUN_ROWS + random.integers(self.count)
+            ) % self.count
         rows = np.sort(places if self.rows is None else self.rows[places])
         orders = []
         for member, held_out in enumerate(self.held_out):
@@ -117,7 +130,9 @@ class ValidationBatches:
     def __init__(self, cache: Cache, rows: Rows | None, batch_size: int, max_batches: int | None) -> None:
         self.cache, self.rows, self.batch_size = cache, rows, batch_size
         self.unpacker = Unpacker(cache.names)
-        self.count = min(cache.rows if rows is None else rows.shape[1], batch_size * (max_batches or cache.rows))
+        self.count = min(
+            cache.rows if rows is None else rows.shape[1], batch_size * (max_batches or cache.rows)
+        )
 
     def __iter__(self) -> Iterator[TableBatch]:
         for start in range(0, self.count, self.batch_size):

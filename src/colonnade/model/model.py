@@ -47,7 +47,12 @@ class Model:
     """
 
     def __init__(
-        self, config: ConfigLike | Config, *, device: str = "auto", threads: int | None = None, progress: bool = True
+        self,
+        config: ConfigLike | Config,
+        *,
+        device: str = "auto",
+        threads: int | None = None,
+        progress: bool = True,
     ) -> None:
         self._config = resolve(config)
         self._runtime, self._progress = Runtime.choose(device, threads), progress
@@ -55,7 +60,9 @@ class Model:
         self._single_rows: dict[bool, SingleRows] = {}
 
     @classmethod
-    def load(cls, path: StrPath, *, device: str = "auto", threads: int | None = None, progress: bool = True) -> Self:
+    def load(
+        cls, path: StrPath, *, device: str = "auto", threads: int | None = None, progress: bool = True
+    ) -> Self:
         """Open a saved model. No code from the folder is run."""
         trained = saved.load(path)
         model = cls(trained.network.config, device=device, threads=threads, progress=progress)
@@ -127,7 +134,9 @@ class Model:
             others = (given["validation_set"], given["test_set"])
             held_out = (None if each is None else self._open(each, given["reading"]) for each in others)
             tables = Tables(self._open(first, given["reading"]), *held_out)
-            tables.training.locate([each.column for each in (*self._config.input_features, *self._config.output_features)])
+            tables.training.locate(
+                [each.column for each in (*self._config.input_features, *self._config.output_features)]
+            )
             tables = split_tables(tables, self._config, options.seed, has_folds(self._config), needs_test)
             try:
                 trained, statistics = training.train(self._config, tables, options)
@@ -162,7 +171,9 @@ class Model:
         limit = limit or self._config.trainer.time_limit
         folder = None if path is None else RunFolder(path)
         deadline = limit and time.monotonic() + limit
-        return training.RunOptions(int(seed), self._runtime, folder, given["resume"], deadline, given["callbacks"], self._progress)
+        return training.RunOptions(
+            int(seed), self._runtime, folder, given["resume"], deadline, given["callbacks"], self._progress
+        )
 
     def predict(
         self,
@@ -181,7 +192,13 @@ class Model:
         Parquet, CSV or JSON Lines file instead, and returns the number of rows.
         """
         step = self._step(data, reading, keep=keep, logits=logits, batch_size=batch_size, truths=False)
-        results = consume(step, output=output, guard_formulas=guard_formulas, collect=output is None, progress=self._progress)
+        results = consume(
+            step,
+            output=output,
+            guard_formulas=guard_formulas,
+            collect=output is None,
+            progress=self._progress,
+        )
         return results.rows if results.table is None else like(results.table, data, list(step.kept))
 
     def predict_one(self, row: Mapping[str, Any], *, logits: bool = False) -> dict[str, Any]:
@@ -209,7 +226,13 @@ class Model:
         is the pair of the statistics and the predictions as a table.
         """
         step = self._step(data, reading, keep=keep, logits=logits, batch_size=batch_size, truths=True)
-        results = consume(step, output=predictions, collect=collect_predictions, max_batches=max_batches, progress=self._progress)
+        results = consume(
+            step,
+            output=predictions,
+            collect=collect_predictions,
+            max_batches=max_batches,
+            progress=self._progress,
+        )
         if output_directory is not None:
             write_json(RunFolder(output_directory).test_statistics, results.statistics)
         if results.table is None:
@@ -227,7 +250,9 @@ class Model:
 
     def _require(self) -> saved.Trained:
         if self._trained is None:
-            raise ModelError("This model isn't trained. Call train first, or open a saved one with Model.load.")
+            raise ModelError(
+                "This model isn't trained. Call train first, or open a saved one with Model.load."
+            )
         return self._trained
 
     def _adopt(self, trained: saved.Trained) -> None:
@@ -238,5 +263,7 @@ class Model:
 def read_options(given: Mapping[str, Any]) -> ReadOptions:
     names = [field.name for field in dataclasses.fields(ReadOptions)]
     for name in given.keys() - names:
-        raise ConfigError(f"{quote(name)} is neither an argument of this method nor a reading setting. {suggest(name, names)}")
+        raise ConfigError(
+            f"{quote(name)} is neither an argument of this method nor a reading setting. {suggest(name, names)}"
+        )
     return ReadOptions(**given)

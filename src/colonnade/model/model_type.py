@@ -35,7 +35,9 @@ class ModelType(EnsembleTask):
         super().__init__()
         self.config, self.layout = config, layout
         self.losses = nn.ModuleList(_build_loss(feature) for feature in layout.outputs)
-        self._loss_of = {feature.name: loss for feature, loss in zip(layout.outputs, self.losses, strict=True)}
+        self._loss_of = {
+            feature.name: loss for feature, loss in zip(layout.outputs, self.losses, strict=True)
+        }
         self._scores: list[list[Scores]] = []  # For each member that has rows of its own, for each output.
 
     def columns(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -51,7 +53,9 @@ class ModelType(EnsembleTask):
 
     def member_logits(self, batch: TableBatch) -> dict[str, Tensor]:
         """`[members, batch, output_size]` for each output."""
-        return {name: logits[None] for name, logits in self.checked(self(batch.inputs), batch.num_rows).items()}
+        return {
+            name: logits[None] for name, logits in self.checked(self(batch.inputs), batch.num_rows).items()
+        }
 
     def checked(self, logits: Any, rows: int) -> dict[str, Tensor]:
         for feature in self.layout.outputs:
@@ -103,7 +107,9 @@ class ModelType(EnsembleTask):
         """The loss of each row, outside training."""
         device = next(self.parameters(), torch.empty(0)).device
         with torch.inference_mode():
-            on_device = (torch.from_numpy(np.require(each, requirements="W")).to(device) for each in (logits, target))
+            on_device = (
+                torch.from_numpy(np.require(each, requirements="W")).to(device) for each in (logits, target)
+            )
             return self._row_losses(feature, *on_device).cpu().numpy()
 
     def scores(self, overall: bool = False) -> list[Scores]:
@@ -134,7 +140,9 @@ class ModelType(EnsembleTask):
         trainer, (first, *others) = self.config.trainer, self._scores
         if others:
             results = [summarize(scores, self.config.total_name) for scores in self._scores]
-            self.member_scores = [each[trainer.validation_field or ""][trainer.validation_metric or ""] for each in results]
+            self.member_scores = [
+                each[trainer.validation_field or ""][trainer.validation_metric or ""] for each in results
+            ]
         for scores in others:
             for mine, theirs in zip(first, scores, strict=True):
                 mine.merge(theirs)
@@ -147,7 +155,9 @@ class ModelType(EnsembleTask):
 
 
 def _build_loss(feature: FeatureType) -> nn.Module:
-    section = {key: value for key, value in feature.output.loss.items() if key not in LossWeights.model_fields}
+    section = {
+        key: value for key, value in feature.output.loss.items() if key not in LossWeights.model_fields
+    }
     component = lookup("loss", section["type"], feature.type)
     if not issubclass(component.cls, nn.Module):
         raise ComponentError(f"The {component} must be a subclass of torch.nn.Module.")

@@ -39,7 +39,9 @@ class Network(ModelType):
         self.encoders = Encoders(layout, members)
         with torch.no_grad(), module_mode(self.encoders, training=False):
             self.input_sizes, encoded = self.encoders.widths(probe), self.encoders(probe)
-        self.combiner = build(combiner, config.combiner, members, input_size=encoded.shape[-1], input_sizes=self.input_sizes)
+        self.combiner = build(
+            combiner, config.combiner, members, input_size=encoded.shape[-1], input_sizes=self.input_sizes
+        )
         hidden = _probe(self.combiner, encoded)
         outputs = {feature.name: feature for feature in layout.outputs}
         self.order = [outputs[name] for name in config.output_order()]
@@ -47,7 +49,9 @@ class Network(ModelType):
         for feature in self.order:
             width = hidden.shape[-1] + sum(outputs[name].output_size for name in feature.output.dependencies)
             component = lookup("decoder", feature.output.decoder["type"], feature.type)
-            self.decoders.append(build(component, feature.output.decoder, members, input_size=width, feature=feature))
+            self.decoders.append(
+                build(component, feature.output.decoder, members, input_size=width, feature=feature)
+            )
             found = _probe(self.decoders[-1], torch.zeros(members, PROBE_ROWS, width)).shape[-1]
             if found != feature.output_size:
                 raise ComponentError(
@@ -59,11 +63,15 @@ class Network(ModelType):
         return self._logits(batch.inputs, self.members if batch.dealt else 1)
 
     def _logits(self, inputs: Mapping[str, Tensor], runs: int) -> dict[str, Tensor]:
-        hidden = self.combiner(self.encoders({key: x.view(runs, -1, *x.shape[1:]) for key, x in inputs.items()}))
+        hidden = self.combiner(
+            self.encoders({key: x.view(runs, -1, *x.shape[1:]) for key, x in inputs.items()})
+        )
         logits: dict[str, Tensor] = {}
         answers: dict[str, Tensor] = {}
         for feature, decoder in zip(self.order, self.decoders, strict=True):
-            logits[feature.name] = decoder(join([hidden, *(answers[name] for name in feature.output.dependencies)]))
+            logits[feature.name] = decoder(
+                join([hidden, *(answers[name] for name in feature.output.dependencies)])
+            )
             if any(feature.name in other.output.dependencies for other in self.order):
                 answers[feature.name] = _activate(feature, logits[feature.name])
         return logits

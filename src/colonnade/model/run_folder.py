@@ -51,7 +51,9 @@ class RunFolder:
             for path in self._saved():
                 path.unlink()
         except OSError as error:
-            raise DataError(f"{self.path} can't be written: {error.strerror}. Choose another folder.") from None
+            raise DataError(
+                f"{self.path} can't be written: {error.strerror}. Choose another folder."
+            ) from None
         try:
             yield
         except ColonnadeError:

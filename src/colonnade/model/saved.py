@@ -45,7 +45,11 @@ def build_network(config: Config, layout: Layout) -> ModelType:
 
 def check_replaceable(folder: Path) -> None:
     """Saving replaces the folder whole, so it may hold nothing but a model."""
-    others = [path.name for path in folder.iterdir() if path.name not in (MANIFEST, *FILES, ".DS_Store")] if folder.is_dir() else []
+    others = (
+        [path.name for path in folder.iterdir() if path.name not in (MANIFEST, *FILES, ".DS_Store")]
+        if folder.is_dir()
+        else []
+    )
     if others or (folder.is_dir() and not (folder / WEIGHTS).exists() and (folder / CONFIG).exists()):
         raise ModelError(
             f"{folder} holds files that are not a model's, such as {quote(min(others, default=CONFIG))}, and saving would "
@@ -70,24 +74,36 @@ def save(trained: Trained, path: str | os.PathLike[str]) -> None:
         try:
             _write(temporary / FEATURES, network.layout.state(), indent=None)
         except (TypeError, ValueError) as error:
-            raise ComponentError(f"A feature type's state() must be plain, finite JSON values: {error}.") from None
+            raise ComponentError(
+                f"A feature type's state() must be plain, finite JSON values: {error}."
+            ) from None
         save_tensors(network.state_dict(), temporary / WEIGHTS)
         shutil.copymode(temporary / CONFIG, temporary / WEIGHTS)  # safetensors makes its files private.
-        _write(temporary / MANIFEST, _manifest(trained, {name: _checksum(temporary / name) for name in FILES}))
+        _write(
+            temporary / MANIFEST, _manifest(trained, {name: _checksum(temporary / name) for name in FILES})
+        )
 
 
 def _manifest(trained: Trained, checksums: dict[str, str]) -> dict[str, Any]:
     config, layout = trained.network.config, trained.network.layout
-    plugins = {(each.kind, each.name): each.cls.__module__ for each in config.components() if not each.built_in}
+    plugins = {
+        (each.kind, each.name): each.cls.__module__ for each in config.components() if not each.built_in
+    }
     return {
         "format": "colonnade",
         "format_version": FORMAT_VERSION,
         "colonnade_version": __version__,
         "sha256": checksums,
-        "inputs": [{"name": each.name, "column": each.spec.column, "type": each.type} for each in layout.inputs],
-        "outputs": [{"name": each.name, "column": each.spec.column, "type": each.type} for each in layout.outputs],
+        "inputs": [
+            {"name": each.name, "column": each.spec.column, "type": each.type} for each in layout.inputs
+        ],
+        "outputs": [
+            {"name": each.name, "column": each.spec.column, "type": each.type} for each in layout.outputs
+        ],
         "output_columns": {each.name: str(each.type) for each in output_schema(layout, logits=False)},
-        "plugins": [{"kind": kind, "name": name, "module": module} for (kind, name), module in plugins.items()],
+        "plugins": [
+            {"kind": kind, "name": name, "module": module} for (kind, name), module in plugins.items()
+        ],
         "run": trained.run,
     }
 
@@ -101,14 +117,20 @@ def locate(path: str | os.PathLike[str]) -> Path:
         raise ModelError(f"There is no model folder at {folder}. Give the folder that train or save wrote.")
     if not (folder / MANIFEST).is_file():
         if any((folder / name).exists() for name in (FEATURES, WEIGHTS)):
-            raise ModelError(f"The model in {folder} is incomplete: {MANIFEST} is missing. Copy the whole folder.")
-        unfinished = " Its training is unfinished: go on with --resume." if (folder / "checkpoints").is_dir() else ""
+            raise ModelError(
+                f"The model in {folder} is incomplete: {MANIFEST} is missing. Copy the whole folder."
+            )
+        unfinished = (
+            " Its training is unfinished: go on with --resume." if (folder / "checkpoints").is_dir() else ""
+        )
         raise ModelError(f"{folder} is not a Colonnade model: it has no {MANIFEST}.{unfinished}")
     return folder
 
 
 def _damaged(folder: Path, reason: object) -> ModelError:
-    return ModelError(f"The model in {folder} is damaged: {reason}. Restore it from a copy, or train it again.")
+    return ModelError(
+        f"The model in {folder} is damaged: {reason}. Restore it from a copy, or train it again."
+    )
 
 
 def _read_manifest(folder: Path) -> dict[str, Any]:
@@ -122,12 +144,17 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
             )
         checksums = {name: manifest["sha256"][name] for name in FILES}
         missing = [each for each in manifest["plugins"] if not find(each["kind"], each["name"])]
-        needs = [f"the {each['kind'].replace('_', ' ')} {quote(each['name'])} from {quote(each['module'])}" for each in missing]
+        needs = [
+            f"the {each['kind'].replace('_', ' ')} {quote(each['name'])} from {quote(each['module'])}"
+            for each in missing
+        ]
     except (ValueError, KeyError, TypeError, RecursionError):
         raise _damaged(folder, f"{MANIFEST} can't be read") from None
     for name, checksum in checksums.items():
         if not (folder / name).is_file():
-            raise ModelError(f"The model in {folder} is incomplete: {name} is missing. Copy the whole folder.")
+            raise ModelError(
+                f"The model in {folder} is incomplete: {name} is missing. Copy the whole folder."
+            )
         if _checksum(folder / name) != checksum:
             raise _damaged(folder, f"{name} has changed since it was saved")
     if needs:  # The manifest only names the modules. Importing one is the user's choice, since it runs code.
@@ -152,6 +179,8 @@ def load(path: str | os.PathLike[str]) -> Trained:
         raise ModelError(f"The model in {folder} can't be read: {error}.") from error
     except (ConfigError, SafetensorError, RuntimeError, ValueError, KeyError, TypeError) as error:
         if any(json.loads((folder / MANIFEST).read_bytes())["plugins"]):
-            raise ModelError(f"The model in {folder} doesn't fit its plugins as they are now: {error}") from error
+            raise ModelError(
+                f"The model in {folder} doesn't fit its plugins as they are now: {error}"
+            ) from error
         raise _damaged(folder, error) from error
     return Trained(network, manifest.get("run", {}))

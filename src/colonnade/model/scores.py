@@ -54,7 +54,9 @@ class Scores(Accumulator):
                 f"The metric {quote(name)} reads {quote(metric.reads)}, which a {self.feature.type} output doesn't "
                 "give. Set its `reads` to predictions, logits or, for classes, probabilities."
             )
-        if metric.reads == "logits" and values.shape[1] == 1:  # A binary output's logit is against the other class.
+        if (
+            metric.reads == "logits" and values.shape[1] == 1
+        ):  # A binary output's logit is against the other class.
             return np.pad(values, ((0, 0), (1, 0))) if self.feature.activation == "sigmoid" else values[:, 0]
         return values
 

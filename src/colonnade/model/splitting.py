@@ -34,7 +34,9 @@ def split_tables(given: Tables, config: Config, seed: int, own_folds: bool, need
         elif preprocessing.sample_ratio == 1 and preprocessing.sample_size is None:
             return given
     dates = {each.column: each.preprocessing.get("datetime_format") for each in config.input_features}
-    parts = assign(source, preprocessing, seed, dates.get(preprocessing.split and preprocessing.split.column or ""))
+    parts = assign(
+        source, preprocessing, seed, dates.get((preprocessing.split and preprocessing.split.column) or "")
+    )
     training, *held_out = (Subset(source, parts, part) for part in (TRAINING, VALIDATION, TEST))
     if len(parts) and not training.estimated_rows:
         raise DataError(
@@ -42,9 +44,13 @@ def split_tables(given: Tables, config: Config, seed: int, own_folds: bool, need
             "There are too few rows, or preprocessing.split gives them all to validation and test."
         )
     chosen: list[Source | None] = []
-    for name, own, subset in zip(("validation", "test"), (given.validation, given.test), held_out, strict=True):
+    for name, own, subset in zip(
+        ("validation", "test"), (given.validation, given.test), held_out, strict=True
+    ):
         if own is not None and subset.estimated_rows:
-            logger.warning(f"{own.name} is the {name} set, so the split's {subset.estimated_rows:,} {name} rows go unused.")
+            logger.warning(
+                f"{own.name} is the {name} set, so the split's {subset.estimated_rows:,} {name} rows go unused."
+            )
         chosen.append(own or (subset if subset.estimated_rows else None))
     if needs_test and chosen[1] is None and len(parts):
         raise DataError(

@@ -61,7 +61,13 @@ def output_schema(layout: Layout, logits: bool) -> pa.Schema:
 
 def default_batch_size(network: ModelType, runtime: Runtime) -> int:
     chosen = network.config.trainer.eval_batch_size
-    return chosen if isinstance(chosen, int) else CPU_BATCH_ROWS if runtime.device.type == "cpu" else GPU_BATCH_ROWS
+    return (
+        chosen
+        if isinstance(chosen, int)
+        else CPU_BATCH_ROWS
+        if runtime.device.type == "cpu"
+        else GPU_BATCH_ROWS
+    )
 
 
 class Step:
@@ -126,7 +132,9 @@ class Step:
         check_count("max_batches", max_batches)
         room = min(READ_ROWS, READ_LOGITS // sum(feature.output_size for feature in self.layout.outputs))
         rows = self.batch_size * (1 if max_batches else max(1, room // self.batch_size))
-        encoded = read_ahead(map(self.encode, islice(self.source.batches(self.reader.names, rows=rows), max_batches)))
+        encoded = read_ahead(
+            map(self.encode, islice(self.source.batches(self.reader.names, rows=rows), max_batches))
+        )
         try:
             yield from map(self.run, encoded)
         finally:

@@ -57,7 +57,10 @@ class Prepared:
 
 def prepare(config: Config, tables: Tables, options: RunOptions, caches: ExitStack) -> Prepared:
     layout = Layout(config)
-    for source in (tables.validation, tables.test):  # A missing column shouldn't wait for the end of training.
+    for source in (
+        tables.validation,
+        tables.test,
+    ):  # A missing column shouldn't wait for the end of training.
         if source is not None:
             source.locate([feature.spec.column for feature in layout.features])
     training = TrainingRows(tables.training, config, layout, options.progress)
@@ -77,12 +80,16 @@ def prepare(config: Config, tables: Tables, options: RunOptions, caches: ExitSta
     identity = {
         "seed": str(options.seed),
         "config": _digest(_without_timing(config)),
-        "set of data": _digest([cache.digest(), validation_cache.digest(), [each.state() for each in layout.features]]),
+        "set of data": _digest(
+            [cache.digest(), validation_cache.digest(), [each.state() for each in layout.features]]
+        ),
     }
     epoch_rows = rebalanced(cache, layout.outputs[0].name, config.preprocessing, options.seed)
     config = settle(config, layout, cache.rows if epoch_rows is None else len(epoch_rows))
     network, trainer = saved.build_network(config, layout), config.trainer
-    folds = hold_out(cache.rows if has_folds(config) and not validation_cache.rows else 0, network.members, options.seed)
+    folds = hold_out(
+        cache.rows if has_folds(config) and not validation_cache.rows else 0, network.members, options.seed
+    )
     held_out, size = None, default_batch_size(network, options.runtime)
     if validation_cache.rows:
         held_out = ValidationBatches(validation_cache, None, size, trainer.eval_steps)
@@ -90,8 +97,14 @@ def prepare(config: Config, tables: Tables, options: RunOptions, caches: ExitSta
         held_out = ValidationBatches(cache, folds, size, trainer.eval_steps)
     batch_size = int(trainer.batch_size)
     step_rows = batch_size * trainer.gradient_accumulation_steps
-    batches = TrainingBatches(cache, epoch_rows, folds, batch_size, step_rows, trainer.should_shuffle, options.seed)
-    rows = {"training": cache.rows, "validation": validation_cache.rows, "held_out_by_each_member": folds.shape[1]}
+    batches = TrainingBatches(
+        cache, epoch_rows, folds, batch_size, step_rows, trainer.should_shuffle, options.seed
+    )
+    rows = {
+        "training": cache.rows,
+        "validation": validation_cache.rows,
+        "held_out_by_each_member": folds.shape[1],
+    }
     return Prepared(network, batches, held_out, identity, rows, list(dict.fromkeys(notices)))
 
 
@@ -141,7 +154,10 @@ def make_trainer(prepared: Prepared, options: RunOptions) -> Trainer:
 def train(config: Config, tables: Tables, options: RunOptions) -> tuple[saved.Trained, dict[str, Any] | None]:
     """The network and its training statistics, which are None where a resumed run had finished already."""
     start = time.monotonic()
-    with replace(options.runtime, threads=options.runtime.threads or 1).session(options.seed), ExitStack() as caches:
+    with (
+        replace(options.runtime, threads=options.runtime.threads or 1).session(options.seed),
+        ExitStack() as caches,
+    ):
         prepared = prepare(config, tables, options, caches)
         network, folder = prepared.network, options.folder
         if folder is not None and options.resume and folder.finished:
@@ -153,15 +169,25 @@ def train(config: Config, tables: Tables, options: RunOptions) -> tuple[saved.Tr
             logger.warning(notice)
         trainer = make_trainer(prepared, options)
         weights = sum(weight.numel() for weight in network.parameters() if weight.requires_grad)
-        logger.info(f"Training {weights:,} weights on {prepared.rows['training']:,} rows, on the {trainer.runtime.device}.")
+        logger.info(
+            f"Training {weights:,} weights on {prepared.rows['training']:,} rows, on the {trainer.runtime.device}."
+        )
         if weights:
-            trainer.fit(network, prepared.batches, prepared.held_out, resume=options.resume, identity=prepared.identity)
+            trainer.fit(
+                network,
+                prepared.batches,
+                prepared.held_out,
+                resume=options.resume,
+                identity=prepared.identity,
+            )
         calibrate(network.to(trainer.runtime.device), prepared.held_out, trainer.runtime)
     history = trainer.history
     statistics = {
         "training": by_output([epoch["training"] for epoch in history]),
         "validation": by_output([epoch["validation"] for epoch in history]),
-        "epochs": [{key: epoch[key] for key in ("epoch", "step", "seconds", "learning_rate")} for epoch in history],
+        "epochs": [
+            {key: epoch[key] for key in ("epoch", "step", "seconds", "learning_rate")} for epoch in history
+        ],
         "best_epochs": trainer.best_epochs,
         "stopped": trainer.state.stopped or "completed",
         "rows": prepared.rows,

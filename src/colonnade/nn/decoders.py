@@ -49,7 +49,9 @@ class Projection(nn.Module):
             fc_dropout if dropout is None else dropout,
             fc_use_bias,
         )
-        self.projection = Linear(members, self.hidden.width, feature.output_size, use_bias, weights_initializer)
+        self.projection = Linear(
+            members, self.hidden.width, feature.output_size, use_bias, weights_initializer
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         return self.projection(self.hidden(x))
@@ -60,6 +62,11 @@ class MlpClassifier(Projection):
     """A classifier with one hidden layer by default."""
 
     def __init__(
-        self, input_size: int, feature: FeatureType, members: int, num_fc_layers: NonNegativeInt = 1, **options: Any
+        self,
+        input_size: int,
+        feature: FeatureType,
+        members: int,
+        num_fc_layers: NonNegativeInt = 1,
+        **options: Any,
     ) -> None:
         super().__init__(input_size, feature, members, num_fc_layers, **options)

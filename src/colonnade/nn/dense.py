@@ -14,7 +14,8 @@ from colonnade.nn.members import tuned
 Activation = Literal["relu", "gelu", "silu", "elu", "selu", "leakyRelu", "mish", "tanh", "sigmoid"] | None
 Norm = Literal["batch", "layer"] | None
 Initializer = (
-    Literal["xavier_uniform", "xavier_normal", "kaiming_uniform", "kaiming_normal", "orthogonal", "zeros"] | None
+    Literal["xavier_uniform", "xavier_normal", "kaiming_uniform", "kaiming_normal", "orthogonal", "zeros"]
+    | None
 )
 Dropout = Annotated[float, Field(ge=0, lt=1)]
 
@@ -97,7 +98,9 @@ class Normalize(nn.Module):
             # One row has no spread of its own, so it is scaled by the running statistics.
             training = self.training and x.shape[1] > 1
             rows = x.transpose(0, 1).flatten(1)
-            rows = functional.batch_norm(rows, self.running_mean.view(-1), self.running_var.view(-1), training=training)
+            rows = functional.batch_norm(
+                rows, self.running_mean.view(-1), self.running_var.view(-1), training=training
+            )
             x = rows.view(-1, members, width).transpose(0, 1)
         return torch.addcmul(self.bias, x, self.weight).reshape(shape)
 
@@ -119,7 +122,9 @@ class DenseStack(nn.Module):
         norm: Norm = None,
         dropout: Dropout = 0.0,
         use_bias: bool = True,
-        residual: Annotated[bool, Field(description="Add each layer's input, where the widths match.")] = False,
+        residual: Annotated[
+            bool, Field(description="Add each layer's input, where the widths match.")
+        ] = False,
         weights_initializer: Initializer = None,
         bias_initializer: Literal["zeros"] = "zeros",
     ) -> None:

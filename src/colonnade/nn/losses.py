@@ -52,8 +52,12 @@ class _Likelihood(nn.Module):
     def __init__(
         self,
         label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.0,
-        robust_lambda: Annotated[float, Field(ge=0, le=1, description="The share of labels taken to be wrong.")] = 0.0,
-        confidence_penalty: Annotated[NonNegativeFloat, Field(description="Weight of a reward for entropy.")] = 0.0,
+        robust_lambda: Annotated[
+            float, Field(ge=0, le=1, description="The share of labels taken to be wrong.")
+        ] = 0.0,
+        confidence_penalty: Annotated[
+            NonNegativeFloat, Field(description="Weight of a reward for entropy.")
+        ] = 0.0,
     ) -> None:
         super().__init__()
         self.label_smoothing, self.robust_lambda = label_smoothing, robust_lambda
@@ -62,11 +66,15 @@ class _Likelihood(nn.Module):
     def regularized(self, loss: Tensor, logits: Tensor) -> Tensor:
         if not self.training or not (self.label_smoothing or self.robust_lambda or self.confidence_penalty):
             return loss
-        logs = (torch.stack([torch.zeros_like(logits), logits], 1) if logits.ndim == 1 else logits).log_softmax(1)
+        logs = (
+            torch.stack([torch.zeros_like(logits), logits], 1) if logits.ndim == 1 else logits
+        ).log_softmax(1)
         loss = torch.lerp(loss, -logs.mean(1), self.label_smoothing)
         if self.robust_lambda:
             loss = (1 - self.robust_lambda) * loss + self.robust_lambda / logs.shape[1]
-        return loss + self.confidence_penalty * (logs.exp() * logs).sum(1) if self.confidence_penalty else loss
+        return (
+            loss + self.confidence_penalty * (logs.exp() * logs).sum(1) if self.confidence_penalty else loss
+        )
 
 
 @register_loss("binary_weighted_cross_entropy", "binary")
@@ -75,7 +83,9 @@ class BinaryCrossEntropy(_Likelihood):
     """The log loss of a binary output."""
 
     def forward(self, logits: Tensor, target: Tensor) -> Tensor:
-        return self.regularized(functional.binary_cross_entropy_with_logits(logits, target, reduction="none"), logits)
+        return self.regularized(
+            functional.binary_cross_entropy_with_logits(logits, target, reduction="none"), logits
+        )
 
 
 @register_loss("softmax_cross_entropy", "category")
@@ -92,7 +102,9 @@ class Focal(nn.Module):
 
     def __init__(
         self,
-        alpha: Annotated[float, Field(gt=0, lt=1, description="A binary output's weight on positives.")] = 0.25,
+        alpha: Annotated[
+            float, Field(gt=0, lt=1, description="A binary output's weight on positives.")
+        ] = 0.25,
         gamma: NonNegativeFloat = 2.0,
     ) -> None:
         super().__init__()

@@ -61,7 +61,9 @@ def join(parts: list[Tensor]) -> Tensor:
     if len(parts) == 1:
         return parts[0]
     members = max(part.shape[0] for part in parts)
-    return torch.cat([part if part.shape[0] == members else part.expand(members, -1, -1) for part in parts], -1)
+    return torch.cat(
+        [part if part.shape[0] == members else part.expand(members, -1, -1) for part in parts], -1
+    )
 
 
 def tuned(weight: Tensor, rate: float = 1.0, decay: bool = True) -> nn.Parameter:

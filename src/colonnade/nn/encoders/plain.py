@@ -30,7 +30,9 @@ class Dense(DenseStack):
         input_size: int,
         members: int,
         num_layers: PositiveInt = 1,
-        num_fc_layers: Annotated[PositiveInt | None, Field(description="Another name for num_layers.")] = None,
+        num_fc_layers: Annotated[
+            PositiveInt | None, Field(description="Another name for num_layers.")
+        ] = None,
         **stack: Any,
     ) -> None:
         super().__init__(input_size, members, num_fc_layers or num_layers, **stack)
