@@ -49,6 +49,10 @@ class Muon(Decaying):
     nesterov: bool = True
 
 
+class Shampoo(Decaying):
+    betas: tuple[Fraction, Fraction] = (0.9, 0.95)
+
+
 class Lbfgs(Optimizer):
     max_iter: PositiveInt = 20
     max_eval: PositiveInt | None = None
@@ -66,6 +70,7 @@ OPTIMIZERS: dict[str, type[Optimizer]] = {
     "adafactor": Decaying,
     "rmsprop": RmsProp,
     "muon": Muon,
+    "shampoo": Shampoo,
     "lbfgs": Lbfgs,
 }
 # Optimizers whose steps are on another scale than Adam's, which a combiner's own rate is meant for.

@@ -1,6 +1,6 @@
 """The `date` type."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from typing import Annotated, Any, Self
 
@@ -23,20 +23,28 @@ NUMBERS = ("days", "day_of_year", "day", "hour")
 CYCLES = (12, 7)  # Months and weekdays, each counted from 0.
 
 
+def _cycles(parts: Mapping[str, NDArray[np.float64]]) -> list[NDArray[np.float64]]:
+    return [parts["month"] - 1, parts["weekday"]]
+
+
 class DateStatistics(Accumulator):
     def __init__(self) -> None:
         self.seconds = NumberStatistics()
         self.parts = [NumberStatistics() for _ in NUMBERS]
+        self.cycles = [np.zeros(size, np.int64) for size in CYCLES]
 
     def update(self, seconds: NDArray[np.float64]) -> None:
         self.seconds.update(seconds)
         parts = calendar(seconds)
         for name, statistics in zip(NUMBERS, self.parts, strict=True):
             statistics.update(parts[name])
+        for counts, codes in zip(self.cycles, _cycles(parts), strict=True):
+            counts += np.bincount(codes[~np.isnan(codes)].astype(np.int64), minlength=len(counts))
 
     def merge(self, other: Self) -> None:
         for mine, theirs in zip([self.seconds, *self.parts], [other.seconds, *other.parts], strict=True):
             mine.merge(theirs)
+        self.cycles = [mine + theirs for mine, theirs in zip(self.cycles, other.cycles, strict=True)]
 
     def result(self) -> Self:
         return self
@@ -66,6 +74,7 @@ class Date(FeatureType):
         if self.fill_value is not None and not np.isfinite(self.fill_value):
             raise ValueError(f"fill_value {fill_value!r} is not a date. Write it as in 2020-01-31.")
         self.scales: list[Scale] = []
+        self.cycle_counts: list[list[int]] = []
         self.fill: float | None = None
 
     def parser(self, sample: Callable[[], pa.Array], context: Context) -> Parser:
@@ -76,15 +85,18 @@ class Date(FeatureType):
 
     def fit(self, statistics: DateStatistics, from_text: bool) -> None:
         self.scales = [Scale.fit(part, "iq") for part in statistics.parts]
+        self.cycle_counts = [counts.tolist() for counts in statistics.cycles]
         self.fill = fitted_fill(self.missing_value_strategy, self.fill_value, statistics.seconds)
 
     def state(self) -> dict[str, Any]:
-        return {"scales": [asdict(scale) for scale in self.scales], "fill": self.fill}
+        scales = [asdict(scale) for scale in self.scales]
+        return {"scales": scales, "cycle_counts": self.cycle_counts, "fill": self.fill}
 
     def load_state(self, state: dict[str, Any]) -> None:
         self.scales, self.fill = [Scale(**scale) for scale in state["scales"]], state["fill"]
+        self.cycle_counts = state["cycle_counts"]
 
     def encode(self, cells: NDArray[np.float64], notes: Notes) -> NDArray[np.float32]:
         parts = calendar(filled(cells, self.fill))
         numbers = [scale.apply(parts[name]) for name, scale in zip(NUMBERS, self.scales, strict=True)]
-        return np.stack([*numbers, parts["month"] - 1, parts["weekday"]], axis=1, dtype=np.float32)
+        return np.stack([*numbers, *_cycles(parts)], axis=1, dtype=np.float32)

@@ -22,7 +22,7 @@ from colonnade.model.calibration import calibrate
 from colonnade.model.encoding import TrainingRows
 from colonnade.model.loaders import TrainingBatches, ValidationBatches, hold_out, rebalanced
 from colonnade.model.model_type import ModelType
-from colonnade.model.plan import has_folds, settle, training_threads
+from colonnade.model.plan import has_folds, settle, threads_for
 from colonnade.model.run_folder import RunFolder
 from colonnade.model.scores import by_output, log_key
 from colonnade.model.splitting import Tables
@@ -132,7 +132,7 @@ def make_trainer(prepared: Prepared, options: RunOptions) -> Trainer:
         max_steps=own.train_steps,
         time_limit=options.deadline and max(options.deadline - time.monotonic(), 1e-6),
         device=options.runtime.device,
-        threads=options.runtime.threads or training_threads(prepared.network, len(prepared.batches)),
+        threads=options.runtime.threads or threads_for(prepared.network, prepared.batches.batch_size),
         mixed_precision=own.use_mixed_precision,
         accumulate_grad_batches=own.gradient_accumulation_steps,
         clip_global_norm=own.gradient_clipping.clipglobalnorm,

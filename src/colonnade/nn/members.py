@@ -66,8 +66,12 @@ def join(parts: list[Tensor]) -> Tensor:
     )
 
 
-def tuned(weight: Tensor, rate: float = 1.0, decay: bool = True) -> nn.Parameter:
-    """A parameter with its own multiple of the learning rate, and with or without weight decay."""
-    parameter = nn.Parameter(weight)
+def tune(parameter: Tensor, rate: float = 1.0, decay: bool = True) -> None:
+    """Give a parameter its own multiple of the learning rate, with or without weight decay."""
     vars(parameter).update(rate=rate, decay=decay)
+
+
+def tuned(weight: Tensor, rate: float = 1.0, decay: bool = True) -> nn.Parameter:
+    parameter = nn.Parameter(weight)
+    tune(parameter, rate, decay)
     return parameter

@@ -1,0 +1,54 @@
+"""The settings that say "auto", settled once the table's size is known."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+from colonnade.config.resolve import Config
+from colonnade.engine.runtime import available_cores
+from colonnade.engine.weights import dense_parameters
+from colonnade.features.layout import Layout
+from colonnade.model.model_type import ModelType
+from colonnade.registry import lookup
+
+MAX_EPOCHS = 60
+MAX_FULL_BATCH = 65_536
+# Multiply-adds in a forward pass that one more thread must have to itself. On less, threads mostly wait.
+WORK_PER_THREAD = 10**8
+
+
+def _planner(config: Config) -> Any:
+    return config.combiner and getattr(lookup("combiner", config.combiner["type"]).cls, "plan", None)
+
+
+def has_folds(config: Config) -> bool:
+    """Whether the members of an ensemble hold out rows of their own, so that no validation set is needed."""
+    return bool(_planner(config))
+
+
+def _plain_plan(layout: Layout, rows: int) -> dict[str, Any]:
+    """For a model with no recipe of its own, which early stopping ends."""
+    return {"batch_size": 32 if rows < 2_000 else 128 if rows < 500_000 else 512, "steps": 10_000}
+
+
+def settle(config: Config, layout: Layout, rows: int) -> Config:
+    plan = (_planner(config) or _plain_plan)(layout, rows)
+    combiner, trainer = config.combiner, config.trainer.model_copy()
+    if combiner is not None:
+        combiner = combiner | {key: own for key, own in plan.get("combiner", {}).items() if combiner[key] == "auto"}
+    if trainer.batch_size == "auto":
+        size = MAX_FULL_BATCH if trainer.optimizer["type"] == "lbfgs" else plan["batch_size"]
+        trainer.batch_size = min(size, trainer.max_batch_size or size)
+    epoch_steps = math.ceil(rows / (trainer.batch_size * trainer.gradient_accumulation_steps))
+    if trainer.epochs == "auto":
+        trainer.epochs = min(max(round(plan["steps"] / epoch_steps), 1), MAX_EPOCHS)
+    if trainer.average_decay == "auto":
+        steps = trainer.train_steps or trainer.epochs * epoch_steps
+        trainer.average_decay = round(1 - 1 / min(max(steps / 20, 1), 1000), 4)
+    return replace(config, combiner=combiner, trainer=trainer)
+
+
+def threads_for(network: ModelType, batch_size: int, spare: int = 0) -> int:
+    """As many threads as the matrix products of one batch can keep busy, leaving `spare` cores alone."""
+    work = batch_size * sum(weight.numel() for weight in dense_parameters(network))
+    return max(1, min(available_cores() - spare, work // WORK_PER_THREAD))
