@@ -1,0 +1,89 @@
+"""The list of commands, and the entry point."""
+
+import io
+import sys
+from collections.abc import Callable, Sequence
+from typing import Annotated
+
+import typer
+
+from colonnade.cli.command import command
+from colonnade.cli.evaluate import evaluate
+from colonnade.cli.init_config import init_config
+from colonnade.cli.inspect import inspect
+from colonnade.cli.predict import predict
+from colonnade.cli.render_config import render_config
+from colonnade.cli.terminal import say
+from colonnade.cli.train import experiment, train
+from colonnade.cli.validate import validate
+from colonnade.version import __version__
+
+COMMANDS: tuple[Callable[..., None], ...] = (
+    train,
+    experiment,
+    predict,
+    evaluate,
+    inspect,
+    init_config,
+    validate,
+    render_config,
+)
+LIST_FLAGS = ("--dataset", "--target", "--keep")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        say(f"colonnade {__version__}")
+        raise typer.Exit
+
+
+def _top(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Name a table's input and output columns; get a trained model, its evaluation and its predictions.
+
+    Start with: colonnade train --dataset FILE --target COLUMN
+    """
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(
+        callback=_top,
+        add_completion=False,
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={
+            "token_normalize_func": lambda name: name.replace("-", "_"),
+            "help_option_names": ["--help", "-h"],
+            "max_content_width": 110,
+        },
+    )
+    for function in COMMANDS:
+        app.command(function.__name__)(command(function))
+    return app
+
+
+def spread(arguments: Sequence[str]) -> list[str]:
+    """`--target a b` as `--target a --target b`, which is the only form that the parser has."""
+    result: list[str] = []
+    flag = None
+    for argument in arguments:
+        if result and result[-1] in LIST_FLAGS:
+            flag = result[-1]
+        elif argument.startswith("-"):
+            flag = None
+        elif flag:
+            result.append(flag)
+        result.append(argument)
+    return result
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command, and raise SystemExit with its status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A config or a table can hold any script, in any locale.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    run = typer.main.get_command(build_app())
+    run(spread(sys.argv[1:] if arguments is None else arguments), prog_name="colonnade")

@@ -1,0 +1,53 @@
+"""`colonnade evaluate`."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+from colonnade.cli.figures import class_tables, metrics_table
+from colonnade.cli.flags import BatchSize, Compute, Dataset, ModelPath, option
+from colonnade.cli.outputs import PREDICTIONS, check_apart
+from colonnade.cli.terminal import say
+from colonnade.data.options import ReadOptions
+from colonnade.errors import ConfigError
+from colonnade.model.run_folder import RunFolder
+
+
+def evaluate(
+    *,
+    model_path: ModelPath,
+    dataset: Dataset,
+    output_directory: Annotated[
+        str | None, option("output_directory", "FOLDER", "Write test_statistics.json here.")
+    ] = None,
+    save_predictions: Annotated[
+        bool, option("save_predictions", None, f"Also write {PREDICTIONS} there.")
+    ] = False,
+    batch_size: BatchSize = None,
+    max_batches: Annotated[int | None, option("max_batches", "N", "Stop after this many.", min=1)] = None,
+    compute: Compute,
+    reading: ReadOptions,
+    quiet: bool,
+) -> None:
+    """Score a model on a table that holds the true answers."""
+    files = {}
+    if output_directory is not None:
+        folder = RunFolder(output_directory)
+        files["Statistics"] = folder.test_statistics
+        if save_predictions:
+            files["Predictions"] = folder.path / PREDICTIONS
+    elif save_predictions:
+        raise ConfigError("--save_predictions needs an --output_directory.")
+    for path in files.values():
+        check_apart(path, dataset)
+    from colonnade.model.model import Model
+
+    statistics = Model.load(model_path, **asdict(compute), progress=not quiet).evaluate(
+        dataset,
+        output_directory=output_directory,
+        batch_size=batch_size,
+        max_batches=max_batches,
+        predictions=files.get("Predictions"),
+        **asdict(reading),
+    )
+    written = "\n".join(f"{name}: {path}" for name, path in files.items())
+    say(metrics_table({"value": statistics}), *class_tables(statistics), written)

@@ -1,0 +1,84 @@
+"""Training and test statistics as text."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from colonnade.cli.terminal import count, table
+
+MAX_CLASSES_SHOWN = 20
+
+Metrics = Mapping[str, Mapping[str, Any]]
+
+
+def _number(value: float | None) -> float:
+    return math.nan if value is None else value  # JSON has null for NaN.
+
+
+def metrics_table(columns: Mapping[str, Metrics]) -> str:
+    """One column of values for each heading. With one output, the total loss would only repeat its own."""
+    outputs = list(dict.fromkeys(output for each in columns.values() for output in each))
+    rows = []
+    for output in outputs[:1] if len(outputs) == 2 else outputs:
+        found = [each.get(output, {}) for each in columns.values()]
+        for metric in dict.fromkeys(name for each in found for name in each if name != "overall_stats"):
+            rows.append([output, metric, *(_number(each.get(metric)) for each in found)])
+    return table(["output", "metric", *columns], rows) if rows else ""
+
+
+def class_tables(statistics: Metrics) -> list[str]:
+    """Each class's figures, for the outputs that have few enough to read."""
+    tables, figures = [], ("precision", "recall", "f1")
+    for output, metrics in statistics.items():
+        classes = metrics.get("overall_stats", {}).get("per_class_stats", {})
+        if 0 < len(classes) <= MAX_CLASSES_SHOWN:
+            rows = [
+                [label, each["support"], *(_number(each[name]) for name in figures)]
+                for label, each in classes.items()
+            ]
+            tables.append(table([output, "rows", *figures], rows))
+    return tables
+
+
+def _best_epoch(validation: Metrics, config: Mapping[str, Any]) -> int | None:
+    """The index of the epoch that is best by the config's own measure."""
+    from colonnade.registry import lookup
+
+    field, metric = (config["trainer"][key] for key in ("validation_field", "validation_metric"))
+    higher = any(
+        lookup("metric", metric, output["type"]).cls.higher_is_better
+        for output in config["output_features"]
+        if output["name"] == field and any(each["type"] == metric for each in output["metrics"])
+    )
+    values = [_number(value) for value in validation.get(field, {}).get(metric, ())]
+    known = [index for index, value in enumerate(values) if not math.isnan(value)]
+    return (max if higher else min)(known, key=values.__getitem__, default=None)
+
+
+def training_summary(statistics: Mapping[str, Any], config: Mapping[str, Any]) -> list[str]:
+    """Paragraphs that say why training stopped, and how good the model is."""
+    trainer, stopped = config["trainer"], statistics["stopped"]
+    reason = {
+        "completed": "It ran to its planned end.",
+        "early_stop": f"It stopped early, after {count(trainer['early_stop'], 'epoch')} without improvement.",
+        "time_limit": "It stopped at the time limit, and the best model so far is saved. --resume goes on.",
+        "interrupted": "It was interrupted, and the best model so far is saved. --resume goes on.",
+    }.get(stopped, f"It was stopped by a {stopped}.")
+    lines = [
+        f"Trained for {count(len(statistics['epochs']), 'epoch')} on "
+        f"{count(statistics['rows']['training'], 'row')}, in {statistics['seconds']:,.1f} s. {reason}"
+    ]
+    columns: dict[str, Metrics] = {}
+    if (best := _best_epoch(statistics["validation"], config)) is not None:
+        columns["validation"] = {
+            output: {metric: values[best] for metric, values in metrics.items()}
+            for output, metrics in statistics["validation"].items()
+        }
+        rows = statistics["rows"]["validation"]
+        where = count(rows, "row") if rows else "the rows that each member of the ensemble held out"
+        lines.append(f"Validation was best in epoch {statistics['epochs'][best]['epoch']}, on {where}.")
+    else:
+        lines.append("There are no validation figures.")
+    if "test" in statistics:
+        columns["test"] = statistics["test"]
+    return ["\n".join(lines), metrics_table(columns)]

@@ -1,0 +1,78 @@
+"""Flags that several commands take."""
+
+import dataclasses
+import inspect
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import typer
+
+from colonnade.data.options import FORMATS, ReadOptions
+
+
+def option(name: str, metavar: str | None, text: str, **settings: Any) -> Any:
+    """A flag under the name that the docs use. typer would spell it with hyphens."""
+    return typer.Option(f"--{name}", metavar=metavar, help=text, **settings)
+
+
+DATASET = option("dataset", "PATH...", "The table: files, a folder, a glob or a URI.")
+CONFIG = option("config", "FILE", "A YAML or JSON config.")
+TARGET = option("target", "COLUMN...", "The columns to predict. The other columns' types are inferred.")
+MODEL_PATH = option("model_path", "FOLDER", "A saved model, or the output directory of its training.")
+
+Dataset = Annotated[list[str], DATASET]
+ConfigPath = Annotated[str, CONFIG]
+ModelPath = Annotated[str, MODEL_PATH]
+Output = Annotated[str | None, option("output", "FILE", "Write here instead of to standard output.")]
+AsJson = Annotated[bool, option("json", None, "Print JSON instead of text.")]
+BatchSize = Annotated[int | None, option("batch_size", "N", "Rows at a time. It changes no result.", min=1)]
+RandomSeed = Annotated[int, option("random_seed", "N", "The same seed gives the same result.", min=0)]
+
+
+@dataclass(frozen=True)
+class Common:
+    plugin: Annotated[
+        list[str] | None, option("plugin", "MODULE_OR_FILE", "Load custom components. Repeatable.")
+    ] = None
+    quiet: Annotated[bool, option("quiet", None, "Show no progress. Notices and results remain.")] = False
+    debug: Annotated[bool, option("debug", None, "Show the traceback of an error.")] = False
+
+
+@dataclass(frozen=True)
+class Compute:
+    device: Annotated[str, option("device", "NAME", "auto, cpu, cuda, cuda:N or mps.")] = "auto"
+    threads: Annotated[
+        int | None,
+        option("threads", "N", "For the network. Default: by the work.", min=1),
+    ] = None
+
+
+# The metavar and help of each field of ReadOptions.
+READING = {
+    "format": ("NAME", f"One of {', '.join(FORMATS)}."),
+    "delimiter": ("MARK", "Between cells: a character, tab or space."),
+    "encoding": ("NAME", "The file's, such as utf-8, utf-16 or cp1252."),
+    "quote": ("MARK", "The character around quoted cells, or none."),
+    "skip_rows": ("N", "Rows to pass over before the header."),
+    "header": (None, "Whether the first row names the columns."),
+    "sheet": ("NAME", "The sheet of a workbook."),
+    "strict": (None, "A row with too many or too few cells is an error."),
+    "decimal": ("MARK", "The decimal mark, a point or a comma."),
+    "thousands": ("MARK", "The thousands separator, space or none."),
+    "date_order": ("ORDER", "dmy or mdy, for dates such as 03/04/2025."),
+    "empty_rows": ("RULE", "keep or skip the rows that have no value."),
+}
+
+
+def group_flags(group: Any) -> Iterator[inspect.Parameter]:
+    """A flag for each field of a dataclass."""
+    for field in dataclasses.fields(group):
+        annotation: Any = field.type
+        if group is ReadOptions:
+            metavar, text = READING.get(field.name, (None, ""))
+            name = f"{field.name}/--no_{field.name}" if field.type == bool | None else field.name
+            annotation = Annotated[field.type, option(name, metavar, text)]
+        yield inspect.Parameter(
+            field.name, inspect.Parameter.KEYWORD_ONLY, default=field.default, annotation=annotation
+        )

@@ -1,0 +1,33 @@
+"""The files that a command writes, which are never those that it reads."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from colonnade.cli.terminal import emit, say
+from colonnade.data.atomic import StrPath, atomic_file
+from colonnade.errors import DataError
+
+PREDICTIONS = "predictions.parquet"
+
+
+def check_apart(output: StrPath, inputs: Sequence[str]) -> None:
+    """Refuse an output that is an input, or that would become a part of an input folder."""
+    target = Path(os.path.realpath(os.path.expanduser(output)))
+    for given in inputs:
+        source = Path(os.path.realpath(os.path.expanduser(given)))
+        if source.is_dir() and source in target.parents:
+            raise DataError(f"The output {output} is inside the input folder {given}. Choose another output.")
+        if source.is_file() and target.exists() and source.samefile(target):
+            raise DataError(f"The output {output} is the input file {given}. Choose another output.")
+
+
+def deliver(document: str, output: str | None, inputs: Sequence[str] = ()) -> None:
+    """Write a document to its file, or else print it."""
+    if output is None:
+        emit(document)
+        return
+    check_apart(output, inputs)
+    with atomic_file(output) as temporary:
+        temporary.write_text(document, encoding="utf-8", errors="backslashreplace")
+    say(f"Wrote {output}")

@@ -1,0 +1,51 @@
+"""`colonnade predict`."""
+
+import os
+from dataclasses import asdict
+from typing import Annotated
+
+from colonnade.cli.flags import BatchSize, Compute, Dataset, ModelPath, option
+from colonnade.cli.outputs import PREDICTIONS, check_apart
+from colonnade.cli.terminal import count, say
+from colonnade.data.options import ReadOptions
+from colonnade.errors import ConfigError
+
+
+def predict(
+    *,
+    model_path: ModelPath,
+    dataset: Dataset,
+    output: Annotated[str | None, option("output", "FILE", "A .parquet, .csv, .tsv or .jsonl file.")] = None,
+    output_directory: Annotated[
+        str | None, option("output_directory", "FOLDER", f"Instead of --output: write {PREDICTIONS} here.")
+    ] = None,
+    keep: Annotated[list[str] | None, option("keep", "COLUMN...", "Columns to copy to the output.")] = None,
+    batch_size: BatchSize = None,
+    logits: Annotated[bool, option("logits", None, "Also write each output's logits.")] = False,
+    no_guard_formulas: Annotated[
+        bool, option("no_guard_formulas", None, "In CSV, put no apostrophe before text such as =A1.")
+    ] = False,
+    compute: Compute,
+    reading: ReadOptions,
+    quiet: bool,
+) -> None:
+    """Write one row of predictions for each row of a table."""
+    from colonnade.data.sinks import check_output
+
+    if (output is None) == (output_directory is None):
+        raise ConfigError("Say where the predictions go, with either --output FILE or --output_directory.")
+    output = os.path.join(output_directory or "", PREDICTIONS) if output is None else output
+    check_output(output)
+    check_apart(output, dataset)
+    from colonnade.model.model import Model
+
+    rows = Model.load(model_path, **asdict(compute), progress=not quiet).predict(
+        dataset,
+        output=output,
+        keep=keep or (),
+        logits=logits,
+        batch_size=batch_size,
+        guard_formulas=not no_guard_formulas,
+        **asdict(reading),
+    )
+    say(f"Wrote {count(rows, 'row')} to {output}")
