@@ -35,3 +35,8 @@ class Callback:
         return {}
 
     def load_state_dict(self, state: dict[str, Any]) -> None: ...
+
+
+def notify(trainer: "Trainer", hook: str, *arguments: Any) -> None:
+    for callback in trainer.callbacks:
+        getattr(callback, hook)(trainer, *arguments)

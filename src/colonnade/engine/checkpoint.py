@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +43,8 @@ def _pack(value: Any, tensors: dict[str, torch.Tensor]) -> Any:
         return value.item()
     if value is None or isinstance(value, str | int | float):
         return value
+    if isinstance(value, torch.Tensor) and value.is_sparse:  # Such as the momentum of a sparse table.
+        return {"sparse": _pack((value._indices(), value._values(), list(value.shape)), tensors)}
     if isinstance(value, torch.Tensor | np.ndarray):
         name = str(len(tensors))
         tensors[name] = torch.as_tensor(value)
@@ -63,6 +66,8 @@ def _unpack(value: Any, tensor: Callable[[str], torch.Tensor]) -> Any:
     if kind in ("tensor", "array"):
         loaded = tensor(content).clone()  # Not a view of the file, which the next checkpoint replaces.
         return loaded if kind == "tensor" else loaded.numpy()
+    if kind == "sparse":
+        return torch.sparse_coo_tensor(*_unpack(content, tensor), check_invariants=True)
     if kind == "dict":
         return {_unpack(key, tensor): _unpack(item, tensor) for key, item in content}
     return (list if kind == "list" else tuple)(_unpack(item, tensor) for item in content)
@@ -72,7 +77,7 @@ class Checkpoints:
     """The latest checkpoint of the run in `root`."""
 
     def __init__(self, root: Path, every_steps: int | None = None) -> None:
-        self.path = root / "checkpoints" / "latest.safetensors"
+        self.path = root.expanduser() / "checkpoints" / "latest.safetensors"
         self.every_steps = every_steps
         self.next_time = time.monotonic() + SHORTEST_GAP
 
@@ -81,10 +86,18 @@ class Checkpoints:
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             self.path.unlink(missing_ok=True)
+            self._drop_leftovers()
         except OSError as error:
             raise DataError(
                 f"{self.path.parent} can't be written: {error.strerror}. Use another folder."
             ) from error
+
+    def _drop_leftovers(self) -> None:
+        """Remove the checkpoints that a killed run left half written."""
+        for pattern in (f".{self.path.name}.*.tmp", ".tmp??????"):  # Ours, and safetensors' own.
+            for path in self.path.parent.glob(pattern):
+                with suppress(OSError):
+                    path.unlink()
 
     def due(self, step: int) -> bool:
         return step % self.every_steps == 0 if self.every_steps else time.monotonic() >= self.next_time
@@ -105,6 +118,7 @@ class Checkpoints:
                 f"There is no run to resume in {self.path.parent.parent}. Give the folder of the run that "
                 "was stopped, or start anew without resume."
             )
+        self._drop_leftovers()
         if not self.path.exists():
             return None
         try:

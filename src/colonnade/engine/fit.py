@@ -2,38 +2,30 @@
 
 import logging
 import math
-import signal
-import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
+from torch.nn.parameter import is_lazy
+
+from colonnade.engine.callbacks import Callback, notify
 from colonnade.engine.checkpoint import Checkpoints
-from colonnade.engine.loaders import Epochs, length
-from colonnade.engine.logs import Log, count_rows
+from colonnade.engine.evaluation import Evaluation
+from colonnade.engine.interrupts import Interrupts
+from colonnade.engine.loaders import Epochs, fingerprint, length, no_batches, start_workers
+from colonnade.engine.logs import Log
 from colonnade.engine.progress import Progress
-from colonnade.engine.settings import Stop
+from colonnade.engine.settings import FREE_SETTINGS, Stop
 from colonnade.engine.stepper import Stepper
 from colonnade.engine.task import Stage, Task
-from colonnade.engine.weights import Average, Best
+from colonnade.engine.weights import Average, Best, all_finite
 from colonnade.errors import TrainingError, quote, suggest
 
 if TYPE_CHECKING:
     from colonnade.engine.trainer import Trainer
 
 logger = logging.getLogger("colonnade")
-
-# What may differ between a run and its resumption, since it doesn't change the steps that are taken.
-FREE_SETTINGS = {
-    "max_epochs",
-    "max_steps",
-    "time_limit",
-    "default_root_dir",
-    "steps_per_checkpoint",
-    "progress",
-}
 
 
 class Fit:
@@ -45,42 +37,40 @@ class Fit:
         task: Task,
         stage: Stage,
         loader: Iterable[Any],
-        validate: Callable[[], dict[str, float]] | None,
+        held_out: Iterable[Any] | None,
         identity: Mapping[str, Any],
     ) -> None:
-        self.trainer, self.task, self.stage, self.validate = trainer, task, stage, validate
+        self.trainer, self.task, self.stage, self.held_out = trainer, task, stage, held_out
         self.settings = settings = trainer.settings
+        self.deadline = time.monotonic() + (settings.time_limit or math.inf)
         self.epochs = Epochs(loader, trainer.runtime)
         self.stepper = Stepper(task, stage, trainer.runtime, settings)
         self.average = Average(task, settings.average_decay)
         self.best = Best(task, settings.mode == "max")
+        self.interrupts = Interrupts()
+        self.stateful = [
+            each for each in trainer.callbacks if type(each).state_dict is not Callback.state_dict
+        ]
         root = settings.default_root_dir
         self.checkpoints = Checkpoints(root, settings.steps_per_checkpoint) if root else None
-        self.identity = {
-            **identity,
-            "number of batches": length(loader),
-            "network": {name: list(getattr(value, "shape", ())) for name, value in task.state_dict().items()},
-            "set of trainer settings": settings.model_dump(exclude=FREE_SETTINGS),
-            "set of callbacks": [type(each).__name__ for each in trainer.callbacks if each.state_dict()],
-        }
+        self.identity = {**identity, **self._identity()} if root else {}
         self.position = 0  # Batches done in the current epoch.
         self.seconds = 0.0  # Spent on steps in the current epoch.
-        self.deadline = time.monotonic() + (settings.time_limit or math.inf)
-        self.signalled = False
 
     def run(self, resume: bool) -> Stop:
         trainer = self.trainer
-        if resume:
-            self._resume()
-        elif self.checkpoints:
-            self.checkpoints.reset()
-        trainer.notify("on_fit_start", self.task)
-        total, stop = trainer.estimated_stepping_batches, None
+        state = self._checkpoint() if resume else None
+        if state is not None:
+            self._resume(state)
+        else:
+            if self.checkpoints:
+                self.checkpoints.reset()
+            notify(trainer, "on_fit_start", self.task)
+        del state  # It holds a copy of the weights.
+        total, show = trainer.estimated_stepping_batches, self.settings.progress
+        stop = None if self.position else self._ended()
         try:
-            with (
-                self._signals(),
-                Progress("Training", total, self.settings.progress, trainer.global_step) as bar,
-            ):
+            with self.interrupts.caught(), Progress("Training", total, show, trainer.global_step) as bar:
                 while stop is None:
                     stop = self._epoch(bar)
         except KeyboardInterrupt:  # In the middle of a step, so the last checkpoint stays.
@@ -88,58 +78,68 @@ class Fit:
         self.average.apply()
         self.best.restore()
         trainer.best_epochs = self.best.epochs
-        if not all(weight.isfinite().all() for weight in self.stepper.dense):
-            raise self.stepper.diverged("The weights are not finite", trainer.global_step + 1)
+        if not all_finite(self.stepper.dense):
+            raise self.stepper.diverged("The weights are not finite", trainer.global_step)
         return stop
 
     def _epoch(self, bar: Progress) -> Stop | None:
-        trainer, settings = self.trainer, self.settings
         if not self.position:
             self.stage.log, self.stage.losses, self.seconds = Log(), Log(), 0.0
-            self.task.on_train_epoch_start()
-            trainer.notify("on_train_epoch_start", self.task)
+            self._announce_epoch()
+        stop = self._steps(bar)
+        if not self.position:
+            raise no_batches("training", self.trainer.current_epoch + 1)
+        # An epoch that was cut short is validated too, after its checkpoint: a resumed run never sees that.
+        self._end_epoch(bar)
+        if stop is None and (stop := self._ended() or self._asked_to_stop()) and self.checkpoints:
+            self.epochs.mark()
+            self.checkpoints.save(self._state())
+        return stop
+
+    def _announce_epoch(self) -> None:
+        self.task.on_train_epoch_start()
+        notify(self.trainer, "on_train_epoch_start", self.task)
+
+    def _steps(self, bar: Progress) -> Stop | None:
+        """Train to the end of the epoch, or give the reason for stopping short of it."""
+        trainer, settings, checkpoints = self.trainer, self.settings, self.checkpoints
+        if self._out_of_steps():
+            return "completed"
+        count = length(self.epochs.loader)
         batches = enumerate(self.epochs.iterate(trainer.current_epoch, self.position), self.position)
-        stop: Stop | None = None
         start = time.monotonic() - self.seconds
-        while not self._out_of_steps() and (group := list(islice(batches, settings.accumulate_grad_batches))):
+        while group := list(islice(batches, settings.accumulate_grad_batches)):
             outputs = self.stepper.step(group, trainer.global_step + 1)
             trainer.global_step += 1
             self.position += len(group)
             self.average.update(trainer.global_step)
-            for (index, batch), output in zip(group, outputs, strict=True):
-                trainer.notify("on_train_batch_end", self.task, output, batch, index)
-            bar.advance(sum(count_rows(batch) or 0 for _, batch in group), 1)
+            if trainer.callbacks:
+                for (index, batch), output in zip(group, outputs, strict=True):
+                    notify(trainer, "on_train_batch_end", self.task, output, batch, index)
+            bar.advance(self.stepper.rows, 1)
             self.seconds = time.monotonic() - start
-            stop = self._asked_to_stop()
-            last = self._out_of_steps() or (
-                self.position == length(self.epochs.loader) and self._last_epoch()
-            )
-            if self.checkpoints and (stop or last or self.checkpoints.due(trainer.global_step)):
-                self.checkpoints.save(self._state())
-            if stop:
-                break
-        if not self.position:
-            raise TrainingError(
-                f"The training data gave no batch in epoch {trainer.current_epoch + 1}. It is empty, has too few "
-                "rows for drop_last, or is a generator that can be read only once: give a DataLoader or a list."
-            )
-        finished = self._out_of_steps() or self._last_epoch()
-        self._end_epoch(bar)
-        if stop or finished:
-            return stop or "completed"
-        if settings.patience and self.best.epochs:
-            if trainer.current_epoch - max(self.best.epochs) >= settings.patience:
-                return "early_stop"
-        return "callback" if trainer.should_stop else None
+            stop = "completed" if self._out_of_steps() else self._asked_to_stop()
+            if checkpoints and (stop or checkpoints.due(trainer.global_step)):
+                checkpoints.save(self._state())
+            if stop and (stop == "completed" or self.position != count):
+                return stop
+        return None
 
     def _out_of_steps(self) -> bool:
-        return self.trainer.global_step >= (self.settings.max_steps or math.inf)
+        trainer, settings = self.trainer, self.settings
+        return trainer.global_step >= (settings.max_steps or math.inf) or trainer.current_epoch >= (
+            settings.max_epochs or math.inf
+        )
 
-    def _last_epoch(self) -> bool:
-        return self.trainer.current_epoch + 1 >= (self.settings.max_epochs or math.inf)
+    def _ended(self) -> Stop | None:
+        """Between epochs, why a run would not go on even if it were resumed."""
+        if self._out_of_steps():
+            return "completed"
+        waited = self.trainer.current_epoch - max(self.best.epochs, default=self.trainer.current_epoch)
+        return "early_stop" if waited >= (self.settings.patience or math.inf) else None
 
     def _asked_to_stop(self) -> Stop | None:
-        if self.signalled:
+        if self.interrupts.seen:
             return "interrupted"
         if time.monotonic() >= self.deadline:
             return "time_limit"
@@ -147,19 +147,20 @@ class Fit:
 
     def _end_epoch(self, bar: Progress) -> None:
         trainer, monitor = self.trainer, self.settings.monitor
-        epoch = trainer.current_epoch + 1
+        epoch, self.stage.rows = trainer.current_epoch + 1, 1
         self.task.on_train_epoch_end()
-        training = self.stage.losses.result() | self.stage.log.result()
+        training, validation = self.stage.losses.result() | self.stage.log.result(), {}
         trainer.callback_metrics.update(training)
         with self.average.applied():
-            validation = self.validate() if self.validate else {}
+            if self.held_out is not None:
+                validation = Evaluation(trainer, self.task, self.held_out, in_fit=True).score("validation")
             values = training | validation
             bar.note = f"epoch {epoch}, loss {training.get('loss', math.nan):.4g}"
             if monitor is not None:
                 if monitor not in values:
                     raise TrainingError(f"monitor: nothing logs {quote(monitor)}. {suggest(monitor, values)}")
                 self.best.update(values[monitor], epoch)
-                bar.note += f", validation {values[monitor]:.4g}"
+                bar.note += f", {'validation' if monitor in validation else monitor} {values[monitor]:.4g}"
         trainer.history.append(
             {
                 "epoch": epoch,
@@ -170,30 +171,25 @@ class Fit:
                 "validation": validation,
             }
         )
-        self.stepper.advance("epoch", values)
-        trainer.notify("on_train_epoch_end", self.task)
+        self.stepper.advance("epoch", epoch, values)
+        notify(trainer, "on_train_epoch_end", self.task)
         trainer.current_epoch, self.position = epoch, 0
 
-    @contextmanager
-    def _signals(self) -> Iterator[None]:
-        """The first Ctrl-C or SIGTERM ends the run after the current step; a second ends it at once."""
-
-        def handle(number: int, frame: object) -> None:
-            if self.signalled:
-                raise KeyboardInterrupt
-            self.signalled = True
-
-        defaults = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
-        # A handler that the caller installed is theirs, and only the main thread may set one.
-        main = threading.current_thread() is threading.main_thread()
-        taken = {number: old for number, old in defaults.items() if main and signal.getsignal(number) == old}
-        for number in taken:
-            signal.signal(number, handle)
-        try:
-            yield
-        finally:
-            for number, old in taken.items():
-                signal.signal(number, old)  # type: ignore[arg-type]
+    def _identity(self) -> dict[str, Any]:
+        """What a resumed run must share with its checkpoint, by the name that the error gives it."""
+        runtime, settings = self.trainer.runtime, self.settings.model_dump(exclude=FREE_SETTINGS)
+        return {
+            **{f"value of {name}": value for name, value in settings.items()},
+            "number of batches": length(self.epochs.loader),
+            "set of training data": fingerprint(self.epochs.loader, runtime),
+            "set of validation data": fingerprint(self.held_out, runtime),
+            "network": {
+                name: None if is_lazy(value) else list(getattr(value, "shape", ()))
+                for name, value in self.task.state_dict().items()
+            },
+            "optimizer or scheduler": self.stepper.identity(),
+            "set of callbacks": [type(each).__name__ for each in self.stateful],
+        }
 
     def _state(self) -> dict[str, Any]:
         trainer = self.trainer
@@ -205,39 +201,49 @@ class Fit:
             "average": self.average.mean,
             "best": self.best.state_dict(),
             "history": trainer.history,
+            "metrics": trainer.callback_metrics,
             "logs": [self.stage.log.entries, self.stage.losses.entries],
             "random": trainer.runtime.random_state(),
             "epoch_random": self.epochs.start_state,
-            "callbacks": [state for each in trainer.callbacks if (state := each.state_dict())],
+            "callbacks": [each.state_dict() for each in self.stateful],
         }
 
-    def _resume(self) -> None:
-        trainer = self.trainer
+    def _checkpoint(self) -> dict[str, Any] | None:
         if self.checkpoints is None:
             raise TrainingError("Resuming needs the folder of the run: give default_root_dir.")
         state = self.checkpoints.load()
         if state is None:
             logger.info("The run ended before its first checkpoint, so it starts from the beginning.")
-            return
-        check_same_run(state["identity"], self.identity, self.checkpoints.path)
+        else:
+            check_same_run(state["identity"], self.identity, self.checkpoints.path)
+        return state
+
+    def _resume(self, state: Mapping[str, Any]) -> None:
+        trainer = self.trainer
         trainer.current_epoch, trainer.global_step, self.position, self.seconds = state["position"]
+        trainer.history, trainer.callback_metrics = state["history"], state["metrics"]
+        # The opening hooks set up what no checkpoint holds. Whatever else they change is loaded over.
+        notify(trainer, "on_fit_start", self.task)
+        if self.position:
+            self._announce_epoch()
+        if trainer.current_epoch:
+            start_workers(self.epochs.loader)
+            start_workers(self.held_out)
         self.task.load_state_dict(state["task"])
         self.stepper.load_state_dict(state["stepper"])
         self.average.load(state["average"])
         self.best.load_state_dict(state["best"])
-        trainer.history = state["history"]
         self.stage.log, self.stage.losses = map(Log, state["logs"])
-        self.epochs.start_state = state["epoch_random"]
-        stateful = [each for each in trainer.callbacks if each.state_dict()]
-        for callback, saved in zip(stateful, state["callbacks"], strict=True):
+        self.epochs.load(state["epoch_random"])
+        for callback, saved in zip(self.stateful, state["callbacks"], strict=True):
             callback.load_state_dict(saved)
         trainer.runtime.set_random_state(state["random"])
-        logger.info(f"Resuming at step {trainer.global_step:,}, in epoch {trainer.current_epoch + 1}.")
+        logger.info(f"Resuming after step {trainer.global_step:,}.")
 
 
 def check_same_run(saved: Mapping[str, Any], now: Mapping[str, Any], place: object) -> None:
-    for name, value in now.items():
-        if saved.get(name) != value:
+    for name in {**now, **saved}:
+        if saved.get(name) != now.get(name):
             raise TrainingError(
                 f"{place} is from a run with another {name}. Resume with the same data, config and seed, "
                 "or start anew without resume."

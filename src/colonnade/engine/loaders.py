@@ -1,14 +1,22 @@
 """The kinds of data that the Trainer takes, and how to continue in the middle of an epoch."""
 
+import hashlib
 from collections import deque
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from itertools import islice
 from typing import Any, Protocol, runtime_checkable
 
+import numpy as np
+import torch
+from torch.utils import data as torch_data
 from torch.utils.data import DataLoader, Dataset
 
+from colonnade.engine.batches import leaves
 from colonnade.engine.runtime import Runtime
 from colonnade.errors import TrainingError, quote
+
+SAMPLED_ROWS = 16
+_SHUFFLERS = (torch_data.RandomSampler, torch_data.SubsetRandomSampler, torch_data.WeightedRandomSampler)
 
 
 @runtime_checkable
@@ -40,11 +48,24 @@ def loader_of(data: Any, part: str, batch_size: int) -> Iterable[Any]:
         data = method()
     if isinstance(data, Dataset):
         return DataLoader(data, batch_size, shuffle=part == "train" and not isinstance(data, Iterable))
-    if not isinstance(data, Iterable) or isinstance(data, str):
+    several = data.values() if isinstance(data, Mapping) else data if isinstance(data, list | tuple) else ()
+    if any(isinstance(each, DataLoader | Dataset) for each in several):
+        raise TrainingError(f"The {part} data holds several loaders. Give one, or join their Datasets.")
+    # An array or a frame can be iterated, but not by batches.
+    if not isinstance(data, Iterable) or isinstance(data, str | Mapping) or hasattr(data, "shape"):
+        given = f"a {type(data).__name__}" if hasattr(data, "shape") else quote(data)
         raise TrainingError(
-            f"The {part} data is {quote(data)}. Give a DataLoader, a Dataset or a data module."
+            f"The {part} data is {given}. Give a DataLoader, a Dataset (such as a TensorDataset), "
+            "a data module or a list of batches."
         )
     return data
+
+
+def no_batches(part: str, epoch: int) -> TrainingError:
+    return TrainingError(
+        f"The {part} data gave no batch in epoch {epoch}. It is empty, has too few rows for drop_last, or "
+        "is a generator that can be read only once: give a DataLoader or a list."
+    )
 
 
 def length(loader: object) -> int | None:
@@ -54,31 +75,82 @@ def length(loader: object) -> int | None:
         return None
 
 
+def _samplers(loader: object) -> list[Any]:
+    """The loader's samplers, with those that they wrap."""
+    found = [getattr(loader, name, None) for name in ("sampler", "batch_sampler")]
+    found += [getattr(each, "sampler", None) for each in found]
+    return list({id(each): each for each in found if each is not None}.values())
+
+
+def shuffles(loader: object) -> bool:
+    return getattr(loader, "in_order", True) is False or any(
+        isinstance(each, _SHUFFLERS) or getattr(each, "shuffle", None) is True for each in _samplers(loader)
+    )
+
+
+def fingerprint(loader: object, runtime: Runtime) -> list[Any] | None:
+    """A dataset's size, and a hash of a few of its rows if reading them twice gives the same."""
+    rows: Any = loader if isinstance(loader, list) else getattr(loader, "dataset", None)
+    count = length(rows)
+    if not count or isinstance(rows, torch_data.IterableDataset):
+        return None
+    # A sampler of the user's own may use keys that aren't row numbers.
+    if any(type(each).__module__.partition(".")[0] != "torch" for each in _samplers(loader)):
+        return [count]
+    digests = set()
+    for _ in range(2):
+        digest = hashlib.sha256()
+        with runtime.session(seed=0):
+            sample = [rows[index] for index in range(0, count, -(-count // SAMPLED_ROWS))]
+        for leaf in leaves(sample):
+            if isinstance(leaf, torch.Tensor) and leaf.layout == torch.strided:
+                digest.update(leaf.detach().cpu().flatten().clone().view(torch.uint8).numpy().tobytes())
+            elif isinstance(leaf, np.ndarray | np.generic) and not leaf.dtype.hasobject:
+                digest.update(leaf.tobytes())
+            elif isinstance(leaf, str | int | float):
+                digest.update(ascii(leaf).encode())
+        digests.add(digest.hexdigest())
+    return [count, *digests] if len(digests) == 1 else [count]
+
+
+def start_workers(loader: Any) -> None:
+    """Persistent workers draw a seed when they start, which an unbroken run does in its first epoch only."""
+    if getattr(loader, "persistent_workers", False):
+        iter(loader)
+
+
 class Epochs:
     """A training loader, with the position in it that a checkpoint keeps."""
 
     def __init__(self, loader: Iterable[Any], runtime: Runtime) -> None:
-        self.loader, self.runtime = loader, runtime
-        owners = (loader, getattr(loader, "sampler", None))
-        self.generators = [
-            found for owner in owners if (found := getattr(owner, "generator", None)) is not None
-        ]
+        self.loader, self.runtime, self.samplers = loader, runtime, _samplers(loader)
+        found = (getattr(owner, "generator", None) for owner in (loader, *self.samplers))
+        self.generators = [each for each in found if isinstance(each, torch.Generator)]
         self.start_state: dict[str, Any] = {}  # The random state that this epoch's order came from.
 
+    def mark(self) -> None:
+        """Keep the random state, as an epoch's order is about to be drawn from it."""
+        own = [each.get_state() for each in self.generators]
+        self.start_state = {"global": self.runtime.random_state(), "own": own}
+
+    def load(self, start_state: dict[str, Any]) -> None:
+        self.start_state = start_state
+        for generator, state in zip(self.generators, start_state["own"], strict=False):
+            generator.set_state(state)
+
     def iterate(self, epoch: int, start: int) -> Iterator[Any]:
+        if not start:
+            self.mark()
         if isinstance(self.loader, Seekable):
             return self.loader.iterate(epoch, start)
-        if set_epoch := getattr(getattr(self.loader, "sampler", None), "set_epoch", None):
-            set_epoch(epoch)
-        now = self.runtime.random_state()
+        for sampler in self.samplers:
+            if hasattr(sampler, "set_epoch"):
+                sampler.set_epoch(epoch)
         if not start:
-            self.start_state = {"global": now, "own": [each.get_state() for each in self.generators]}
             return iter(self.loader)
         # Replay the epoch's order up to the checkpoint, then go on from the checkpoint's random state.
-        self.runtime.set_random_state(self.start_state["global"])
-        for generator, state in zip(self.generators, self.start_state["own"], strict=True):
-            generator.set_state(state)
-        batches = iter(self.loader)
-        deque(islice(batches, start), maxlen=0)
-        self.runtime.set_random_state(now)
+        with self.runtime.session():
+            self.runtime.set_random_state(self.start_state["global"])
+            batches = iter(self.loader)
+            deque(islice(batches, start), maxlen=0)
         return batches

@@ -1,28 +1,12 @@
 """Values that a Task logs, reduced over an epoch."""
 
-from collections.abc import Mapping
+import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from colonnade.errors import TrainingError, quote
 
 Reduce = Literal["mean", "sum", "min", "max"]
-
-
-def count_rows(batch: Any) -> int | None:
-    """The rows in a batch: the length of the first tensor, array or list of strings in it."""
-    if hasattr(batch, "num_rows"):
-        return int(batch.num_rows)
-    if hasattr(batch, "shape"):
-        return int(batch.shape[0]) if len(batch.shape) else None
-    if isinstance(batch, Mapping):
-        batch = list(batch.values())
-    if isinstance(batch, tuple | list):
-        for item in batch:
-            if (rows := count_rows(item)) is not None:
-                return rows
-        return len(batch) if batch and all(isinstance(item, str | int | float) for item in batch) else None
-    return None
 
 
 @dataclass
@@ -51,11 +35,11 @@ class Log:
         elif reduce in ("mean", "sum"):
             entry[1] += number
             entry[2] += rows
-        else:
-            entry[1] = (min if reduce == "min" else max)(entry[1], number)
+        elif math.isnan(number) or (number < entry[1] if reduce == "min" else number > entry[1]):
+            entry[1] = number  # A NaN stays, wherever in the epoch it came.
 
     def result(self) -> dict[str, float]:
         return {
-            name: value if reduce != "mean" else value / rows if rows else float("nan")
+            name: value if reduce != "mean" else value / rows if rows else math.nan
             for name, (reduce, value, rows) in self.entries.items()
         }

@@ -4,7 +4,7 @@ import logging
 import math
 import os
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,9 +13,12 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
+from colonnade.engine.batches import moved
 from colonnade.errors import ConfigError, quote
 
 logger = logging.getLogger("colonnade")
+
+_NOTHING = nullcontext()
 
 
 def available_cores() -> int:
@@ -33,12 +36,16 @@ def available_cores() -> int:
 
 
 def pick_device(name: str | torch.device = "auto") -> torch.device:
-    present = {"cuda": torch.cuda.is_available, "mps": torch.backends.mps.is_available, "cpu": lambda: True}
+    present: dict[str, Callable[[], bool]] = {
+        "cuda": torch.cuda.is_available,
+        "mps": torch.backends.mps.is_available,
+        "cpu": lambda: True,
+    }
     if name == "auto":
         return torch.device(next(kind for kind, is_present in present.items() if is_present()))
     try:
         device = torch.device(name)
-    except RuntimeError:
+    except (RuntimeError, TypeError):
         device = None
     if device is None or device.type not in present:
         raise ConfigError(f"device: {quote(name)} is not a device. Use auto, cpu, cuda, cuda:N or mps.")
@@ -74,8 +81,10 @@ class Runtime:
         mixed_precision: bool | Literal["auto"] = False,
         deterministic: bool = False,
     ) -> "Runtime":
-        if threads is not None and threads < 1:
-            raise ConfigError(f"threads must be 1 or more, not {threads}.")
+        if threads is not None and (not isinstance(threads, int) or threads < 1):
+            raise ConfigError(f"threads must be a whole number, 1 or more, not {quote(threads)}.")
+        if mixed_precision not in (True, False, "auto"):
+            raise ConfigError(f"mixed_precision must be True, False or 'auto', not {quote(mixed_precision)}.")
         chosen = pick_device(device)
         fast = bool(mixed_precision) and has_fast_bfloat16(chosen)
         if mixed_precision is True and not fast:
@@ -85,11 +94,11 @@ class Runtime:
         return cls(chosen, threads, fast or mixed_precision is True, deterministic)
 
     def autocast(self) -> AbstractContextManager[Any]:
-        return torch.autocast(self.device.type, torch.bfloat16) if self.mixed_precision else nullcontext()
+        return torch.autocast(self.device.type, torch.bfloat16) if self.mixed_precision else _NOTHING
 
     def move(self, batch: Any) -> Any:
         """The batch with its tensors on the device."""
-        return batch if self.device.type == "cpu" else _move(batch, self.device)
+        return batch if self.device.type == "cpu" else moved(batch, self.device)
 
     def random_state(self) -> dict[str, Any]:
         state = {"torch": torch.get_rng_state(), "numpy": np.random.get_state(), "python": random.getstate()}
@@ -119,7 +128,8 @@ class Runtime:
             yield
         finally:
             self.set_random_state(state)
-            torch.set_num_threads(threads)
+            if torch.get_num_threads() != threads:
+                torch.set_num_threads(threads)
             if self.deterministic and not deterministic:
                 torch.use_deterministic_algorithms(False)
 
@@ -135,25 +145,30 @@ class Runtime:
             torch.mps.manual_seed(seed)
 
 
-def _move(value: Any, device: torch.device) -> Any:
-    if isinstance(value, Mapping) and not hasattr(value, "to"):
-        return {key: _move(item, device) for key, item in value.items()}
-    if isinstance(value, tuple | list):
-        items = [_move(item, device) for item in value]
-        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
-    return value.to(device) if hasattr(value, "to") else value
+def module_mode(module: torch.nn.Module, training: bool) -> AbstractContextManager[None]:
+    """Put a module in train or eval mode, and each submodule back as it was, whatever happens."""
+    # This runs for each single-row prediction, and `modules()` takes several times as long.
+    parts: list[Any] = [module]
+    seen = set()
+    for part in parts:
+        if part is not None:
+            if part.training != training:
+                return switched_mode(module, training)
+            if (children := part._modules) and id(part) not in seen:
+                seen.add(id(part))
+                parts += children.values()
+    return _NOTHING
 
 
 @contextmanager
-def module_mode(module: torch.nn.Module, training: bool) -> Iterator[None]:
-    """Put a module in train or eval mode, and each submodule back as it was, whatever happens."""
+def switched_mode(module: torch.nn.Module, training: bool) -> Iterator[None]:
+    """`module_mode` that always calls `train`, which a subclass may have given more to do."""
     before = [(part, part.training) for part in module.modules()]
-    if all(mode == training for _, mode in before):
-        yield
-        return
-    module.train(training)
     try:
+        module.train(training)
         yield
     finally:
+        module.train(before[0][1])
         for part, mode in before:
-            part.training = mode
+            if part.training != mode:
+                part.training = mode

@@ -1,11 +1,31 @@
 """The Trainer's settings and state."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, NonNegativeFloat, PositiveFloat, PositiveInt
-from pydantic import Field as Bounds
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+)
+
+from colonnade.errors import ConfigError, quote
+
+# What may differ between a run and its resumption, since it doesn't change the steps that are taken.
+FREE_SETTINGS = {
+    "max_epochs",
+    "max_steps",
+    "time_limit",
+    "default_root_dir",
+    "steps_per_checkpoint",
+    "progress",
+}
 
 
 class Settings(BaseModel):
@@ -23,16 +43,31 @@ class Settings(BaseModel):
     clip_value: PositiveFloat | None
     l1: NonNegativeFloat
     l2: NonNegativeFloat
-    average_decay: float = Bounds(ge=0, lt=1)
+    average_decay: float = Field(ge=0, lt=1)
     monitor: str | None
     mode: Literal["min", "max"]
     patience: PositiveInt | None
-    seed: int | None = Bounds(ge=0, lt=2**63)
+    seed: int | None = Field(ge=0, lt=2**63)
     default_root_dir: Path | None
     steps_per_checkpoint: PositiveInt | None
     progress: bool
 
+    @classmethod
+    def of(cls, arguments: Mapping[str, Any]) -> Self:
+        try:
+            settings = cls.model_validate({name: arguments[name] for name in cls.model_fields})
+        except ValidationError as error:
+            finding = error.errors()[0]
+            raise ConfigError(
+                f"Trainer: {finding['loc'][0]} {finding['msg'].removeprefix('Input ')}, "
+                f"but is {quote(finding['input'])}."
+            ) from None
+        if settings.patience and settings.monitor is None:
+            raise ConfigError("Trainer: patience needs a logged value to follow. Set monitor too.")
+        return settings
 
+
+Call = Literal["fit", "validate", "test", "predict"]
 Stop = Literal["completed", "early_stop", "callback", "time_limit", "interrupted"]
 
 
@@ -40,7 +75,7 @@ Stop = Literal["completed", "early_stop", "callback", "time_limit", "interrupted
 class State:
     """What a Trainer is doing, or did last."""
 
-    fn: Literal["fit", "validate", "test", "predict"] | None = None
+    fn: Call | None = None
     status: Literal["initializing", "running", "finished", "interrupted", "failed"] = "initializing"
     stopped: Stop | None = None  # Why the last fit ended.
 

@@ -2,58 +2,25 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from itertools import chain
+from typing import Any
 
 import torch
-from torch.optim import LBFGS, Optimizer
+from torch.optim import LBFGS
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
-from colonnade.engine.logs import Log, count_rows
+from colonnade.engine.batches import count_rows, leaves
+from colonnade.engine.logs import Log
 from colonnade.engine.runtime import Runtime
+from colonnade.engine.schedules import optimizers_of
 from colonnade.engine.settings import Settings
 from colonnade.engine.task import Stage, Task
-from colonnade.engine.weights import dense_parameters
-from colonnade.errors import TrainingError, quote
+from colonnade.engine.weights import all_finite, dense_parameters
+from colonnade.errors import TrainingError, quote, suggest
 
 
 class DivergedError(TrainingError):
     """The loss or the weights are not finite. Resuming would end the same way."""
-
-
-class Schedule(NamedTuple):
-    scheduler: Any
-    interval: str = "epoch"
-    monitor: str | None = None
-
-
-def _schedule(given: Any) -> Schedule:
-    if not isinstance(given, Mapping):
-        return Schedule(given)
-    known = "scheduler" in given and set(given) <= set(Schedule._fields)
-    if not known or given.get("interval", "epoch") not in ("step", "epoch"):
-        raise TrainingError(
-            f"configure_optimizers gave the schedule {quote(given)}. Its keys are scheduler, and optionally "
-            "interval ('step' or 'epoch') and monitor."
-        )
-    return Schedule(**given)
-
-
-def _optimizers(given: Any) -> tuple[list[Optimizer], list[Schedule]]:
-    optimizers, schedules = given, []
-    if isinstance(given, Mapping):
-        optimizers, schedule = given.get("optimizer"), given.get("lr_scheduler")
-        if "monitor" in given and not isinstance(schedule, Mapping):
-            schedule = {"scheduler": schedule, "monitor": given["monitor"]}
-        schedules = [schedule] if "lr_scheduler" in given else []
-    elif isinstance(given, Sequence) and len(given) == 2 and isinstance(given[0], Sequence):
-        optimizers, schedules = given
-    optimizers = list(optimizers) if isinstance(optimizers, Sequence) else [optimizers]
-    if not optimizers or not all(isinstance(each, Optimizer) for each in optimizers):
-        raise TrainingError(
-            f"configure_optimizers gave {quote(given)}. Return an optimizer, a list of them, "
-            "([optimizers], [schedulers]), or {'optimizer': ..., 'lr_scheduler': ...}."
-        )
-    return optimizers, [_schedule(each) for each in schedules]
 
 
 class Stepper:
@@ -61,80 +28,91 @@ class Stepper:
 
     def __init__(self, task: Task, stage: Stage, runtime: Runtime, settings: Settings) -> None:
         self.task, self.stage, self.runtime, self.settings = task, stage, runtime, settings
-        self.optimizers, self.schedules = _optimizers(task.configure_optimizers())
-        self.weights = [weight for weight in task.parameters() if weight.requires_grad]
+        self.optimizers, self.schedules = optimizers_of(task.configure_optimizers())
+        # Frozen weights too, since a hook may thaw them later.
+        groups = [group["params"] for each in self.optimizers for group in each.param_groups]
+        self.weights = list({id(each): each for each in chain(task.parameters(), *groups)}.values())
         self.dense = dense_parameters(task)
         self.clips = any((settings.clip_global_norm, settings.clip_norm, settings.clip_value))
+        self.searches = any(isinstance(each, LBFGS) for each in self.optimizers)
+        self.rows = 0  # In the last step.
 
     def step(self, batches: Sequence[tuple[int, Any]], step: int) -> list[Any]:
         """Take one step on the numbered batches, and return what `training_step` gave for each."""
-        start = self.runtime.random_state() if isinstance(self.optimizers[0], LBFGS) else None
+        start = self.runtime.random_state() if self.searches else {}
         loss, outputs = self._gradients(batches, step)
         if loss is not None:
             for optimizer in self.optimizers:
-                if start is not None and isinstance(optimizer, LBFGS):
+                if isinstance(optimizer, LBFGS):
                     optimizer.step(self._closure(batches, start, loss))
                 else:
                     optimizer.step()
-            self.advance("step", {})
+            self.advance("step", step, {})
         return outputs
 
     def _closure(self, batches: Sequence[tuple[int, Any]], start: Mapping[str, Any], first: float) -> Any:
         """For L-BFGS, which tries several points: each sees the same dropout, and logs nothing."""
-        known = [first]
+        known, stage = [first], self.stage
 
         def closure() -> float:
             if known:
                 return known.pop()
             self.runtime.set_random_state(start)
-            log, self.stage.log = self.stage.log, Log()
+            logs, (stage.log, stage.losses) = (stage.log, stage.losses), (Log(), Log())
             try:
                 return self._gradients(batches, None)[0] or 0.0
             finally:
-                self.stage.log = log
+                stage.log, stage.losses = logs
 
         return closure
 
     def _gradients(
         self, batches: Sequence[tuple[int, Any]], step: int | None
     ) -> tuple[float | None, list[Any]]:
+        """The loss, or None if no batch counts. With no `step`, the point is a trial and may overflow."""
         for weight in self.weights:
             weight.grad = None
-        total, total_weight, outputs = 0.0, 0.0, []
+        total, total_weight, outputs, self.rows = 0.0, 0.0, [], 0
         for index, batch in batches:
             self.stage.rows = count_rows(batch) or 1
+            self.rows += self.stage.rows
             with self.runtime.autocast():
                 output = self.task.training_step(self.runtime.move(batch), index)
             outputs.append(output)
-            if output is None:
-                continue
             loss, share = self._loss_of(output)
+            if loss is None:
+                continue
             value = loss.item()
             if step is not None and not math.isfinite(value):
-                raise self.diverged(f"The loss is {value}", step)
-            if share:
-                (loss if len(batches) == 1 else loss * share).backward()
-                total, total_weight = total + value * share, total_weight + share
-                self.stage.losses.add("loss", value, "mean", share)
+                raise self.diverged(f"The loss is {value}", step, batch)
+            (loss if len(batches) == 1 else loss * share).backward()
+            total, total_weight = total + value * share, total_weight + share
+            self.stage.losses.add("loss", value, "mean", share)
         if not total_weight:
             return None, outputs
-        if len(batches) > 1:
-            torch._foreach_div_(self._gradient_values(), total_weight)
-        penalty = self._penalise() if self.settings.l1 or self.settings.l2 else 0.0
-        if self.clips:
-            self._clip()
+        if len(batches) > 1 and (gradients := self._gradient_values()):
+            torch._foreach_div_(gradients, total_weight)
+        penalty = self._penalise() if (self.settings.l1 or self.settings.l2) and self.dense else 0.0
+        if self.clips and (gradients := self._gradient_values()):
+            self._clip(gradients)
         return total / total_weight + penalty, outputs
 
-    def _loss_of(self, output: Any) -> tuple[torch.Tensor, float]:
-        loss, share = output, self.stage.rows
+    def _loss_of(self, output: Any) -> tuple[torch.Tensor | None, float]:
+        loss, share = output, float(self.stage.rows)
         if isinstance(output, Mapping):
-            loss, share = output.get("loss"), output.get("weight", share)
+            loss, share = output.get("loss"), float(output.get("weight", share))
+        if output is None or not share:  # A mean over nothing is often NaN, and counts for nothing.
+            return None, 0.0
         if not isinstance(loss, torch.Tensor) or loss.numel() != 1 or not loss.requires_grad:
-            raise TrainingError(
-                f"{type(self.task).__name__}.training_step gave {quote(output)}. Return the mean loss: a tensor "
-                "of one number that depends on trainable weights, or a dict with it under 'loss'."
+            problem = (
+                f"gave {quote(output)}. Return the mean loss: a tensor of one number that depends on "
+                "trainable weights, or a dict with it under 'loss'."
             )
-        return loss, float(share)
+        elif not 0 < share < math.inf:
+            problem = f"gave the weight {share}. Give the denominator of the loss's mean: 0 or more."
+        else:
+            return loss, share
+        raise TrainingError(f"{type(self.task).__name__}.training_step {problem}")
 
     def _gradient_values(self) -> list[torch.Tensor]:
         """The gradients as dense tensors that can be changed in place."""
@@ -148,51 +126,64 @@ class Stepper:
         return values
 
     def _penalise(self) -> float:
-        l1, l2 = self.settings.l1, self.settings.l2
-        penalty = torch.stack([l1 * each.abs().sum() + l2 * each.square().sum() for each in self.dense]).sum()
+        terms = ((self.settings.l1, torch.abs), (self.settings.l2, torch.square))
+        penalty = torch.stack(
+            [scale * size(each).sum() for scale, size in terms if scale for each in self.dense]
+        ).sum()
         penalty.backward()
         return penalty.item()
 
-    def _clip(self) -> None:
-        gradients, settings = self._gradient_values(), self.settings
+    def _clip(self, gradients: list[torch.Tensor]) -> None:
+        settings = self.settings
         if settings.clip_global_norm:
-            norm = torch.nn.utils.get_total_norm(gradients)
-            torch._foreach_mul_(gradients, (settings.clip_global_norm / (norm + 1e-6)).clamp(max=1))
-        for gradient in gradients:
-            if settings.clip_norm:
+            norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
+            scale = (settings.clip_global_norm / (norm + 1e-6)).clamp(max=1)
+            # Asking is free on the CPU, and saves a pass over the gradients. Elsewhere it would wait.
+            if not scale.is_cpu or scale.item() != 1:
+                torch._foreach_mul_(gradients, scale)
+        if settings.clip_norm:
+            for gradient in gradients:
                 gradient.mul_((settings.clip_norm / (gradient.norm() + 1e-6)).clamp(max=1))
-            if settings.clip_value:
+        if settings.clip_value:
+            for gradient in gradients:
                 gradient.clamp_(-settings.clip_value, settings.clip_value)
 
-    def advance(self, interval: str, values: Mapping[str, float]) -> None:
-        for scheduler, own_interval, monitor in self.schedules:
-            if own_interval != interval:
+    def advance(self, interval: str, count: int, values: Mapping[str, float]) -> None:
+        """Step the schedulers that are due after `count` steps or epochs."""
+        for scheduler, own_interval, frequency, monitor in self.schedules:
+            if own_interval != interval or count % frequency:
                 continue
             if not isinstance(scheduler, ReduceLROnPlateau):
                 scheduler.step()
-            elif (name := monitor or self.settings.monitor) in values:
-                scheduler.step(values[name or ""])
+            elif (name := monitor or self.settings.monitor) is not None and name in values:
+                scheduler.step(values[name])
             else:
                 raise TrainingError(
-                    f"ReduceLROnPlateau follows a logged value at each epoch's end, and {quote(name)} isn't one. "
-                    f"Set its 'monitor' to one of {sorted(values)}."
+                    f"ReduceLROnPlateau follows a logged value at each epoch's end, and {quote(name)} isn't "
+                    f"one. Give it the interval 'epoch' and a 'monitor'. {suggest(name, values)}"
                 )
 
     @property
     def learning_rate(self) -> float:
         return float(self.optimizers[0].param_groups[0]["lr"])
 
-    def diverged(self, what: str, step: int) -> DivergedError:
-        if step <= 1 and all(weight.isfinite().all() for weight in self.weights):
-            cause = (
-                "No weight has changed yet, so look for NaN or infinity in the batch, or in a custom part."
-            )
+    def diverged(self, what: str, step: int, batch: Any = None) -> DivergedError:
+        if not all_finite(each for each in leaves(batch) if isinstance(each, torch.Tensor)):
+            cause = "The likely cause is the NaN or infinity in this batch: replace it, or drop its row."
+        elif step <= 1 and all_finite(self.dense):
+            cause = "No weight has changed yet, so look for a division by 0 or a log of 0 in a custom part."
         else:
             cause = (
-                f"The likely cause is too high a learning rate (now {self.learning_rate:.3g}): lower it, or clip "
-                "the gradients. Unscaled inputs or targets can cause it too."
+                f"The likely cause is too high a learning rate (now {self.learning_rate:.3g}): lower it, "
+                "or clip the gradients. Unscaled inputs or targets can cause it too."
             )
         return DivergedError(f"{what} at step {step}. {cause}")
+
+    def identity(self) -> list[Any]:
+        """What loading a state would replace in silence: the kinds, and the optimizers' numbers."""
+        kinds = [type(each).__name__ for each in (*self.optimizers, *(s.scheduler for s in self.schedules))]
+        options = (item for each in self.optimizers for item in each.defaults.items())
+        return [*kinds, *(f"{key}={value}" for key, value in options if isinstance(value, float | tuple))]
 
     def state_dict(self) -> dict[str, Any]:
         return {

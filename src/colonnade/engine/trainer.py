@@ -2,23 +2,21 @@
 
 import math
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
 from typing import Any, Literal
 
 import torch
 
-from colonnade.config.validation import validated
-from colonnade.engine.callbacks import Callback
+from colonnade.engine.callbacks import Callback, notify
+from colonnade.engine.evaluation import Evaluation
 from colonnade.engine.fit import Fit
+from colonnade.engine.habits import check_hooks, known_keywords
 from colonnade.engine.loaders import is_data_module, length, loader_of, set_up
-from colonnade.engine.logs import count_rows
-from colonnade.engine.progress import Progress
-from colonnade.engine.runtime import Runtime, module_mode
-from colonnade.engine.settings import Settings, State
-from colonnade.engine.task import Stage, Task, staged
-from colonnade.errors import ConfigError, TrainingError
+from colonnade.engine.runtime import Runtime, switched_mode
+from colonnade.engine.settings import Call, Settings, State
+from colonnade.engine.task import Stage, Task, staged, unwritten
+from colonnade.errors import ConfigError, TrainingError, quote
 
 
 class Trainer:
@@ -44,6 +42,7 @@ class Trainer:
         progress: Show a bar on a terminal, and log plain lines elsewhere.
     """
 
+    @known_keywords
     def __init__(
         self,
         *,
@@ -68,17 +67,22 @@ class Trainer:
         patience: int | None = None,
         default_root_dir: str | os.PathLike[str] | None = None,
         steps_per_checkpoint: int | None = None,
-        callbacks: Sequence[Callback] = (),
+        callbacks: Callback | Sequence[Callback] | None = None,
         progress: bool = True,
     ) -> None:
-        given = locals()
-        self.settings = validated(Settings, {name: given[name] for name in Settings.model_fields}, "Trainer")
-        if patience and monitor is None:
-            raise ConfigError("Trainer.patience needs a logged value to follow: set monitor too.")
+        self.settings = Settings.of(locals())
         self.runtime = Runtime.choose(device, threads, mixed_precision, deterministic)
-        self.callbacks = list(callbacks)
+        self.callbacks = list(callbacks or ()) if isinstance(callbacks, Sequence | None) else [callbacks]
+        for callback in self.callbacks:
+            if not isinstance(callback, Callback):
+                raise ConfigError(
+                    f"Trainer: callbacks holds {quote(callback)}. Give instances of colonnade.Callback. For "
+                    "early stopping and checkpoints, set monitor, patience and default_root_dir."
+                )
+            check_hooks(callback, Callback)
         self.state = State()
         self.task: Task | None = None
+        self._data_module: Any = None  # That of the last fit.
         self._reset()
 
     def _reset(self) -> None:
@@ -90,10 +94,11 @@ class Trainer:
         self.history: list[dict[str, Any]] = []
         self.best_epochs: list[int] = []  # Counted from 1; one for each member of an ensemble.
 
+    @known_keywords
     def fit(
         self,
         task: Task,
-        data: Any,
+        data: Any = None,
         validation_data: Any = None,
         *,
         resume: bool = False,
@@ -108,43 +113,59 @@ class Trainer:
             raise ConfigError(
                 "Nothing would end this fit. Give max_epochs, max_steps, time_limit or patience."
             )
+        if not isinstance(resume, bool):
+            raise ConfigError(
+                f"resume is True or False, not {quote(resume)}. default_root_dir names the run."
+            )
         self._reset()
-        with self._running("fit", task, data) as task, staged(task, Stage(self)) as stage:
+        self.state.stopped = None
+        with self._running("fit", task, data) as (task, data), staged(task, Stage(self)) as stage:
+            self.task, self._data_module = task, data if is_data_module(data) else None
             loader = loader_of(data, "train", settings.batch_size)
-            if validation_data is None and is_data_module(data) and hasattr(data, "val_dataloader"):
-                validation_data = data
-            validate = None
-            if validation_data is not None:
-                held_out = loader_of(validation_data, "val", settings.batch_size)
-                validate = partial(self._evaluate, task, held_out, "validation", False)
+            validates = getattr(task.validation_step, "__func__", None) is not Task.validation_step
+            if validation_data is not None and not validates:
+                raise unwritten(task, "validation_step(self, batch, batch_idx)")
+            if validation_data is None and validates and hasattr(data, "val_dataloader"):
+                validation_data = data.val_dataloader()
+            held_out = (
+                None if validation_data is None else loader_of(validation_data, "val", settings.batch_size)
+            )
             self.estimated_stepping_batches = self._planned_steps(length(loader))
-            with module_mode(task, training=True), torch.enable_grad():
-                self.state.stopped = Fit(self, task, stage, loader, validate, identity or {}).run(resume)
+            with switched_mode(task, training=True), torch.enable_grad():
+                self.state.stopped = Fit(self, task, stage, loader, held_out, identity or {}).run(resume)
             task.zero_grad()
-            self.notify("on_fit_end", task)
+            notify(self, "on_fit_end", task)
         if self.state.stopped == "interrupted":
             self.state.status = "interrupted"
         return self.history
 
-    def validate(self, task: Task | None = None, data: Any = None) -> dict[str, float]:
-        """Run `validation_step` over the data, and return the logged values."""
-        with self._running("validate", task, data) as task:
-            return self._evaluate(task, loader_of(data, "val", self.settings.batch_size), "validation", True)
+    @known_keywords
+    def validate(
+        self, task: Task | None = None, data: Any = None, predictions: str | os.PathLike[str] | None = None
+    ) -> dict[str, float]:
+        """As `test`, with `validation_step`."""
+        with self._evaluation("validate", "val", task, data, predictions) as evaluation:
+            return evaluation.score("validation")
 
-    def test(self, task: Task | None = None, data: Any = None) -> dict[str, float]:
-        """Run `test_step` over the data, and return the logged values."""
-        with self._running("test", task, data) as task:
-            return self._evaluate(task, loader_of(data, "test", self.settings.batch_size), "test", True)
+    @known_keywords
+    def test(
+        self, task: Task | None = None, data: Any = None, predictions: str | os.PathLike[str] | None = None
+    ) -> dict[str, float]:
+        """Run `test_step` over the data, and return the logged values.
 
-    def predict(self, task: Task | None = None, data: Any = None) -> list[Any]:
-        """What `predict_step` returns for each batch."""
-        with self._running("predict", task, data) as task, staged(task, Stage(self)) as stage:
-            loader = loader_of(data, "predict", self.settings.batch_size)
-            return self._steps(task, stage, loader, "predict", True)
+        The task and the data module are by default those of the last fit. `predictions` is the .parquet,
+        .jsonl or .pt file for the values that the steps give to `write_prediction`.
+        """
+        with self._evaluation("test", "test", task, data, predictions) as evaluation:
+            return evaluation.score("test")
 
-    def notify(self, hook: str, *arguments: Any) -> None:
-        for callback in self.callbacks:
-            getattr(callback, hook)(self, *arguments)
+    @known_keywords
+    def predict(
+        self, task: Task | None = None, data: Any = None, predictions: str | os.PathLike[str] | None = None
+    ) -> list[Any]:
+        """What `predict_step` returns for each batch. With `predictions`, that goes to the file instead."""
+        with self._evaluation("predict", "predict", task, data, predictions) as evaluation:
+            return evaluation.predict()
 
     def _planned_steps(self, batches: int | None) -> int | None:
         settings = self.settings
@@ -154,9 +175,15 @@ class Trainer:
         return min(filter(None, limits), default=None)
 
     @contextmanager
-    def _running(
-        self, fn: Literal["fit", "validate", "test", "predict"], task: Task | None, data: Any
-    ) -> Iterator[Task]:
+    def _evaluation(
+        self, fn: Call, part: str, task: Task | None, data: Any, path: str | os.PathLike[str] | None
+    ) -> Iterator[Evaluation]:
+        with self._running(fn, task, self._data_module if data is None else data) as (task, data):
+            yield Evaluation(self, task, loader_of(data, part, self.settings.batch_size), path)
+
+    @contextmanager
+    def _running(self, fn: Call, task: Task | None, data: Any) -> Iterator[tuple[Task, Any]]:
+        """The task on its device and the data set up, with `state` kept true."""
         task = self.task if task is None else task
         if task is None:
             raise TrainingError(f"Trainer.{fn} needs a task: give one, or call fit first.")
@@ -165,35 +192,21 @@ class Trainer:
                 f"Trainer.{fn} takes a colonnade.Task first, not a {type(task).__name__}. "
                 "Subclass Task, or pass the data as data=."
             )
-        self.task, self.state.fn, self.state.status = task, fn, "running"
+        check_hooks(task, Task)
+        data = task if data is None and is_data_module(task) else data
+        state = self.state
+        outer = state.fn if state.status == "running" else None  # A callback may test during a fit.
+        state.fn, state.status = fn, "running"
         try:
             with self.runtime.session(self.settings.seed):
                 set_up(data, fn)
-                yield task.to(self.runtime.device)
+                if data is not task and hasattr(type(task), "setup"):
+                    task.setup(fn)  # type: ignore[operator]
+                yield task.to(self.runtime.device), data
+            state.status = "finished"
         except BaseException as error:
-            self.state.status = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
+            state.status = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
             raise
-        self.state.status = "finished"
-
-    def _evaluate(self, task: Task, loader: Iterable[Any], part: str, show: bool) -> dict[str, float]:
-        with staged(task, Stage(self)) as stage, module_mode(task, training=False), torch.no_grad():
-            getattr(task, f"on_{part}_epoch_start")()
-            self._steps(task, stage, loader, part, show)
-            getattr(task, f"on_{part}_epoch_end")()
-        values = stage.log.result()
-        self.callback_metrics.update(values)
-        self.notify(f"on_{part}_end", task)
-        return values
-
-    def _steps(self, task: Task, stage: Stage, loader: Iterable[Any], part: str, show: bool) -> list[Any]:
-        """Run a step method over the batches. Only `predict_step`'s results are kept."""
-        step, results = getattr(task, f"{part}_step"), []
-        bar = Progress(part.capitalize(), length(loader), show and self.settings.progress)
-        with module_mode(task, training=False), torch.no_grad(), bar:
-            for index, batch in enumerate(loader):
-                stage.rows = count_rows(batch) or 1
-                result = step(self.runtime.move(batch), index)
-                if part == "predict":
-                    results.append(result)
-                bar.advance(stage.rows, 1)
-        return results
+        finally:
+            if outer is not None:
+                state.fn, state.status = outer, "running"

@@ -1,11 +1,12 @@
 """Which weights a run ends with: a moving average, and the best epoch."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
+from torch.nn.parameter import is_lazy
 
 from colonnade.engine.task import EnsembleTask, Task
 
@@ -19,6 +20,12 @@ def sparse_parameters(module: torch.nn.Module) -> list[torch.Tensor]:
 def dense_parameters(module: torch.nn.Module) -> list[torch.Tensor]:
     sparse = {id(weight) for weight in sparse_parameters(module)}
     return [weight for weight in module.parameters() if weight.requires_grad and id(weight) not in sparse]
+
+
+def all_finite(tensors: Iterable[torch.Tensor]) -> bool:
+    return all(
+        each.isfinite().all() for each in tensors if each.layout == torch.strided and not is_lazy(each)
+    )
 
 
 class Average:
@@ -61,7 +68,7 @@ class Best:
 
     def _live(self, part: int) -> list[torch.Tensor]:
         if isinstance(self.task, EnsembleTask) and len(self.scores) > 1:
-            return self.task.member_tensors(part)
+            return [weight.detach() for weight in self.task.member_tensors(part)]
         return [value for value in self.task.state_dict().values() if isinstance(value, torch.Tensor)]
 
     def update(self, score: float, epoch: int) -> None:

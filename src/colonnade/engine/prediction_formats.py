@@ -1,0 +1,158 @@
+"""Chunks of predictions as a Parquet, JSON Lines or .pt file, one chunk in memory at a time."""
+
+import json
+import pickle
+import sys
+import zipfile
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from colonnade.data.atomic import atomic_file
+from colonnade.data.sinks import open_sink
+from colonnade.data.values import jsonable
+from colonnade.engine.prediction_values import Cells, as_list
+from colonnade.errors import DataError, TrainingError, quote
+
+Chunk = dict[str, Cells]
+
+
+class Format(ABC):
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def note(self, chunk: Chunk) -> None:  # noqa: B027
+        """See a chunk when its batch ends, and refuse what the format can't hold."""
+
+    @abstractmethod
+    def write(self, names: list[str], chunks: Iterable[Chunk], outputs: ExitStack) -> None:
+        """Each chunk has all the columns. The file takes its place when `outputs` closes."""
+
+
+def _rows(chunk: Chunk) -> list[dict[str, Any]]:
+    return [dict(zip(chunk, row, strict=True)) for row in zip(*map(as_list, chunk.values()), strict=True)]
+
+
+class JsonLines(Format):
+    def write(self, names: list[str], chunks: Iterable[Chunk], outputs: ExitStack) -> None:
+        encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
+        temporary = outputs.enter_context(atomic_file(self.path))
+        with temporary.open("w", encoding="utf-8", errors="backslashreplace", newline="\n") as file:
+            for chunk in chunks:
+                for row in _rows(chunk):
+                    try:
+                        line = encode(row)
+                    except ValueError:  # JSON has no NaN or infinity.
+                        line = encode(jsonable(row))
+                    file.write(line + "\n")
+
+
+class Torch(Format):
+    """`torch.save` needs the whole list in memory, so its archive is written here, piece by piece."""
+
+    def write(self, names: list[str], chunks: Iterable[Chunk], outputs: ExitStack) -> None:
+        # The pickle of a list is that of the empty list, with instructions to append before its last byte.
+        head = pickle.dumps([], 2)[:-1]
+        with zipfile.ZipFile(outputs.enter_context(atomic_file(self.path)), "w") as archive:
+            with archive.open("archive/data.pkl", "w", force_zip64=True) as file:
+                file.write(head)
+                for chunk in chunks:
+                    file.write(pickle.dumps(_rows(chunk), 2)[len(head) : -1])
+                file.write(pickle.STOP)
+            archive.writestr("archive/byteorder", sys.byteorder)
+            archive.writestr("archive/version", "3\n")
+
+
+class Parquet(Format):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.kinds: dict[str, pa.DataType] = {}
+
+    def note(self, chunk: Chunk) -> None:
+        for name, cells in chunk.items():
+            with self._typed(name):
+                self.kinds[name] = _wider(self.kinds.get(name, pa.null()), _arrow(cells).type)
+
+    def write(self, names: list[str], chunks: Iterable[Chunk], outputs: ExitStack) -> None:
+        schema = pa.schema([(name, _storable(self.kinds.get(name, pa.null()))) for name in names])
+        sink = outputs.enter_context(open_sink(self.path, schema))
+        for chunk in chunks:
+            arrays = []
+            for (name, cells), kind in zip(chunk.items(), schema.types, strict=True):
+                if kind != self.kinds.get(name, kind):
+                    cells = [_without_empty_dicts(cell, kind) for cell in as_list(cells)]
+                with self._typed(name):
+                    arrays.append(_arrow(cells, kind))
+            sink.write(pa.RecordBatch.from_arrays(arrays, schema=schema))
+        sink.flush()
+
+    @contextmanager
+    def _typed(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
+            raise TrainingError(
+                f"The values of the column {quote(name)} fit no one Parquet type ({error}). Give them one "
+                f"type, or write .jsonl or .pt in place of {self.path.name}."
+            ) from None
+
+
+def _arrow(cells: Cells, kind: pa.DataType | None = None) -> pa.Array:
+    if isinstance(cells, list):
+        return pa.array(cells, kind)
+    if cells.ndim == 1:
+        array = pa.array(cells)
+    else:
+        rows, width, *inner = cells.shape
+        offsets = pa.array(np.arange(rows + 1) * width, pa.int32())
+        array = pa.ListArray.from_arrays(offsets, _arrow(cells.reshape(rows * width, *inner)))
+    return array if kind is None or array.type == kind else array.cast(kind)
+
+
+def _wider(first: pa.DataType, second: pa.DataType) -> pa.DataType:
+    """A type for the values of both. Unlike in a table that is read, nothing falls back to text."""
+    both = (first, second)
+    if first == second or pa.null() in both:
+        return second if first == pa.null() else first
+    if all(map(pa.types.is_list, both)):
+        return pa.list_(_wider(first.value_type, second.value_type))
+    if all(map(pa.types.is_struct, both)):
+        fields = {field.name: field.type for field in first}
+        for field in second:
+            fields[field.name] = _wider(fields.get(field.name, pa.null()), field.type)
+        return pa.struct(fields)
+    if all(pa.types.is_integer(kind) or pa.types.is_floating(kind) for kind in both):
+        return pa.from_numpy_dtype(np.result_type(*(pa.array([], kind).to_numpy() for kind in both)))
+    raise TypeError(f"first {first}, then {second}")
+
+
+def _storable(kind: pa.DataType) -> pa.DataType:
+    """Parquet has no struct without fields, so dicts that never had a key are stored as missing."""
+    if pa.types.is_list(kind):
+        return pa.list_(_storable(kind.value_type))
+    if pa.types.is_struct(kind):
+        fields = {field.name: _storable(field.type) for field in kind}
+        return pa.struct(fields) if fields else pa.null()
+    return kind
+
+
+def _without_empty_dicts(value: Any, kind: pa.DataType) -> Any:
+    if isinstance(value, list):
+        return [_without_empty_dicts(item, kind.value_type) for item in value]
+    if isinstance(value, dict) and kind != pa.null():
+        return {key: _without_empty_dicts(item, kind.field(key).type) for key, item in value.items()}
+    return None if kind == pa.null() else value
+
+
+_FORMATS: dict[str, type[Format]] = {".parquet": Parquet, ".jsonl": JsonLines, ".pt": Torch}
+
+
+def format_of(path: Path) -> Format:
+    if (kind := _FORMATS.get(path.suffix.lower())) is None:
+        raise DataError(f"Can't tell the format of {path}. End its name in one of {', '.join(_FORMATS)}.")
+    return kind(path)

@@ -1,0 +1,47 @@
+"""The forms in which `configure_optimizers` may give its optimizers and schedulers."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from torch.optim import Optimizer
+
+from colonnade.errors import TrainingError, quote
+
+
+class Schedule(NamedTuple):
+    scheduler: Any
+    interval: str = "epoch"
+    frequency: int = 1
+    monitor: str | None = None
+
+
+def optimizers_of(given: Any) -> tuple[list[Optimizer], list[Schedule]]:
+    entries, schedules = given if isinstance(given, Sequence) else [given], []
+    if len(entries) == 2 and all(isinstance(each, list | tuple) for each in entries):
+        entries, schedules = entries[0], [_schedule(each, None) for each in entries[1]]
+    optimizers = []
+    for entry in entries:
+        if isinstance(entry, Mapping) and entry.keys() <= {"optimizer", "lr_scheduler", "monitor"}:
+            if entry.get("lr_scheduler") is not None:
+                schedules.append(_schedule(entry["lr_scheduler"], entry.get("monitor")))
+            entry = entry.get("optimizer")
+        optimizers.append(entry)
+    if not optimizers or not all(isinstance(each, Optimizer) for each in optimizers):
+        raise TrainingError(
+            f"configure_optimizers gave {quote(given)}. Return an optimizer, a list of them, "
+            "([optimizers], [schedulers]), or {'optimizer': ..., 'lr_scheduler': ...}."
+        )
+    return optimizers, schedules
+
+
+def _schedule(given: Any, monitor: str | None) -> Schedule:
+    keys = {"monitor": monitor, **(given if isinstance(given, Mapping) else {"scheduler": given})}
+    keys.pop("name", None)  # Lightning's label for its loggers.
+    if hasattr(keys.get("scheduler"), "step") and keys.keys() <= set(Schedule._fields):
+        schedule = Schedule(**keys)
+        if schedule.interval in ("step", "epoch") and schedule.frequency >= 1:
+            return schedule
+    raise TrainingError(
+        f"configure_optimizers gave the schedule {quote(given)}. Give a scheduler, or a dict with the key "
+        "scheduler, and optionally interval ('step' or 'epoch'), frequency and monitor."
+    )
