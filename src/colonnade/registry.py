@@ -59,7 +59,13 @@ class Component:
                 continue
             if cls.__module__ in ("builtins", "torch.nn.modules.module"):
                 break
-            hints = typing.get_type_hints(init, include_extras=True)
+            try:
+                hints = typing.get_type_hints(init, include_extras=True)
+            except NameError as error:
+                raise ComponentError(
+                    f"The {self} has an annotation that can't be resolved: {error}. Import it at the top of "
+                    "the module, outside `if TYPE_CHECKING`."
+                ) from error
             inherited = bool(found)
             arguments = list(inspect.signature(init).parameters.values())[1:]
             for argument in arguments:
@@ -88,7 +94,13 @@ class Component:
                 ... if argument.default is argument.empty else argument.default,
             )
         settings = pydantic.ConfigDict(extra="forbid", protected_namespaces=(), allow_inf_nan=False)
-        return pydantic.create_model(self.cls.__name__, __config__=settings, **fields)
+        try:
+            return pydantic.create_model(self.cls.__name__, __config__=settings, **fields)
+        except (pydantic.PydanticUserError, NameError) as error:
+            raise ComponentError(
+                f"The {self} has an argument that can't be a config key: {str(error).partition('. ')[0]}. "
+                "Use numbers, text, booleans, lists, dicts or pydantic models."
+            ) from error
 
     def build(self, options: Mapping[str, Any] | None = None, **supplied: Any) -> Any:
         """An instance, from a config section and those of `supplied` that the constructor names."""

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from colonnade.config.validation import join, validated
+from colonnade.config.validation import check_keys, join, validated
 from colonnade.registry import Component, Kind, lookup
 
 logger = logging.getLogger("colonnade")
@@ -22,10 +22,14 @@ MACHINERY = {
 }
 
 
+def note_machinery(path: str) -> None:
+    logger.warning(f"{path} only steers Ludwig's own machinery, and has no effect here.")
+
+
 def without_machinery(section: Mapping[str, Any], path: str, own: Iterable[str] = ()) -> dict[str, Any]:
     ignored = (section.keys() & MACHINERY) - set(own)
     for key in sorted(ignored):
-        logger.warning(f"{join(path, key)} only steers Ludwig's own machinery, and has no effect here.")
+        note_machinery(join(path, key))
     return {key: value for key, value in section.items() if key not in ignored}
 
 
@@ -45,5 +49,7 @@ def resolve_component(
     beside: Iterable[str] = (),
 ) -> dict[str, Any]:
     options = dict(section)
+    if "type" not in options:  # With no default to fall back on, one of the keys is likely a typo of it.
+        check_keys(options, ["type"], path)
     component = lookup(kind, options.pop("type", None), feature_type, f"{path}.type")
     return {"type": component.name, **resolve_options(component, options, path, ["type", *beside])}

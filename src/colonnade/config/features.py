@@ -6,24 +6,25 @@ from typing import Any, Literal
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from colonnade.config.components import resolve_component, resolve_options, without_machinery
-from colonnade.config.validation import Section, join, mapping, overlay, typed, validated
-from colonnade.errors import ConfigError, quote, suggest
+from colonnade.config.validation import Section, check_keys, join, mapping, overlay, typed, validated
+from colonnade.errors import ConfigError, quote
 from colonnade.registry import Component, lookup
 
 PARTS = ("preprocessing", "encoder", "decoder", "loss")
+OPTIONAL = ("column", "dependencies")  # Null stands for the default.
 Reduce = Literal["sum", "mean", "avg", "max", "last", "concat", "attention", "none"] | None
 
 
 class FeatureConfig(Section):
     name: str = Field(min_length=1)
     type: str
-    column: str = Field("", description="The table's column, where it is not `name`.")
+    column: str = Field(default="", description="The table's column, where it is not `name`.")
     preprocessing: dict[str, Any] = Field(default_factory=dict)
 
 
 class InputConfig(FeatureConfig):
     encoder: dict[str, Any] = Field(default_factory=dict)
-    tied: str | None = Field(None, description="Another input, whose encoder this one shares.")
+    tied: str | None = Field(default=None, description="Another input, whose encoder this one shares.")
 
 
 class OutputConfig(FeatureConfig):
@@ -31,12 +32,12 @@ class OutputConfig(FeatureConfig):
     loss: dict[str, Any] = Field(default_factory=dict)
     metrics: list[dict[str, Any]] = Field(default_factory=list, description="Added to the type's own.")
     dependencies: list[str] = Field(default_factory=list, description="Outputs whose answers this one reads.")
-    reduce_input: Reduce = Field("sum", description="For a combiner that gives a sequence.")
+    reduce_input: Reduce = Field(default="sum", description="For a combiner that gives a sequence.")
     reduce_dependencies: Reduce = "sum"
-    threshold: float | None = Field(None, ge=0, le=1)
+    threshold: float | None = Field(default=None, ge=0, le=1)
     top_k: PositiveInt | None = None
-    calibration: bool | None = Field(None, description="Fit a temperature on held-out rows.")
-    clip: tuple[float, float] | None = Field(None, description="Lowest and highest prediction.")
+    calibration: bool | None = Field(default=None, description="Fit a temperature on held-out rows.")
+    clip: tuple[float, float] | None = Field(default=None, description="Lowest and highest prediction.")
 
 
 # Keys that only some types take. A type's `output_defaults` lists its own.
@@ -56,11 +57,9 @@ def check_defaults(given: Any) -> dict[str, dict[str, Any]]:
     defaults = {}
     for name, section in mapping(given, "defaults").items():
         path = join("defaults", name)
-        lookup("feature_type", name, path=path)
+        kind = lookup("feature_type", name, path=path)
         defaults[name] = mapping(section, path)
-        for part in defaults[name]:
-            if part not in PARTS:
-                raise ConfigError(f"{join(path, part)}: unknown key. {suggest(part, PARTS)}")
+        check_keys(defaults[name], PARTS if kind.cls.output_defaults else PARTS[:2], path)
     return defaults
 
 
@@ -68,12 +67,15 @@ class FeatureResolver:
     """Fills a feature's sections from, in rising order: its type, the model, `defaults`, and itself."""
 
     def __init__(
-        self, model_defaults: Mapping[str, Any], user_defaults: Mapping[str, Mapping[str, Any]]
+        self, model_defaults: Mapping[str, Any], user_defaults: Mapping[str, dict[str, Any]]
     ) -> None:
         self.model_defaults, self.user_defaults = model_defaults, user_defaults
         for name, section in user_defaults.items():
-            for part in section:
-                self._part(lookup("feature_type", name), part, {}, join("defaults", name), part in PARTS[2:])
+            for part, given in section.items():
+                kind, path = lookup("feature_type", name), join("defaults", name)
+                resolved = self._part(kind, part, {}, path, output=part in PARTS[2:])
+                # Machinery keys have had their notice, and shouldn't get another for each feature.
+                section[part] = {key: value for key, value in typed(given, path).items() if key in resolved}
 
     def input(self, given: Any, path: str) -> InputConfig:
         section, kind = self._start(given, path, InputConfig)
@@ -107,7 +109,8 @@ class FeatureResolver:
 
     def _start(self, given: Any, path: str, schema: type[FeatureConfig]) -> tuple[dict[str, Any], Component]:
         section = without_machinery(mapping(given, path), path)
-        for key in ("name", "column"):
+        section = {key: value for key, value in section.items() if not (key in OPTIONAL and value is None)}
+        for key in ("name", "column", "tied"):
             if isinstance(section.get(key), int):
                 section[key] = str(section[key])
         plain = validated(schema, {key: section[key] for key in section if key not in _nested(schema)}, path)
@@ -152,6 +155,8 @@ def _loss(sections: Sequence[dict[str, Any]], kind: Component, path: str) -> dic
         raise ConfigError(f"{path}.class_weights: a {kind.name} output has no classes. Remove the key.")
     if weights.positive_class_weight is not None and (kind.name != "binary" or weights.class_weights):
         raise ConfigError(f"{path}.positive_class_weight is for a binary output without class_weights.")
+    if kind.name == "binary" and isinstance(weights.class_weights, list) and len(weights.class_weights) != 2:
+        raise ConfigError(f"{path}.class_weights: a binary output has two classes, so give two weights.")
     if isinstance(weights.class_weights, dict):
         weights.class_weights = {str(label): weight for label, weight in weights.class_weights.items()}
     loss = resolve_component("loss", overlay(*sections), path, kind.name, LossWeights.model_fields)

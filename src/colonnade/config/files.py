@@ -19,6 +19,7 @@ MAX_DEPTH = 50
 # These hold names of columns, which stay as written even where they look like numbers or null.
 NAME_KEYS = {"name"}
 OPTIONAL_NAME_KEYS = {"column", "tied", "weight_column", "validation_field"}
+NAME_LIST_KEYS = {"dependencies"}
 
 # YAML 1.2's plain values. PyYAML's own follow 1.1, where `1e-3` is text, `no` is false and `010` is 8.
 PLAIN_VALUES = {
@@ -56,12 +57,27 @@ def _check(node: yaml.Node, sizes: dict[int, int], depth: int = 0) -> int:
                 raise ValueError(f"line {key.start_mark.line + 1} {problem}")
             seen.add(name)
             is_name = name in NAME_KEYS or (name in OPTIONAL_NAME_KEYS and value.tag != TAG + "null")
-            if is_name and isinstance(value, yaml.ScalarNode):
-                value.tag = TAG + "str"
+            listed = value.value if name in NAME_LIST_KEYS and isinstance(value, yaml.SequenceNode) else []
+            for each in [value] if is_name else listed:
+                if isinstance(each, yaml.ScalarNode):
+                    each.tag = TAG + "str"
     sizes[id(node)] = size = 1 + sum(_check(child, sizes, depth + 1) for child in children)
     if size > MAX_NODES:
         raise ValueError(f"its aliases expand to more than the limit of {MAX_NODES:,} values at {line}")
     return size
+
+
+def _check_depth(value: Any) -> None:
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        inner = (
+            each.values() if isinstance(each, dict) else each
+            for each in level
+            if isinstance(each, dict | list)
+        )
+        level = [each for values in inner for each in values]
+    if level:
+        raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -76,6 +92,8 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _decode(data: bytes) -> str:
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return data.decode("utf-16")
+    if b"\0" in data:
+        raise ValueError("it is not a text file. Is it the dataset?")
     try:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError:
@@ -88,11 +106,16 @@ def _parse(text: str) -> Any:
     except json.JSONDecodeError:
         pass
     loader = _Loader(text)
-    node = loader.get_single_node()
+    node = loader.get_node() if loader.check_node() else None
     if node is None:
         return None
+    if loader.check_node():
+        raise ValueError("it holds several YAML documents; keep one")
     _check(node, {})
-    return loader.construct_document(node)
+    try:
+        return loader.construct_document(node)
+    except (LookupError, AttributeError, TypeError):
+        raise ValueError("a value doesn't fit its !!tag") from None
 
 
 def read_config(path: str | os.PathLike[str]) -> dict[str, Any]:
@@ -102,6 +125,7 @@ def read_config(path: str | os.PathLike[str]) -> dict[str, Any]:
         if len(data) > MAX_BYTES:
             raise ValueError(f"it is larger than the limit of {MAX_BYTES // 2**20} MB. Is it the dataset?")
         config = _parse(_decode(data))
+        _check_depth(config)
     except OSError as error:
         raise ConfigError(f"The config {path} can't be opened: {error.strerror}.") from None
     except yaml.MarkedYAMLError as error:
@@ -111,7 +135,9 @@ def read_config(path: str | os.PathLike[str]) -> dict[str, Any]:
     except RecursionError:
         raise ConfigError(f"{path} is nested more than {MAX_DEPTH} deep.") from None
     except (yaml.YAMLError, ValueError) as error:
-        raise ConfigError(f"{path} can't be read as a config: {error}.") from None
+        reason = str(error).partition("\n")[0]
+        end = "" if reason.endswith("?") else "."
+        raise ConfigError(f"{path} can't be read as a config: {reason}{end}") from None
     if not isinstance(config, Mapping):
         raise ConfigError(f"{path} is not a config: it needs the keys input_features and output_features.")
     return dict(config)

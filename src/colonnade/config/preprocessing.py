@@ -12,7 +12,9 @@ SplitType = Literal["random", "fixed", "stratify", "datetime", "hash"]
 
 class Split(Section):
     type: SplitType = "random"
-    probabilities: list[NonNegativeFloat] | None = Field(None, description="Training, validation, test.")
+    probabilities: list[NonNegativeFloat] | None = Field(
+        default=None, description="Training, validation, test."
+    )
     column: str | None = None
 
     @field_validator("probabilities")
@@ -45,11 +47,13 @@ class Split(Section):
 
 class Preprocessing(Section):
     split: Split | None = None
-    sample_ratio: float = Field(1.0, gt=0, le=1, description="The share of the rows to use at all.")
-    sample_size: PositiveInt | None = Field(None, description="The number of rows to use at all.")
-    oversample_minority: float | None = Field(None, gt=0, le=1, description="Minority rows per majority row.")
+    sample_ratio: float = Field(default=1.0, gt=0, le=1, description="The share of the rows to use at all.")
+    sample_size: PositiveInt | None = Field(default=None, description="The number of rows to use at all.")
+    oversample_minority: float | None = Field(
+        default=None, gt=0, le=1, description="Minority rows per majority row."
+    )
     undersample_majority: float | None = Field(
-        None, gt=0, le=1, description="Minority rows per majority row."
+        default=None, gt=0, le=1, description="Minority rows per majority row."
     )
 
     @model_validator(mode="after")

@@ -1,13 +1,12 @@
 """A whole config, checked and with every default filled in, before any data is read."""
 
 import graphlib
-import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from colonnade.config.components import resolve_component, resolve_options, without_machinery
+from colonnade.config.components import note_machinery, resolve_component, resolve_options, without_machinery
 from colonnade.config.features import (
     FeatureResolver,
     InputConfig,
@@ -18,11 +17,9 @@ from colonnade.config.features import (
 from colonnade.config.files import read_config
 from colonnade.config.preprocessing import Preprocessing, resolve_preprocessing
 from colonnade.config.trainer import TrainerConfig, resolve_trainer
-from colonnade.config.validation import mapping, overlay, typed
+from colonnade.config.validation import check_keys, mapping, overlay, typed
 from colonnade.errors import ConfigError, quote, suggest
-from colonnade.registry import Component, lookup
-
-logger = logging.getLogger("colonnade")
+from colonnade.registry import Component, find, lookup
 
 ConfigLike = Mapping[str, Any] | str | os.PathLike[str]
 
@@ -39,6 +36,7 @@ KEYS = (
     "backend",
     "ludwig_version",
 )
+BACKEND_KEYS = ("type", "cache_dir", "cache_format", "loader", "processor", "trainer")
 
 
 @dataclass(frozen=True)
@@ -98,14 +96,17 @@ def resolve(config: ConfigLike | Config) -> Config:
         try:
             return _resolve(raw)
         except ConfigError as error:
-            raise ConfigError(f"{config}: {error}") from None
+            raise ConfigError("\n".join(f"{config}: {line}" for line in str(error).split("\n"))) from None
     return _resolve(mapping(config, ""))
 
 
 def _resolve(raw: dict[str, Any]) -> Config:
-    model_type = lookup("model_type", raw.get("model_type") or DEFAULT_MODEL_TYPE, path="model_type")
+    name = raw.get("model_type")
+    model_type = lookup("model_type", DEFAULT_MODEL_TYPE if name is None else name, path="model_type")
     options = resolve_options(model_type, {key: raw[key] for key in raw if key not in KEYS}, "", KEYS)
     _check_backend(raw.get("backend"))
+    if "ludwig_version" in raw:
+        note_machinery("ludwig_version")
     combiner, defaults = None, model_type.cls.defaults
     if model_type.cls.has_combiner:
         section = overlay({"type": DEFAULT_COMBINER}, typed(raw.get("combiner"), "combiner"))
@@ -126,8 +127,11 @@ def _resolve(raw: dict[str, Any]) -> Config:
             without_machinery(mapping(raw.get("preprocessing"), "preprocessing"), "preprocessing")
         ),
     )
-    for check in (_check_names, _check_ties, _check_dependencies, _check_training, _resolve_validation):
-        check(config)
+    _check_names(config)
+    _resolve_ties(config, raw["input_features"])
+    _check_dependencies(config)
+    _check_training(config)
+    _resolve_validation(config)
     return config
 
 
@@ -140,11 +144,12 @@ def _entries(raw: Mapping[str, Any], key: str) -> list[tuple[Any, str]]:
 
 def _check_backend(given: Any) -> None:
     if backend := typed(given, "backend"):
+        check_keys(backend, BACKEND_KEYS, "backend")
         if backend.get("type", "local") != "local":
             raise ConfigError(
                 f"backend.type: {quote(backend['type'])} is not supported. Use local, or remove it."
             )
-        logger.warning("backend only steers Ludwig's own machinery, and has no effect here.")
+        note_machinery("backend")
 
 
 def _check_names(config: Config) -> None:
@@ -158,26 +163,25 @@ def _check_names(config: Config) -> None:
             path = f"{key}[{index}]"
             if key == "input_features" and feature.column in targets:
                 raise ConfigError(
-                    f"{path}: the column {quote(feature.column)} is an output too, so it would give the answer "
-                    "away. Remove it from the inputs."
+                    f"{path}: the column {quote(feature.column)} is an output too, so it would give the "
+                    "answer away. Remove it from the inputs."
                 )
             if seen.setdefault(feature.name, path) != path:
                 raise ConfigError(
-                    f"{path}.name: {quote(feature.name)} already names {seen[feature.name]}. To read a column "
-                    "twice, give each feature its own name and the same `column`."
+                    f"{path}.name: {quote(feature.name)} already names {seen[feature.name]}. To read a "
+                    "column twice, give each feature its own name and the same `column`."
                 )
 
 
-def _check_ties(config: Config) -> None:
+def _resolve_ties(config: Config, entries: Sequence[Mapping[str, Any]]) -> None:
     inputs = {each.name: each for each in config.input_features}
     for index, feature in enumerate(config.input_features):
         if feature.tied is None:
             continue
         path, others = f"input_features[{index}].tied", inputs.keys() - {feature.name}
         if feature.tied not in others:
-            raise ConfigError(
-                f"{path}: no other input is named {quote(feature.tied)}. {suggest(feature.tied, sorted(others))}"
-            )
+            choices = suggest(feature.tied, sorted(others))
+            raise ConfigError(f"{path}: no other input is named {quote(feature.tied)}. {choices}")
         leader = inputs[feature.tied]
         if leader.tied is not None:
             raise ConfigError(
@@ -185,6 +189,14 @@ def _check_ties(config: Config) -> None:
             )
         if leader.type != feature.type:
             raise ConfigError(f"{path}: {quote(leader.name)} is a {leader.type}. Tied inputs have one type.")
+        for part in ("encoder", "preprocessing"):
+            own, shared = getattr(feature, part), getattr(leader, part)
+            for key in typed(entries[index].get(part), path):
+                if own.get(key) != shared.get(key):
+                    raise ConfigError(
+                        f"input_features[{index}].{part}.{key}: a tied input has the {part} of "
+                        f"{quote(leader.name)}. Set it there, and remove it here."
+                    )
         feature.encoder, feature.preprocessing = leader.encoder, leader.preprocessing
 
 
@@ -194,7 +206,8 @@ def _check_dependencies(config: Config) -> None:
         for name in output.dependencies:
             if name not in names:
                 raise ConfigError(
-                    f"output_features[{index}].dependencies: no output is named {quote(name)}. {suggest(name, names)}"
+                    f"output_features[{index}].dependencies: no output is named {quote(name)}. "
+                    f"{suggest(name, names)}"
                 )
     try:
         config.output_order()
@@ -214,15 +227,21 @@ def _check_training(config: Config) -> None:
             )
 
 
+def _measures(output: OutputConfig, metric: str) -> bool:
+    """A plugin's loss is reported under its own name too."""
+    if metric == output.loss["type"] and not lookup("loss", metric, output.type).built_in:
+        return True
+    return any(each["type"] == metric for each in output.metrics)
+
+
 def _resolve_validation(config: Config) -> None:
     """Settle which value picks the best epoch: by default, the total loss."""
     trainer, outputs = config.trainer, {output.name: output for output in config.output_features}
     metric = trainer.validation_metric = trainer.validation_metric or "loss"
     field = trainer.validation_field
     if field is None and metric != "loss":
-        having = [
-            name for name, each in outputs.items() if any(own["type"] == metric for own in each.metrics)
-        ]
+        having = [name for name, each in outputs.items() if _measures(each, metric)]
+        having = having or [name for name, each in outputs.items() if find("metric", metric, each.type)]
         if len(having or outputs) > 1:
             raise ConfigError(
                 f"trainer.validation_field: name the output whose {quote(metric)} picks the best epoch."
@@ -239,6 +258,6 @@ def _resolve_validation(config: Config) -> None:
         choices = suggest(field, [*outputs, config.total_name])
         raise ConfigError(f"trainer.validation_field: no output is named {quote(field)}. {choices}")
     output = outputs[field]
-    if metric not in ("loss", output.loss["type"], *(each["type"] for each in output.metrics)):
+    if metric != "loss" and not _measures(output, metric):
         lookup("metric", metric, output.type, "trainer.validation_metric")
         output.metrics.append(resolve_metric(metric, output.type, "trainer.validation_metric"))

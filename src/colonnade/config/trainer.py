@@ -79,12 +79,15 @@ OWN_RATES = {"sgd": 0.03, "adafactor": 0.01, "rmsprop": 1e-3, "lbfgs": 1.0}
 
 class Scheduler(Section):
     decay: Literal["linear", "exponential", "cosine"] | None = None
-    decay_rate: float = Field(0.96, gt=0, le=1, description="Exponential decay's factor per `decay_steps`.")
+    decay_rate: float = Field(
+        default=0.96, gt=0, le=1, description="Exponential decay's factor per `decay_steps`."
+    )
     decay_steps: PositiveInt | None = Field(
-        None, description="By default the whole run for linear and cosine decay, and 10,000 for exponential."
+        default=None,
+        description="By default the whole run for linear and cosine decay, and 10,000 for exponential.",
     )
     staircase: bool = False
-    warmup_fraction: float = Field(0.0, ge=0, le=1)
+    warmup_fraction: float = Field(default=0.0, ge=0, le=1)
 
 
 class Clipping(Section):
@@ -95,12 +98,14 @@ class Clipping(Section):
 
 class TrainerConfig(Section):
     epochs: PositiveInt | Auto = "auto"
-    train_steps: PositiveInt | None = Field(None, description="Optimizer steps. Overrules `epochs`.")
-    time_limit: PositiveFloat | None = Field(None, description="Seconds.")
+    train_steps: PositiveInt | None = Field(default=None, description="Optimizer steps. Overrules `epochs`.")
+    time_limit: PositiveFloat | None = Field(default=None, description="Seconds.")
     batch_size: PositiveInt | Auto = "auto"
-    max_batch_size: PositiveInt | None = Field(None, description="Bounds an automatic batch size.")
+    max_batch_size: PositiveInt | None = Field(default=None, description="Bounds an automatic batch size.")
     eval_batch_size: PositiveInt | Auto | None = None
-    eval_steps: PositiveInt | None = Field(None, description="Batches in each validation. Default: all.")
+    eval_steps: PositiveInt | None = Field(
+        default=None, description="Batches in each validation. Default: all."
+    )
     should_shuffle: bool = True
     learning_rate: PositiveFloat | Auto = "auto"
     optimizer: dict[str, Any] = Field(default_factory=dict)
@@ -109,13 +114,17 @@ class TrainerConfig(Section):
     gradient_clipping: Clipping = Clipping()
     regularization_type: Literal["l1", "l2", "l1_l2"] | None = "l2"
     regularization_lambda: NonNegativeFloat = 0.0
-    average_decay: Fraction | Auto = Field(0.0, description="Of a moving average of the weights. 0: none.")
-    early_stop: int = Field(5, ge=-1, description="Epochs without improvement. -1 turns it off.")
+    average_decay: Fraction | Auto = Field(
+        default=0.0, description="Of a moving average of the weights. 0: none."
+    )
+    early_stop: int = Field(default=5, ge=-1, description="Epochs without improvement. -1 turns it off.")
     validation_field: str | None = None
     validation_metric: str | None = None
-    weight_column: str | None = Field(None, description="A column of row weights.")
+    weight_column: str | None = Field(default=None, description="A column of row weights.")
     use_mixed_precision: bool | Auto = "auto"
-    steps_per_checkpoint: NonNegativeInt = Field(0, description="0: as often as costs about 2% of the run.")
+    steps_per_checkpoint: NonNegativeInt = Field(
+        default=0, description="0: as often as costs about 2% of the run."
+    )
 
 
 def resolve_trainer(given: Any, defaults: Mapping[str, Any]) -> TrainerConfig:
@@ -128,10 +137,9 @@ def resolve_trainer(given: Any, defaults: Mapping[str, Any]) -> TrainerConfig:
     if (rate := optimizer.pop("lr", None)) is not None:
         if section.get("learning_rate", "auto") not in ("auto", rate):
             raise ConfigError("trainer.learning_rate and trainer.optimizer.lr differ. Keep one of them.")
-        section["learning_rate"] = validated(_Rate, {"lr": rate}, "trainer.optimizer").lr
-    section["optimizer"] = optimizer = one_of(OPTIMIZERS, optimizer, "trainer.optimizer").model_dump(
-        mode="json"
-    )
+        section["learning_rate"] = validated(Rate, {"lr": rate}, "trainer.optimizer").lr
+    optimizer = one_of(OPTIMIZERS, optimizer, "trainer.optimizer", Rate.model_fields).model_dump(mode="json")
+    section["optimizer"] = optimizer
     kind = optimizer["type"]
     if kind == "sgd" and optimizer["nesterov"] and (not optimizer["momentum"] or optimizer["dampening"]):
         raise ConfigError("trainer.optimizer.nesterov needs a momentum above 0, and no dampening.")
@@ -146,9 +154,7 @@ def resolve_trainer(given: Any, defaults: Mapping[str, Any]) -> TrainerConfig:
         section["learning_rate"] = OWN_RATES.get(kind, defaults.get("learning_rate", 1e-3))
     if section.get("gradient_accumulation_steps") == "auto":
         section["gradient_accumulation_steps"] = 1
-    if isinstance(clipping := section.get("gradient_clipping"), int | float) and not isinstance(
-        clipping, bool
-    ):
+    if type(clipping := section.get("gradient_clipping")) in (int, float):
         section["gradient_clipping"] = {"clipglobalnorm": clipping}
     for key in ("learning_rate_scheduler", "gradient_clipping"):
         section[key] = {**defaults.get(key, {}), **mapping(section.get(key), f"trainer.{key}")}
@@ -171,5 +177,5 @@ def _imply_exponential(scheduler: dict[str, Any], given: Mapping[str, Any]) -> N
         scheduler["decay"] = "exponential"
 
 
-class _Rate(Section):
-    lr: PositiveFloat
+class Rate(Section):
+    lr: PositiveFloat | None = Field(default=None, description="Another name for trainer.learning_rate.")

@@ -1,7 +1,7 @@
 """pydantic's findings, worded with the key's full path and the nearest valid name."""
 
 import typing
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -31,6 +31,12 @@ def mapping(value: Any, path: str) -> dict[str, Any]:
     return dict(value or {})
 
 
+def check_keys(section: Mapping[str, Any], known: Sequence[str], path: str) -> None:
+    for key in section:
+        if key not in known:
+            raise ConfigError(f"{join(path, key)}: unknown key. {suggest(key, known)}")
+
+
 def typed(value: Any, path: str) -> dict[str, Any]:
     """A section with a `type`, where `embed` is short for `{type: embed}`."""
     return {"type": value} if isinstance(value, str) else mapping(value, path)
@@ -52,17 +58,30 @@ def validated(model: type[M], data: Mapping[str, Any], path: str, beside: Iterab
         result = model.model_validate(data)
     except ValidationError as error:
         problems: dict[str, str] = {}
-        # The deepest finding of a union's branches is the one that the user meant.
         for finding in sorted(error.errors(), key=lambda each: each["type"] != "extra_forbidden"):
             place, message = _describe(model, data, finding, path, beside)
-            if not any(known.startswith(place) and known != place for known in problems):
-                known = problems.get(place)
-                problems[place] = f"{known}, or {message.removeprefix('should be ')}" if known else message
-        raise ConfigError("\n".join(_sentence(*each, data, path) for each in problems.items())) from None
-    for key, given in data.items():
-        if isinstance(given, bool) and type(getattr(result, key, None)) in (int, float):
-            raise ConfigError(f"{join(path, key)}: should be a number, but is {str(given).lower()}.")
+            known = problems.get(place)
+            problems[place] = f"{known}, or {message.removeprefix('should be ')}" if known else message
+        # The deepest finding of a union's branches is the one that the user meant.
+        lines = [
+            _sentence(place, message, data, path)
+            for place, message in problems.items()
+            if not any(other.startswith((f"{place}.", f"{place}[")) for other in problems)
+        ]
+        raise ConfigError("\n".join(lines)) from None
+    _refuse_true_as_one(data, result, path)
     return result
+
+
+def _refuse_true_as_one(given: Any, result: Any, path: str) -> None:
+    if isinstance(given, bool) and type(result) in (int, float):
+        raise ConfigError(f"{path}: should be a number, but is {str(given).lower()}.")
+    if isinstance(given, Mapping) and isinstance(result, BaseModel):
+        for key, value in given.items():
+            _refuse_true_as_one(value, getattr(result, key, None), join(path, key))
+    elif isinstance(given, list) and isinstance(result, list | tuple):
+        for index, pair in enumerate(zip(given, result, strict=False)):
+            _refuse_true_as_one(*pair, join(path, index))
 
 
 def _sentence(place: str, message: str, data: Mapping[str, Any], path: str) -> str:
@@ -84,9 +103,9 @@ def _describe(
 ) -> tuple[str, str]:
     names = [*model.model_fields, *beside]
     for key in finding["loc"]:
-        if isinstance(data, Mapping) and key in data and finding["type"] == "extra_forbidden":
-            if key not in model.model_fields:
-                return join(path, key), f"unknown key. {suggest(key, names)}"
+        unknown = isinstance(data, Mapping) and key in data and key not in model.model_fields
+        if unknown and finding["type"] in ("extra_forbidden", "invalid_key"):
+            return join(path, key), f"unknown key. {suggest(key, names)}"
         given = (isinstance(data, Mapping) and key in data) or (
             isinstance(data, list) and isinstance(key, int)
         )
@@ -101,9 +120,11 @@ def _describe(
     return path, finding["msg"].removeprefix("Input ").removeprefix("Value error, ")
 
 
-def one_of(choices: Mapping[str, type[M]], section: Mapping[str, Any], path: str) -> M:
+def one_of(
+    choices: Mapping[str, type[M]], section: Mapping[str, Any], path: str, beside: Iterable[str] = ()
+) -> M:
     """A section whose `type` picks its schema."""
     name = section.get("type")
     if not isinstance(name, str) or name not in choices:
         raise ConfigError(f"{path}.type: {quote(name)} is unknown. {suggest(name, choices)}")
-    return validated(choices[name], section, path)
+    return validated(choices[name], section, path, beside)

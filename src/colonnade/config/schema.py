@@ -1,0 +1,175 @@
+"""The config as a JSON Schema, for editors. Checks that span several keys are left to `resolve`."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel
+
+from colonnade.config.catalog import json_schema, summary
+from colonnade.config.components import MACHINERY
+from colonnade.config.features import TYPE_KEYS, InputConfig, LossWeights, OutputConfig
+from colonnade.config.files import NAME_KEYS, OPTIONAL_NAME_KEYS
+from colonnade.config.preprocessing import Preprocessing, Split
+from colonnade.config.resolve import BACKEND_KEYS, DEFAULT_MODEL_TYPE, KEYS
+from colonnade.config.trainer import OPTIMIZERS, Rate, TrainerConfig
+from colonnade.registry import Component, Kind, components
+
+Schema = dict[str, Any]
+
+NULL: Schema = {"type": "null"}
+NAME: Schema = {"type": ["string", "number", "boolean", "null"]}  # An editor reads `2024` as a number.
+
+
+def config_schema() -> Schema:
+    """The schema of a config, with the components that are registered now."""
+    return _Builder().build()
+
+
+def _section(properties: Mapping[str, Any], machinery: bool = True) -> Schema:
+    """Machinery keys go by pattern, so that an editor accepts them without offering them."""
+    section = {"type": ["object", "null"], "properties": dict(properties), "additionalProperties": False}
+    return section | ({"patternProperties": {f"^({'|'.join(sorted(MACHINERY))})$": {}}} if machinery else {})
+
+
+def _when(key: str, value: Schema, then: Schema) -> Schema:
+    return {"if": {"type": "object", "required": [key], "properties": {key: value}}, "then": then}
+
+
+def _unless(key: str, then: Schema) -> Schema:
+    return {"if": {"type": "object", "not": {"required": [key]}}, "then": then}
+
+
+def _typed(sections: Mapping[str, Schema], any_case: bool = False) -> Schema:
+    """A section whose `type` picks its keys, or that name alone."""
+    spellings: dict[str, Schema] = {name: {"const": name} for name in sections}
+    names: Schema = {"enum": list(sections)}
+    if any_case:
+        for name in sections:
+            letters = "".join(f"[{re.escape(letter + letter.upper())}]" for letter in name)
+            spellings[name] = {"type": "string", "pattern": f"^{letters}$"}
+        names = {"anyOf": [names, *spellings.values()]}
+    return {
+        "type": ["object", "string", "null"],
+        "properties": {"type": names},
+        "allOf": [
+            {"if": {"type": "string"}, "then": names},
+            *(_when("type", spellings[name], section) for name, section in sections.items()),
+            # The default type depends on other sections.
+            _unless("type", {"anyOf": list(sections.values()) or [False]}),
+        ],
+    }
+
+
+class _Builder:
+    def __init__(self) -> None:
+        self.definitions: dict[str, Schema] = {}
+        self.references: dict[object, Schema] = {}
+        self.models = 0
+
+    def define(self, key: object, label: str, schema: Schema) -> Schema:
+        name = re.sub(r"[^A-Za-z0-9_.]", "_", label)
+        while name in self.definitions:
+            name += "_"
+        self.definitions[name] = schema
+        return self.references.setdefault(key, {"$ref": f"#/$defs/{name}"})
+
+    def fields(self, model: type[BaseModel]) -> dict[str, Schema]:
+        self.models += 1
+        prefix = f"{self.models}."  # Two plugins may each have a class of one name.
+        schema = json_schema(model, prefix)
+        self.definitions |= {prefix + name: each for name, each in schema.get("$defs", {}).items()}
+        return schema["properties"]
+
+    def named(self, model: type[BaseModel]) -> dict[str, Schema]:
+        """The fields of a section that names columns."""
+        fields = self.fields(model)
+        for key in fields.keys() & (NAME_KEYS | OPTIONAL_NAME_KEYS):
+            fields[key] = NAME | {own: text for own, text in fields[key].items() if own == "description"}
+        return fields
+
+    def options(self, component: Component) -> Schema:
+        if component in self.references:
+            return self.references[component]
+        fields = self.fields(component.schema)
+        if component.kind == "model_type":
+            fields |= {key: {} for key in KEYS}
+        elif component.kind != "feature_type":
+            fields["type"] = {"description": summary(component)}
+        if component.kind == "loss":
+            fields |= self.fields(LossWeights)
+        return self.define(component, f"{component.kind}.{component.name}", _section(fields))
+
+    def choice(self, kind: Kind, feature_type: str | None = None) -> Schema:
+        if (kind, feature_type) in self.references:
+            return self.references[kind, feature_type]
+        sections = {each.name: self.options(each) for each in components(kind, feature_type)}
+        return self.define((kind, feature_type), f"{feature_type or 'any'}_{kind}", _typed(sections))
+
+    def parts(self, kind: Component, inputs: bool, outputs: bool) -> dict[str, Schema]:
+        wanted: list[Kind] = ["encoder"] if inputs else []
+        wanted += ["decoder", "loss"] if outputs else []
+        return {"preprocessing": self.options(kind)} | {part: self.choice(part, kind.name) for part in wanted}
+
+    def features(self, output: bool) -> Schema:
+        fields, cases = self.named(OutputConfig if output else InputConfig), []
+        kinds = [each for each in components("feature_type") if not output or each.cls.output_defaults]
+        for kind in kinds:
+            own = self.parts(kind, not output, output)
+            if output:
+                own["metrics"] = {"type": ["array", "null"], "items": self.choice("metric", kind.name)}
+                own |= {key: NULL for key in TYPE_KEYS if key not in kind.cls.output_defaults}
+            cases.append(_when("type", {"const": kind.name}, {"properties": own}))
+            fields |= {key: {} for key in own if key not in TYPE_KEYS}
+        fields["type"] = {"enum": [kind.name for kind in kinds]}
+        if output:
+            fields["dependencies"] |= {"type": ["array", "null"], "items": NAME}
+        entry = _section(fields) | {"type": "object", "required": ["name", "type"], "allOf": cases}
+        return {"type": "array", "minItems": 1, "items": entry}
+
+    def trainer(self) -> Schema:
+        fields, rate = self.named(TrainerConfig), self.fields(Rate)
+        optimizers = {name: _section(self.fields(model) | rate, False) for name, model in OPTIMIZERS.items()}
+        fields["optimizer"] = _typed(optimizers, any_case=True)
+        short_forms: dict[str, list[Schema]] = {
+            "gradient_accumulation_steps": [{"const": "auto"}],
+            "gradient_clipping": [NULL, {"type": "number", "exclusiveMinimum": 0}],
+            "learning_rate_scheduler": [NULL],
+        }
+        return _section(fields | {key: {"anyOf": [fields[key], *own]} for key, own in short_forms.items()})
+
+    def preprocessing(self) -> Schema:
+        split = self.named(Split)
+        return _section(
+            self.fields(Preprocessing) | {"split": {"anyOf": [_section(split, False), split["type"]]}}
+        )
+
+    def build(self) -> Schema:
+        model_types = {each.name: self.options(each) for each in components("model_type")}
+        defaults = {
+            kind.name: _section(self.parts(kind, True, bool(kind.cls.output_defaults)), False)
+            for kind in components("feature_type")
+        }
+        local = {"const": "local"}
+        backend = _section({key: {} for key in BACKEND_KEYS} | {"type": local}, False)
+        return {
+            "$schema": "https://json-schema.org/draft/2020-12/schema",
+            "title": "Colonnade config",
+            "type": "object",
+            "required": ["input_features", "output_features"],
+            "properties": {
+                "model_type": {"enum": list(model_types), "default": DEFAULT_MODEL_TYPE},
+                "input_features": self.features(output=False),
+                "output_features": self.features(output=True),
+                "combiner": self.choice("combiner"),
+                "trainer": self.trainer(),
+                "preprocessing": self.preprocessing(),
+                "defaults": _section(defaults, False),
+                "backend": {"anyOf": [backend, local]},
+            },
+            "allOf": [
+                *(_when("model_type", {"const": name}, own) for name, own in model_types.items()),
+                _unless("model_type", model_types[DEFAULT_MODEL_TYPE]),
+            ],
+            "$defs": self.definitions,
+        }
