@@ -8,11 +8,14 @@ from typing import Annotated
 import typer
 
 from colonnade.cli.command import command
+from colonnade.cli.components import components
 from colonnade.cli.evaluate import evaluate
+from colonnade.cli.export_schema import export_schema
 from colonnade.cli.init_config import init_config
 from colonnade.cli.inspect import inspect
 from colonnade.cli.predict import predict
 from colonnade.cli.render_config import render_config
+from colonnade.cli.synthesize_dataset import synthesize_dataset
 from colonnade.cli.terminal import say
 from colonnade.cli.train import experiment, train
 from colonnade.cli.validate import validate
@@ -27,6 +30,9 @@ COMMANDS: tuple[Callable[..., None], ...] = (
     init_config,
     validate,
     render_config,
+    components,
+    export_schema,
+    synthesize_dataset,
 )
 LIST_FLAGS = ("--dataset", "--target", "--keep")
 

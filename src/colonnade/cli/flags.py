@@ -20,6 +20,7 @@ DATASET = option("dataset", "PATH...", "The table: files, a folder, a glob or a 
 CONFIG = option("config", "FILE", "A YAML or JSON config.")
 TARGET = option("target", "COLUMN...", "The columns to predict. The other columns' types are inferred.")
 MODEL_PATH = option("model_path", "FOLDER", "A saved model, or the output directory of its training.")
+TABLE_OUTPUT = option("output", "FILE", "A .parquet, .csv, .tsv or .jsonl file.")
 
 Dataset = Annotated[list[str], DATASET]
 ConfigPath = Annotated[str, CONFIG]

@@ -4,7 +4,7 @@ import os
 from dataclasses import asdict
 from typing import Annotated
 
-from colonnade.cli.flags import BatchSize, Compute, Dataset, ModelPath, option
+from colonnade.cli.flags import TABLE_OUTPUT, BatchSize, Compute, Dataset, ModelPath, option
 from colonnade.cli.outputs import PREDICTIONS, check_apart
 from colonnade.cli.terminal import count, say
 from colonnade.data.options import ReadOptions
@@ -15,7 +15,7 @@ def predict(
     *,
     model_path: ModelPath,
     dataset: Dataset,
-    output: Annotated[str | None, option("output", "FILE", "A .parquet, .csv, .tsv or .jsonl file.")] = None,
+    output: Annotated[str | None, TABLE_OUTPUT] = None,
     output_directory: Annotated[
         str | None, option("output_directory", "FOLDER", f"Instead of --output: write {PREDICTIONS} here.")
     ] = None,

@@ -1,0 +1,177 @@
+"""Seeded random rows that fit a config.
+
+Each column is made from a signal, one standard normal value for each row. An output's signal is a mix of
+the inputs' signals, so a model can learn it. A feature type may define `synthesize(signal, random)`, which
+gives one cell for each value; otherwise its `family` decides.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from colonnade.config.resolve import Config
+from colonnade.data.cells.labels import label_key, loose_key, truth
+from colonnade.errors import ComponentError, quote
+from colonnade.features.base import FeatureType, to_arrow
+from colonnade.features.binary import OPPOSITES
+from colonnade.features.layout import Layout
+
+BATCH_CELLS = 2**19
+CLASSES = 4
+NOISE = 0.15  # Of an output's signal, beside 1 from the inputs.
+FADE = 0.6  # Each further input counts this much less, so that a wide table is as easy as a narrow one.
+MIDDLE_DATE, DATE_SPREAD = datetime(2022, 1, 1, tzinfo=UTC).timestamp(), 365 * 86400
+
+Signal = NDArray[np.float64]
+Cells = Callable[[Signal, np.random.Generator], Any]
+
+# Where a column is read in several ways, the way that accepts the fewest values makes it.
+FIXED_SPLIT, OWN, BINARY, DATE, NUMBER, CATEGORY, ANY = range(7)
+
+
+@dataclass(frozen=True)
+class _Maker:
+    rank: int
+    cells: Cells
+    first_signals: tuple[float, ...] = ()  # The first rows hold every label, however few rows there are.
+
+
+def _labels(rank: int, labels: list[Any], shares: list[float] | None = None) -> _Maker:
+    edges = np.cumsum([0, *(shares or [1 / len(labels)] * len(labels))])
+    quantile = NormalDist().inv_cdf
+    cuts, values = [quantile(edge) for edge in edges[1:-1]], pa.array(labels)
+    middles = tuple(quantile((low + high) / 2) for low, high in itertools.pairwise(edges))
+    return _Maker(rank, lambda signal, _: values.take(to_arrow(np.searchsorted(cuts, signal))), middles)
+
+
+def _numbers(clip: tuple[float, float] | None = None) -> _Maker:
+    def cells(signal: Signal, _: object) -> pa.Array:
+        if clip:
+            return to_arrow(clip[0] + (clip[1] - clip[0]) / (1 + np.exp(-signal)))
+        return to_arrow(np.round(50 * np.exp(signal / 4), 2))  # Positive, for log1p and for row weights.
+
+    return _Maker(NUMBER, cells)
+
+
+def _dates(pattern: str | None = None) -> _Maker:
+    def cells(signal: Signal, _: object) -> Any:
+        seconds = (MIDDLE_DATE + DATE_SPREAD * signal).astype(np.int64)
+        if pattern:
+            return [datetime.fromtimestamp(each, UTC).strftime(pattern) for each in seconds.tolist()]
+        return to_arrow(seconds).cast(pa.timestamp("s"))
+
+    return _Maker(DATE, cells)
+
+
+def _class_weights(feature: FeatureType) -> Any:
+    return feature.output.loss["class_weights"] if feature.is_output else None
+
+
+def _named_labels(feature: FeatureType) -> list[str]:
+    """The labels that the config mentions, each under one spelling, and the true one first."""
+    weights, preprocessing = _class_weights(feature), feature.spec.preprocessing
+    named = [preprocessing.get("fallback_true_label"), preprocessing.get("fill_value")]
+    keys = filter(None, map(label_key, [*named, *(weights if isinstance(weights, dict) else ())]))
+    same = loose_key if feature.family == "binary" else str
+    return list({same(key): key for key in keys}.values())
+
+
+def _binary(feature: FeatureType) -> _Maker:
+    named = _named_labels(feature)
+    if not named:
+        return _labels(BINARY, [0, 1])
+    first = named[0]
+    other = named[1] if named[1:] else OPPOSITES.get(first.lower(), f"not {first}")
+    return _labels(BINARY, [first, other] if truth(first) is False else [other, first])
+
+
+def _category(feature: FeatureType) -> _Maker:
+    named, weights = _named_labels(feature), _class_weights(feature)
+    wanted = max(CLASSES, feature.output.top_k or 0) if feature.is_output else CLASSES
+    wanted = min(wanted, feature.spec.preprocessing.get("most_common") or wanted)
+    wanted = len(weights) if isinstance(weights, list) and weights else wanted
+    fresh = (label for number in itertools.count(1) if (label := f"class_{number}") not in named)
+    return _labels(CATEGORY, [*named, *itertools.islice(fresh, max(0, wanted - len(named)))])
+
+
+FAMILIES: dict[str, Callable[[FeatureType], _Maker]] = {
+    "number": lambda feature: _numbers(feature.output.clip if feature.is_output else None),
+    "binary": _binary,
+    "category": _category,
+    "date": lambda feature: _dates(feature.spec.preprocessing.get("datetime_format")),
+}
+
+
+def _for_feature(feature: FeatureType) -> _Maker:
+    if own := getattr(feature, "synthesize", None):
+        return _Maker(OWN, own)
+    if feature.family not in FAMILIES:
+        raise ComponentError(
+            f"No cells can be made for the feature type {quote(feature.type)}. "
+            "Give it a method synthesize(signal, random) that returns a cell for each value of the signal."
+        )
+    return FAMILIES[feature.family](feature)
+
+
+def _makers(config: Config) -> dict[str, _Maker]:
+    uses = [(feature.spec.column, _for_feature(feature)) for feature in Layout(config).features]
+    if config.trainer.weight_column:
+        uses.append((config.trainer.weight_column, _numbers()))
+    if (split := config.preprocessing.split) and split.column:
+        makers = {
+            "fixed": _labels(FIXED_SPLIT, [0, 1, 2], [0.7, 0.1, 0.2]),
+            "datetime": _dates(),
+            "stratify": _labels(ANY, ["a", "b", "c"]),
+            "hash": _Maker(ANY, lambda signal, random: to_arrow(random.integers(10**9, size=len(signal)))),
+        }
+        uses.append((split.column, makers[split.type]))
+    chosen: dict[str, _Maker] = {}
+    for column, maker in uses:
+        if column not in chosen or maker.rank < chosen[column].rank:
+            chosen[column] = maker
+    return chosen
+
+
+def _array(cells: Any, column: str, rows: int) -> pa.Array:
+    problem = f"synthesize must give {rows:,} cells of one type for the column {quote(column)}"
+    try:
+        array = cells if isinstance(cells, pa.Array) else pa.array(cells)
+    except (pa.ArrowException, TypeError) as error:
+        raise ComponentError(f"{problem}: {error}.") from error
+    if len(array) != rows:
+        raise ComponentError(f"{problem}, but gave {len(array):,}.")
+    return array
+
+
+def synthesize(config: Config, rows: int, seed: int = 42) -> Iterator[pa.RecordBatch]:
+    """Batches with every column that the config reads. More rows extend fewer, for the same seed."""
+    makers = _makers(config)
+    mixing, *streams = np.random.default_rng(seed).spawn(1 + len(makers))
+    randoms = {column: stream.spawn(2) for column, stream in zip(makers, streams, strict=True)}
+    inputs = list(dict.fromkeys(feature.column for feature in config.input_features))
+    mixes = {}
+    for output in config.output_features:
+        weights = mixing.permutation(FADE ** np.arange(len(inputs))) * mixing.choice([-1, 1], len(inputs))
+        mixes[output.column] = weights / np.linalg.norm(weights)
+    size = max(1, BATCH_CELLS // len(makers))
+    for start in range(0, rows, size):
+        signals: dict[str, Signal] = {}
+        columns = {}
+        for column, maker in makers.items():  # The inputs come first.
+            for_signal, for_cells = randoms[column]
+            signal = for_signal.standard_normal(min(size, rows - start))
+            if column in mixes:
+                mix = sum(weight * signals[name] for name, weight in zip(inputs, mixes[column], strict=True))
+                signal = (mix + NOISE * signal) / np.hypot(1, NOISE)
+            first = maker.first_signals[start : start + len(signal)]
+            signal[: len(first)] = first
+            signals[column] = signal
+            columns[column] = _array(maker.cells(signal.copy(), for_cells), column, len(signal))
+        yield pa.record_batch(columns)
