@@ -1,15 +1,24 @@
 """Direct access to the buffers of Arrow strings."""
 
+from collections.abc import Sequence
+from itertools import accumulate
+
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 
+def array(texts: Sequence[str | None]) -> pa.Array:
+    """A string array. Arrow's own conversion would import pandas, where that is installed."""
+    cells = [text.encode() if text else b"" for text in texts]
+    ends = np.fromiter(accumulate(map(len, cells), initial=0), np.int32, len(cells) + 1)
+    valid = np.packbits(np.array([text is not None for text in texts], np.bool_), bitorder="little")
+    buffers = [pa.py_buffer(part) for part in (valid, ends, b"".join(cells))]
+    return pa.Array.from_buffers(pa.string(), len(cells), buffers)
+
+
 def literal(text: str) -> pa.Scalar:
-    """A string scalar. Arrow's own conversion would import pandas, where that is installed."""
-    data = text.encode()
-    buffers = [None, pa.py_buffer(np.array([0, len(data)], np.int32)), pa.py_buffer(data)]
-    return pa.Array.from_buffers(pa.string(), 1, buffers)[0]
+    return array([text])[0]
 
 
 def offsets(array: pa.Array) -> NDArray[np.int32]:

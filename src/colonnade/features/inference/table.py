@@ -1,0 +1,53 @@
+"""What a table holds."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from colonnade.data.cells.parsed import Context
+from colonnade.data.source import Source
+from colonnade.errors import quote
+from colonnade.features.inference.census import take_census
+from colonnade.features.inference.columns import Column
+
+
+@dataclass(frozen=True)
+class TableProfile:
+    rows: int
+    columns: list[Column]
+    read: dict[str, Any]  # How the source was read.
+    notices: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON values. `distinct` is null for a column with too many values to count."""
+        columns = [
+            {
+                "name": column.name,
+                "type": column.type,
+                "missing": column.missing,
+                "left_out": column.left_out,
+                "distinct": _distinct(column),
+            }
+            for column in self.columns
+        ]
+        return {"rows": self.rows, "columns": columns, "read": self.read}
+
+
+def _distinct(column: Column) -> int | None:
+    if column.is_empty:
+        return 0
+    if not column.census.exact:
+        return None
+    if column.type == "binary":
+        return 1 if column.is_constant else 2
+    return len(column.reading.values if column.reading else column.labels)
+
+
+def profile(source: Source) -> TableProfile:
+    """Read the table once, in bounded memory. Rows and missing cells are counted exactly."""
+    rows, censuses = take_census(source)
+    columns = [
+        Column(name, census, Context(f"{source.name}, column {quote(name)}", source.dialect, source.options))
+        for name, census in zip(source.names, censuses, strict=True)
+    ]
+    spelling = [notice for column in columns if column.reading for notice in column.reading.notices]
+    return TableProfile(rows, columns, source.describe(), source.notices() + spelling)
