@@ -87,9 +87,17 @@ def spread(arguments: Sequence[str]) -> list[str]:
     return result
 
 
+def command_first(arguments: Sequence[str]) -> list[str]:
+    """`--debug train` as `train --debug`: the common flags belong to each command."""
+    start = 0
+    while start < len(arguments) and arguments[start].partition("=")[0] in ("--plugin", "--debug", "--quiet"):
+        start += 2 if arguments[start] == "--plugin" else 1
+    return [*arguments[start:], *arguments[:start]]
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command, and raise SystemExit with its status."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # A config or a table can hold any script, in any locale.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     run = typer.main.get_command(build_app())
-    run(spread(sys.argv[1:] if arguments is None else arguments), prog_name="colonnade")
+    run(spread(command_first(sys.argv[1:] if arguments is None else arguments)), prog_name="colonnade")

@@ -62,6 +62,7 @@ READING = {
     "decimal": ("MARK", "The decimal mark, a point or a comma."),
     "thousands": ("MARK", "The thousands separator, space or none."),
     "date_order": ("ORDER", "dmy or mdy, for dates such as 03/04/2025."),
+    "excel_epoch": ("YEAR", "1900 or 1904, for dates written as Excel's day numbers."),
     "empty_rows": ("RULE", "keep or skip the rows that have no value."),
 }
 

@@ -52,10 +52,10 @@ def _dataset_text(found: dict[str, Any]) -> list[str]:
         (line := read.get("first_data_line")) and f"data from line {line:,}",
     ]
     heading = f"{read['name']}: {count(found['rows'], 'row')}, {count(len(columns), 'column')}"
-    rows = [[each["name"], each["type"], each["missing"], each["left_out"] or None] for each in columns]
+    rows = [[each[key] for key in ("name", "type", "missing", "distinct", "left_out")] for each in columns]
     return [
         f"{heading}\nRead as: {', '.join(filter(None, facts)) or read['dialect']}",
-        table(["column", "type", "missing", "left out by --target"], rows),
+        table(["column", "type", "missing", "distinct", "left out as"], rows),
     ]
 
 

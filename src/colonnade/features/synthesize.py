@@ -33,22 +33,28 @@ Signal = NDArray[np.float64]
 Cells = Callable[[Signal, np.random.Generator], Any]
 
 # Where a column is read in several ways, the way that accepts the fewest values makes it.
-FIXED_SPLIT, OWN, BINARY, DATE, NUMBER, CATEGORY, ANY = range(7)
+FIXED_SPLIT, OWN, BINARY, DATE, NUMBER, WEIGHT, CATEGORY, ANY = range(8)
 
 
 @dataclass(frozen=True)
 class _Maker:
     rank: int
     cells: Cells
-    first_signals: tuple[float, ...] = ()  # The first rows hold every label, however few rows there are.
+    # For labels: the signal that stands for each, and the cuts between them.
+    levels: tuple[float, ...] = ()
+    cuts: tuple[float, ...] = ()
+
+    def shown(self, signal: Signal) -> Signal:
+        """As much of the signal as a model can tell from the cells."""
+        return np.take(self.levels, np.searchsorted(self.cuts, signal)) if self.levels else signal
 
 
 def _labels(rank: int, labels: list[Any], shares: list[float] | None = None) -> _Maker:
     edges = np.cumsum([0, *(shares or [1 / len(labels)] * len(labels))])
     quantile = NormalDist().inv_cdf
-    cuts, values = [quantile(edge) for edge in edges[1:-1]], pa.array(labels)
-    middles = tuple(quantile((low + high) / 2) for low, high in itertools.pairwise(edges))
-    return _Maker(rank, lambda signal, _: values.take(to_arrow(np.searchsorted(cuts, signal))), middles)
+    cuts, values = tuple(map(quantile, edges[1:-1])), pa.array(labels)
+    levels = tuple(quantile((low + high) / 2) for low, high in itertools.pairwise(edges))
+    return _Maker(rank, lambda signal, _: values.take(to_arrow(np.searchsorted(cuts, signal))), levels, cuts)
 
 
 def _numbers(clip: tuple[float, float] | None = None) -> _Maker:
@@ -123,7 +129,7 @@ def _for_feature(feature: FeatureType) -> _Maker:
 def _makers(config: Config) -> dict[str, _Maker]:
     uses = [(feature.spec.column, _for_feature(feature)) for feature in Layout(config).features]
     if config.trainer.weight_column:
-        uses.append((config.trainer.weight_column, _numbers()))
+        uses.append((config.trainer.weight_column, _labels(WEIGHT, [0.5, 1.0, 2.0])))
     if (split := config.preprocessing.split) and split.column:
         makers = {
             "fixed": _labels(FIXED_SPLIT, [0, 1, 2], [0.7, 0.1, 0.2]),
@@ -170,8 +176,8 @@ def synthesize(config: Config, rows: int, seed: int = 42) -> Iterator[pa.RecordB
             if column in mixes:
                 mix = sum(weight * signals[name] for name, weight in zip(inputs, mixes[column], strict=True))
                 signal = (mix + NOISE * signal) / np.hypot(1, NOISE)
-            first = maker.first_signals[start : start + len(signal)]
+            first = maker.levels[start : start + len(signal)]  # Every label appears, however few the rows.
             signal[: len(first)] = first
-            signals[column] = signal
+            signals[column] = maker.shown(signal)
             columns[column] = _array(maker.cells(signal.copy(), for_cells), column, len(signal))
         yield pa.record_batch(columns)

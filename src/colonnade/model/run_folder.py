@@ -45,7 +45,7 @@ class RunFolder:
             raise TrainingError(
                 f"{self.model} holds a finished model. Replace it with --overwrite, or choose another --output_directory."
             )
-        new = [folder for folder in (self.checkpoints, self.path) if not folder.exists()]
+        new = [folder for folder in (self.checkpoints, *self.checkpoints.parents) if not folder.exists()]
         try:
             self.checkpoints.mkdir(parents=True, exist_ok=True)
             for path in self._saved():
