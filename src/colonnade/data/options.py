@@ -27,6 +27,7 @@ class ReadOptions:
     decimal: str | None = None
     thousands: str | None = None  # "" for no separator
     date_order: str | None = None
+    excel_epoch: int | None = None  # The year that serial dates count from. A workbook states its own.
     empty_rows: str | None = None  # "keep" or "skip"
 
     def __post_init__(self) -> None:
@@ -35,6 +36,7 @@ class ReadOptions:
         self._require("header", isinstance(self.header, bool), "true or false")
         self._require("strict", isinstance(self.strict, bool), "true or false")
         self._require("skip_rows", type(self.skip_rows) is int and self.skip_rows >= 0, "0 or more")
+        self._require("excel_epoch", self.excel_epoch in (1900, 1904), "1900 or 1904")
         self._spell("format", {name: name for name in FORMATS} | _FORMAT_ALIASES)
         self._spell("delimiter", _DELIMITER_ALIASES)
         self._spell("quote", {"none": ""})

@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from colonnade.data import values
+from colonnade.data import strings, values
 from colonnade.data.names import fold
 from colonnade.data.source import Source
 from colonnade.errors import DataError, quote
@@ -66,9 +66,7 @@ class PartsSource(Source):
                 arrays = [
                     chunk.column(own[field.name])
                     if field.name in own
-                    else pa.repeat(
-                        pa.scalar(partition.get(field.name), pa.string()).cast(field.type), len(chunk)
-                    )
+                    else pa.repeat(strings.literal(partition.get(field.name)).cast(field.type), len(chunk))
                     for field in schema
                 ]
                 yield values.conform_batch(arrays, schema)

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from colonnade.data import values
+from colonnade.data.strings import array as string_array
 from colonnade.data.strings import content, literal, offsets
 
 # A spreadsheet runs text that starts with one of these, unless it is a plain signed amount or a lone sign.
@@ -79,9 +80,7 @@ def _json_strings(strings: pa.Array) -> pa.Array:
 
 
 def _dumps(items: list[object]) -> pa.Array:
-    return pa.array(
-        [json.dumps(item, ensure_ascii=False, separators=(",", ":")) for item in items], pa.string()
-    )
+    return string_array([json.dumps(item, ensure_ascii=False, separators=(",", ":")) for item in items])
 
 
 def guard(strings: pa.Array) -> tuple[pa.Array, int]:

@@ -17,7 +17,7 @@ def array(texts: Sequence[str | None]) -> pa.Array:
     return pa.Array.from_buffers(pa.string(), len(cells), buffers)
 
 
-def literal(text: str) -> pa.Scalar:
+def literal(text: str | None) -> pa.Scalar:
     return array([text])[0]
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from colonnade.data import limits
+from colonnade.data import limits, strings
 
 EXACT_INTEGERS = 2**53  # float64 holds every integer up to this
 _SIMPLE = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_(), bytes: pa.binary()}
@@ -125,7 +125,7 @@ def _same_zone(values: list[Any]) -> bool:
 
 
 def _texts(values: Iterable[Any]) -> pa.Array:
-    return pa.array([None if value is None else text(value) for value in values], pa.string())
+    return strings.array([None if value is None else text(value) for value in values])
 
 
 def is_list(kind: pa.DataType) -> bool:

@@ -4,6 +4,7 @@ import contextlib
 import warnings
 import zipfile
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
 
@@ -32,6 +33,7 @@ class WorkbookSource(Source):
         self._spool, self._tally = Spool(self.name), Tally(self.name, "row", options.strict)
         with _workbook(file) as book:
             self._sheets = [sheet.title for sheet in book.worksheets]
+            self.options = replace(options, excel_epoch=options.excel_epoch or _epoch(book))
             sheet = self._choose(book.worksheets, expected)
             self._sheet = sheet.title
             self._load(self._rows(sheet), expected)
@@ -110,6 +112,7 @@ class WorkbookSource(Source):
             "format": "xlsx",
             "sheet": self._sheet,
             "sheets": self._sheets,
+            "excel_epoch": self.options.excel_epoch,
             **layout.describe(self._layout, self._columns),
             "irregular_rows": dict(self._tally.counts),
         }
@@ -122,6 +125,11 @@ class WorkbookSource(Source):
                 0, f"{self.name}: read the sheet {quote(self._sheet)}, one of {count}. --sheet picks another."
             )
         return found
+
+
+def _epoch(book: Any) -> int:
+    """Cells formatted as dates arrive as dates. This is for those that show their serial number."""
+    return 1904 if book.epoch.year == 1904 else 1900
 
 
 def _padded(row: list[Any], width: int) -> list[Any]:

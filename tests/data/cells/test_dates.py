@@ -246,3 +246,9 @@ def test_calendar_agrees_with_datetime():
             | {"day_of_year": time.tm_yday, "weekday": time.tm_wday}
             | {"hour": time.tm_hour + time.tm_min / 60 + time.tm_sec / 3600}
         )
+
+
+def test_serial_numbers_that_count_from_1904():
+    assert read(detect(["44258"], excel_epoch=1904), ["44258", "0", "-1"]) == [MARCH_4, at(1904, 1, 1), BAD]
+    with pytest.raises(ConfigError, match="--excel_epoch"):
+        ReadOptions(excel_epoch=1970)

@@ -98,3 +98,8 @@ def test_truth_words_match_only_where_they_are_truths():
 )
 def test_arrow_types(array, position):
     assert find(["7", "0.1", "2025-03-04"], array) == [position, MISSING]
+
+
+def test_invisible_differences_make_no_new_label():
+    assert {label_key(text) for text in ("New York", "New\xa0York", "\ufeffNew York \u200b")} == {"New York"}
+    assert label_key("\u200b") is None

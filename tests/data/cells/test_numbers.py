@@ -228,3 +228,9 @@ def test_a_cell_does_not_depend_on_its_batch(dialect, sample, thousands):
     readable = [cell for cell, value in zip(cells, values, strict=True) if value != BAD]
     assert len(readable) > 300
     read(parser, readable)
+
+
+def test_written_booleans_and_full_width_digits():
+    cells = ["true", " FALSE", "１２．５", "yes"]
+    for copies in (1, 20):
+        assert listed(NumberParser().parse(pa.array(cells * copies))) == [1, 0, 12.5, BAD] * copies

@@ -22,6 +22,7 @@ _SIZES = (
 )
 PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _EXCEL_1970 = 25_569
+_EXCEL_1904 = 1462
 
 
 def units(values: NDArray[np.float64]) -> dict[str, NDArray[np.bool_]]:
@@ -43,12 +44,14 @@ def from_ticks(ticks: NDArray[Any], per_second: int) -> NDArray[np.float64]:
     return whole + rest / per_second
 
 
-def to_seconds(values: NDArray[np.float64], unit: str) -> NDArray[np.float64]:
+def to_seconds(values: NDArray[np.float64], unit: str, excel_epoch: int | None = None) -> NDArray[np.float64]:
     """Finite numbers in one unit as seconds since 1970, or infinity where they name no date."""
     values = np.clip(values, -1e30, 1e30)
     if unit.startswith("unix_"):
         return from_ticks(values, PER_SECOND[unit.removeprefix("unix_")])
     if unit == "excel":
+        if excel_epoch == 1904:
+            values = np.where(values >= 0, values + _EXCEL_1904, -1)
         # Excel counts a 29 February 1900 that never was, and keeps times to the millisecond.
         days = values + (values < 60) - _EXCEL_1970
         real = (values >= 1) & (np.floor(values) != 60)

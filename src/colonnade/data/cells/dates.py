@@ -52,12 +52,14 @@ class DateParser:
         unit: str | None = None,
         format: str | None = None,
         guesses: dict[str, Any] | None = None,
+        excel_epoch: int | None = None,
     ) -> None:
         self.dialect = dialect
         self.order = order
         self.unit = unit
         self.format = format
         self.guesses = guesses or {}
+        self.excel_epoch = excel_epoch
         self.notice: str | None = None
         self._seen: dict[str | None, float] = {}
 
@@ -87,7 +89,9 @@ class DateParser:
                 order, notice = "dmy", _assume_day_first(ambiguous, context.where)
         if (written and order and order != written) or _ORDINARY_FORMAT.fullmatch(format or ""):
             format = None
-        parser = cls(context.dialect, order, _usual_unit(sample), format, guesses)
+        parser = cls(
+            context.dialect, order, _usual_unit(sample), format, guesses, context.options.excel_epoch
+        )
         parser.notice = notice
         return parser
 
@@ -181,10 +185,10 @@ class DateParser:
         values = np.where(np.isnan(numbers), np.nan, UNREADABLE)
         if not self.unit:
             for unit, chosen in date_numbers.units(numbers).items():
-                values[chosen] = date_numbers.to_seconds(numbers[chosen], unit)
+                values[chosen] = date_numbers.to_seconds(numbers[chosen], unit, self.excel_epoch)
         usual = self.unit or self.guesses.get("unit")
         if usual and (rest := np.isinf(values) & np.isfinite(numbers)).any():
-            values[rest] = date_numbers.to_seconds(numbers[rest], usual)
+            values[rest] = date_numbers.to_seconds(numbers[rest], usual, self.excel_epoch)
         return values
 
 

@@ -46,6 +46,8 @@ MISSING_WORDS = frozenset(
 _TRUTH = dict.fromkeys(("yes", "y", "true", "t", "1", "on"), True)
 _TRUTH |= dict.fromkeys(("no", "n", "false", "f", "0", "off"), False)
 
+# No-break spaces look like spaces, and the others like nothing.
+_INVISIBLE = str.maketrans("\u00a0\u2007\u202f", "   ", "\ufeff\u200b\u200e\u200f\u2060")
 _DIRECT = TEXT | NUMERIC
 _WHOLE = re.compile(r"(-?[1-9][0-9]*)\.0+|-?0\.0+")
 # A comma before exactly three digits may be a thousands separator, so that is left as text.
@@ -58,7 +60,7 @@ def label_key(value: object) -> str | None:
     if isinstance(value, str):
         key = value.strip()
         if not key.isascii():
-            return unicodedata.normalize("NFC", key)
+            key = unicodedata.normalize("NFC", key.translate(_INVISIBLE).strip())
         if "." in key and key[-1] == "0" and (whole := _WHOLE.fullmatch(key)):
             return whole[1] or "0"
         return key or None

@@ -8,9 +8,12 @@ from colonnade.data.cells.labels import MISSING_WORDS
 from colonnade.data.cells.parsed import UNREADABLE
 
 OTHER_MARK = {".": ",", ",": "."}
+# How a boolean column is written to a text file. It must read as the typed one does.
+_FLAGS = {"true": 1.0, "false": 0.0}
 
 # One character stands for each family of look-alikes.
 _LOOK_ALIKES = str.maketrans("\u00a0\u202f\u2009\u2007’ʼ−–％", "    ''--%")
+_LOOK_ALIKES |= str.maketrans("０１２３４５６７８９．，＋－", "0123456789.,+-")
 _CODES = "USD|EUR|GBP|JPY|CNY|INR|CHF|CAD|AUD|NZD|BRL|MXN|SEK|NOK|DKK|PLN|CZK|HUF|RUB|TRY|ZAR|KRW|SGD|HKD"
 _CURRENCY = rf"(?:(?:US|AU|CA|NZ|HK|MX|[ACRS])?\$|[¢£¥\u20a0-\u20c0฿￥]|{_CODES}|kr\.?|zł|Kč|Rs\.?)"
 
@@ -57,6 +60,8 @@ def read_number(text: str, decimal: str, thousands: str | None = None) -> float:
     text = text.strip()
     if text.casefold() in MISSING_WORDS:
         return math.nan
+    if (flag := _FLAGS.get(text.lower())) is not None:
+        return flag
     if not text.isascii():
         text = text.translate(_LOOK_ALIKES)
     outer = ""

@@ -224,7 +224,7 @@ class _Pass:
     def _batches(self, rows: Iterator[tuple[int, Sequence[str]]]) -> Iterator[pa.RecordBatch]:
         size = max(_CELLS_PER_CHUNK // self._width, 64)
         while found := [self._fit(line, cells) for line, cells in islice(rows, size)]:
-            arrays = [pa.array([row[at] or None for row in found], pa.string()) for at in self._positions]
+            arrays = [strings.array([row[at] or None for row in found]) for at in self._positions]
             yield pa.RecordBatch.from_arrays(arrays, schema=self._schema)
 
     def _fit(self, line: int, cells: Sequence[str]) -> Sequence[str]:

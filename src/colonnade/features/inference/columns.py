@@ -106,6 +106,9 @@ class Column:
         """The type to predict. Unlike an input, a target of a few whole numbers names classes."""
         if self.type == "text" and 2 * len(self.labels) <= self._filled:
             return "category"
+        named_as_code = self.type == "category" and self._is_plain_whole and not self._is_zero_padded()
+        if named_as_code and len(self.labels) > max(FEW_CLASSES, self._filled / 5):
+            return "number"  # Whatever its name, too few rows share a value for these to be classes.
         if self.type != "number" or not self._is_plain_whole or self.hint == "quantity":
             return self.type
         assert self._numbers is not None
@@ -220,6 +223,9 @@ class Column:
     @cached_property
     def _numbers(self) -> Reading | None:
         if not any(self._glance(NumberParser(decimal=mark)) for mark in ".,"):
+            return None
+        # True and false can be read as numbers, but don't make a column one.
+        if 2 * self._counts[arrays.matches(self._texts, r"[^0-9]*[A-Za-z]\s*")].sum() > self._filled:
             return None
         try:
             return self._read(NumberParser.detect(self._evidence, self._context))
