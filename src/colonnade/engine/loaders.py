@@ -30,13 +30,12 @@ def is_data_module(data: object) -> bool:
     return any(hasattr(data, f"{part}_dataloader") for part in ("train", "val", "test", "predict"))
 
 
-def set_up(data: Any, stage: str) -> None:
-    """Call a data module's `prepare_data` and `setup`, where it has them."""
-    if is_data_module(data):
-        if hasattr(data, "prepare_data"):
-            data.prepare_data()
-        if hasattr(data, "setup"):
-            data.setup(stage)
+def set_up(owner: Any, stage: str) -> None:
+    """Call a task's or a data module's `prepare_data` and `setup`, where it has them."""
+    if hasattr(owner, "prepare_data"):
+        owner.prepare_data()
+    if hasattr(owner, "setup"):
+        owner.setup(stage)
 
 
 def loader_of(data: Any, part: str, batch_size: int) -> Iterable[Any]:
@@ -94,14 +93,14 @@ def fingerprint(loader: object, runtime: Runtime) -> list[Any] | None:
     count = length(rows)
     if not count or isinstance(rows, torch_data.IterableDataset):
         return None
-    # A sampler of the user's own may use keys that aren't row numbers.
-    if any(type(each).__module__.partition(".")[0] != "torch" for each in _samplers(loader)):
-        return [count]
     digests = set()
     for _ in range(2):
         digest = hashlib.sha256()
-        with runtime.session(seed=0):
-            sample = [rows[index] for index in range(0, count, -(-count // SAMPLED_ROWS))]
+        try:
+            with runtime.session(seed=0):
+                sample = [rows[index] for index in range(0, count, -(-count // SAMPLED_ROWS))]
+        except Exception:  # Its sampler's keys may not be row numbers. A real fault shows in training.
+            return [count]
         for leaf in leaves(sample):
             if isinstance(leaf, torch.Tensor) and leaf.layout == torch.strided:
                 digest.update(leaf.detach().cpu().flatten().clone().view(torch.uint8).numpy().tobytes())

@@ -58,7 +58,8 @@ def _array(values: torch.Tensor | NDArray[Any]) -> NDArray[Any]:
         values = values.numpy(force=True)
     if values.dtype.kind == "c":
         return np.stack([values.real, values.imag], -1)
-    return np.array(values, np.float32 if values.dtype == np.float16 else None, order="C")
+    kind = values.dtype.newbyteorder("=") if not values.dtype.isnative else values.dtype
+    return np.array(values, np.float32 if kind == np.float16 else kind, order="C")
 
 
 def _plain(value: Any, name: str, depth: int) -> Any:

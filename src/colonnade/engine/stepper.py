@@ -194,5 +194,6 @@ class Stepper:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         for optimizer, saved in zip(self.optimizers, state["optimizers"], strict=True):
             optimizer.load_state_dict(saved)
+            vars(optimizer)["_opt_called"] = True  # Or its schedulers may warn that it has never stepped.
         for schedule, saved in zip(self.schedules, state["schedulers"], strict=True):
             schedule.scheduler.load_state_dict(saved)

@@ -199,9 +199,9 @@ class Trainer:
         state.fn, state.status = fn, "running"
         try:
             with self.runtime.session(self.settings.seed):
-                set_up(data, fn)
-                if data is not task and hasattr(type(task), "setup"):
-                    task.setup(fn)  # type: ignore[operator]
+                if data is not task and is_data_module(data):
+                    set_up(data, fn)
+                set_up(task, fn)
                 yield task.to(self.runtime.device), data
             state.status = "finished"
         except BaseException as error:
