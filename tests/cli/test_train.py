@@ -57,6 +57,7 @@ def test_the_time_limit_leaves_a_run_to_resume(run, training, model):
         (["--device", "abacus"], "'abacus' is not a device"),
         (["--time_limit", "0"], "time_limit"),
         (["--delimiter", "semicolon"], "has no column"),
+        (["--test_set", "."], "inside the input folder"),
         (["--resume"], "no run to resume"),
     ],
 )

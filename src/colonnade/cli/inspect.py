@@ -52,11 +52,25 @@ def _dataset_text(found: dict[str, Any]) -> list[str]:
         (line := read.get("first_data_line")) and f"data from line {line:,}",
     ]
     heading = f"{read['name']}: {count(found['rows'], 'row')}, {count(len(columns), 'column')}"
-    rows = [[each[key] for key in ("name", "type", "missing", "distinct", "left_out")] for each in columns]
+    header = [
+        "column",
+        "type",
+        "missing",
+        "distinct",
+        "left out as" * any(each["left_out"] for each in columns),
+    ]
+    rows = [
+        [each["name"], each["type"], each["missing"], _or_many(each["distinct"]), each["left_out"]]
+        for each in columns
+    ]
     return [
         f"{heading}\nRead as: {', '.join(filter(None, facts)) or read['dialect']}",
-        table(["column", "type", "missing", "distinct", "left out as"], rows),
+        table(header, rows),
     ]
+
+
+def _or_many(distinct: int | None) -> int | str:
+    return "many" if distinct is None else distinct
 
 
 def _model(model_path: str) -> dict[str, Any]:

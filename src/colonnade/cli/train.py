@@ -9,6 +9,7 @@ import typer
 from colonnade.cli.command import INTERRUPTED
 from colonnade.cli.figures import training_summary
 from colonnade.cli.flags import CONFIG, DATASET, TARGET, Compute, RandomSeed, option
+from colonnade.cli.outputs import check_apart
 from colonnade.cli.plugins import load_plugins
 from colonnade.cli.terminal import say
 from colonnade.data.options import ReadOptions
@@ -62,6 +63,9 @@ def _run(
     if bool(run.target) == (run.config is not None):
         raise ConfigError("Say what to predict, with either --target COLUMN or --config FILE.")
     folder = RunFolder(run.output_directory)
+    inputs = [*(run.dataset or ()), run.training_set, run.validation_set, run.test_set, run.config]
+    for path in (folder.training_statistics, folder.test_statistics):
+        check_apart(path, [each for each in inputs if each])
     # Claimed before the slow imports, a plugin's among them, so that a kill during them can be resumed.
     with folder.claimed(run.resume, run.overwrite):
         load_plugins(plugin)

@@ -31,6 +31,13 @@ PLAIN_VALUES = {
 }
 TAG = "tag:yaml.org,2002:"
 
+# What a config picks up when it is pasted from a page.
+HINTS = {
+    "\t": "Use spaces, not tabs",
+    "\xa0": "Replace its no-break spaces with plain ones",
+    "```": "Remove the ``` lines",
+}
+
 
 class _Loader(yaml.SafeLoader):
     yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012 - PyYAML's own way to start afresh
@@ -103,8 +110,20 @@ def _decode(data: bytes) -> str:
 def _parse(text: str) -> Any:
     try:  # JSON is nearly YAML, but for tabs and surrogate pairs.
         return json.loads(text, object_pairs_hook=_unique)
-    except json.JSONDecodeError:
-        pass
+    except json.JSONDecodeError as error:
+        json_problem = f"line {error.lineno} is not valid JSON: {error.msg}"
+    try:
+        return _parse_yaml(text)
+    except yaml.MarkedYAMLError as error:
+        if text.lstrip().startswith(("{", "//")):
+            raise ValueError(json_problem) from None
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        read = "\n".join(text.splitlines()[max(line - 2, 0) : line])  # YAML often notices a line late.
+        hints = "".join(f". {hint}" for mark, hint in HINTS.items() if mark in read)
+        raise ValueError(f"line {line} is not valid YAML: {error.problem}{hints}") from None
+
+
+def _parse_yaml(text: str) -> Any:
     loader = _Loader(text)
     node = loader.get_node() if loader.check_node() else None
     if node is None:
@@ -128,10 +147,6 @@ def read_config(path: str | os.PathLike[str]) -> dict[str, Any]:
         _check_depth(config)
     except OSError as error:
         raise ConfigError(f"The config {path} can't be opened: {error.strerror}.") from None
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        tabs = " Indent with spaces, not tabs." if "\\t" in str(error.problem) else ""
-        raise ConfigError(f"{path}{line}: this is not valid YAML: {error.problem}.{tabs}") from None
     except RecursionError:
         raise ConfigError(f"{path} is nested more than {MAX_DEPTH} deep.") from None
     except (yaml.YAMLError, ValueError) as error:
