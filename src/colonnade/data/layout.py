@@ -46,8 +46,8 @@ def kind(cell: str) -> str | None:
     return match.lastgroup if match else "text"
 
 
-def filled(cells: Sequence[Any]) -> int:
-    return sum(1 for cell in cells if cell and not cell.isspace())
+def filled(cells: Sequence[str]) -> int:
+    return sum(map(bool, map(str.strip, cells)))
 
 
 def usual_width(records: Sequence[Cells]) -> int:

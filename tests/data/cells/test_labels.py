@@ -101,5 +101,7 @@ def test_arrow_types(array, position):
 
 
 def test_invisible_differences_make_no_new_label():
-    assert {label_key(text) for text in ("New York", "New\xa0York", "\ufeffNew York \u200b")} == {"New York"}
+    assert {label_key(text) for text in ("New York\0", "New\xa0York", "\ufeffNew York \u200b")} == {
+        "New York"
+    }
     assert label_key("\u200b") is None

@@ -95,6 +95,7 @@ def test_text_is_used_once_it_has_a_feature_type(monkeypatch):
         ({"x": [], "y": []}, "no rows"),
         ({"x": X, "y": [None] * ROWS}, "'y' is empty"),
         ({"x": X, "y": [f"k{row}" for row in range(ROWS)]}, "'y' has a different label"),
+        ({"x": X, "y": [[1, 2]] * ROWS}, "'y' .*can't be predicted"),
         ({"y": X}, "no column to predict from"),
         ({"x": [1] * ROWS, "y": X}, r"no column to predict from.*'x' \(constant\)"),
     ],

@@ -43,6 +43,8 @@ CASES = {
     "a few counts": ("x", cycle(0, 1, 2), "number", None),
     "two measurements": ("x", cycle(0.5, 8.25), "number", None),
     "numbers with a slip": ("x", [*cycle("1", "2", "3")[1:], "oops"], "number", None),
+    "many infinities": ("x", cycle(0.5, np.inf, 2.0), "number", None),
+    "versions": ("x", cycle("1.2.10", "1.3.11", "2.1.12"), "category", None),
     "a frequent open class": ("x", cycle("0", "1", "2", "3", "4", "5+"), "category", None),
     "leading zeros": ("x", cycle("007", "012", "130"), "category", None),
     "zip codes": ("Zip Code", cycle(90210, 10001, 60601), "category", None),

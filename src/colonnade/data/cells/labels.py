@@ -58,7 +58,7 @@ _MOMENT = re.compile(r"\d{4}-\d\d-\d\d[t ]\d", re.ASCII)
 def label_key(value: object) -> str | None:
     """The identity of a class: equal for 7, 7.0, "7" and " 7.0 ". None for a missing value."""
     if isinstance(value, str):
-        key = value.strip()
+        key = value.rstrip("\0").strip()  # Fixed-width exports pad with NULs.
         if not key.isascii():
             key = unicodedata.normalize("NFC", key.translate(_INVISIBLE).strip())
         if "." in key and key[-1] == "0" and (whole := _WHOLE.fullmatch(key)):

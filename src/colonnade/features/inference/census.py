@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from colonnade.data import limits
+from colonnade.data import limits, strings
 from colonnade.data.cells import arrays
 from colonnade.data.cells.labels import MISSING_WORDS
 from colonnade.data.rendering import as_text
@@ -55,15 +56,28 @@ class Census:
             self.exact = _counted(self.exact, cells)
 
     def _scan(self, cells: pa.Array) -> None:
-        offsets, data = arrays.text_bytes(cells)
+        _, data = arrays.text_bytes(cells)
         if not self.fractional and (data | 2 == ord(".")).any():  # A dot or a comma.
             self.fractional = pc.match_substring_regex(cells, "[.,]0*[1-9]").true_count > 0
-        if len(data):  # No word for a missing value ends in a digit.
-            digit_last = data.take(offsets[1:] - 1) - ord("0") < 10
-            cells = arrays.select(cells, ~digit_last | (offsets[1:] == offsets[:-1]))
-        cells = arrays.select(cells, arrays.matches(cells, _PADDING + _WORDS + _PADDING))
-        blank = int(arrays.matches(cells, _PADDING).sum())
-        self.blank, self.words = self.blank + blank, self.words + len(cells) - blank
+        if (absent := is_absent(cells)).any():
+            blank = int(arrays.matches(arrays.select(cells, absent), _PADDING).sum())
+            self.blank, self.words = self.blank + blank, self.words + int(absent.sum()) - blank
+
+    def values(self) -> tuple[pa.Array, NDArray[np.int64]]:
+        """The distinct texts and their counts: of every row if they are few, and else of the sample."""
+        if self.exact is not None:
+            return strings.array(list(self.exact)), np.array(list(self.exact.values()), np.int64)
+        texts, counts = self.sample.drop_null().value_counts().flatten()
+        return texts, arrays.slots(counts, np.int64)
+
+
+def is_absent(texts: pa.Array) -> NDArray[np.bool_]:
+    """Which cells are blank or a word for a missing value. None of those ends in a digit."""
+    offsets, data = arrays.text_bytes(texts)
+    absent = offsets[1:] == offsets[:-1]
+    if len(data) and (unsure := ~absent & (data.take(offsets[1:] - 1) - ord("0") > 9)).any():
+        absent[unsure] = arrays.matches(arrays.select(texts, unsure), _PADDING + _WORDS + _PADDING)
+    return absent
 
 
 def _counted(counts: Counter[str], cells: pa.Array) -> Counter[str] | None:

@@ -11,16 +11,15 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from colonnade import registry
-from colonnade.data import strings
 from colonnade.data.cells import arrays, date_numbers
 from colonnade.data.cells.dates import DateParser
-from colonnade.data.cells.labels import MISSING_WORDS, label_key, truth
+from colonnade.data.cells.labels import label_key, truth
 from colonnade.data.cells.numbers import NumberParser
-from colonnade.data.cells.parsed import Context, Parsed
+from colonnade.data.cells.parsed import Context
 from colonnade.data.options import ReadOptions
 from colonnade.errors import DataError, quote
 from colonnade.features.binary import two_sides
-from colonnade.features.inference.census import Census
+from colonnade.features.inference.census import Census, is_absent
 from colonnade.features.inference.hints import hint
 
 TINY = 20  # In fewer rows than this, a real column's values may well all differ.
@@ -29,6 +28,9 @@ _GLANCE = 64
 # These mean "missing" among numbers, but may be a real label beside other words.
 _MAYBE_LABELS = frozenset({"na", "none", "null", "nil", "missing", "-"})
 _NUMBERED_SIDES = ({1, 2}, {-1, 1})
+_VERSION = r"\s*[0-9]\.[0-9]+\.[0-9]{1,2}\s*"  # 1.2.10 would read as a date.
+# What arithmetic leaves where it fails. It is unreadable, but belongs in a column of numbers.
+_FAILED_SUM = r"\s*(?i:[+-]?inf(?:inity)?|#(?:div/0|value|ref|num)!)\s*"
 _UUID = re.compile(r"\{?[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}\}?", re.IGNORECASE)
 # Chinese, Japanese and Thai are written without spaces, at about two characters a word.
 _WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u9fff]{1,2}|[^\s\u0e00-\u0e7f\u3040-\u9fff]+")
@@ -50,17 +52,17 @@ class Column:
         # The reading flags are about text. A stored number or date has no spelling.
         spelled = census.kind.id in arrays.TEXT
         self._context = context if spelled else replace(context, dialect="arrow", options=ReadOptions())
-        written = arrays.tally(census.sample) if census.exact is None else list(census.exact.items())
-        self._written = [pair for pair in written if pair[0].strip().casefold() not in MISSING_WORDS]
-        self._absent = [pair for pair in written if pair[0].strip().casefold() in MISSING_WORDS]
-        self._counts = np.array([count for _, count in self._written], np.int64)
+        texts, counts = self._values = census.values()
+        absent = is_absent(texts)
+        self._texts, self._counts = arrays.select(texts, ~absent), counts[~absent]
+        self._absent: list[str] = arrays.select(texts, absent).to_pylist()
         self._filled = int(self._counts.sum())
         self.type = self._judge()
 
     @cached_property
     def labels(self) -> dict[str, int]:
         counts: Counter[str] = Counter()
-        for text, count in self._written + self._absent:
+        for text, count in zip(self._values[0].to_pylist(), self._values[1].tolist(), strict=True):
             if (key := label_key(text)) is not None:
                 counts[key] += count
         return counts
@@ -104,7 +106,7 @@ class Column:
     @property
     def target_type(self) -> str:
         """The type to predict. Unlike an input, a target of a few whole numbers names classes."""
-        if self.type == "text" and 2 * len(self.labels) <= self._filled:
+        if self.type == "text" and 0 < 2 * len(self.labels) <= self._filled:
             return "category"
         named_as_code = self.type == "category" and self._is_plain_whole and not self._is_zero_padded()
         if named_as_code and len(self.labels) > max(FEW_CLASSES, self._filled / 5):
@@ -170,7 +172,7 @@ class Column:
 
     @property
     def _has_label_words(self) -> bool:
-        return any(text.strip().casefold() in _MAYBE_LABELS for text, _ in self._absent)
+        return any(text.strip().casefold() in _MAYBE_LABELS for text in self._absent)
 
     @cached_property
     def _is_plain_whole(self) -> bool:
@@ -182,13 +184,13 @@ class Column:
 
     def _is_zero_padded(self) -> bool:
         padded = self._counts[arrays.matches(self._texts, r"\s*0[0-9]+\s*")].sum()
-        one_width = len({len(text.strip()) for text, _ in self._written}) == 1 if padded else False
+        one_width = len({len(text.strip()) for text in self._texts.to_pylist()}) == 1 if padded else False
         return bool(one_width or padded >= 0.05 * self._filled)
 
     def _is_prose(self) -> bool:
-        step = max(len(self._written) // 500, 1)
-        lengths = [len(_WORD.findall(text[:400])) for text, _ in self._written[::step]]
-        words, distinct = np.average(lengths, weights=self._counts[::step]), len(self._written)
+        texts, counts = self._spread(500)
+        lengths = [len(_WORD.findall(text[:400])) for text in texts]
+        words, distinct = np.average(lengths, weights=counts), len(self._texts)
         if 2 * distinct > self._filled:
             return bool(words >= (2.5 if self._filled >= TINY else 4))
         return bool(words >= 5 and distinct > 100)
@@ -200,10 +202,10 @@ class Column:
             return False
         # A sample of a tenth of the rows shows a tenth of the repeats that each of its rows has.
         total = self.census.rows - self.census.blank - self.census.words
-        repeats = (1 - len(self._written) / self._filled) * total / self._filled
+        repeats = (1 - len(self._texts) / self._filled) * total / self._filled
         if repeats > 0.05:
             return False
-        if self.hint == "identifier" or all(_UUID.fullmatch(text.strip()) for text, _ in self._written[:9]):
+        if self.hint == "identifier" or all(_UUID.fullmatch(text.strip()) for text in self._spread(9)[0]):
             return True
         if self.type == "category":
             return self._filled >= TINY
@@ -216,16 +218,17 @@ class Column:
         # Measurements that lie so close together would repeat by chance, about this many times.
         return bool(total >= TINY and not repeats and total**2 / (2 * span) >= 8)
 
-    @cached_property
-    def _texts(self) -> pa.Array:
-        return strings.array([text for text, _ in self._written])
+    def _spread(self, about: int) -> tuple[list[str], NDArray[np.int64]]:
+        """Some of the values, evenly spaced, with their counts."""
+        chosen = np.arange(len(self._texts)) % max(len(self._texts) // about, 1) == 0
+        return arrays.select(self._texts, chosen).to_pylist(), self._counts[chosen]
 
     @cached_property
     def _numbers(self) -> Reading | None:
         if not any(self._glance(NumberParser(decimal=mark)) for mark in ".,"):
             return None
         # True and false can be read as numbers, but don't make a column one.
-        if 2 * self._counts[arrays.matches(self._texts, r"[^0-9]*[A-Za-z]\s*")].sum() > self._filled:
+        if self._mostly(r"\s*(?i:true|false)\s*"):
             return None
         try:
             return self._read(NumberParser.detect(self._evidence, self._context))
@@ -234,7 +237,7 @@ class Column:
 
     @cached_property
     def _dates(self) -> Reading | None:
-        if not self._glance(DateParser(guesses={"order": "dmy"})):
+        if not self._glance(DateParser(guesses={"order": "dmy"})) or self._mostly(_VERSION):
             return None
         try:
             return self._read(DateParser.detect(self._evidence, self._context))
@@ -248,25 +251,31 @@ class Column:
             pa.concat_arrays([self.census.sample, self._texts]) if self.census.exact else self.census.sample
         )
 
+    def _mostly(self, pattern: str) -> bool:
+        return bool(2 * self._counts[arrays.matches(self._texts, pattern)].sum() > self._filled)
+
     def _glance(self, parser: NumberParser | DateParser) -> bool:
         """Whether a few values make it worth reading them all, which is slow where they don't fit."""
-        texts = [text for text, _ in self._written[:: max(len(self._written) // _GLANCE, 1)]]
+        texts, _ = self._spread(_GLANCE)
         return 4 * sum(np.isfinite(parser.read(text)) for text in texts) >= len(texts) > 0
 
     def _read(self, parser: NumberParser | DateParser, ambiguity: str | None = None) -> Reading | None:
         """The reading, if the cells that don't fit it are few enough to be slips."""
-        parsed: Parsed = parser.parse(self._texts)
+        parsed = parser.parse(self._texts)
         bad = np.isnan(parsed.values)
-        values, slips = np.unique(parsed.values[~bad]), int(self._counts[bad].sum())
+        values = np.unique(parsed.values[~bad])
+        words = bad & ~arrays.matches(self._texts, _FAILED_SUM) if bad.any() else bad
+        slips = int(self._counts[words].sum())
         # Among a handful of values, a frequent "3+" is a label. Among many, "<5" is a gap in a measurement.
-        varied = len(values) >= max(10, 4 * bad.sum())
+        varied = len(values) >= max(10, 4 * words.sum())
         if slips > self._filled / 5 or (slips > max(self._filled / 100, 1) and not varied):
             return None
         notices = [notice] if (notice := ambiguity or parser.notice) else []
-        if slips:
+        if bad.any():
             what = "number" if isinstance(parser, NumberParser) else "date"
+            example = self._texts[int(bad.argmax())].as_py()
             notices.append(
-                f"{self._context.where}: some cells, such as {quote(self._written[int(bad.argmax())][0])}, "
+                f"{self._context.where}: some cells, such as {quote(example)}, "
                 f"aren't {what}s and count as missing. Correct them, or give the column the type category."
             )
         return Reading(parser, values, notices)

@@ -10,7 +10,7 @@ _WORDS: dict[Hint, str] = {
     "position": "index idx row rowid rownum unnamed no nr number serial",
     "code": "zip zipcode postcode postal plz fips code sku phone class category type label weekday season",
     "date": "date datetime timestamp time ts at dt created updated dob",
-    "quantity": "price cost amount total sum count num n qty quantity sales revenue salary income fee "
+    "quantity": "price cost amount total sum count num n qty quantity sales revenue salary income fee score "
     "age year years day days week month hour hours minutes seconds size length weight height distance",
 }
 _HINTS = {word: hint for hint, words in _WORDS.items() for word in words.split()}
