@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from colonnade.cli.collect import collect_activations, collect_weights
 from colonnade.cli.command import command
 from colonnade.cli.components import components
 from colonnade.cli.evaluate import evaluate
@@ -33,8 +34,10 @@ COMMANDS: tuple[Callable[..., None], ...] = (
     components,
     export_schema,
     synthesize_dataset,
+    collect_activations,
+    collect_weights,
 )
-LIST_FLAGS = ("--dataset", "--target", "--keep")
+LIST_FLAGS = ("--dataset", "--target", "--keep", "--layers")
 
 
 def _print_version(wanted: bool) -> None:

@@ -40,21 +40,6 @@ def class_tables(statistics: Metrics) -> list[str]:
     return tables
 
 
-def _best_epoch(validation: Metrics, config: Mapping[str, Any]) -> int | None:
-    """The index of the epoch that is best by the config's own measure."""
-    from colonnade.registry import lookup
-
-    field, metric = (config["trainer"][key] for key in ("validation_field", "validation_metric"))
-    higher = any(
-        lookup("metric", metric, output["type"]).cls.higher_is_better
-        for output in config["output_features"]
-        if output["name"] == field and any(each["type"] == metric for each in output["metrics"])
-    )
-    values = [_number(value) for value in validation.get(field, {}).get(metric, ())]
-    known = [index for index, value in enumerate(values) if not math.isnan(value)]
-    return (max if higher else min)(known, key=values.__getitem__, default=None)
-
-
 def training_summary(statistics: Mapping[str, Any], config: Mapping[str, Any]) -> list[str]:
     """Paragraphs that say why training stopped, and how good the model is."""
     trainer, stopped = config["trainer"], statistics["stopped"]
@@ -69,14 +54,12 @@ def training_summary(statistics: Mapping[str, Any], config: Mapping[str, Any]) -
         f"{count(statistics['rows']['training'], 'row')}, in {statistics['seconds']:,.1f} s. {reason}"
     ]
     columns: dict[str, Metrics] = {}
-    if (best := _best_epoch(statistics["validation"], config)) is not None:
-        columns["validation"] = {
-            output: {metric: values[best] for metric, values in metrics.items()}
-            for output, metrics in statistics["validation"].items()
-        }
-        rows = statistics["rows"]["validation"]
+    if statistics["final_validation"]:
+        columns["validation"] = statistics["final_validation"]
+        rows, epochs = statistics["rows"]["validation"], sorted(set(statistics["best_epochs"]))
         where = count(rows, "row") if rows else "the rows that each member of the ensemble held out"
-        lines.append(f"Validation was best in epoch {statistics['epochs'][best]['epoch']}, on {where}.")
+        kept = f"epoch{'s' * (len(epochs) > 1)} {', '.join(map(str, epochs))}"
+        lines.append(f"Validation was best in {kept}, on {where}." if epochs else f"Validated on {where}.")
     else:
         lines.append("There are no validation figures.")
     if "test" in statistics:

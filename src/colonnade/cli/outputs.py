@@ -3,10 +3,12 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+from colonnade.cli.flags import option
 from colonnade.cli.terminal import emit, say
 from colonnade.data.atomic import StrPath, atomic_file
-from colonnade.errors import DataError
+from colonnade.errors import ConfigError, DataError
 
 PREDICTIONS = "predictions.parquet"
 
@@ -31,3 +33,13 @@ def deliver(document: str, output: str | None, inputs: Sequence[str] = ()) -> No
     with atomic_file(output) as temporary:
         temporary.write_text(document, encoding="utf-8", errors="backslashreplace")
     say(f"Wrote {output}")
+
+
+def output_folder(name: str) -> Any:
+    return option("output_directory", "FOLDER", f"Instead of --output: write {name} here.")
+
+
+def output_file(output: str | None, output_directory: str | None, name: str) -> str:
+    if (output is None) == (output_directory is None):
+        raise ConfigError("Say where the result goes, with either --output FILE or --output_directory.")
+    return os.path.join(output_directory or "", name) if output is None else output

@@ -1,14 +1,12 @@
 """`colonnade predict`."""
 
-import os
 from dataclasses import asdict
 from typing import Annotated
 
-from colonnade.cli.flags import TABLE_OUTPUT, BatchSize, Compute, Dataset, ModelPath, option
-from colonnade.cli.outputs import PREDICTIONS, check_apart
+from colonnade.cli.flags import TABLE_OUTPUT, BatchSize, Compute, Dataset, Keep, ModelPath, option
+from colonnade.cli.outputs import PREDICTIONS, check_apart, output_file, output_folder
 from colonnade.cli.terminal import count, say
 from colonnade.data.options import ReadOptions
-from colonnade.errors import ConfigError
 
 
 def predict(
@@ -16,10 +14,8 @@ def predict(
     model_path: ModelPath,
     dataset: Dataset,
     output: Annotated[str | None, TABLE_OUTPUT] = None,
-    output_directory: Annotated[
-        str | None, option("output_directory", "FOLDER", f"Instead of --output: write {PREDICTIONS} here.")
-    ] = None,
-    keep: Annotated[list[str] | None, option("keep", "COLUMN...", "Columns to copy to the output.")] = None,
+    output_directory: Annotated[str | None, output_folder(PREDICTIONS)] = None,
+    keep: Keep = None,
     batch_size: BatchSize = None,
     logits: Annotated[bool, option("logits", None, "Also write each output's logits.")] = False,
     no_guard_formulas: Annotated[
@@ -32,9 +28,7 @@ def predict(
     """Write one row of predictions for each row of a table."""
     from colonnade.data.sinks import check_output
 
-    if (output is None) == (output_directory is None):
-        raise ConfigError("Say where the predictions go, with either --output FILE or --output_directory.")
-    output = os.path.join(output_directory or "", PREDICTIONS) if output is None else output
+    output = output_file(output, output_directory, PREDICTIONS)
     check_output(output)
     check_apart(output, dataset)
     from colonnade.model.model import Model

@@ -92,7 +92,7 @@ class FeatureResolver:
             section[part] = self._part(kind, part, section, path, output=True)
         for key in TYPE_KEYS:
             if section.get(key) is None:
-                section[key] = own.get(key)
+                section[key] = self.model_defaults.get(kind.name, {}).get(key, own.get(key))
             elif key not in own:
                 raise ConfigError(f"{path}.{key}: a {kind.name} output has no {key}. Remove the key.")
         extra = section.get("metrics") or []

@@ -33,15 +33,18 @@ class Cache:
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
-        for each in [*self._maps.values(), *self._files.values()]:
-            each.close()
+        for mapped in self._maps.values():
+            mapped.close()
+        for file in self._files.values():
+            file.close()
 
     def append(self, arrays: Mapping[str, NDArray[Any]]) -> None:
         for name, array in arrays.items():
             if self._forms.setdefault(name, (array.dtype, array.shape[1:])) != (array.dtype, array.shape[1:]):
                 raise ComponentError(
                     f"{quote(name)} encoded one batch as {self._forms[name]} and another as "
-                    f"{(array.dtype, array.shape[1:])}. A feature type must give every row the same type and shape."
+                    f"{(array.dtype, array.shape[1:])}. A feature type must give every row the same type and "
+                    "shape."
                 )
             data = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
             self._hashes.setdefault(name, hashlib.sha256()).update(data)

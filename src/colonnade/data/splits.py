@@ -35,7 +35,7 @@ class Subset(Source):
         self.estimated_rows = int(np.count_nonzero(parts == part))
 
     @property
-    def schema(self) -> pa.Schema:  # type: ignore[override]
+    def schema(self) -> pa.Schema:
         return self.source.schema
 
     def schema_of(self, columns: Sequence[str]) -> pa.Schema:
@@ -64,7 +64,7 @@ class Subset(Source):
 
 
 def assign(source: Source, preprocessing: Preprocessing, seed: int, date_format: str | None = None) -> Parts:
-    """Each row's part. Shares are met to the row, but for `hash`, where a value's part depends on it alone."""
+    """Each row's part. Shares are met to the row, but for `hash`, which goes by the value alone."""
     split = preprocessing.split
     if split is None or split.type == "random":
         rows = sum(len(batch) for batch in source.batches([]))
@@ -114,8 +114,8 @@ def _read(
             first = int(good.argmin())
             wanted = "0 (training), 1 (validation) or 2 (test)" if split.type == "fixed" else "a date"
             raise DataError(
-                f"{source.name}, row {batch.rows[first] + 1}, column {quote(split.column)}: a {split.type} split "
-                f"needs {wanted} in every row, but this one has {quote(cells[first].as_py())}."
+                f"{source.name}, row {batch.rows[first] + 1}, column {quote(split.column)}: a {split.type} "
+                f"split needs {wanted} in every row, but this one has {quote(cells[first].as_py())}."
             )
     return np.concatenate(found)
 

@@ -90,7 +90,7 @@ class Binary(Labelled):
         self.has_missing = False
 
     @property
-    def neutral(self) -> float:  # type: ignore[override]
+    def neutral(self) -> float:
         return self.counts[1] / max(sum(self.counts), 1)
 
     def fit(self, statistics: LabelCounts, from_text: bool) -> None:
@@ -100,8 +100,8 @@ class Binary(Labelled):
         if stray and (self.is_output or stray > STRAY_SHARE * rows):
             shown = ", ".join(f"{quote(key)} ({count:,})" for key, count in list(counts.items())[:5])
             raise DataError(
-                f"Column {quote(self.spec.column)} is declared binary, but has {len(counts):,} labels: {shown}. "
-                "Give it the type category, or correct the cells."
+                f"Column {quote(self.spec.column)} is declared binary, but has {len(counts):,} labels: "
+                f"{shown}. Give it the type category, or correct the cells."
             )
         self.set_classes(self._ordered(self._pair(keys, rows)), counts, statistics, from_text)
         self.has_missing = statistics.missing + sum(statistics.counts.values()) > sum(self.counts)

@@ -26,7 +26,7 @@ RESERVED = 2  # Code 0 is any label outside the vocabulary, and code 1 is a miss
 
 @register_feature_type("category")
 class Category(Labelled):
-    """One label of many. Encodes to an integer below `size`: 0 for unseen, 1 for missing, then the classes."""
+    """One label of many. Encodes to an integer below `size`: 0 unseen, 1 missing, then the classes."""
 
     input_defaults = {"encoder": "dense"}  # noqa: RUF012
     output_defaults = {  # noqa: RUF012

@@ -74,8 +74,8 @@ class Number(FeatureType):
     def fit(self, statistics: NumberStatistics, from_text: bool) -> None:
         if self.normalization == "log1p" and statistics.moments.minimum <= -1:
             raise DataError(
-                f"Column {quote(self.spec.column)} goes down to {statistics.moments.minimum:g}, and log1p needs "
-                "values above -1. Set its preprocessing.normalization to zscore or iq."
+                f"Column {quote(self.spec.column)} goes down to {statistics.moments.minimum:g}, and log1p "
+                "needs values above -1. Set its preprocessing.normalization to zscore or iq."
             )
         self.scale = Scale.fit(statistics, self.normalization)
         self.fill = fitted_fill(self.missing_value_strategy, self.fill_value, statistics)

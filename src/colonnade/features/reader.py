@@ -1,6 +1,7 @@
 """Features bound to one table: which column each reads, how it is spelled, and what was odd in it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
@@ -12,8 +13,8 @@ from colonnade.data.cells.arrays import TEXT, plain
 from colonnade.data.cells.parsed import Context
 from colonnade.data.options import ReadOptions
 from colonnade.data.source import Batch, Source
-from colonnade.errors import ComponentError, quote
-from colonnade.features.base import FeatureType
+from colonnade.errors import ComponentError, DataError, quote
+from colonnade.features.base import FeatureType, Parser
 from colonnade.features.layout import Layout
 from colonnade.features.notes import Notes
 
@@ -24,11 +25,8 @@ SAMPLE_CELLS = 1_000_000
 class Column:
     """One feature's column."""
 
-    def __init__(
-        self, feature: FeatureType, position: int, sample: Callable[[], pa.Array], context: Context
-    ) -> None:
-        self.feature, self.position, self.where = feature, position, context.where
-        self.parser = feature.parser(sample, context)
+    def __init__(self, feature: FeatureType, position: int, parser: Parser | None, where: str) -> None:
+        self.feature, self.position, self.parser, self.where = feature, position, parser, where
         self.notes = Notes()
 
     def cells(self, batch: Batch) -> Any:
@@ -48,8 +46,8 @@ class Column:
         encoded = self.feature.encode(cells, self.notes)
         if not isinstance(encoded, np.ndarray) or encoded.shape[:1] != (len(cells),):
             raise ComponentError(
-                f"The feature type {quote(self.feature.type)} must encode {len(cells)} cells as a numpy array "
-                f"of shape [{len(cells)}, ...], but gave {getattr(encoded, 'shape', type(encoded))}."
+                f"The feature type {quote(self.feature.type)} must encode {len(cells)} cells as a numpy "
+                f"array of shape [{len(cells)}, ...], but gave {getattr(encoded, 'shape', type(encoded))}."
             )
         return encoded.astype(np.float32) if encoded.dtype == np.float64 else encoded
 
@@ -83,7 +81,9 @@ class Reader:
         self.columns: dict[str, Column] = {}
         for feature, name in zip(features, found, strict=False):
             context = self._context(positions[name], feature.convention)
-            column = Column(feature, positions[name], partial(self._sample, positions[name]), context)
+            column = Column(
+                feature, positions[name], self._parser(feature, positions[name], context), context.where
+            )
             self.columns[feature.name] = column
             if training and column.parser and feature.convention is None:
                 feature.convention = column.parser.convention()
@@ -96,6 +96,21 @@ class Reader:
             f"{source.name}, column {name}", source.dialect, source.options, trained, self.training
         )
 
+    def _parser(self, feature: FeatureType, position: int, context: Context) -> Parser | None:
+        """Where the first rows leave a spelling open, as 01/02/2025 does, later ones may settle it."""
+        try:
+            return feature.parser(partial(self._sample, position), context)
+        except DataError:
+            first = self._sample(position)
+            for cells in self._later(position) if first.type.id in TEXT else ():
+                with suppress(DataError):
+                    return feature.parser(partial(pa.concat_arrays, [cells, first]), context)
+            raise
+
+    def _later(self, position: int) -> Iterator[pa.Array]:
+        for batch in self.source.batches([self.names[position]]) if self.source else ():
+            yield plain(batch.data.column(0))
+
     def evidence(self, position: int) -> tuple[pa.Array, Context]:
         """What a parser needs for an extra column."""
         return self._sample(position), self._context(position, None)
@@ -105,13 +120,12 @@ class Reader:
         return self.source.head(self.names, min(SAMPLE_ROWS, max(SAMPLE_CELLS // len(self.names), 100)))
 
     def _sample(self, position: int) -> pa.Array:
-        """The cells that settle a column's spelling. Where it starts out empty, they are the first that aren't."""
+        """The cells that settle a column's spelling. If it starts out empty, the first that aren't."""
         if self.source is None:
             return pa.nulls(0, pa.string())
         sample = plain(self._head().column(position))
         if sample.type.id in TEXT and len(sample) >= 100 and _is_blank(sample):
-            later = (plain(batch.data.column(0)) for batch in self.source.batches([self.names[position]]))
-            return next((cells for cells in later if not _is_blank(cells)), sample)
+            return next((cells for cells in self._later(position) if not _is_blank(cells)), sample)
         return sample
 
     def inputs(

@@ -7,6 +7,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from colonnade.features.layout import Layout
+
 
 @dataclass
 class TableBatch:
@@ -26,3 +28,12 @@ class TableBatch:
             for tensors in (self.inputs, self.targets, self.shares)
         )
         return replace(self, inputs=inputs, targets=targets, shares=shares)
+
+
+def blank_batch(layout: Layout, rows: int) -> TableBatch:
+    """Rows of zeros, to measure a network's parts with."""
+    inputs = {
+        key: torch.zeros(rows, len(layout.groups[key]), *shape, dtype=getattr(torch, dtype))
+        for key, (dtype, shape) in layout.forms.items()
+    }
+    return TableBatch(inputs, rows)

@@ -1,6 +1,7 @@
 """Which encoder reads which columns."""
 
 import json
+import typing
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -8,10 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from colonnade.config.features import InputConfig
+from colonnade.errors import ConfigError, quote
 from colonnade.features.base import FeatureType
 from colonnade.features.layout import Layout
 from colonnade.nn.members import build, join
-from colonnade.registry import lookup
+from colonnade.registry import Component, lookup
 
 
 def _spec(feature: FeatureType) -> InputConfig:
@@ -60,6 +62,7 @@ class Encoders(nn.Module):
         for features, followers in _teams(layout):
             spec = _spec(features[0])
             component = lookup("encoder", spec.encoder["type"], spec.type)
+            _check_reads(component, features[0])
             size = int(np.prod(layout.forms[layout.places[spec.name][0]][1]))
             encoder = build(
                 component, spec.encoder, members, feature=features[0], features=features, input_size=size
@@ -85,6 +88,17 @@ class Encoders(nn.Module):
             own = getattr(encoder, "widths", None) if len(feed.names) > 1 else None
             widths |= own or dict.fromkeys(feed.names, total // len(feed.names))
         return widths
+
+
+def _check_reads(component: Component, feature: FeatureType) -> None:
+    """A type of a user's own is offered its family's encoders, but some read a built-in type's statistics."""
+    argument = component.parameters.get("features")
+    for needed in typing.get_args(argument.annotation) if argument and component.built_in else ():
+        if isinstance(needed, type) and not isinstance(feature, needed):
+            raise ConfigError(
+                f"The {component} can't read the input {quote(feature.name)}, since it needs statistics that "
+                f"the type {quote(feature.type)} doesn't keep. Use passthrough, or an encoder of your own."
+            )
 
 
 def _teams(layout: Layout) -> Iterator[tuple[list[FeatureType], list[FeatureType]]]:

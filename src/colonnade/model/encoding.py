@@ -55,7 +55,7 @@ class TrainingRows:
                 for feature in self.layout.features:
                     if drops and feature.missing_value_strategy == "drop_row":
                         counts &= ~feature.missing(cells[feature.name])
-                weights = parser and self._weights(parser, batch, reader.extra[0])
+                weights = self._weights(parser, batch, reader.extra[0]) if parser else None
                 if weights is not None:
                     counts &= weights > 0
                 self.total += len(batch)
@@ -74,8 +74,8 @@ class TrainingRows:
         if (bad := ~((weights >= 0) & (weights < 1e30))).any():
             first = int(bad.argmax())
             raise DataError(
-                f"{self.source.name}, row {batch.rows[first] + 1}, column {quote(self.weight_column)}: a row weight "
-                f"must be a number, 0 or above, but this one is {quote(cells[first].as_py())}."
+                f"{self.source.name}, row {batch.rows[first] + 1}, column {quote(self.weight_column)}: a row "
+                f"weight must be a number, 0 or above, but this one is {quote(cells[first].as_py())}."
             )
         return weights
 
@@ -101,8 +101,10 @@ class TrainingRows:
         if empty := [name for name, found in seen.items() if not found]:
             hint = " ".join(reader.columns[empty[0]].notices())
             raise DataError(
-                f"No row of {self.source.name} can train the output {quote(empty[0])}, which is too few rows: in each "
-                f"of the {self.total:,} it is missing or unreadable, or drop_row or a weight of 0 leaves the row out. {hint}".rstrip()
+                f"No row of {self.source.name} can train the output {quote(empty[0])}, which is too few "
+                "rows: in each "
+                f"of the {self.total:,} it is missing or unreadable, or drop_row or a weight of 0 "
+                f"leaves the row out. {hint}".rstrip()
             )
         for feature in self.layout.features:
             feature.fit(statistics[owners[feature.name]], from_text=not self.source.typed)
@@ -134,8 +136,9 @@ class TrainingRows:
         self.notices = reader.notices()
         if self.dropped:
             self.notices.append(
-                f"{self.source.name}: {self.dropped:,} of {self.total:,} {'training' if training else 'validation'} "
-                "rows are left out, for having no target, a missing value under drop_row, or a weight of 0."
+                f"{self.source.name}: {self.dropped:,} of {self.total:,} "
+                f"{'training' if training else 'validation'} rows are left out, for having no target, a "
+                "missing value under drop_row, or a weight of 0."
             )
 
 

@@ -77,9 +77,9 @@ def consume(
         results.statistics = summarize(scores, network.config.total_name)
     if collect:
         results.table = pa.Table.from_batches(collected, step.schema)
-    for reporter in (step.reader, *scores, *([sink] if sink else [])):
-        for notice in reporter.notices():
-            logger.warning(notice)
+    notices = step.reader.notices() + [text for each in scores for text in each.notices()]
+    for notice in notices + (sink.notices() if sink else []):
+        logger.warning(notice)
     return results
 
 

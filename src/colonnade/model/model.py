@@ -20,7 +20,7 @@ from colonnade.engine.runtime import Runtime
 from colonnade.engine.stepper import DivergedError
 from colonnade.errors import ConfigError, ModelError, quote, suggest
 from colonnade.features.labelled import Labelled
-from colonnade.model import saved, training
+from colonnade.model import saved, taps, training
 from colonnade.model.inference import SingleRows, consume
 from colonnade.model.model_type import ModelType
 from colonnade.model.plan import has_folds
@@ -42,7 +42,7 @@ class Model:
     Args:
         config: A dict, or the path of a YAML or JSON file.
         device: auto (CUDA, else MPS, else the CPU), cpu, cuda, cuda:N or mps.
-        threads: torch's threads. By default they follow the size of the work and the cores that are free to use.
+        threads: torch's threads. By default they follow the size of the work and the cores available.
         progress: Show bars on a terminal, and log plain lines elsewhere.
     """
 
@@ -75,7 +75,7 @@ class Model:
 
     @property
     def config(self) -> dict[str, Any]:
-        """A copy of the config with every default filled in; after training, those that follow the data too."""
+        """The config with every default filled in; after training, those that follow the data too."""
         return (self._trained.network.config if self._trained else self._config).to_dict()
 
     @property
@@ -153,7 +153,9 @@ class Model:
                 write_json(folder.training_statistics, statistics)
                 self.save(folder.model)
             if tables.test is not None and statistics["stopped"] != "interrupted":
-                statistics["test"] = self.evaluate(tables.test, output_directory=folder and folder.path)
+                statistics["test"] = self.evaluate(
+                    tables.test, output_directory=folder.path if folder else None
+                )
                 if folder:
                     write_json(folder.training_statistics, statistics)
             if folder and statistics["stopped"] not in ("interrupted", "time_limit"):
@@ -240,9 +242,30 @@ class Model:
         evaluated = data.head(results.rows) if max_batches and hasattr(data, "head") else data
         return results.statistics, like(results.table, evaluated, list(step.kept))
 
+    def collect_activations(
+        self,
+        data: Any,
+        layers: str | Sequence[str],
+        *,
+        output: StrPath | None = None,
+        keep: str | Sequence[str] = (),
+        batch_size: int | None = None,
+        **reading: Any,
+    ) -> Any:
+        """As `predict`, with a column of float lists for each layer in place of the predictions.
+
+        A layer is a module's name, a pattern with `*`, `last_hidden` or `<input>_encoder_output`.
+        """
+        step = self._step(data, reading, keep=keep, batch_size=batch_size, layers=_listed(layers))
+        results = consume(step, output=output, collect=output is None, progress=self._progress)
+        return results.rows if results.table is None else like(results.table, data, list(step.kept))
+
+    def collect_weights(self, layers: str | Sequence[str] = ()) -> dict[str, Any]:
+        """NumPy copies of the named layers' weights, by name. With no name, all of them."""
+        return taps.weights(self.network, _listed(layers))
+
     def _step(self, data: Any, reading: Mapping[str, Any], keep: str | Sequence[str], **options: Any) -> Step:
-        network, kept = self.network, [keep] if isinstance(keep, str) else [str(name) for name in keep]
-        return Step(network, self._runtime, self._open(data, reading), keep=kept, **options)
+        return Step(self.network, self._runtime, self._open(data, reading), keep=_listed(keep), **options)
 
     def _open(self, data: Any, reading: Mapping[str, Any]) -> Source:
         features = [*self._config.input_features, *self._config.output_features]
@@ -260,10 +283,15 @@ class Model:
         self._trained, self._single_rows = trained, {}
 
 
+def _listed(names: str | Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else [str(name) for name in names]
+
+
 def read_options(given: Mapping[str, Any]) -> ReadOptions:
     names = [field.name for field in dataclasses.fields(ReadOptions)]
     for name in given.keys() - names:
         raise ConfigError(
-            f"{quote(name)} is neither an argument of this method nor a reading setting. {suggest(name, names)}"
+            f"{quote(name)} is neither an argument of this method nor a reading setting. "
+            f"{suggest(name, names)}"
         )
     return ReadOptions(**given)

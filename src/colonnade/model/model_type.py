@@ -16,8 +16,12 @@ from colonnade.features.base import FeatureType
 from colonnade.features.layout import Layout
 from colonnade.model.batch import TableBatch
 from colonnade.model.optimizers import configure
-from colonnade.model.scores import Scores, log_key, summarize
+from colonnade.model.scores import Scores, log_key
+from colonnade.model.validation import Validation
+from colonnade.nn.auxiliary import added_losses
 from colonnade.registry import lookup
+
+EPOCH_FIT_ROWS = 4000  # Enough to fit one temperature after each epoch.
 
 
 class ModelType(EnsembleTask):
@@ -34,14 +38,16 @@ class ModelType(EnsembleTask):
     def __init__(self, config: Config, layout: Layout) -> None:
         super().__init__()
         self.config, self.layout = config, layout
+        self.input_sizes = {  # The values in a row of each of `columns`.
+            name: int(np.prod(layout.forms[group][1])) for name, (group, _) in layout.places.items()
+        }
         self.losses = nn.ModuleList(_build_loss(feature) for feature in layout.outputs)
         self._loss_of = {
             feature.name: loss for feature, loss in zip(layout.outputs, self.losses, strict=True)
         }
-        self._scores: list[list[Scores]] = []  # For each member that has rows of its own, for each output.
 
     def columns(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """Each input as its own encoder would get it: `[batch]` integers, or `[batch, n]` floats with no NaN."""
+        """Each input as an encoder would get it: `[batch]` integers, or `[batch, n]` floats with no NaN."""
         columns = {}
         for feature in self.layout.inputs:
             group, position = self.layout.places[feature.name]
@@ -62,8 +68,9 @@ class ModelType(EnsembleTask):
             found = getattr(logits.get(feature.name), "shape", None) if isinstance(logits, Mapping) else None
             if found != (rows, feature.output_size):
                 raise ComponentError(
-                    f"The model type {quote(self.config.model_type)} must give a dict with {quote(feature.name)} "
-                    f"as a tensor of shape [{rows}, {feature.output_size}], but gave {found and list(found)}."
+                    f"The model type {quote(self.config.model_type)} must give a dict with "
+                    f"{quote(feature.name)} as a tensor of shape [{rows}, {feature.output_size}], but gave "
+                    f"{found and list(found)}."
                 )
         return logits
 
@@ -74,7 +81,8 @@ class ModelType(EnsembleTask):
         # One denominator for all outputs, so that accumulated batches equal one large batch.
         weight = batch.num_rows if batch.weights is None else float(batch.weights.mean()) * batch.num_rows
         total, reported = None, 0.0
-        logits = self.member_logits(batch)
+        with added_losses(batch.num_rows) as added:
+            logits = self.member_logits(batch)
         for feature in self.layout.outputs:
             name, own_weight = feature.name, feature.output.loss["weight"]
             target, share = batch.targets[name], batch.shares[name]
@@ -87,6 +95,10 @@ class ModelType(EnsembleTask):
             reported += mean * own_weight
             loss = loss * (own_weight / weight)
             total = loss if total is None else total + loss
+        if added.terms:  # Reported apart, so that the training loss compares with the validation loss.
+            extra = added.total(batch.weights) / weight
+            self.log(log_key(self.config.total_name, "added_loss"), extra.item() / self.members, rows=weight)
+            total = extra if total is None else total + extra
         self.log("loss", reported, rows=weight)
         self.log(log_key(self.config.total_name, "loss"), reported, rows=weight)
         return {"loss": total, "weight": weight}
@@ -124,33 +136,22 @@ class ModelType(EnsembleTask):
         return {name: each.float().cpu().numpy() for name, each in logits.items()}
 
     def on_validation_epoch_start(self) -> None:
-        self._scores = []
+        self._validation = Validation(self.layout, self.scores, EPOCH_FIT_ROWS)
 
     def validation_step(self, batch: TableBatch, batch_idx: int) -> None:
-        self._scores = self._scores or [self.scores() for _ in range(self.members if batch.dealt else 1)]
-        logits = self.held_out_logits(batch)
-        for member, scores in enumerate(self._scores):
-            rows = slice(member * batch.num_rows, (member + 1) * batch.num_rows)
-            weights = None if batch.weights is None else batch.weights[rows]
-            for each in scores:
-                name = each.feature.name
-                each.update(each.feature.answer(logits[name][rows]), batch.truths[name][rows], weights)
+        self._validation.update(batch, self.held_out_logits(batch))
 
     def on_validation_epoch_end(self) -> None:
-        trainer, (first, *others) = self.config.trainer, self._scores
-        if others:
-            results = [summarize(scores, self.config.total_name) for scores in self._scores]
-            self.member_scores = [
-                each[trainer.validation_field or ""][trainer.validation_metric or ""] for each in results
-            ]
-        for scores in others:
-            for mine, theirs in zip(first, scores, strict=True):
-                mine.merge(theirs)
-        for output, metrics in summarize(first, self.config.total_name).items():
-            self.log_dict({log_key(output, metric): value for metric, value in metrics.items()}, reduce="sum")
-        self._scores = []
+        trainer, (statistics, members) = self.config.trainer, self._validation.result(self.config.total_name)
+        del self._validation
+        field, metric = trainer.validation_field or "", trainer.validation_metric or ""
+        self.member_scores = [each[field][metric] for each in members] or None
+        for output, metrics in statistics.items():
+            self.log_dict({log_key(output, name): value for name, value in metrics.items()}, reduce="sum")
 
     def configure_optimizers(self) -> Any:
+        if not any(weight.requires_grad for weight in self.parameters()):  # It learns into buffers.
+            return torch.optim.SGD([{"params": []}])
         return configure(self, self.config.trainer, self.trainer.estimated_stepping_batches or 1)
 
 

@@ -40,7 +40,11 @@ def _groups(weights: Iterable[Tensor], rate: float, decay: float | None) -> list
 def _hidden_matrices(network: nn.Module) -> list[Tensor]:
     layers = (part for name, part in network.named_modules() if not name.startswith("decoders."))
     weights = (part.weight for part in layers if isinstance(part, Linear | nn.Linear))
-    return list({id(each): each for each in weights if each.requires_grad and min(each.shape[-2:]) in MATRIX_SIDES}.values())
+    return list(
+        {
+            id(each): each for each in weights if each.requires_grad and min(each.shape[-2:]) in MATRIX_SIDES
+        }.values()
+    )
 
 
 def _optimizers(network: nn.Module, kind: str, rate: float, options: dict[str, Any]) -> list[optim.Optimizer]:
@@ -56,6 +60,8 @@ def _optimizers(network: nn.Module, kind: str, rate: float, options: dict[str, A
         options["betas"] = tuple(options["betas"])
     if kind in ("adam", "adamw"):
         options["fused"] = True
+    if kind == "adafactor":  # Its steps are relative to a weight's size, and some weights start at zero.
+        options["eps"] = (None, 0.3)
     if dense:
         groups = dense if kind == "lbfgs" else _groups(dense, rate, decay)
         optimizers.append(KINDS[kind](groups, lr=rate, **options))
@@ -70,7 +76,9 @@ def _optimizers(network: nn.Module, kind: str, rate: float, options: dict[str, A
 def rate_factor(schedule: Scheduler, total_steps: int) -> Callable[[int], float]:
     """The multiple of the learning rate after a number of steps."""
     warmup = round(schedule.warmup_fraction * total_steps)
-    span = schedule.decay_steps or (10_000 if schedule.decay == "exponential" else max(total_steps - warmup, 1))
+    span = schedule.decay_steps or (
+        10_000 if schedule.decay == "exponential" else max(total_steps - warmup, 1)
+    )
 
     def factor(step: int) -> float:
         if step < warmup:

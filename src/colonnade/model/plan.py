@@ -35,7 +35,9 @@ def settle(config: Config, layout: Layout, rows: int) -> Config:
     plan = (_planner(config) or _plain_plan)(layout, rows)
     combiner, trainer = config.combiner, config.trainer.model_copy()
     if combiner is not None:
-        combiner = combiner | {key: own for key, own in plan.get("combiner", {}).items() if combiner[key] == "auto"}
+        combiner = combiner | {
+            key: own for key, own in plan.get("combiner", {}).items() if combiner[key] == "auto"
+        }
     if trainer.batch_size == "auto":
         size = MAX_FULL_BATCH if trainer.optimizer["type"] == "lbfgs" else plan["batch_size"]
         trainer.batch_size = min(size, trainer.max_batch_size or size)

@@ -25,14 +25,14 @@ class RunFolder:
 
     @contextlib.contextmanager
     def claimed(self, resume: bool, overwrite: bool) -> Iterator[None]:
-        """Check that the run may write here, and mark the folder, so that a kill from now on can be resumed."""
+        """Check that the run may write here, and mark the folder, so that any later kill can be resumed."""
         if resume and overwrite:
             raise ConfigError("--resume goes on with a run and --overwrite starts anew. Give one of them.")
         if resume:
             if not (self.checkpoints.is_dir() or self.model.is_dir()):
                 raise TrainingError(
-                    f"There is no run to resume in {self.path}. Give the --output_directory of the run that was "
-                    "stopped, or leave out --resume to start anew."
+                    f"There is no run to resume in {self.path}. Give the --output_directory of the run that "
+                    "was stopped, or leave out --resume to start anew."
                 )
             yield
             return
@@ -43,13 +43,13 @@ class RunFolder:
             )
         if not overwrite and self.model.exists():
             raise TrainingError(
-                f"{self.model} holds a finished model. Replace it with --overwrite, or choose another --output_directory."
+                f"{self.model} holds a finished model. Replace it with --overwrite, or choose another "
+                "--output_directory."
             )
         new = [folder for folder in (self.checkpoints, *self.checkpoints.parents) if not folder.exists()]
         try:
             self.checkpoints.mkdir(parents=True, exist_ok=True)
-            for path in self._saved():
-                path.unlink()
+            replaced = {path.replace(path.with_name(".replaced.tmp")): path for path in self._saved()}
         except OSError as error:
             raise DataError(
                 f"{self.path} can't be written: {error.strerror}. Choose another folder."
@@ -57,7 +57,10 @@ class RunFolder:
         try:
             yield
         except ColonnadeError:
-            for folder in new:  # A run that was refused leaves nothing behind.
+            for aside, path in replaced.items():  # A run that is refused leaves the folder as it was.
+                if aside.exists() and not path.exists():
+                    aside.replace(path)
+            for folder in new:
                 with contextlib.suppress(OSError):
                     folder.rmdir()
             raise

@@ -52,8 +52,8 @@ def check_replaceable(folder: Path) -> None:
     )
     if others or (folder.is_dir() and not (folder / WEIGHTS).exists() and (folder / CONFIG).exists()):
         raise ModelError(
-            f"{folder} holds files that are not a model's, such as {quote(min(others, default=CONFIG))}, and saving would "
-            "remove them. Choose a new or empty folder."
+            f"{folder} holds files that are not a model's, such as {quote(min(others, default=CONFIG))}, and "
+            "saving would remove them. Choose a new or empty folder."
         )
 
 

@@ -51,12 +51,11 @@ class Scores(Accumulator):
         values = getattr(answer, metric.reads, None)
         if values is None:
             raise ComponentError(
-                f"The metric {quote(name)} reads {quote(metric.reads)}, which a {self.feature.type} output doesn't "
-                "give. Set its `reads` to predictions, logits or, for classes, probabilities."
+                f"The metric {quote(name)} reads {quote(metric.reads)}, which a {self.feature.type} output "
+                "doesn't give. Set its `reads` to predictions, logits or, for classes, probabilities."
             )
-        if (
-            metric.reads == "logits" and values.shape[1] == 1
-        ):  # A binary output's logit is against the other class.
+        if metric.reads == "logits" and values.shape[1] == 1:
+            # A binary output's logit is against the other class.
             return np.pad(values, ((0, 0), (1, 0))) if self.feature.activation == "sigmoid" else values[:, 0]
         return values
 
@@ -79,7 +78,7 @@ class Scores(Accumulator):
         return result
 
     def notices(self) -> list[str]:
-        found = (metric.notice() for metric in self.metrics.values())
+        found = dict.fromkeys(metric.notice() for metric in self.metrics.values())
         return [f"Output {quote(self.feature.name)}: {text}" for text in found if text]
 
 

@@ -49,13 +49,14 @@ def split_tables(given: Tables, config: Config, seed: int, own_folds: bool, need
     ):
         if own is not None and subset.estimated_rows:
             logger.warning(
-                f"{own.name} is the {name} set, so the split's {subset.estimated_rows:,} {name} rows go unused."
+                f"{own.name} is the {name} set, so the split's {subset.estimated_rows:,} {name} rows go "
+                "unused."
             )
         chosen.append(own or (subset if subset.estimated_rows else None))
     if needs_test and chosen[1] is None and len(parts):
         raise DataError(
-            f"An experiment needs test rows, and the split of the {len(parts):,} rows of {source.name} gives none. "
-            "There are too few rows, or preprocessing.split has no test share. Or give a test set."
+            f"An experiment needs test rows, and the split of the {len(parts):,} rows of {source.name} gives "
+            "none. There are too few rows, or preprocessing.split has no test share. Or give a test set."
         )
     return Tables(training, *chosen)
 

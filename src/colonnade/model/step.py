@@ -1,7 +1,8 @@
 """The one prediction step: encode a batch, run it, decode it."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Generator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
@@ -19,6 +20,8 @@ from colonnade.features.layout import Layout
 from colonnade.features.reader import Reader
 from colonnade.model.batch import TableBatch
 from colonnade.model.model_type import ModelType
+from colonnade.model.plan import threads_for
+from colonnade.model.taps import Taps
 
 # The network runs on few rows at a time, which stay in the CPU's cache. Files are read in larger pieces.
 CPU_BATCH_ROWS, GPU_BATCH_ROWS = 512, 8192
@@ -33,7 +36,8 @@ class Rows:
     batch: Batch
     inputs: dict[str, NDArray[Any]]
     truths: dict[str, NDArray[Any]]
-    answers: dict[str, Answer]
+    answers: dict[str, Answer] = field(default_factory=dict)
+    activations: dict[str, NDArray[np.float32]] = field(default_factory=dict)
 
 
 def _columns(feature: FeatureType, answer: Answer, logits: bool) -> dict[str, pa.Array]:
@@ -52,8 +56,8 @@ def output_schema(layout: Layout, logits: bool) -> pa.Schema:
             name = f"{feature.name}_{suffix}"
             if name in fields:
                 raise ConfigError(
-                    f"The outputs {quote(fields[name][1])} and {quote(feature.name)} would both write the column "
-                    f"{quote(name)}. Give one of them another name, and keep its `column`."
+                    f"The outputs {quote(fields[name][1])} and {quote(feature.name)} would both write the "
+                    f"column {quote(name)}. Give one of them another name, and keep its `column`."
                 )
             fields[name] = column.type, feature.name
     return pa.schema([(name, kind) for name, (kind, _) in fields.items()])
@@ -61,17 +65,16 @@ def output_schema(layout: Layout, logits: bool) -> pa.Schema:
 
 def default_batch_size(network: ModelType, runtime: Runtime) -> int:
     chosen = network.config.trainer.eval_batch_size
-    return (
-        chosen
-        if isinstance(chosen, int)
-        else CPU_BATCH_ROWS
-        if runtime.device.type == "cpu"
-        else GPU_BATCH_ROWS
-    )
+    if isinstance(chosen, int):
+        return chosen
+    return CPU_BATCH_ROWS if runtime.device.type == "cpu" else GPU_BATCH_ROWS
 
 
 class Step:
-    """A model bound to one table, or with no source, to single rows. Its schema is known before any row."""
+    """A model bound to one table, or with no source, to single rows. Its schema is known before any row.
+
+    With `layers`, its columns are their activations instead of the predictions.
+    """
 
     def __init__(
         self,
@@ -83,6 +86,7 @@ class Step:
         logits: bool = False,
         truths: bool = False,
         batch_size: int | None = None,
+        layers: Sequence[str] | None = None,
     ) -> None:
         check_count("batch_size", batch_size)
         self.network, self.layout, self.runtime, self.source = network, network.layout, runtime, source
@@ -90,7 +94,13 @@ class Step:
         self.batch_size = batch_size or default_batch_size(network, runtime)
         self.reader = Reader(self.layout.inputs + self.scored, source, keep)
         self.kept = {self.reader.names[position]: position for position in self.reader.extra}
-        self.schema = output_schema(self.layout, logits)
+        self.taps = None if layers is None else Taps(network, layers)
+        if self.taps:
+            self.schema = pa.schema([(name, pa.list_(pa.float32())) for name in self.taps.taps])
+        else:
+            self.schema = output_schema(self.layout, logits)
+        if runtime.threads is None:  # One core is for reading and writing.
+            self.runtime = replace(runtime, threads=threads_for(network, self.batch_size, spare=1))
         if source is not None and self.kept:
             if clashes := self.kept.keys() & set(self.schema.names):
                 raise DataError(
@@ -104,16 +114,21 @@ class Step:
         for feature in self.scored:
             column = self.reader.columns[feature.name]
             truths[feature.name] = feature.truth(column.cells(batch), column.notes, training=False)
-        return Rows(batch, self.reader.inputs(self.layout, batch), truths, {})
+        return Rows(batch, self.reader.inputs(self.layout, batch), truths)
 
     def run(self, rows: Rows) -> Rows:
-        count, parts = len(rows.batch), []
-        with torch.inference_mode(), module_mode(self.network, training=False):
+        count = len(rows.batch)
+        parts: list[dict[str, torch.Tensor]] = []
+        listening: Any = self.taps.listening() if self.taps else nullcontext({})
+        with torch.inference_mode(), module_mode(self.network, training=False), listening as heard:
             for start in range(0, count, self.batch_size):
                 stop = min(start + self.batch_size, count)
                 inputs = {key: torch.from_numpy(array[start:stop]) for key, array in rows.inputs.items()}
                 batch = self.runtime.move(TableBatch(inputs, stop - start))
                 parts.append(self.network.checked(self.network.predict_step(batch, len(parts)), stop - start))
+            if self.taps:
+                rows.activations = self.taps.values(heard, len(parts))
+                return rows
             for feature in self.layout.outputs:
                 own = [part[feature.name] for part in parts]
                 logits = own[0] if len(own) == 1 else torch.cat(own)
@@ -122,15 +137,17 @@ class Step:
 
     def decode(self, rows: Rows) -> pa.RecordBatch:
         arrays = [rows.batch.data.column(position) for position in self.kept.values()]
-        for feature in self.layout.outputs:
+        arrays += map(to_arrow, rows.activations.values())
+        for feature in () if self.taps else self.layout.outputs:
             arrays += _columns(feature, rows.answers[feature.name], self.logits).values()
         return pa.RecordBatch.from_arrays(arrays, schema=self.schema)
 
-    def stream(self, max_batches: int | None = None) -> Iterator[Rows]:
+    def stream(self, max_batches: int | None = None) -> Generator[Rows, None, None]:
         """The source's rows with their answers. The next rows are read and encoded meanwhile."""
         assert self.source is not None
         check_count("max_batches", max_batches)
-        room = min(READ_ROWS, READ_LOGITS // sum(feature.output_size for feature in self.layout.outputs))
+        width = self.taps.width if self.taps else sum(each.output_size for each in self.layout.outputs)
+        room = min(READ_ROWS, READ_LOGITS // max(width, 1))
         rows = self.batch_size * (1 if max_batches else max(1, room // self.batch_size))
         encoded = read_ahead(
             map(self.encode, islice(self.source.batches(self.reader.names, rows=rows), max_batches))

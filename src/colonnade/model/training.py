@@ -9,16 +9,19 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
+import torch
+
 from colonnade.config.resolve import Config
 from colonnade.data.cache import Cache
 from colonnade.engine.callbacks import Callback
 from colonnade.engine.fit import check_same_run
-from colonnade.engine.runtime import Runtime
+from colonnade.engine.runtime import Runtime, module_mode
 from colonnade.engine.trainer import Trainer
+from colonnade.errors import quote
 from colonnade.features.layout import Layout
 from colonnade.features.reader import Reader
 from colonnade.model import saved
-from colonnade.model.calibration import calibrate
+from colonnade.model.calibration import calibrated
 from colonnade.model.encoding import TrainingRows
 from colonnade.model.loaders import TrainingBatches, ValidationBatches, hold_out, rebalanced
 from colonnade.model.model_type import ModelType
@@ -27,6 +30,7 @@ from colonnade.model.run_folder import RunFolder
 from colonnade.model.scores import by_output, log_key
 from colonnade.model.splitting import Tables
 from colonnade.model.step import default_batch_size, output_schema
+from colonnade.model.validation import MAX_LOGITS, Statistics, Validation
 from colonnade.registry import lookup
 
 logger = logging.getLogger("colonnade")
@@ -151,6 +155,19 @@ def make_trainer(prepared: Prepared, options: RunOptions) -> Trainer:
     )
 
 
+def _finish(network: ModelType, held_out: ValidationBatches | None, runtime: Runtime) -> Statistics:
+    """Calibrate the weights that were kept, and score them on the held-out rows."""
+    if held_out is None:
+        for feature in calibrated(network.layout):
+            logger.warning(f"The output {quote(feature.name)} is not calibrated, since no row was held out.")
+        return {}
+    validation = Validation(network.layout, network.scores, MAX_LOGITS)
+    with torch.no_grad(), module_mode(network, training=False):
+        for batch in held_out:
+            validation.update(batch, network.held_out_logits(runtime.move(batch)))
+        return validation.result(network.config.total_name)[0]
+
+
 def train(config: Config, tables: Tables, options: RunOptions) -> tuple[saved.Trained, dict[str, Any] | None]:
     """The network and its training statistics, which are None where a resumed run had finished already."""
     start = time.monotonic()
@@ -170,9 +187,10 @@ def train(config: Config, tables: Tables, options: RunOptions) -> tuple[saved.Tr
         trainer = make_trainer(prepared, options)
         weights = sum(weight.numel() for weight in network.parameters() if weight.requires_grad)
         logger.info(
-            f"Training {weights:,} weights on {prepared.rows['training']:,} rows, on the {trainer.runtime.device}."
+            f"Training {weights:,} weights on {prepared.rows['training']:,} rows, on the "
+            f"{trainer.runtime.device}."
         )
-        if weights:
+        if weights or type(network).training_step is not ModelType.training_step:
             trainer.fit(
                 network,
                 prepared.batches,
@@ -180,7 +198,7 @@ def train(config: Config, tables: Tables, options: RunOptions) -> tuple[saved.Tr
                 resume=options.resume,
                 identity=prepared.identity,
             )
-        calibrate(network.to(trainer.runtime.device), prepared.held_out, trainer.runtime)
+        final = _finish(network.to(trainer.runtime.device), prepared.held_out, trainer.runtime)
     history = trainer.history
     statistics = {
         "training": by_output([epoch["training"] for epoch in history]),
@@ -188,6 +206,7 @@ def train(config: Config, tables: Tables, options: RunOptions) -> tuple[saved.Tr
         "epochs": [
             {key: epoch[key] for key in ("epoch", "step", "seconds", "learning_rate")} for epoch in history
         ],
+        "final_validation": final,
         "best_epochs": trainer.best_epochs,
         "stopped": trainer.state.stopped or "completed",
         "rows": prepared.rows,

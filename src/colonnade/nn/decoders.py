@@ -1,4 +1,4 @@
-"""Decoders: from the combiner's `[batch, input_size]` to an output's logits, `[batch, feature.output_size]`."""
+"""Decoders: from `[batch, input_size]` to an output's logits, `[batch, feature.output_size]`."""
 
 from typing import Any, Literal
 

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from colonnade.errors import ComponentError
+from colonnade.nn.auxiliary import running_member
 from colonnade.registry import Component
 
 
@@ -21,20 +22,34 @@ class Copies(nn.ModuleList):
     def __init__(self, component: Component, copies: list[nn.Module]) -> None:
         super().__init__(copies)
         self.component = str(component)
+        self.widths = getattr(copies[0], "widths", None)
 
     def forward(self, x: Tensor) -> Tensor:
-        outputs = [copy(rows) for copy, rows in zip(self, x.expand(len(self), *x.shape[1:]), strict=True)]
-        first = outputs[0]
-        if not isinstance(first, Tensor) or first.ndim != 2 or first.shape[0] != x.shape[1]:
-            found = list(first.shape) if isinstance(first, Tensor) else f"a {type(first).__name__}"
+        runs = x.expand(len(self), *x.shape[1:])
+        outputs = [self._run(member, copy, runs[member]) for member, copy in enumerate(self)]
+        return outputs[0][None] if len(outputs) == 1 else torch.stack(outputs)
+
+    def _run(self, member: int, copy: nn.Module, x: Tensor) -> Tensor:
+        if self.training:
+            running_member(member)
+        try:
+            output = copy(x)
+        except ComponentError as error:
+            raise ComponentError(f"In the {self.component}: {error}") from error
+        except Exception as error:
+            error.add_note(f"In the {self.component}, given {x.dtype} of shape {list(x.shape)}.")
+            raise
+        if not isinstance(output, Tensor) or output.ndim != 2 or output.shape[0] != x.shape[0]:
+            found = list(output.shape) if isinstance(output, Tensor) else f"a {type(output).__name__}"
             raise ComponentError(
                 f"The {self.component} must give a tensor of shape [batch, width], but for an input of "
-                f"shape {list(x.shape[1:])} it gave {found}."
+                f"shape {list(x.shape)} it gave {found}."
             )
-        return first[None] if len(outputs) == 1 else torch.stack(outputs)
+        # Integers, and the float64 of numpy's constants, would not fit the next layer's weights.
+        return output if output.is_floating_point() and output.element_size() <= 4 else output.float()
 
     def member_tensors(self, member: int) -> Iterator[Tensor]:
-        return iter(self[member].state_dict().values())
+        return (each for each in self[member].state_dict().values() if isinstance(each, Tensor))
 
 
 def build(component: Component, options: Mapping[str, Any], members: int, **supplied: Any) -> nn.Module:

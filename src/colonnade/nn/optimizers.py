@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 STEP_SIZE = 0.2  # The root mean square of a step of Adam at rate 1, roughly.
-X: dict = {}
+DAMPING = 1e-4
 
 
 class MatrixOptimizer(Optimizer):
@@ -26,18 +26,24 @@ class MatrixOptimizer(Optimizer):
                 if weight.grad is None:
                     continue
                 # torch's own layers keep [outputs, inputs].
-                values, gradient = (each if each.ndim == 3 else each.T[None] for each in (weight, weight.grad))
+                values, gradient = (
+                    each if each.ndim == 3 else each.T[None] for each in (weight, weight.grad)
+                )
                 direction = self.direction(gradient, self.state[weight], group)
                 norm = torch.linalg.vector_norm(direction, dim=(1, 2), keepdim=True).clamp_(min=1e-30)
-                values.mul_(1 - group["lr"] * group["weight_decay"] * X.get("mwd", 1))
-                values.addcdiv_(direction, norm, value=-group["lr"] * X.get("size", STEP_SIZE) * gradient[0].numel() ** 0.5)
+                values.mul_(1 - group["lr"] * group["weight_decay"])
+                values.addcdiv_(direction, norm, value=-group["lr"] * STEP_SIZE * gradient[0].numel() ** 0.5)
 
 
 class Muon(MatrixOptimizer):
     """Momentum, made nearly orthogonal by Newton-Schulz steps (Jordan and others, 2024)."""
 
-    def __init__(self, params: Iterable[Any], lr: float, weight_decay: float, momentum: float, nesterov: bool) -> None:
-        super().__init__(params, {"lr": lr, "weight_decay": weight_decay, "momentum": momentum, "nesterov": nesterov})
+    def __init__(
+        self, params: Iterable[Any], lr: float, weight_decay: float, momentum: float, nesterov: bool
+    ) -> None:
+        super().__init__(
+            params, {"lr": lr, "weight_decay": weight_decay, "momentum": momentum, "nesterov": nesterov}
+        )
 
     def direction(self, gradient: Tensor, state: dict[str, Any], group: dict[str, Any]) -> Tensor:
         if not state:
@@ -59,27 +65,29 @@ class Shampoo(MatrixOptimizer):
     The whitening is refreshed only now and then, so a step costs about one more matrix product.
     """
 
-    MAX_SIDE = 384
+    MAX_SIDE = 384  # A layer with more inputs than this is whitened on its outputs, if they are fewer.
+    SAMPLE_STEPS, REFRESH_STEPS, EARLY_REFRESHES = 3, 30, (3, 6, 15)
 
-    def __init__(self, params: Iterable[Any], lr: float, weight_decay: float, betas: tuple[float, float]) -> None:
+    def __init__(
+        self, params: Iterable[Any], lr: float, weight_decay: float, betas: tuple[float, float]
+    ) -> None:
         super().__init__(params, {"lr": lr, "weight_decay": weight_decay, "betas": betas})
 
     def direction(self, gradient: Tensor, state: dict[str, Any], group: dict[str, Any]) -> Tensor:
-        flipped = gradient.shape[1] > max(self.MAX_SIDE, gradient.shape[2]) or X.get("flip")
+        flipped = gradient.shape[1] > max(self.MAX_SIDE, gradient.shape[2])
         gradient = gradient.mT if flipped else gradient
         if not state:
             members, side, _ = gradient.shape
-            state.update(count=0, mean=torch.zeros_like(gradient), covariance=gradient.new_zeros(members, side, side))
+            state.update(
+                count=0, mean=torch.zeros_like(gradient), covariance=gradient.new_zeros(members, side, side)
+            )
         count, (first, second) = state["count"], group["betas"]
         state["count"] += 1
         mean = state["mean"].lerp_(gradient, 1 - first)
-        every, refresh = X.get("every", 3), X.get("refresh", 30)
-        if count % every == 0:
+        if count % self.SAMPLE_STEPS == 0:
             state["covariance"].baddbmm_(gradient, gradient.mT, beta=second, alpha=1 - second)
-        if count % refresh == 0 or count in (3, 6, 15):
+        if count % self.REFRESH_STEPS == 0 or count in self.EARLY_REFRESHES:
             state["whitener"] = _inverse_root(state["covariance"])
-        if X.get("nesterov"):
-            mean = gradient.lerp(mean, first)
         direction = state["whitener"] @ mean
         return direction.mT if flipped else direction
 
@@ -87,5 +95,9 @@ class Shampoo(MatrixOptimizer):
 def _inverse_root(covariance: Tensor) -> Tensor:
     """Of a covariance that is scaled to a mean variance of 1, and damped."""
     variance = covariance.diagonal(dim1=1, dim2=2).mean(1)[:, None, None].clamp(min=1e-30)
-    values, vectors = torch.linalg.eigh((covariance / variance).nan_to_num(0, 0, 0).cpu().add(torch.eye(covariance.shape[1]), alpha=X.get("damp", 1e-3)))
-    return ((vectors * values.clamp(min=1e-8).pow(X.get("power", -0.5))[:, None]) @ vectors.mT).to(covariance.device)
+    scaled = (covariance / variance).nan_to_num(0, 0, 0).cpu() + DAMPING * torch.eye(covariance.shape[1])
+    try:
+        values, vectors = torch.linalg.eigh(scaled)
+    except RuntimeError:  # It can fail to converge in float32, on many equal values.
+        values, vectors = (each.float() for each in torch.linalg.eigh(scaled.double()))
+    return ((vectors * values.clamp(min=DAMPING).rsqrt()[:, None]) @ vectors.mT).to(covariance.device)

@@ -8,12 +8,24 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor
 
 from colonnade.features.layout import Layout
-from colonnade.nn.dense import Activation, DenseStack, Dropout
+from colonnade.nn.dense import Activation, DenseStack
 from colonnade.nn.members import tuned
 from colonnade.registry import register_combiner
 
 Auto = Literal["auto"]
-X: dict = {}
+BATCH_SIZES = (
+    (1_000, 32),
+    (4_000, 64),
+    (20_000, 128),
+    (500_000, 256),
+    (math.inf, 512),
+)  # Below so many rows.
+SMALL_TABLE = 2_500
+SCALE_RATE = 6.0
+# A run shows each member about ROW_BUDGET rows. Beyond LARGE_TABLE rows that would be too few epochs, so they
+# fall slowly instead: to about 4 at 100,000 rows, 2 at a million and 1 at ten million.
+ROW_BUDGET, LARGE_TABLE = 192_000, 32_000
+MAX_EPOCHS, MIN_STEPS = 14, 200
 
 
 @register_combiner("ensemble")
@@ -23,14 +35,18 @@ class Ensemble(DenseStack):
     defaults: ClassVar[dict[str, Any]] = {
         "features": {
             "number": {"preprocessing": {"normalization": "iq"}, "encoder": "curve"},
-            "category": {"encoder": "mixed"},
+            "category": {
+                "encoder": "mixed",
+                "loss": {"type": "softmax_cross_entropy", "label_smoothing": 0.1},
+                "calibration": True,
+            },
         },
         "trainer": {
-            "learning_rate": 4e-3,
+            "learning_rate": 1.2e-2,
             "optimizer": {"type": "shampoo", "weight_decay": 0.02},
             "learning_rate_scheduler": {"decay": "cosine", "warmup_fraction": 0.05},
             "average_decay": "auto",
-            "early_stop": 12,
+            "early_stop": 8,
         },
     }
 
@@ -38,16 +54,16 @@ class Ensemble(DenseStack):
         self,
         input_size: int,
         members: int,
-        num_members: Annotated[PositiveInt | Auto, Field(description="auto: more for a small table.")] = "auto",
+        num_members: Annotated[
+            PositiveInt | Auto, Field(description="auto: more for a small table.")
+        ] = "auto",
         num_fc_layers: NonNegativeInt = 3,
-        output_size: PositiveInt | Auto = "auto",
+        output_size: PositiveInt = 128,
         activation: Activation = "gelu",
-        dropout: Dropout | Auto = "auto",
         **stack: Any,
     ) -> None:
-        width, rate = 128 if output_size == "auto" else output_size, 0.0 if dropout == "auto" else dropout
-        super().__init__(input_size, members, num_fc_layers, width, activation=activation, dropout=rate, **stack)
-        self.scale = tuned(torch.ones(members, 1, input_size), X.get("scale_rate", 6.0), decay=False)
+        super().__init__(input_size, members, num_fc_layers, output_size, activation=activation, **stack)
+        self.scale = tuned(torch.ones(members, 1, input_size), SCALE_RATE, decay=False)
 
     def forward(self, x: Tensor) -> Tensor:
         return super().forward(x * self.scale)
@@ -55,9 +71,13 @@ class Ensemble(DenseStack):
     @staticmethod
     def plan(layout: Layout, rows: int) -> dict[str, Any]:
         """The values of the keys that say "auto". They follow the table's size and shape alone."""
-        batch_size = min(max(2 ** round(math.log2(max(rows, 1) / 40)), 32), 256)
+        rows = max(rows, 1)
+        batch_size = next(size for below, size in BATCH_SIZES if rows < below)
+        epochs = min(ROW_BUDGET / rows, MAX_EPOCHS)
+        if rows > LARGE_TABLE:
+            epochs = ROW_BUDGET / LARGE_TABLE * (LARGE_TABLE / rows) ** 0.3
         return {
-            "combiner": {"num_members": 4, "output_size": 128, "dropout": 0.0},
-            "batch_size": X.get("batch", batch_size),
-            "steps": X.get("steps", 1200),
+            "combiner": {"num_members": 8 if rows < SMALL_TABLE else 4},
+            "batch_size": batch_size,
+            "steps": max(epochs * rows / batch_size, MIN_STEPS),
         }

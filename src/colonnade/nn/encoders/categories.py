@@ -113,7 +113,8 @@ class Mixed(nn.Module):
             labels = len(feature.keys)
             width = 0 if 0 < labels <= max_onehot else embedding_size or (8 if labels < HUGE_LABELS else 4)
             teams.setdefault((width, bool(width) and labels >= SPARSE_LABELS), []).append(position)
-        self.parts, self.widths = nn.ModuleList(), {}
+        self.parts = nn.ModuleList()
+        self.widths: dict[str, int] = {}
         for (width, sparse), positions in teams.items():
             counts = [_counts(features[position]) for position in positions]
             part = Table(counts, members, width, sparse) if width else OneHot(counts)
@@ -155,7 +156,8 @@ class OneHotOnly(Mixed):
         for feature in features:
             if len(feature.keys) > MAX_ONEHOT:
                 raise ConfigError(
-                    f"The input {quote(feature.name)} has {len(feature.keys):,} labels, and the onehot encoder "
-                    f"takes up to {MAX_ONEHOT:,}. Use the encoder embed, or set preprocessing.most_common."
+                    f"The input {quote(feature.name)} has {len(feature.keys):,} labels, and the onehot "
+                    f"encoder takes up to {MAX_ONEHOT:,}. Use the encoder embed, or set "
+                    "preprocessing.most_common."
                 )
         super().__init__(features, members, MAX_ONEHOT)

@@ -14,7 +14,8 @@ from colonnade.nn.members import tuned
 from colonnade.registry import register_encoder
 
 WAVES = 8
-RATE = 3.0
+# Multiples of the learning rate. The steps add up along a curve, so each must move little.
+RATE, STEP_RATE, SPIKE_RATE = 3.0, 0.5, 6.0
 WIDE_TABLE = 20  # From this many columns on, each gets a narrower embedding.
 REACH = 3.0  # How far past its training range a curve goes on, in scaled units, before it stays level.
 
@@ -56,7 +57,9 @@ class Curves(nn.Module):
         knots = torch.tensor(np.array([np.pad(each, (0, size - len(each)), "edge") for each in own])).float()
         first, last = torch.tensor([[each[1], each[-2]] for each in own]).T[..., None]
         gaps = knots.diff(append=knots[:, -1:])
-        is_spike = np.array([np.isin(row, scale.spikes) for row, scale in zip(knots.numpy(), scales, strict=True)])
+        is_spike = np.array(
+            [np.isin(row, scale.spikes) for row, scale in zip(knots.numpy(), scales, strict=True)]
+        )
         buffers = {
             "knots": knots[:, 1:].contiguous(),
             "starts": knots.flatten(),
@@ -72,16 +75,16 @@ class Curves(nn.Module):
         for name, buffer in buffers.items():
             self.register_buffer(name, buffer, persistent=False)
 
-        def zeros(*shape: int) -> nn.Parameter:
-            return tuned(torch.zeros(members, *shape, width), RATE)
-
         self.line = tuned(torch.randn(members, columns, 1, width) / math.sqrt(width), RATE)
         self.frequencies = tuned(torch.randn(members, columns, 1, WAVES), decay=False)
         self.phases = tuned(torch.rand(members, columns, 1, WAVES), decay=False)
-        self.amplitudes = tuned(torch.randn(members, columns, WAVES, width) * X.get("amp", 0.1), RATE)
-        self.steps = tuned(torch.zeros(members, columns, size, width), X.get("step_rate", 1.0))
-        self.spikes = tuned(torch.zeros(members, columns, size, width), X.get("spike_rate", 6.0)) if is_spike.any() else None
-        self.missing = zeros(1, columns) if any(scale.has_missing for scale in scales) else None
+        self.amplitudes = tuned(torch.randn(members, columns, WAVES, width) * 0.05, RATE)
+        self.steps = tuned(torch.zeros(members, columns, size, width), STEP_RATE)
+        self.spikes = (
+            tuned(torch.zeros(members, columns, size, width), SPIKE_RATE) if is_spike.any() else None
+        )
+        has_missing = any(scale.has_missing for scale in scales)
+        self.missing = tuned(torch.zeros(members, 1, columns, width), RATE) if has_missing else None
         self._kept: tuple[Any, Tensor] | None = None
 
     def table(self) -> Tensor:
@@ -110,18 +113,11 @@ class Curves(nn.Module):
         own = gap + self.offsets[0]
         along = ((x - self.starts.take(own)) * self.slopes.take(own))[..., None]
         rows = gap + self.offsets
-        value, rise = _rows(self._current_table(), rows.flatten()).view(*rows.shape, 2, -1).unbind(3)
+        value, rise = self._current_table().index_select(0, rows.flatten()).view(*rows.shape, 2, -1).unbind(3)
         embedded = torch.addcmul(value, along, rise)
         if self.missing is not None:
             embedded = torch.addcmul(embedded, missing[..., None].float(), self.missing)
         return embedded.flatten(2)
-
-
-def _rows(table: Tensor, rows: Tensor) -> Tensor:
-    return table.index_select(0, rows)
-
-
-X: dict = {}
 
 
 @register_encoder("curve", "number")
@@ -130,6 +126,8 @@ class NumberCurves(Curves):
 
     reads_missing = True
 
-    def __init__(self, features: list[Number], members: int, embedding_size: PositiveInt | None = None) -> None:
+    def __init__(
+        self, features: list[Number], members: int, embedding_size: PositiveInt | None = None
+    ) -> None:
         width = embedding_size or (8 if len(features) < WIDE_TABLE else 4)
         super().__init__([feature.scale for feature in features], members, width)

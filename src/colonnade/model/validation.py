@@ -1,0 +1,69 @@
+"""One pass over held-out rows: temperatures, then the scores of each member and of all."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from colonnade.features.layout import Layout
+from colonnade.model.batch import TableBatch
+from colonnade.model.calibration import calibrate, calibrated
+from colonnade.model.scores import Scores, summarize
+
+Logits = dict[str, NDArray[np.float32]]
+Statistics = dict[str, dict[str, Any]]
+
+MAX_LOGITS = 2_000_000
+
+
+class Validation:
+    """Temperatures are fitted on the first `fit_rows` rows, before any row is scored.
+
+    So an epoch is judged by the loss that it would have once it is calibrated. By its raw loss, a network
+    that is still learning but has grown too sure of itself would be stopped early.
+    """
+
+    def __init__(self, layout: Layout, new_scores: Callable[[], list[Scores]], fit_rows: int) -> None:
+        self.new_scores, self.calibrated = new_scores, calibrated(layout)
+        logits_per_row = sum(feature.output_size for feature in layout.outputs)
+        self.rows_wanted = min(fit_rows, MAX_LOGITS // logits_per_row) if self.calibrated else 0
+        self.waiting: list[tuple[TableBatch, Logits]] = []
+        self.members: list[list[Scores]] = []  # For each member that has rows of its own, for each output.
+
+    def update(self, batch: TableBatch, logits: Logits) -> None:
+        if self.rows_wanted <= 0:
+            self._score(batch, logits)
+            return
+        self.waiting.append((batch, logits))
+        self.rows_wanted -= len(next(iter(logits.values())))
+        if self.rows_wanted <= 0:
+            self._flush()
+
+    def _flush(self) -> None:
+        waiting, self.waiting = self.waiting, []
+        for feature in self.calibrated if waiting else ():
+            logits = np.concatenate([own[feature.name] for _, own in waiting])
+            calibrate(feature, logits, np.concatenate([batch.truths[feature.name] for batch, _ in waiting]))
+        for batch, own in waiting:
+            self._score(batch, own)
+
+    def _score(self, batch: TableBatch, logits: Logits) -> None:
+        runs = len(next(iter(logits.values()))) // batch.num_rows
+        self.members = self.members or [self.new_scores() for _ in range(runs)]
+        for member, scores in enumerate(self.members):
+            rows = slice(member * batch.num_rows, (member + 1) * batch.num_rows)
+            weights = None if batch.weights is None else batch.weights[rows]
+            for each in scores:
+                name = each.feature.name
+                each.update(each.feature.answer(logits[name][rows]), batch.truths[name][rows], weights)
+
+    def result(self, total_name: str) -> tuple[Statistics, list[Statistics]]:
+        """The statistics of all rows, and each member's where they had rows of their own."""
+        self._flush()
+        first, *others = self.members
+        own = [summarize(scores, total_name) for scores in self.members] if others else []
+        for scores in others:
+            for mine, theirs in zip(first, scores, strict=True):
+                mine.merge(theirs)
+        return summarize(first, total_name), own

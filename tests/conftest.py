@@ -1,0 +1,4 @@
+import os
+
+# Two threads on a busy machine are many times slower than one. Child processes inherit this.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
