@@ -1,0 +1,92 @@
+"""What the benchmarks share: the generated table, timing in turns, and measured commands."""
+
+import os
+import resource
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+LABELS = (3, 5, 10, 50, 200)
+PIECE_CELLS = 4_000_000
+
+
+def write_table(path: Path, rows: int, numbers: int = 10, categories: int = 5, users: int = 0) -> Path:
+    """An id, numbers n0..., categories c0..., perhaps a `user` of many labels, and a binary target y."""
+    draw = np.random.default_rng(0)
+    sizes = {f"c{at}": LABELS[at % len(LABELS)] for at in range(categories)} | (
+        {"user": users} if users else {}
+    )
+    labels = {name: pa.array([f"v{code}" for code in range(size)]) for name, size in sizes.items()}
+    effects = {name: draw.normal(0, 0.5, size) for name, size in sizes.items()}
+    piece = PIECE_CELLS // (numbers + categories)
+    with path.open("wb") as file:
+        for start in range(0, rows, piece):
+            count = min(piece, rows - start)
+            x = draw.normal(size=(numbers, count)).round(5)
+            columns = {"id": np.arange(start, start + count)} | {f"n{at}": own for at, own in enumerate(x)}
+            logit = x[0] * x[1] + np.sin(2 * x[2]) + x[3]
+            for name, size in sizes.items():
+                codes = draw.integers(size, size=count)
+                columns[name], logit = labels[name].take(codes), logit + effects[name][codes]
+            table = pa.table(columns | {"y": (draw.logistic(size=count) < logit).astype(int)})
+            pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(include_header=not start))
+    return path
+
+
+def config(*more_categories: str) -> dict[str, list[dict[str, str]]]:
+    categories = [*(f"c{at}" for at in range(len(LABELS))), *more_categories]
+    inputs = [{"name": f"n{at}", "type": "number"} for at in range(10)]
+    inputs += [{"name": name, "type": "category"} for name in categories]
+    return {"input_features": inputs, "output_features": [{"name": "y", "type": "binary"}]}
+
+
+def compare(title: str, target: str, repeats: int, jobs: Mapping[str, Callable[[], object]]) -> None:
+    """Print the wall and CPU seconds of two jobs, and the first's as a multiple of the second's.
+
+    The jobs take turns, and each time is the best of the repeats.
+    """
+    times = np.empty((repeats, len(jobs), 2))
+    for repeat in range(repeats):
+        for index, job in enumerate(jobs.values()):
+            wall, cpu = time.perf_counter(), time.process_time()
+            job()
+            times[repeat, index] = time.perf_counter() - wall, time.process_time() - cpu
+    best = times.min(axis=0)
+    print(f"{title:<48}{'wall':>8}{'CPU':>8}")
+    for name, (wall, cpu) in zip(jobs, best, strict=True):
+        print(f"  {name:<46}{wall:>7.3f}s{cpu:>7.3f}s")
+    wall, cpu = best[0] / best[1]
+    print(f"  {f'ratio (target: {target})':<46}{wall:>8.2f}{cpu:>8.2f}", flush=True)
+
+
+@dataclass
+class Cost:
+    wall: float
+    cpu: float
+    megabytes: float  # Peak resident memory.
+
+    def __str__(self) -> str:
+        return f"{self.wall:.1f} s, {self.cpu:.1f} CPU s, peak {self.megabytes:,.0f} MB"
+
+
+def command(*arguments: object, allocated_bytes: int | None = None) -> Cost:
+    """Run `colonnade` in a process of its own, perhaps with a cap on the memory that it may allocate."""
+
+    def cap() -> None:
+        if allocated_bytes:
+            resource.setrlimit(resource.RLIMIT_DATA, (allocated_bytes, allocated_bytes))
+
+    line, start = [sys.executable, "-m", "colonnade", *map(str, arguments), "--quiet"], time.perf_counter()
+    child = subprocess.Popen(line, stdout=subprocess.DEVNULL, preexec_fn=cap)
+    _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        raise SystemExit(f"This failed: {' '.join(line)}")
+    unit = 1 if sys.platform == "darwin" else 1024
+    return Cost(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * unit / 1e6)

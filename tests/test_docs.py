@@ -1,0 +1,62 @@
+"""The docs' `python` and `bash` blocks run, page by page, and their links lead somewhere."""
+
+import os
+import re
+import subprocess
+import sys
+from itertools import groupby
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(python|bash)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+RUNNERS = {"python": [sys.executable, "-c"], "bash": ["bash", "-euo", "pipefail", "-c"]}
+INSTALLED = {
+    "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+    "COLONNADE_INSTALLED": "1",
+}
+
+
+def run(command, folder):
+    done = subprocess.run(command, cwd=folder, env=os.environ | INSTALLED, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def blocks(page):
+    return BLOCK.findall(page.read_text(encoding="utf-8"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", filter(blocks, PAGES), ids=lambda page: page.name)
+def test_examples_run(page, tmp_path):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    for language, run_of_blocks in groupby(blocks(page), key=lambda block: block[0]):
+        run([*RUNNERS[language], "\n".join(code for _, code in run_of_blocks)], tmp_path)
+
+
+@pytest.mark.slow
+def test_the_demo_trains_evaluates_and_predicts(tmp_path):
+    printed = run([ROOT / "scripts" / "demo"], tmp_path)
+    assert float(re.findall(r"roc_auc\s+([0-9.]+)", printed)[-1]) > 0.85
+    assert len((tmp_path / "results/demo/run/predictions.csv").read_text().splitlines()) == 1001
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)$", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"^```.*?^```$", "", page.read_text(encoding="utf-8"), flags=re.MULTILINE | re.DOTALL)
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / path if path else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), f"{path}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text(encoding="utf-8")
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
