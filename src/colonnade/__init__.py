@@ -10,10 +10,13 @@ if TYPE_CHECKING:
     from colonnade.engine.callbacks import Callback
     from colonnade.engine.task import Task
     from colonnade.engine.trainer import Trainer
-    from colonnade.features.base import FeatureType
+    from colonnade.features.base import Answer, FeatureType
+    from colonnade.metrics.accumulator import Accumulator
     from colonnade.metrics.metric import MeanMetric, Metric
     from colonnade.model.model import Model
     from colonnade.model.model_type import ModelType
+    from colonnade.nn.auxiliary import add_loss
+    from colonnade.nn.torch_metric import TorchMetric
     from colonnade.registry import (
         register_combiner,
         register_decoder,
@@ -25,6 +28,8 @@ if TYPE_CHECKING:
     )
 
 __all__ = [
+    "Accumulator",
+    "Answer",
     "Callback",
     "ColonnadeError",
     "ComponentError",
@@ -37,9 +42,11 @@ __all__ = [
     "ModelError",
     "ModelType",
     "Task",
+    "TorchMetric",
     "Trainer",
     "TrainingError",
     "__version__",
+    "add_loss",
     "register_combiner",
     "register_decoder",
     "register_encoder",
@@ -51,6 +58,8 @@ __all__ = [
 
 # Imported on first use, so that `import colonnade` and `colonnade --help` don't wait for torch.
 _HOMES = {
+    "Accumulator": "metrics.accumulator",
+    "Answer": "features.base",
     "Callback": "engine.callbacks",
     "FeatureType": "features.base",
     "MeanMetric": "metrics.metric",
@@ -58,11 +67,15 @@ _HOMES = {
     "Model": "model.model",
     "ModelType": "model.model_type",
     "Task": "engine.task",
+    "TorchMetric": "nn.torch_metric",
     "Trainer": "engine.trainer",
+    "add_loss": "nn.auxiliary",
 } | {name: "registry" for name in __all__ if name.startswith("register_")}
 
 
 def __getattr__(name: str) -> Any:
+    if name == "testing":
+        return importlib.import_module("colonnade.testing")
     if name not in _HOMES:
         raise AttributeError(f"module 'colonnade' has no attribute {name!r}")
     return getattr(importlib.import_module(f"colonnade.{_HOMES[name]}"), name)

@@ -12,10 +12,14 @@ logger = logging.getLogger("colonnade")
 # Keys that only steer Ludwig's own machinery. They change no result here, so they get a notice.
 MACHINERY = {
     "cache_encoder_embeddings",
+    "compile",
     "computed_fill_value",
     "embeddings_on_cpu",
+    "enable_gradient_checkpointing",
     "enable_profiling",
+    "evaluate_training_set",
     "in_memory",
+    "learning_rate_scaling",
     "num_processes",
     "proc_column",
     "profiler",

@@ -1,5 +1,5 @@
 """Importing this registers the built-in combiners."""
 
-from colonnade.nn.combiners import concat, ensemble
+from colonnade.nn.combiners import concat, ensemble, tabnet, transformers
 
-__all__ = ["concat", "ensemble"]
+__all__ = ["concat", "ensemble", "tabnet", "transformers"]

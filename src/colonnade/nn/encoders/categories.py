@@ -148,6 +148,7 @@ class Embed(Mixed):
         self.requires_grad_(embeddings_trainable and trainable)
 
 
+@register_encoder("sparse", "category")
 @register_encoder("onehot", "category")
 class OneHotOnly(Mixed):
     """A slot for each label."""
