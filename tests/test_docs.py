@@ -30,7 +30,7 @@ def blocks(page):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", filter(blocks, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
 def test_examples_run(page, tmp_path):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     for language, run_of_blocks in groupby(blocks(page), key=lambda block: block[0]):

@@ -19,7 +19,7 @@ Rows = NDArray[np.int64]
 # large pieces, and a sorted table is still well mixed.
 RUN_ROWS = 128
 WINDOW_BYTES = 32 * 2**20
-MAX_HELD_OUT_ROWS = 10_000  # For each member. More would cost time and tell no more.
+MAX_HELD_OUT_ROWS = 5_000  # For each member. More would cost time and tell no more.
 
 
 class Unpacker:
