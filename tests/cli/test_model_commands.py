@@ -44,7 +44,7 @@ def test_formulas_are_guarded_unless_turned_off(run, model):
         (["predict", "--dataset", "in/t.csv", "--output", "in/../in/t.csv"], "is the input file"),
         (["predict", "--dataset", "in/*.csv", "--output", "in/t.csv"], "is the input file"),
         (["predict", "--dataset", "in", "--output_directory", "in"], "inside the input folder"),
-        (["predict", "--dataset", "in"], "Say where the predictions go"),
+        (["predict", "--dataset", "in"], "Say where the result goes"),
         (["predict", "--dataset", "in", "--output", "p.txt"], "End its name in"),
         (["evaluate", "--dataset", "in", "--output_directory", "in/out"], "inside the input folder"),
         (["evaluate", "--dataset", "in", "--save_predictions"], "needs an --output_directory"),

@@ -16,8 +16,9 @@ WEIGHTS = "weights.safetensors"
 
 # Signals itself just before its nth file operation on a name, so that no test depends on timing.
 SIGNALLER = """
-import os, sys
+import os, signal, sys
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore it.
 left = {nth}
 
 def hook(event, arguments):

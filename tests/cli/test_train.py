@@ -89,18 +89,21 @@ def test_targets_need_no_config(run, data):
 
 
 @pytest.mark.parametrize(
-    ("metric", "line"),
-    [("loss", "best in epoch 2"), ("accuracy", "best in epoch 3"), ("f1", "no validation")],
+    ("best", "final", "line"),
+    [
+        ([2, 2], {"churn": {"loss": 0.2}}, "best in epoch 2,"),
+        ([3, 1], {"churn": {"loss": None}}, "best in epochs 1, 3,"),
+        ([], {}, "no validation"),
+    ],
 )
-def test_the_best_epoch_follows_the_validation_metric(config, metric, line):
-    plain = resolve(config).to_dict()
-    plain["trainer"] |= {"validation_field": "churn", "validation_metric": metric}
-    history = {
-        "validation": {"churn": {"loss": [None, 0.2, 0.3], "accuracy": [0.5, 0.6, 0.7], "f1": [None] * 3}},
+def test_the_summary_names_the_epochs_that_were_kept(config, best, final, line):
+    statistics = {
+        "final_validation": final,
+        "best_epochs": best,
         "epochs": [{"epoch": number} for number in (1, 2, 3)],
         "rows": {"training": 9, "validation": 1},
         "stopped": "early_stop",
         "seconds": 1.0,
     }
-    text = training_summary(history, plain)[0]
+    text = training_summary(statistics, resolve(config).to_dict())[0]
     assert line in text and "stopped early" in text

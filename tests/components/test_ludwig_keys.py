@@ -163,6 +163,7 @@ def test_keys_without_effect_leave_the_result(outcome):
     assert outcome(keys, "trainer.evaluate_training_set: true, backend.type: local") == outcome("")
 
 
+SCHEDULER = "trainer.learning_rate_scheduler"
 REFUSED = {
     "training.epochs: 1": "training",
     "combiner.fc_size: 8": "combiner.fc_size",
@@ -170,7 +171,9 @@ REFUSED = {
     "backend.type: ray": "backend.type",
     "age.type: h3": "input_features[0].type",
     "age.active: false": "input_features[0].active",
-    "age.preprocessing.missing_value_strategy: ffill": "input_features[0].preprocessing.missing_value_strategy",
+    "age.preprocessing.missing_value_strategy: ffill": (
+        "input_features[0].preprocessing.missing_value_strategy"
+    ),
     "age.preprocessing.outlier_strategy: drop_row": "input_features[0].preprocessing.outlier_strategy",
     "job.encoder: hash": "input_features[2].encoder.type",
     "job.encoder: target": "input_features[2].encoder.type",
@@ -194,8 +197,8 @@ REFUSED = {
     "trainer.checkpoints_per_epoch: 2": "trainer.checkpoints_per_epoch",
     "trainer.effective_batch_size: 64": "trainer.effective_batch_size",
     "trainer.increase_batch_size_on_plateau: 1": "trainer.increase_batch_size_on_plateau",
-    "trainer.learning_rate_scheduler.reduce_on_plateau: 1": "trainer.learning_rate_scheduler.reduce_on_plateau",
-    "trainer.learning_rate_scheduler.warmup_evaluations: 1": "trainer.learning_rate_scheduler.warmup_evaluations",
+    f"{SCHEDULER}.reduce_on_plateau: 1": f"{SCHEDULER}.reduce_on_plateau",
+    f"{SCHEDULER}.warmup_evaluations: 1": f"{SCHEDULER}.warmup_evaluations",
 }
 
 

@@ -15,7 +15,7 @@ from tables import LINEAR, assert_same, column, customers, rows_of, trained, unt
 from colonnade import ConfigError, DataError, Model, ModelError
 from colonnade.data.frames import open_frame
 from colonnade.data.options import ReadOptions
-from colonnade.model import step
+from colonnade.model import batch_sizes
 
 ODD = {
     "age": [None, "abc", "inf", "1e300", "-1e300", "30"],
@@ -162,7 +162,7 @@ def test_outputs_whose_columns_would_clash_are_refused():
 
 
 def test_streaming_reads_only_a_few_batches_ahead(model, tmp_path, monkeypatch):
-    monkeypatch.setattr(step, "READ_ROWS", 10)
+    monkeypatch.setattr(batch_sizes, "READ_ROWS", 10)
     source, read, leads = open_frame(customers(500), ReadOptions()), [0], []
     batches = source.batches
 

@@ -79,8 +79,8 @@ class FeatureResolver:
 
     def input(self, given: Any, path: str) -> InputConfig:
         section, kind = self._start(given, path, InputConfig)
-        for part in ("preprocessing", "encoder"):
-            section[part] = self._part(kind, part, section, path, output=False)
+        section["encoder"] = self._part(kind, "encoder", section, path, output=False)
+        section["preprocessing"] = self._part(kind, "preprocessing", section, path, output=False)
         return validated(InputConfig, section, path)
 
     def output(self, given: Any, path: str) -> OutputConfig:
@@ -127,9 +127,12 @@ class FeatureResolver:
             layers += [self.model_defaults.get(kind.name, {}), self.user_defaults.get(kind.name, {})]
         sections = [read(layer.get(part), path) for layer in (*layers, section)]
         if part == "preprocessing":
-            options = resolve_options(kind, overlay(*sections), path)
             try:
+                sections.insert(1, _asked_by_encoder(kind, section, overlay(*sections[1:])))
+                options = resolve_options(kind, overlay(*sections), path)
                 kind.build(options)
+            except ConfigError:
+                raise
             except ValueError as error:
                 raise ConfigError(f"{path}: {error}") from None
             return options
@@ -138,6 +141,15 @@ class FeatureResolver:
         return resolve_component(
             "encoder" if part == "encoder" else "decoder", overlay(*sections), path, kind.name
         )
+
+
+def _asked_by_encoder(kind: Component, section: Mapping[str, Any], chosen: dict[str, Any]) -> dict[str, Any]:
+    """An encoder's `preprocessing(options, chosen)` gives defaults, or a ValueError if it can't read that."""
+    if not (encoder := section.get("encoder")):
+        return {}
+    ask = getattr(lookup("encoder", encoder["type"], kind.name).cls, "preprocessing", None)
+    asked = ask(encoder, chosen) if callable(ask) else {}
+    return {key: value for key, value in asked.items() if key in kind.schema.model_fields}
 
 
 def _nested(schema: type[FeatureConfig]) -> set[str]:

@@ -220,6 +220,11 @@ def _check_training(config: Config) -> None:
     outputs, preprocessing = config.output_features, config.preprocessing
     if not any(output.loss["weight"] for output in outputs):
         raise ConfigError("output_features: every loss.weight is 0, so nothing would be learned. Raise one.")
+    inputs, field = [each.name for each in config.input_features], config.trainer.bucketing_field
+    if field is not None and field not in inputs:
+        raise ConfigError(
+            f"trainer.bucketing_field: no input is named {quote(field)}. {suggest(field, inputs)}"
+        )
     for key in ("oversample_minority", "undersample_majority"):
         if getattr(preprocessing, key) and [output.type for output in outputs] != ["binary"]:
             raise ConfigError(

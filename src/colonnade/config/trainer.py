@@ -107,6 +107,9 @@ class TrainerConfig(Section):
         default=None, description="Batches in each validation. Default: all."
     )
     should_shuffle: bool = True
+    bucketing_field: str | None = Field(
+        default=None, description="The input whose length groups rows into batches. Default: all that vary."
+    )
     learning_rate: PositiveFloat | Auto = "auto"
     optimizer: dict[str, Any] = Field(default_factory=dict)
     learning_rate_scheduler: Scheduler = Scheduler()

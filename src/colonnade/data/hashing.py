@@ -1,4 +1,4 @@
-"""The hashes behind splits. They are fixed here, so that no library's version moves a row."""
+"""The hashes behind splits and n-grams. They are fixed here, so that no library's version moves a row."""
 
 import hashlib
 from collections.abc import Iterable
@@ -10,7 +10,7 @@ GOLDEN = 0x9E3779B97F4A7C15
 MASK = 2**64 - 1
 
 
-def _mix(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
+def mix(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
     """SplitMix64's finalizer, in place. It is one to one."""
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         values ^= values >> np.uint64(shift)
@@ -24,7 +24,7 @@ def hash_rows(rows: NDArray[np.int64], seed: int, purpose: str) -> NDArray[np.ui
     keys = rows.astype(np.uint64)
     keys *= np.uint64(GOLDEN)
     keys += np.uint64((GOLDEN + int(hash_texts([f"{seed} {purpose}"])[0])) & MASK)
-    return _mix(keys)
+    return mix(keys)
 
 
 def hash_texts(texts: Iterable[str]) -> NDArray[np.uint64]:

@@ -242,8 +242,9 @@ class Fit:
 
 
 def check_same_run(saved: Mapping[str, Any], now: Mapping[str, Any], place: object) -> None:
-    for name in {**now, **saved}:
-        if saved.get(name) != now.get(name):
+    """What the saved run doesn't name came with a later version, and is not compared."""
+    for name, value in saved.items():
+        if value != now.get(name):
             raise TrainingError(
                 f"{place} is from a run with another {name}. Resume with the same data, config and seed, "
                 "or start anew without resume."

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from colonnade.config.features import FeatureConfig, OutputConfig
 from colonnade.data.cells.arrays import present
 from colonnade.data.cells.parsed import Context, Parsed
+from colonnade.data.ragged import Array, Ragged
 from colonnade.features.notes import Notes
 from colonnade.metrics.accumulator import Accumulator
 
@@ -52,6 +53,8 @@ class FeatureType:
     activation: ClassVar[Literal["sigmoid", "softmax"] | None] = None  # An ensemble averages after it.
 
     missing_value_strategy: str = "auto"
+    cell_bytes: int = 8  # About what a cell takes once encoded. Large cells are read in smaller batches.
+    batch_steps: int = 16_384  # Of a ragged type: the most rows times length in one batch of prediction.
     neutral: Any = 0.0  # What stands for NaN before an encoder that doesn't read missing values.
 
     # Set by Colonnade once the constructor has run.
@@ -72,6 +75,10 @@ class FeatureType:
     def parser(self, sample: Callable[[], pa.Array], context: Context) -> Parser | None:
         return None
 
+    def cells(self, array: pa.Array, context: Context, notes: Notes) -> Any:
+        """For a type with no parser: what the other methods get. An Arrow, numpy or ragged array."""
+        return array
+
     def missing(self, cells: Any) -> NDArray[np.bool_]:
         return np.isnan(cells) if isinstance(cells, np.ndarray) else ~present(cells)
 
@@ -88,15 +95,23 @@ class FeatureType:
 
     def load_state(self, state: dict[str, Any]) -> None: ...
 
-    def encode(self, cells: Any, notes: Notes) -> NDArray[Any]:
-        """An input's cells as `[rows, ...]`: float32, where NaN may mark missing, or integers."""
+    def encode(self, cells: Any, notes: Notes) -> Array:
+        """An input's cells as `[rows, ...]`: float32, where NaN may mark missing, or integers.
+
+        Cells of unequal length give a `Ragged`, of finite floats or of integers from 1 up.
+        """
         raise NotImplementedError(f"{self.__class__.__name__} needs a method encode(cells, notes).")
 
     # The rest is for outputs. As written, it suits a type whose `encode` gives floats to be predicted.
 
     output_size: int = 1  # Logits per row.
 
-    def truth(self, cells: Any, notes: Notes, training: bool) -> NDArray[Any]:
+    @property
+    def one_value(self) -> bool:
+        """Whether an answer is one number, and not a list that may have the length 1."""
+        return self.output_size == 1 and self.family in ("number", "binary")
+
+    def truth(self, cells: Any, notes: Notes, training: bool) -> Any:
         """The cells as metrics see them. A missing one is filled only for training."""
         return self.encode(cells, notes)
 
@@ -111,6 +126,18 @@ class FeatureType:
     def class_weights(self) -> NDArray[np.float32] | None:
         return None
 
+    @property
+    def calibrates(self) -> bool:
+        """Whether `calibrate` has anything to fit."""
+        return False
+
+    def calibrate(self, logits: NDArray[np.float32], truth: NDArray[Any]) -> None:
+        """Fit what `answer` needs on held-out rows, and keep it in `state`."""
+
+    def overall_stats(self) -> Accumulator | None:
+        """An accumulator of figures for each class, given predictions, probabilities and truths."""
+        return None
+
     def answer(self, logits: NDArray[np.float32]) -> Answer:
         """From logits of `[rows, output_size]`."""
         return Answer(logits[:, 0] if self.output_size == 1 else logits, logits)
@@ -120,14 +147,18 @@ class FeatureType:
         return {"predictions": to_arrow(answer.predictions)}
 
 
-def to_arrow(values: NDArray[Any]) -> pa.Array:
+def to_lists(items: pa.Array, offsets: NDArray[Any]) -> pa.Array:
+    buffers = [None, pa.py_buffer(offsets.astype(np.int32))]
+    return pa.Array.from_buffers(pa.list_(items.type), len(offsets) - 1, buffers, children=[items])
+
+
+def to_arrow(values: Array) -> pa.Array:
     """Numbers of `[rows]`, or of `[rows, n]` as lists. `pa.array` would import pandas, which is slow."""
+    if isinstance(values, Ragged):
+        return to_lists(to_arrow(values.values), values.offsets)
     data = pa.py_buffer(np.ascontiguousarray(values))
     flat = pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), values.size, [None, data])
-    if values.ndim == 1:
-        return flat
-    offsets = pa.py_buffer(np.arange(len(values) + 1, dtype=np.int32) * np.int32(values.shape[1]))
-    return pa.Array.from_buffers(pa.list_(flat.type), len(values), [None, offsets], children=[flat])
+    return flat if values.ndim == 1 else to_lists(flat, np.arange(len(values) + 1) * values.shape[1])
 
 
 def check_fill(strategy: str, fill_value: object) -> str:

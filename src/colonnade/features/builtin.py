@@ -1,5 +1,31 @@
 """Importing this registers the built-in column types."""
 
-from colonnade.features import binary, category, date, number
+from colonnade.features import (
+    audio,
+    bag,
+    binary,
+    category,
+    date,
+    image,
+    number,
+    sequence,
+    set,
+    text,
+    timeseries,
+    vector,
+)
 
-__all__ = ["binary", "category", "date", "number"]
+__all__ = [
+    "audio",
+    "bag",
+    "binary",
+    "category",
+    "date",
+    "image",
+    "number",
+    "sequence",
+    "set",
+    "text",
+    "timeseries",
+    "vector",
+]

@@ -8,14 +8,43 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from colonnade.data import strings
 from colonnade.data.cells.labels import MISSING, UNSEEN, LabelIndex, label_key
 from colonnade.errors import ConfigError, quote, suggest
 from colonnade.features.base import Answer, FeatureType, to_arrow
+from colonnade.features.calibration import fit_temperature
 from colonnade.features.notes import Notes
 from colonnade.features.vocabulary import LabelCounts
+from colonnade.metrics.overall import OverallStats
 
 MAX_PROBABILITY_COLUMNS = 100
 PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+
+
+def typed_labels(labels: list[str]) -> pa.Array:
+    """Labels that were read as text. If all are plain integers, they come back as such."""
+    array = strings.array(labels)
+    return array.cast(pa.int64()) if all(map(PLAIN_INTEGER.fullmatch, labels)) else array
+
+
+def label_weights(feature: FeatureType, keys: list[str], balanced: list[float]) -> NDArray[np.float32] | None:
+    """The config's `class_weights`, in the order of the keys."""
+    given, path = feature.output.loss["class_weights"], f"The loss.class_weights of {quote(feature.name)}"
+    if given == "balanced":
+        given = balanced
+    elif isinstance(given, dict):
+        named, given = given, [1.0] * len(keys)
+        positions = LabelIndex(keys).lookup(strings.array([label_key(label) for label in named]))
+        for position, (label, weight) in zip(positions, named.items(), strict=True):
+            if position < 0:
+                raise ConfigError(f"{path} name {quote(label)}, which isn't a class. {suggest(label, keys)}")
+            given[position] = weight
+    elif given is not None and len(given) != len(keys):
+        raise ConfigError(
+            f"{path} have {len(given)} entries for {len(keys)} classes. "
+            f"Name the labels, as in {{{keys[0]}: 2.0}}."
+        )
+    return None if given is None else np.array(given, np.float32)
 
 
 class Labelled(FeatureType):
@@ -41,10 +70,7 @@ class Labelled(FeatureType):
     @cached_property
     def labels(self) -> pa.Array:
         """The classes in their own type."""
-        texts = [text.encode() for text in self.classes]
-        offsets = np.cumsum([0, *map(len, texts)], dtype=np.int32)
-        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(texts))]
-        return pa.Array.from_buffers(pa.string(), len(texts), buffers).cast(self.label_type)
+        return strings.array(self.classes).cast(self.label_type)
 
     def missing(self, cells: pa.Array) -> NDArray[np.bool_]:
         return LabelIndex([]).lookup(cells) == MISSING
@@ -61,7 +87,7 @@ class Labelled(FeatureType):
             return
         self.classes = [seen.as_written(key) for key in keys]
         if from_text:
-            self.label_type = "int64" if all(map(PLAIN_INTEGER.fullmatch, self.classes)) else "string"
+            self.label_type = str(typed_labels(self.classes).type)
         elif len(seen.types) == 1:
             self.label_type = min(seen.types).removeprefix("large_")
             try:
@@ -80,11 +106,6 @@ class Labelled(FeatureType):
         self.classes, self.unseen_kind = state.get("classes", self.keys), state["unseen_kind"]
         if self.is_output:
             self.label_type, self.temperature = state["label_type"], state["temperature"]
-
-    def position(self, label: object) -> int | None:
-        """The class that a label in the config names."""
-        found = int(self.index.lookup(pa.array([label_key(label)], pa.string()))[0])
-        return found if found >= 0 else None
 
     def lookup(self, cells: pa.Array) -> NDArray[np.int64]:
         return self.index.lookup(cells)
@@ -113,26 +134,23 @@ class Labelled(FeatureType):
 
     def class_weights(self) -> NDArray[np.float32] | None:
         """The loss's weight for each class, from the config."""
-        loss, path = self.output.loss, f"The loss.class_weights of {quote(self.name)}"
-        given = loss["class_weights"]
-        if loss["positive_class_weight"] is not None:
-            given = [1.0, loss["positive_class_weight"]]
-        elif given == "balanced":
-            given = [sum(self.counts) / (len(self.counts) * max(count, 1)) for count in self.counts]
-        elif isinstance(given, dict):
-            named, given = given, [1.0] * len(self.keys)
-            for label, weight in named.items():
-                if (position := self.position(label)) is None:
-                    raise ConfigError(
-                        f"{path} name {quote(label)}, which isn't a class. {suggest(label, self.classes)}"
-                    )
-                given[position] = weight
-        elif given is not None and len(given) != len(self.keys):
-            raise ConfigError(
-                f"{path} have {len(given)} entries for {len(self.keys)} classes. "
-                f"Name the labels, as in {{{self.classes[0]}: 2.0}}."
-            )
-        return None if given is None else np.array(given, np.float32)
+        if (positive := self.output.loss["positive_class_weight"]) is not None:
+            return np.array([1.0, positive], np.float32)
+        balanced = [sum(self.counts) / (len(self.counts) * max(count, 1)) for count in self.counts]
+        return label_weights(self, self.keys, balanced)
+
+    @property
+    def calibrates(self) -> bool:
+        return bool(self.output.calibration)
+
+    def calibrate(self, logits: NDArray[np.float32], truth: NDArray[np.int64]) -> None:
+        _, counts = self.target(truth)
+        if self.activation == "sigmoid":
+            logits = np.pad(logits, ((0, 0), (1, 0)))
+        self.temperature = fit_temperature(logits[counts], truth[counts]) if counts.any() else 1.0
+
+    def overall_stats(self) -> OverallStats:
+        return OverallStats(self)
 
     def columns(self, answer: Answer) -> dict[str, pa.Array]:
         chosen, probabilities = answer.predictions, answer.probabilities

@@ -1,9 +1,11 @@
 """A model's features, and how their arrays are grouped."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from colonnade.config.features import FeatureConfig
 from colonnade.config.resolve import Config
+from colonnade.data.ragged import ANY_LENGTH, Array, Ragged
 from colonnade.features.base import FeatureType
 from colonnade.registry import lookup
 
@@ -22,9 +24,8 @@ class Layout:
         self.outputs = [build_feature(spec) for spec in config.output_features]
         self.groups: dict[str, list[FeatureType]] = {}
         self.places: dict[str, tuple[str, int]] = {}  # Each input's group, and its column there.
-        self.forms: dict[
-            str, tuple[str, tuple[int, ...]]
-        ] = {}  # A cell's dtype and shape, once rows are encoded.
+        # A cell's dtype and shape, once rows are encoded. A ragged one's shape starts with ANY_LENGTH.
+        self.forms: dict[str, tuple[str, tuple[int, ...]]] = {}
         for position, feature in enumerate(self.inputs):
             key = feature.type if feature.stacked else f"{feature.type} {position}"
             group = self.groups.setdefault(key, [])
@@ -34,6 +35,19 @@ class Layout:
     @property
     def features(self) -> list[FeatureType]:
         return self.inputs + self.outputs
+
+    def is_ragged(self, group: str) -> bool:
+        return self.forms[group][1][:1] == (ANY_LENGTH,)
+
+    def measure(self, inputs: Mapping[str, Array]) -> None:
+        self.forms = {
+            key: (array.dtype.name, array.shape[1 if isinstance(array, Ragged) else 2 :])
+            for key, array in inputs.items()
+        }
+
+    def rows_within(self, size: int) -> int:
+        """How many encoded rows fit in about that many bytes."""
+        return max(size // sum(feature.cell_bytes for feature in self.features), 1)
 
     def state(self) -> dict[str, Any]:
         features = [

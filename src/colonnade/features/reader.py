@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from colonnade.data.cells.arrays import TEXT, plain
 from colonnade.data.cells.parsed import Context
 from colonnade.data.options import ReadOptions
+from colonnade.data.ragged import Array, Ragged
 from colonnade.data.source import Batch, Source
 from colonnade.errors import ComponentError, DataError, quote
 from colonnade.features.base import FeatureType, Parser
@@ -25,15 +25,15 @@ SAMPLE_CELLS = 1_000_000
 class Column:
     """One feature's column."""
 
-    def __init__(self, feature: FeatureType, position: int, parser: Parser | None, where: str) -> None:
-        self.feature, self.position, self.parser, self.where = feature, position, parser, where
-        self.notes = Notes()
+    def __init__(self, feature: FeatureType, position: int, parser: Parser | None, context: Context) -> None:
+        self.feature, self.position, self.parser, self.context = feature, position, parser, context
+        self.where, self.notes = context.where, Notes()
 
     def cells(self, batch: Batch) -> Any:
         array = batch.data.column(self.position)
         self.notes.begin(array, batch.rows)
         if self.parser is None:
-            return array
+            return self.feature.cells(array, self.context, self.notes)
         values, unreadable = self.parser.parse(array)
         if unreadable is None:
             self.notes.add("missing", np.isnan(values))
@@ -42,14 +42,18 @@ class Column:
             self.notes.add("unreadable", unreadable)
         return values
 
-    def encode(self, cells: Any) -> NDArray[Any]:
+    def encode(self, cells: Any) -> Array:
         encoded = self.feature.encode(cells, self.notes)
-        if not isinstance(encoded, np.ndarray) or encoded.shape[:1] != (len(cells),):
+        if not isinstance(encoded, np.ndarray | Ragged) or encoded.shape[:1] != (len(cells),):
             raise ComponentError(
                 f"The feature type {quote(self.feature.type)} must encode {len(cells)} cells as a numpy "
                 f"array of shape [{len(cells)}, ...], but gave {getattr(encoded, 'shape', type(encoded))}."
             )
-        return encoded.astype(np.float32) if encoded.dtype == np.float64 else encoded
+        if encoded.dtype != np.float64:
+            return encoded
+        if isinstance(encoded, Ragged):
+            return encoded.with_values(encoded.values.astype(np.float32))
+        return encoded.astype(np.float32)
 
     def notices(self) -> list[str]:
         found = [self.parser.notice] if self.parser and self.parser.notice else []
@@ -82,7 +86,7 @@ class Reader:
         for feature, name in zip(features, found, strict=False):
             context = self._context(positions[name], feature.convention)
             column = Column(
-                feature, positions[name], self._parser(feature, positions[name], context), context.where
+                feature, positions[name], self._parser(feature, positions[name], context), context
             )
             self.columns[feature.name] = column
             if training and column.parser and feature.convention is None:
@@ -128,17 +132,20 @@ class Reader:
             return next((cells for cells in self._later(position) if not _is_blank(cells)), sample)
         return sample
 
-    def inputs(
-        self, layout: Layout, batch: Batch, cells: dict[str, Any] | None = None
-    ) -> dict[str, NDArray[Any]]:
+    def inputs(self, layout: Layout, batch: Batch, cells: dict[str, Any] | None = None) -> dict[str, Array]:
         """The batch's inputs by group. `cells` are those that the caller has read already."""
-        arrays = {}
+        arrays: dict[str, Array] = {}
         for key, features in layout.groups.items():
             columns = [self.columns[feature.name] for feature in features]
             encoded = [
                 each.encode(cells[each.feature.name] if cells else each.cells(batch)) for each in columns
             ]
-            arrays[key] = np.ascontiguousarray(np.array(encoded).swapaxes(0, 1))
+            if isinstance(encoded[0], Ragged):  # Such a type is never stacked.
+                arrays[key] = encoded[0]
+            elif len(encoded) == 1:
+                arrays[key] = np.require(encoded[0], requirements=["C", "W"])[:, None]
+            else:
+                arrays[key] = np.ascontiguousarray(np.array(encoded).swapaxes(0, 1))
         return arrays
 
     def notices(self) -> list[str]:

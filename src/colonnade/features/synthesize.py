@@ -7,7 +7,7 @@ gives one cell for each value; otherwise its `family` decides.
 
 import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from statistics import NormalDist
 from typing import Any
@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from colonnade.config.resolve import Config
 from colonnade.data.cells.labels import label_key, loose_key, truth
+from colonnade.data.cells.tokens import SEPARATORS
 from colonnade.errors import ComponentError, quote
 from colonnade.features.base import FeatureType, to_arrow
 from colonnade.features.binary import OPPOSITES
@@ -25,6 +26,7 @@ from colonnade.features.layout import Layout
 
 BATCH_CELLS = 2**19
 CLASSES = 4
+FILLERS = ("red", "green", "blue", "small", "large")
 NOISE = 0.15  # Of an output's signal, beside 1 from the inputs.
 FADE = 0.6  # Each further input counts this much less, so that a wide table is as easy as a narrow one.
 MIDDLE_DATE, DATE_SPREAD = datetime(2022, 1, 1, tzinfo=UTC).timestamp(), 365 * 86400
@@ -33,7 +35,7 @@ Signal = NDArray[np.float64]
 Cells = Callable[[Signal, np.random.Generator], Any]
 
 # Where a column is read in several ways, the way that accepts the fewest values makes it.
-FIXED_SPLIT, OWN, BINARY, DATE, NUMBER, WEIGHT, CATEGORY, ANY = range(8)
+FIXED_SPLIT, OWN, BINARY, DATE, NUMBER, WEIGHT, CATEGORY, TOKENS, ANY = range(9)
 
 
 @dataclass(frozen=True)
@@ -107,11 +109,29 @@ def _category(feature: FeatureType) -> _Maker:
     return _labels(CATEGORY, [*named, *itertools.islice(fresh, max(0, wanted - len(named)))])
 
 
+def _tokens(feature: FeatureType) -> _Maker:
+    """A word that tells the signal's level, among a few that tell nothing."""
+    levels = _labels(TOKENS, [f"level{number}" for number in range(CLASSES)])
+    separator = SEPARATORS.get(feature.spec.preprocessing.get("tokenizer", ""), " ")
+
+    def cells(signal: Signal, random: np.random.Generator) -> list[str]:
+        words = levels.cells(signal, random).to_pylist()
+        # An output's are the same for each level, so that they can be learned.
+        others = np.zeros(len(signal)) if feature.is_output else random.random(len(signal))
+        picks = [[word for at, word in enumerate(FILLERS) if int(each * 31) >> at & 1] for each in others]
+        return [separator.join([*own, word, "end"]) for own, word in zip(picks, words, strict=True)]
+
+    return replace(levels, cells=cells)
+
+
 FAMILIES: dict[str, Callable[[FeatureType], _Maker]] = {
     "number": lambda feature: _numbers(feature.output.clip if feature.is_output else None),
     "binary": _binary,
     "category": _category,
     "date": lambda feature: _dates(feature.spec.preprocessing.get("datetime_format")),
+    "sequence": _tokens,
+    "set": _tokens,
+    "bag": _tokens,
 }
 
 

@@ -1,6 +1,7 @@
 """Metrics of the predicted class."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -39,6 +40,11 @@ class ClassCounts(Accumulator):
             "f1": (2 * self.correct, self.predicted + self.support),
         }
         return {name: part / np.maximum(whole, 1) for name, (part, whole) in shares.items()}
+
+    def by_label(self, labels: list[str], figures: Sequence[str]) -> dict[str, dict[str, Any]]:
+        result = self.result()
+        columns = {name: result[name].tolist() for name in figures} | {"support": self.support.tolist()}
+        return {label: {name: own[at] for name, own in columns.items()} for at, label in enumerate(labels)}
 
 
 @register_metric("accuracy", ["binary", "category"])

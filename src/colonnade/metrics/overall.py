@@ -42,16 +42,13 @@ class OverallStats(Accumulator):
             self.curves.merge(other.curves)
 
     def result(self) -> dict[str, Any]:
-        columns = {name: values.tolist() for name, values in self.counts.result().items()}
-        columns["support"] = self.counts.support.tolist()
         return {
             "labels": list(self.labels),
-            "per_class_stats": {
-                label: {name: values[position] for name, values in columns.items()}
-                for position, label in enumerate(self.labels)
-            },
+            "per_class_stats": self.counts.by_label(
+                self.labels, ("precision", "recall", "specificity", "f1")
+            ),
             **self._confusion(),
-            "unseen_class_rows": columns["support"][-1],
+            "unseen_class_rows": int(self.counts.support[-1]),
             **self._curves(),
         }
 

@@ -1,8 +1,10 @@
 """Which encoder reads which columns."""
 
 import json
+import math
 import typing
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,7 +14,8 @@ from colonnade.config.features import InputConfig
 from colonnade.errors import ConfigError, quote
 from colonnade.features.base import FeatureType
 from colonnade.features.layout import Layout
-from colonnade.nn.members import build, join
+from colonnade.nn.members import Steps, build, join
+from colonnade.nn.steps import masked, mean, unpadded
 from colonnade.registry import Component, lookup
 
 
@@ -35,25 +38,35 @@ class Feed(nn.Module):
         self.group, self.grouped = layout.places[self.names[0]][0], grouped
         self.whole = len(features) == len(layout.groups[self.group])
         dtype, shape = layout.forms[self.group]
-        self.fills = dtype.startswith("float") and not reads_missing
+        self.ragged = layout.is_ragged(self.group)
+        self.fills = dtype.startswith("float") and not reads_missing and not self.ragged
         self.widens = dtype.startswith("float") and not grouped and not shape
-        neutral = np.stack([np.broadcast_to(feature.neutral, shape) for feature in features])
+        shape = shape if self.fills else ()
+        neutral = np.stack([np.broadcast_to(each.neutral if self.fills else 0, shape) for each in features])
         self.register_buffer("neutral", torch.tensor(neutral, dtype=torch.float32), persistent=False)
         self.register_buffer(
             "positions", torch.tensor([layout.places[name][1] for name in self.names]), persistent=False
         )
 
-    def pick(self, inputs: Mapping[str, Tensor]) -> Tensor:
+    def pick(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, ...]:
+        """The encoder's arguments. A ragged column is padded with zeros, and its mask follows."""
         x = inputs[self.group]
+        if self.ragged:
+            return unpadded(x.squeeze(2), 3)
         if not self.whole:
             x = x.index_select(2, self.positions)
         if self.fills:
             x = torch.where(x.isnan(), self.neutral, x)
-        return x if self.grouped or self.widens else x.squeeze(2)
+        return (x if self.grouped or self.widens else x.squeeze(2),)
+
+
+class Encoded(NamedTuple):
+    flat: Tensor  # All inputs side by side, `[members, batch, width]`. A sequence counts by its mean.
+    sequences: dict[str, Steps]  # Of the inputs whose encoders give one, with zeros at the padding.
 
 
 class Encoders(nn.Module):
-    """All inputs to one `[members, batch, width]`."""
+    """Runs each input's encoder."""
 
     def __init__(self, layout: Layout, members: int) -> None:
         super().__init__()
@@ -63,7 +76,7 @@ class Encoders(nn.Module):
             spec = _spec(features[0])
             component = lookup("encoder", spec.encoder["type"], spec.type)
             _check_reads(component, features[0])
-            size = int(np.prod(layout.forms[layout.places[spec.name][0]][1]))
+            size = abs(math.prod(layout.forms[layout.places[spec.name][0]][1]))  # Of a cell, or of a step.
             encoder = build(
                 component, spec.encoder, members, feature=features[0], features=features, input_size=size
             )
@@ -77,14 +90,22 @@ class Encoders(nn.Module):
                 self.feeds.append(feed)
                 self.calls.append((feed, encoder))
 
-    def forward(self, inputs: Mapping[str, Tensor]) -> Tensor:
-        return join([encoder(feed.pick(inputs)) for feed, encoder in self.calls])
+    def forward(self, inputs: Mapping[str, Tensor]) -> Encoded:
+        vectors, sequences = [], {}
+        for feed, encoder in self.calls:
+            output = encoder(*feed.pick(inputs))
+            if isinstance(output, tuple):
+                steps = sequences[feed.names[0]] = Steps(masked(*output), output[1])
+                output = mean(*steps)
+            vectors.append(output)
+        return Encoded(join(vectors), sequences)
 
     def widths(self, inputs: Mapping[str, Tensor]) -> dict[str, int]:
         """Each input's width, in the order of the output."""
         widths: dict[str, int] = {}
         for feed, encoder in self.calls:
-            total = encoder(feed.pick(inputs)).shape[-1]
+            output = encoder(*feed.pick(inputs))
+            total = (output[0] if isinstance(output, tuple) else output).shape[-1]
             own = getattr(encoder, "widths", None) if len(feed.names) > 1 else None
             widths |= own or dict.fromkeys(feed.names, total // len(feed.names))
         return widths

@@ -11,12 +11,14 @@ from colonnade.data.background import read_ahead
 from colonnade.data.cache import Arrays, Cache
 from colonnade.data.cells.arrays import plain, select
 from colonnade.data.cells.numbers import NumberParser
+from colonnade.data.ragged import Ragged
 from colonnade.data.source import Batch, Source
 from colonnade.engine.progress import Progress
 from colonnade.errors import DataError, quote
 from colonnade.features.layout import Layout
 from colonnade.features.reader import Reader
 from colonnade.metrics.accumulator import Accumulator
+from colonnade.model.batch_sizes import read_rows
 
 WEIGHT = "weight"
 
@@ -46,7 +48,7 @@ class TrainingRows:
         parser = self._weight_parser(reader)
         self.total = self.dropped = 0
         with Progress(title, self.source.estimated_rows, self.progress) as bar:
-            for batch in read_ahead(self.source.batches(reader.names)):
+            for batch in read_ahead(self.source.batches(reader.names, rows=read_rows(self.layout))):
                 cells = {name: column.cells(batch) for name, column in reader.columns.items()}
                 counts = np.zeros(len(batch), np.bool_)
                 for feature in self.layout.outputs:
@@ -115,7 +117,7 @@ class TrainingRows:
         class_weights = {feature.name: feature.class_weights() for feature in self.layout.outputs}
         for batch, cells, weights, counts in self._batches(reader, "Encoding", drops=training):
             inputs = reader.inputs(self.layout, batch, cells)
-            self.layout.forms = {key: (array.dtype.name, array.shape[2:]) for key, array in inputs.items()}
+            self.layout.measure(inputs)
             arrays: Arrays = {array_name("input", key): array for key, array in inputs.items()}
             for feature in self.layout.outputs:
                 name = feature.name
@@ -143,4 +145,4 @@ class TrainingRows:
 
 
 def _rows(cells: Any, mask: NDArray[np.bool_]) -> Any:
-    return cells[mask] if isinstance(cells, np.ndarray) else select(plain(cells), mask)
+    return cells[mask] if isinstance(cells, np.ndarray | Ragged) else select(plain(cells), mask)

@@ -4,20 +4,20 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from colonnade.config.preprocessing import Preprocessing
 from colonnade.data.cache import Arrays, Cache
 from colonnade.data.hashing import lowest_rows
-from colonnade.model.batch import TableBatch
+from colonnade.model.batch import TableBatch, to_inputs, to_tensor
+from colonnade.model.batch_sizes import POOL_STEPS, bucketed, lengths
 from colonnade.model.encoding import WEIGHT, array_name
 
 Rows = NDArray[np.int64]
 
 # Rows are read in runs, from all over the cache, into a window that is then shuffled. So a disk is read in
 # large pieces, and a sorted table is still well mixed.
-RUN_ROWS = 128
+RUN_ROWS, RUN_BYTES = 128, 2**16
 WINDOW_BYTES = 32 * 2**20
 MAX_HELD_OUT_ROWS = 5_000  # For each member. More would cost time and tell no more.
 
@@ -34,13 +34,19 @@ class Unpacker:
             self.roles.setdefault(role, []).append((own, name))
 
     def batch(self, arrays: Arrays, runs: int) -> TableBatch:
-        inputs, targets, shares = (
-            {own: torch.from_numpy(arrays[name]) for own, name in self.roles[role]}
-            for role in ("input", "target", "share")
+        inputs = to_inputs({own: arrays[name] for own, name in self.roles["input"]})
+        targets, shares = (
+            {own: to_tensor(arrays[name]) for own, name in self.roles[role]} for role in ("target", "share")
         )
         truths = {own: arrays[name] for own, name in self.roles["truth"]}
         rows = len(next(iter(arrays.values())))
         return TableBatch(inputs, rows // runs, runs > 1, targets, shares, arrays.get(WEIGHT), truths)
+
+    def batches(self, arrays: Arrays, order: Rows, batch_size: int) -> Iterator[TableBatch]:
+        """`order` has each member's positions in the arrays."""
+        for at in range(0, order.shape[1], batch_size):
+            chosen = order[:, at : at + batch_size].ravel()
+            yield self.batch({name: array.take(chosen, 0) for name, array in arrays.items()}, len(order))
 
 
 def hold_out(rows: int, members: int, seed: int) -> Rows:
@@ -78,9 +84,12 @@ class TrainingBatches:
         step_rows: int,
         shuffle: bool,
         seed: int,
+        bucketing: list[str],
     ) -> None:
         self.cache, self.rows, self.held_out = cache, rows, np.sort(held_out, axis=1)
-        self.batch_size, self.shuffle, self.seed = batch_size, shuffle, seed
+        self.batch_size, self.step_rows, self.shuffle, self.seed = batch_size, step_rows, shuffle, seed
+        self.bucketing = bucketing if shuffle else []  # The arrays whose lengths sort the rows.
+        self.run_rows = min(max(RUN_BYTES // max(cache.row_bytes, 1), 1), RUN_ROWS)
         self.names = [name for name in cache.names if not name.startswith("truth ")]
         self.unpacker = Unpacker(self.names)
         self.count = cache.rows if rows is None else len(rows)
@@ -98,21 +107,16 @@ class TrainingBatches:
         first = start * self.batch_size
         for begin in range(first - first % self.taken, self.per_member, self.taken):
             arrays, order = self._window(epoch, begin, min(begin + self.taken, self.per_member))
-            for at in range(max(first - begin, 0), order.shape[1], self.batch_size):
-                chosen = order[:, at : at + self.batch_size].ravel()
-                yield self.unpacker.batch(
-                    {name: array.take(chosen, 0) for name, array in arrays.items()}, len(order)
-                )
+            yield from self.unpacker.batches(arrays, order[:, max(first - begin, 0) :], self.batch_size)
 
     def _window(self, epoch: int, begin: int, end: int) -> tuple[Arrays, Rows]:
         """The rows of one window, and each member's `[members, end - begin]` positions in it."""
         places = np.arange(begin * self.count // self.per_member, end * self.count // self.per_member)
         if self.shuffle:
             random = np.random.default_rng([self.seed, epoch])
-            runs = np.append(random.permutation(self.count // RUN_ROWS), self.count // RUN_ROWS)
-            places = (
-                runs[places // RUN_ROWS] * RUN_ROWS + places % RUN_ROWS + random.integers(self.count)
-            ) % self.count
+            size = self.run_rows
+            runs = np.append(random.permutation(self.count // size), self.count // size)
+            places = (runs[places // size] * size + places % size + random.integers(self.count)) % self.count
         rows = np.sort(places if self.rows is None else self.rows[places])
         orders = []
         for member, held_out in enumerate(self.held_out):
@@ -121,7 +125,13 @@ class TrainingBatches:
                 np.random.default_rng([self.seed, epoch, begin, member + 1]).shuffle(own)
             # Across several windows, a member's rows can be a few more or fewer than it takes.
             orders.append(np.resize(own, end - begin))
-        return self.cache.take(rows, self.names), np.stack(orders)
+        arrays, order = self.cache.take(rows, self.names), np.stack(orders)
+        if self.bucketing:
+            sizes = lengths(arrays[name] for name in self.bucketing)
+            order = bucketed(
+                order, sizes, self.step_rows, np.random.default_rng([self.seed, epoch, begin, 0])
+            )
+        return arrays, order
 
 
 class ValidationBatches:
@@ -135,7 +145,15 @@ class ValidationBatches:
         )
 
     def __iter__(self) -> Iterator[TableBatch]:
-        for start in range(0, self.count, self.batch_size):
-            chosen = np.arange(start, min(start + self.batch_size, self.count))[None]
+        ragged = self.cache.ragged
+        pool = self.batch_size * (POOL_STEPS if ragged else 1)
+        for start in range(0, self.count, pool):
+            chosen = np.arange(start, min(start + pool, self.count))[None]
             chosen = chosen if self.rows is None else self.rows[:, chosen[0]]
-            yield self.unpacker.batch(self.cache.take(chosen.ravel()), len(chosen))
+            arrays = self.cache.take(chosen.ravel())
+            if not ragged:
+                yield self.unpacker.batch(arrays, len(chosen))
+                continue
+            order = np.arange(chosen.size).reshape(chosen.shape)
+            order = bucketed(order, lengths(arrays[name] for name in ragged), self.batch_size)
+            yield from self.unpacker.batches(arrays, order, self.batch_size)

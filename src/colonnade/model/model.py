@@ -19,7 +19,6 @@ from colonnade.engine.callbacks import Callback
 from colonnade.engine.runtime import Runtime
 from colonnade.engine.stepper import DivergedError
 from colonnade.errors import ConfigError, ModelError, quote, suggest
-from colonnade.features.labelled import Labelled
 from colonnade.model import saved, taps, training
 from colonnade.model.inference import SingleRows, consume
 from colonnade.model.model_type import ModelType
@@ -85,7 +84,9 @@ class Model:
 
     def classes(self, output: str) -> list[Any]:
         """An output's labels, in the order of its `probabilities`."""
-        labelled = {each.name: each for each in self.network.layout.outputs if isinstance(each, Labelled)}
+        labelled: dict[str, Any] = {
+            each.name: each for each in self.network.layout.outputs if each.has_classes
+        }
         if output not in labelled:
             raise ConfigError(f"No output with classes is named {quote(output)}. {suggest(output, labelled)}")
         return labelled[output].labels.to_pylist()

@@ -1,5 +1,6 @@
 """The Task of a declared model. A subclass maps inputs to logits; losses and metrics come from the config."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -39,7 +40,7 @@ class ModelType(EnsembleTask):
         super().__init__()
         self.config, self.layout = config, layout
         self.input_sizes = {  # The values in a row of each of `columns`.
-            name: int(np.prod(layout.forms[group][1])) for name, (group, _) in layout.places.items()
+            name: abs(math.prod(layout.forms[group][1])) for name, (group, _) in layout.places.items()
         }
         self.losses = nn.ModuleList(_build_loss(feature) for feature in layout.outputs)
         self._loss_of = {
@@ -47,12 +48,15 @@ class ModelType(EnsembleTask):
         }
 
     def columns(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """Each input as an encoder would get it: `[batch]` integers, or `[batch, n]` floats with no NaN."""
+        """Each input as an encoder would get it: `[batch]` integers, or `[batch, n]` floats with no NaN.
+
+        One of unequal lengths is `[batch, length, ...]`, padded with 0 if of integers and NaN if of floats.
+        """
         columns = {}
         for feature in self.layout.inputs:
             group, position = self.layout.places[feature.name]
             x = inputs[group][:, position]
-            if x.is_floating_point():
+            if x.is_floating_point() and not self.layout.is_ragged(group):
                 x = torch.where(x.isnan(), x.new_tensor(feature.neutral), x).reshape(len(x), -1)
             columns[feature.name] = x
         return columns

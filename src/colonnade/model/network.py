@@ -11,7 +11,7 @@ from colonnade.engine.runtime import module_mode
 from colonnade.errors import ComponentError, quote
 from colonnade.features.base import FeatureType
 from colonnade.features.layout import Layout
-from colonnade.model.batch import TableBatch
+from colonnade.model.batch import TableBatch, blank_batch
 from colonnade.model.encoders import Encoders
 from colonnade.model.model_type import ModelType
 from colonnade.nn.members import build, join, member_tensors
@@ -32,13 +32,10 @@ class Network(ModelType):
         combiner = lookup("combiner", config.combiner["type"])
         self.members = members = config.combiner["num_members"] if hasattr(combiner.cls, "plan") else 1
         # Each part's width is measured on a few blank rows, so no component has to declare it.
-        probe = {
-            key: torch.zeros(1, PROBE_ROWS, len(layout.groups[key]), *shape, dtype=getattr(torch, dtype))
-            for key, (dtype, shape) in layout.forms.items()
-        }
+        probe = {key: x[None] for key, x in blank_batch(layout, PROBE_ROWS).inputs.items()}
         self.encoders = Encoders(layout, members)
         with torch.no_grad(), module_mode(self.encoders, training=False):
-            self.input_sizes, encoded = self.encoders.widths(probe), self.encoders(probe)
+            self.input_sizes, encoded = self.encoders.widths(probe), self.encoders(probe).flat
         self.combiner = build(
             combiner, config.combiner, members, input_size=encoded.shape[-1], input_sizes=self.input_sizes
         )
@@ -64,7 +61,7 @@ class Network(ModelType):
 
     def _logits(self, inputs: Mapping[str, Tensor], runs: int) -> dict[str, Tensor]:
         hidden = self.combiner(
-            self.encoders({key: x.view(runs, -1, *x.shape[1:]) for key, x in inputs.items()})
+            self.encoders({key: x.view(runs, -1, *x.shape[1:]) for key, x in inputs.items()}).flat
         )
         logits: dict[str, Tensor] = {}
         answers: dict[str, Tensor] = {}

@@ -8,8 +8,9 @@ from torch import Tensor, nn, optim
 
 from colonnade.config.trainer import Scheduler, TrainerConfig
 from colonnade.engine.weights import dense_parameters, sparse_parameters
+from colonnade.nn.bags import BagTable
 from colonnade.nn.dense import Linear
-from colonnade.nn.optimizers import Muon, Shampoo
+from colonnade.nn.optimizers import Muon, Shampoo, TableSteps
 
 KINDS: dict[str, Callable[..., optim.Optimizer]] = {
     "sgd": optim.SGD,
@@ -25,12 +26,17 @@ BETAS = (0.9, 0.95)  # Of the AdamW that trains what a matrix optimizer doesn't.
 MATRIX_SIDES = range(8, 2049)
 
 
+def _ceiling(weight: Tensor) -> float:
+    return getattr(weight, "ceiling", math.inf)
+
+
 def _groups(weights: Iterable[Tensor], rate: float, decay: float | None) -> list[dict[str, Any]]:
     """Those at the plain rate come first, since the first group's rate is the one reported."""
     teams: dict[tuple[float, bool], list[Tensor]] = {}
     for weight in weights:
         decays = bool(decay) and getattr(weight, "decay", weight.ndim > 1)
-        teams.setdefault((getattr(weight, "rate", 1.0), decays), []).append(weight)
+        factor = min(getattr(weight, "rate", 1.0), _ceiling(weight) / rate)
+        teams.setdefault((factor, decays), []).append(weight)
     return [
         {"params": own, "lr": rate * factor} | ({} if decay is None else {"weight_decay": decay * decays})
         for (factor, decays), own in sorted(teams.items(), key=lambda team: team[0][0] != 1)
@@ -40,11 +46,9 @@ def _groups(weights: Iterable[Tensor], rate: float, decay: float | None) -> list
 def _hidden_matrices(network: nn.Module) -> list[Tensor]:
     layers = (part for name, part in network.named_modules() if not name.startswith("decoders."))
     weights = (part.weight for part in layers if isinstance(part, Linear | nn.Linear))
-    return list(
-        {
-            id(each): each for each in weights if each.requires_grad and min(each.shape[-2:]) in MATRIX_SIDES
-        }.values()
-    )
+    # Weights with a ceiling were trained before, and are only to be nudged.
+    fresh = (each for each in weights if each.requires_grad and _ceiling(each) == math.inf)
+    return list({id(each): each for each in fresh if min(each.shape[-2:]) in MATRIX_SIDES}.values())
 
 
 def _optimizers(network: nn.Module, kind: str, rate: float, options: dict[str, Any]) -> list[optim.Optimizer]:
@@ -65,11 +69,20 @@ def _optimizers(network: nn.Module, kind: str, rate: float, options: dict[str, A
     if dense:
         groups = dense if kind == "lbfgs" else _groups(dense, rate, decay)
         optimizers.append(KINDS[kind](groups, lr=rate, **options))
-    if tables := [weight for weight in sparse_parameters(network) if weight.requires_grad]:
-        if kind == "sgd":
-            optimizers.append(optim.SGD(_groups(tables, rate, None), lr=rate))
-        else:  # The others can't update some rows alone.
-            optimizers.append(optim.SparseAdam(_groups(tables, min(rate, 0.01), None), betas=(0.9, 0.999)))
+    return optimizers + _table_optimizers(network, kind, rate)
+
+
+def _table_optimizers(network: nn.Module, kind: str, rate: float) -> list[optim.Optimizer]:
+    """For the tables with sparse gradients. But for SGD, torch's optimizers can't update some rows alone."""
+    tables = [weight for weight in sparse_parameters(network) if weight.requires_grad]
+    if kind == "sgd":
+        return [optim.SGD(_groups(tables, rate, None), lr=rate)] if tables else []
+    bags = {id(part.weight): part.weight for part in network.modules() if isinstance(part, BagTable)}
+    optimizers: list[optim.Optimizer] = []
+    if labels := [weight for weight in tables if id(weight) not in bags]:
+        optimizers.append(optim.SparseAdam(_groups(labels, min(rate, 0.01), None), betas=(0.9, 0.999)))
+    if bags:
+        optimizers.append(TableSteps(_groups(bags.values(), min(rate, 0.02), None), lr=rate))
     return optimizers
 
 

@@ -1,15 +1,18 @@
 """The settings that say "auto", settled once the table's size is known."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from colonnade.config.features import InputConfig
 from colonnade.config.resolve import Config
 from colonnade.engine.runtime import available_cores
 from colonnade.engine.weights import dense_parameters
+from colonnade.features.base import FeatureType
 from colonnade.features.layout import Layout
 from colonnade.model.model_type import ModelType
-from colonnade.registry import lookup
+from colonnade.registry import Kind, lookup
 
 MAX_EPOCHS = 60
 MAX_FULL_BATCH = 65_536
@@ -31,12 +34,24 @@ def _plain_plan(layout: Layout, rows: int) -> dict[str, Any]:
     return {"batch_size": 32 if rows < 2_000 else 128 if rows < 500_000 else 512, "steps": 10_000}
 
 
+def _parts(layout: Layout) -> Iterator[tuple[Kind, dict[str, Any], FeatureType]]:
+    for feature in layout.features:
+        spec = feature.spec
+        if isinstance(spec, InputConfig):
+            yield "encoder", spec.encoder, feature
+        else:
+            yield "decoder", feature.output.decoder, feature
+
+
 def settle(config: Config, layout: Layout, rows: int) -> Config:
     plan = (_planner(config) or _plain_plan)(layout, rows)
+    for kind, section, feature in _parts(layout):  # A part may bring a recipe of its own.
+        if adjust := getattr(lookup(kind, section["type"], feature.type).cls, "adjust_plan", None):
+            plan = adjust(plan, section, rows)
     combiner, trainer = config.combiner, config.trainer.model_copy()
     if combiner is not None:
         combiner = combiner | {
-            key: own for key, own in plan.get("combiner", {}).items() if combiner[key] == "auto"
+            key: own for key, own in plan.get("combiner", {}).items() if combiner.get(key) == "auto"
         }
     if trainer.batch_size == "auto":
         size = MAX_FULL_BATCH if trainer.optimizer["type"] == "lbfgs" else plan["batch_size"]

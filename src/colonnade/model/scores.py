@@ -11,7 +11,6 @@ from colonnade.errors import ComponentError, quote
 from colonnade.features.base import Answer, FeatureType
 from colonnade.metrics.accumulator import Accumulator
 from colonnade.metrics.metric import Metric
-from colonnade.metrics.overall import OverallStats
 from colonnade.registry import lookup
 
 RowLoss = Callable[[FeatureType, NDArray[Any], NDArray[Any]], NDArray[Any]]
@@ -30,7 +29,7 @@ class Scores(Accumulator):
             if not issubclass(component.cls, Metric):
                 raise ComponentError(f"The {component} must be a subclass of colonnade.Metric.")
             self.metrics[component.name] = component.build(section, feature=feature)
-        self.overall = OverallStats(feature) if overall and feature.has_classes else None  # type: ignore[arg-type]
+        self.overall = feature.overall_stats() if overall else None
 
     def update(self, answer: Answer, truth: NDArray[Any], weights: NDArray[Any] | None = None) -> None:
         target, counts = self.feature.target(truth)
@@ -54,7 +53,7 @@ class Scores(Accumulator):
                 f"The metric {quote(name)} reads {quote(metric.reads)}, which a {self.feature.type} output "
                 "doesn't give. Set its `reads` to predictions, logits or, for classes, probabilities."
             )
-        if metric.reads == "logits" and values.shape[1] == 1:
+        if metric.reads == "logits" and self.feature.one_value:
             # A binary output's logit is against the other class.
             return np.pad(values, ((0, 0), (1, 0))) if self.feature.activation == "sigmoid" else values[:, 0]
         return values

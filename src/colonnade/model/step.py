@@ -12,20 +12,19 @@ import torch
 from numpy.typing import NDArray
 
 from colonnade.data.background import read_ahead
+from colonnade.data.ragged import Array
 from colonnade.data.source import Batch, Source
 from colonnade.engine.runtime import Runtime, module_mode
 from colonnade.errors import ConfigError, DataError, quote
 from colonnade.features.base import Answer, FeatureType, to_arrow
 from colonnade.features.layout import Layout
 from colonnade.features.reader import Reader
-from colonnade.model.batch import TableBatch
+from colonnade.model.batch import TableBatch, to_inputs
+from colonnade.model.batch_sizes import cut, default_batch_size, read_rows
 from colonnade.model.model_type import ModelType
 from colonnade.model.plan import threads_for
 from colonnade.model.taps import Taps
 
-# The network runs on few rows at a time, which stay in the CPU's cache. Files are read in larger pieces.
-CPU_BATCH_ROWS, GPU_BATCH_ROWS = 512, 8192
-READ_ROWS = 16_384
 READ_LOGITS = 1_000_000
 
 
@@ -34,8 +33,8 @@ class Rows:
     """A batch on its way through the step."""
 
     batch: Batch
-    inputs: dict[str, NDArray[Any]]
-    truths: dict[str, NDArray[Any]]
+    inputs: dict[str, Array]
+    truths: dict[str, Any]
     answers: dict[str, Answer] = field(default_factory=dict)
     activations: dict[str, NDArray[np.float32]] = field(default_factory=dict)
 
@@ -43,8 +42,7 @@ class Rows:
 def _columns(feature: FeatureType, answer: Answer, logits: bool) -> dict[str, pa.Array]:
     columns = feature.columns(answer)
     if logits:
-        one_value = feature.output_size == 1 and feature.activation != "softmax"
-        columns["logits"] = to_arrow(answer.logits[:, 0] if one_value else answer.logits)
+        columns["logits"] = to_arrow(answer.logits[:, 0] if feature.one_value else answer.logits)
     return columns
 
 
@@ -61,13 +59,6 @@ def output_schema(layout: Layout, logits: bool) -> pa.Schema:
                 )
             fields[name] = column.type, feature.name
     return pa.schema([(name, kind) for name, (kind, _) in fields.items()])
-
-
-def default_batch_size(network: ModelType, runtime: Runtime) -> int:
-    chosen = network.config.trainer.eval_batch_size
-    if isinstance(chosen, int):
-        return chosen
-    return CPU_BATCH_ROWS if runtime.device.type == "cpu" else GPU_BATCH_ROWS
 
 
 class Step:
@@ -91,7 +82,7 @@ class Step:
         check_count("batch_size", batch_size)
         self.network, self.layout, self.runtime, self.source = network, network.layout, runtime, source
         self.logits, self.scored = logits, self.layout.outputs if truths else []
-        self.batch_size = batch_size or default_batch_size(network, runtime)
+        self.batch_size = batch_size or default_batch_size(self.layout, network.config.trainer, runtime)
         self.reader = Reader(self.layout.inputs + self.scored, source, keep)
         self.kept = {self.reader.names[position]: position for position in self.reader.extra}
         self.taps = None if layers is None else Taps(network, layers)
@@ -117,22 +108,24 @@ class Step:
         return Rows(batch, self.reader.inputs(self.layout, batch), truths)
 
     def run(self, rows: Rows) -> Rows:
-        count = len(rows.batch)
+        picks, restore = cut(self.layout, rows.inputs, len(rows.batch), self.batch_size)
         parts: list[dict[str, torch.Tensor]] = []
         listening: Any = self.taps.listening() if self.taps else nullcontext({})
         with torch.inference_mode(), module_mode(self.network, training=False), listening as heard:
-            for start in range(0, count, self.batch_size):
-                stop = min(start + self.batch_size, count)
-                inputs = {key: torch.from_numpy(array[start:stop]) for key, array in rows.inputs.items()}
-                batch = self.runtime.move(TableBatch(inputs, stop - start))
-                parts.append(self.network.checked(self.network.predict_step(batch, len(parts)), stop - start))
+            for chosen in picks:
+                inputs = to_inputs({key: array[chosen] for key, array in rows.inputs.items()})
+                batch = self.runtime.move(TableBatch(inputs, len(next(iter(inputs.values())))))
+                parts.append(
+                    self.network.checked(self.network.predict_step(batch, len(parts)), batch.num_rows)
+                )
             if self.taps:
-                rows.activations = self.taps.values(heard, len(parts))
+                values = self.taps.values(heard, len(parts))
+                rows.activations = {name: each[restore] for name, each in values.items()}
                 return rows
             for feature in self.layout.outputs:
                 own = [part[feature.name] for part in parts]
                 logits = own[0] if len(own) == 1 else torch.cat(own)
-                rows.answers[feature.name] = feature.answer(logits.to("cpu", torch.float32).numpy())
+                rows.answers[feature.name] = feature.answer(logits.to("cpu", torch.float32).numpy()[restore])
         return rows
 
     def decode(self, rows: Rows) -> pa.RecordBatch:
@@ -147,7 +140,7 @@ class Step:
         assert self.source is not None
         check_count("max_batches", max_batches)
         width = self.taps.width if self.taps else sum(each.output_size for each in self.layout.outputs)
-        room = min(READ_ROWS, READ_LOGITS // max(width, 1))
+        room = min(read_rows(self.layout), READ_LOGITS // max(width, 1))
         rows = self.batch_size * (1 if max_batches else max(1, room // self.batch_size))
         encoded = read_ahead(
             map(self.encode, islice(self.source.batches(self.reader.names, rows=rows), max_batches))

@@ -118,7 +118,7 @@ class Taps:
 
 
 def _measure(tap: Tap, few: list[Tensor], more: list[Tensor]) -> bool:
-    """Find the tap's batch dimension and width. A layer that has none, or never runs, is not usable."""
+    """Find the tap's batch dimension and width. One that never runs, or gives a sequence, is not usable."""
     if not few or len(few) != len(more):
         return False
     axes = [
@@ -126,7 +126,7 @@ def _measure(tap: Tap, few: list[Tensor], more: list[Tensor]) -> bool:
         for axis, sizes in enumerate(zip(few[0].shape, more[0].shape, strict=False))
         if sizes == PROBE_ROWS
     ]
-    if len(axes) != 1:
+    if len(axes) != 1 or few[0].numel() * PROBE_ROWS[1] != more[0].numel() * PROBE_ROWS[0]:
         return False
     tap.axis, tap.width = axes[0], sum(call.numel() for call in few) // PROBE_ROWS[0]
     return True

@@ -17,19 +17,19 @@ from colonnade.engine.callbacks import Callback
 from colonnade.engine.fit import check_same_run
 from colonnade.engine.runtime import Runtime, module_mode
 from colonnade.engine.trainer import Trainer
-from colonnade.errors import quote
+from colonnade.errors import ConfigError, quote
 from colonnade.features.layout import Layout
 from colonnade.features.reader import Reader
 from colonnade.model import saved
-from colonnade.model.calibration import calibrated
-from colonnade.model.encoding import TrainingRows
+from colonnade.model.batch_sizes import default_batch_size
+from colonnade.model.encoding import TrainingRows, array_name
 from colonnade.model.loaders import TrainingBatches, ValidationBatches, hold_out, rebalanced
 from colonnade.model.model_type import ModelType
 from colonnade.model.plan import has_folds, settle, threads_for
 from colonnade.model.run_folder import RunFolder
 from colonnade.model.scores import by_output, log_key
 from colonnade.model.splitting import Tables
-from colonnade.model.step import default_batch_size, output_schema
+from colonnade.model.step import output_schema
 from colonnade.model.validation import MAX_LOGITS, Statistics, Validation
 from colonnade.registry import lookup
 
@@ -83,10 +83,8 @@ def prepare(config: Config, tables: Tables, options: RunOptions, caches: ExitSta
             notices.append(f"No validation row of {tables.validation.name} has a target, so none is used.")
     identity = {
         "seed": str(options.seed),
-        "config": _digest(_without_timing(config)),
-        "set of data": _digest(
-            [cache.digest(), validation_cache.digest(), [each.state() for each in layout.features]]
-        ),
+        "set of data": _digest([cache.digest(), validation_cache.digest(), _vocabularies(layout)]),
+        **{f"config: {path}": _digest(value) for path, value in _settings(config).items()},
     }
     epoch_rows = rebalanced(cache, layout.outputs[0].name, config.preprocessing, options.seed)
     config = settle(config, layout, cache.rows if epoch_rows is None else len(epoch_rows))
@@ -94,15 +92,18 @@ def prepare(config: Config, tables: Tables, options: RunOptions, caches: ExitSta
     folds = hold_out(
         cache.rows if has_folds(config) and not validation_cache.rows else 0, network.members, options.seed
     )
-    held_out, size = None, default_batch_size(network, options.runtime)
+    batch_size = int(trainer.batch_size)
+    held_out, size = None, default_batch_size(layout, trainer, options.runtime)
+    if cache.ragged and not isinstance(trainer.eval_batch_size, int):  # What trains will fit.
+        size = min(size, batch_size)
     if validation_cache.rows:
         held_out = ValidationBatches(validation_cache, None, size, trainer.eval_steps)
     elif folds.size:
         held_out = ValidationBatches(cache, folds, size, trainer.eval_steps)
-    batch_size = int(trainer.batch_size)
     step_rows = batch_size * trainer.gradient_accumulation_steps
+    bucketing = _bucketing(layout, cache, trainer.bucketing_field)
     batches = TrainingBatches(
-        cache, epoch_rows, folds, batch_size, step_rows, trainer.should_shuffle, options.seed
+        cache, epoch_rows, folds, batch_size, step_rows, trainer.should_shuffle, options.seed, bucketing
     )
     rows = {
         "training": cache.rows,
@@ -112,13 +113,45 @@ def prepare(config: Config, tables: Tables, options: RunOptions, caches: ExitSta
     return Prepared(network, batches, held_out, identity, rows, list(dict.fromkeys(notices)))
 
 
+def _bucketing(layout: Layout, cache: Cache, field: str | None) -> list[str]:
+    """The cache's arrays whose lengths sort the training rows."""
+    if field is None:
+        return cache.ragged
+    name = array_name("input", layout.places[field][0])
+    if name not in cache.ragged:
+        raise ConfigError(
+            f"trainer.bucketing_field: the cells of {quote(field)} all have one length. Name a text, "
+            "sequence, timeseries or audio input, or remove the key."
+        )
+    return [name]
+
+
 def _digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 
-def _without_timing(config: Config) -> dict[str, Any]:
-    plain = config.to_dict()
-    return plain | {"trainer": plain["trainer"] | {"time_limit": None, "steps_per_checkpoint": 0}}
+def _vocabularies(layout: Layout) -> list[Any]:
+    """What the encoded rows don't tell apart: other labels, or other units."""
+    states = (feature.state() for feature in layout.features)
+    return [[state.get(key) for key in ("keys", "tokens", "scale")] for state in states]
+
+
+def _settings(config: Config) -> dict[str, Any]:
+    """The config by key, so that a key which a later version adds doesn't stop a run from resuming."""
+    found: dict[str, Any] = {}
+
+    def walk(path: str, value: Any) -> None:
+        if isinstance(value, dict) and value and not path.endswith("class_weights"):
+            for key, item in value.items():
+                walk(f"{path}.{key}", item)
+        elif isinstance(value, list) and path.endswith(("_features", ".metrics")):
+            for item in value:
+                walk(path, item)
+        elif path not in (".trainer.time_limit", ".trainer.steps_per_checkpoint"):
+            found.setdefault(path[1:], []).append(value)
+
+    walk("", config.to_dict())
+    return found
 
 
 def make_trainer(prepared: Prepared, options: RunOptions) -> Trainer:
@@ -158,7 +191,7 @@ def make_trainer(prepared: Prepared, options: RunOptions) -> Trainer:
 def _finish(network: ModelType, held_out: ValidationBatches | None, runtime: Runtime) -> Statistics:
     """Calibrate the weights that were kept, and score them on the held-out rows."""
     if held_out is None:
-        for feature in calibrated(network.layout):
+        for feature in (each for each in network.layout.outputs if each.calibrates):
             logger.warning(f"The output {quote(feature.name)} is not calibrated, since no row was held out.")
         return {}
     validation = Validation(network.layout, network.scores, MAX_LOGITS)

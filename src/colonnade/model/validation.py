@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from colonnade.features.layout import Layout
 from colonnade.model.batch import TableBatch
-from colonnade.model.calibration import calibrate, calibrated
 from colonnade.model.scores import Scores, summarize
 
 Logits = dict[str, NDArray[np.float32]]
@@ -25,7 +24,7 @@ class Validation:
     """
 
     def __init__(self, layout: Layout, new_scores: Callable[[], list[Scores]], fit_rows: int) -> None:
-        self.new_scores, self.calibrated = new_scores, calibrated(layout)
+        self.new_scores, self.calibrated = new_scores, [each for each in layout.outputs if each.calibrates]
         logits_per_row = sum(feature.output_size for feature in layout.outputs)
         self.rows_wanted = min(fit_rows, MAX_LOGITS // logits_per_row) if self.calibrated else 0
         self.waiting: list[tuple[TableBatch, Logits]] = []
@@ -44,7 +43,7 @@ class Validation:
         waiting, self.waiting = self.waiting, []
         for feature in self.calibrated if waiting else ():
             logits = np.concatenate([own[feature.name] for _, own in waiting])
-            calibrate(feature, logits, np.concatenate([batch.truths[feature.name] for batch, _ in waiting]))
+            feature.calibrate(logits, np.concatenate([batch.truths[feature.name] for batch, _ in waiting]))
         for batch, own in waiting:
             self._score(batch, own)
 

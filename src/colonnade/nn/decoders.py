@@ -11,8 +11,8 @@ from colonnade.registry import register_decoder
 
 
 @register_decoder("regressor", ["number", "binary"])
-@register_decoder("projector", "number")
-@register_decoder("classifier", ["category", "binary"])
+@register_decoder("projector", ["number", "vector"])
+@register_decoder("classifier", ["category", "binary", "set"])
 class Projection(nn.Module):
     """Optional dense layers, then a linear map to the logits."""
 
@@ -57,7 +57,7 @@ class Projection(nn.Module):
         return self.projection(self.hidden(x))
 
 
-@register_decoder("mlp_classifier", ["category", "binary"])
+@register_decoder("mlp_classifier", ["category", "binary", "set"])
 class MlpClassifier(Projection):
     """A classifier with one hidden layer by default."""
 

@@ -2,6 +2,7 @@
 
 Number and binary outputs give logits and float targets of `[batch]`, numbers in scaled units.
 Category outputs give logits of `[batch, classes]` and integer targets of `[batch]`.
+Set and vector outputs give logits and float targets of `[batch, size]`.
 """
 
 from typing import Annotated
@@ -11,6 +12,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 from torch.nn import functional
 
+from colonnade.features.set import Set
 from colonnade.registry import register_loss
 
 
@@ -18,7 +20,7 @@ def _per_row(values: Tensor) -> Tensor:
     return values if values.ndim == 1 else values.flatten(1).mean(1)
 
 
-@register_loss("mean_squared_error", "number")
+@register_loss("mean_squared_error", ["number", "vector"])
 class SquaredError(nn.Module):
     """The squared error."""
 
@@ -26,7 +28,7 @@ class SquaredError(nn.Module):
         return _per_row(functional.mse_loss(logits, target, reduction="none"))
 
 
-@register_loss("mean_absolute_error", "number")
+@register_loss("mean_absolute_error", ["number", "vector"])
 class AbsoluteError(nn.Module):
     """The absolute error."""
 
@@ -34,7 +36,7 @@ class AbsoluteError(nn.Module):
         return _per_row((logits - target).abs())
 
 
-@register_loss("huber", "number")
+@register_loss("huber", ["number", "vector"])
 class Huber(nn.Module):
     """Squared for small errors, and absolute for large ones."""
 
@@ -86,6 +88,24 @@ class BinaryCrossEntropy(_Likelihood):
         return self.regularized(
             functional.binary_cross_entropy_with_logits(logits, target, reduction="none"), logits
         )
+
+
+@register_loss("sigmoid_cross_entropy", "set")
+class MemberCrossEntropy(nn.Module):
+    """The log loss of each class of a set, summed. A class's weight counts in the rows that have it."""
+
+    weights: Tensor | None
+
+    def __init__(self, feature: Set) -> None:
+        super().__init__()
+        weights = feature.member_weights()
+        self.register_buffer("weights", None if weights is None else torch.tensor(weights), persistent=False)
+
+    def forward(self, logits: Tensor, target: Tensor) -> Tensor:
+        losses = functional.binary_cross_entropy_with_logits(
+            logits, target, reduction="none", pos_weight=self.weights
+        )
+        return losses.sum(1)
 
 
 @register_loss("softmax_cross_entropy", "category")

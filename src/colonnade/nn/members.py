@@ -5,8 +5,9 @@ to `[1 or members, batch, width]`, and each of its parameters has the members as
 Any other component is copied for each member, and sees only `[batch, ...]`.
 """
 
+import math
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -16,37 +17,52 @@ from colonnade.nn.auxiliary import running_member
 from colonnade.registry import Component
 
 
+class Steps(NamedTuple):
+    """A vector for each step of a padded sequence. The padding comes last, and a row may be all padding."""
+
+    values: Tensor  # [..., batch, length, width]
+    mask: Tensor  # [..., batch, length], true at the real steps.
+
+
 class Copies(nn.ModuleList):
     """One copy of a plain component for each member."""
 
     def __init__(self, component: Component, copies: list[nn.Module]) -> None:
         super().__init__(copies)
-        self.component = str(component)
+        self.component, self.may_give_steps = str(component), component.kind != "decoder"
         self.widths = getattr(copies[0], "widths", None)
 
-    def forward(self, x: Tensor) -> Tensor:
-        runs = x.expand(len(self), *x.shape[1:])
-        outputs = [self._run(member, copy, runs[member]) for member, copy in enumerate(self)]
-        return outputs[0][None] if len(outputs) == 1 else torch.stack(outputs)
+    def forward(self, *inputs: Tensor) -> Any:
+        """From a tensor, or from a padded one and its mask, to vectors or to `Steps`."""
+        runs = [x.expand(len(self), *x.shape[1:]) for x in inputs]
+        outputs = [self._run(member, copy, *(x[member] for x in runs)) for member, copy in enumerate(self)]
+        parts = [own[0][None] if len(own) == 1 else torch.stack(own) for own in zip(*outputs, strict=True)]
+        return parts[0] if len(parts) == 1 else Steps(*parts)
 
-    def _run(self, member: int, copy: nn.Module, x: Tensor) -> Tensor:
+    def _run(self, member: int, copy: nn.Module, x: Tensor, *mask: Tensor) -> tuple[Tensor, ...]:
         if self.training:
             running_member(member)
         try:
-            output = copy(x)
+            output = copy(x, *mask)
         except ComponentError as error:
             raise ComponentError(f"In the {self.component}: {error}") from error
         except Exception as error:
             error.add_note(f"In the {self.component}, given {x.dtype} of shape {list(x.shape)}.")
             raise
-        if not isinstance(output, Tensor) or output.ndim != 2 or output.shape[0] != x.shape[0]:
+        if self.may_give_steps and isinstance(output, tuple) and len(output) == 2:
+            output, mask = output[0], output[1:]
+        elif isinstance(output, Tensor) and output.ndim == 2:
+            mask = ()
+        leading = tuple(getattr(mask[0], "shape", ())) if mask else x.shape[:1]
+        if not isinstance(output, Tensor) or output.shape[:-1] != leading or leading[:1] != x.shape[:1]:
             found = list(output.shape) if isinstance(output, Tensor) else f"a {type(output).__name__}"
+            steps = ", or [batch, length, width] with the length of its mask" if mask else ""
             raise ComponentError(
-                f"The {self.component} must give a tensor of shape [batch, width], but for an input of "
-                f"shape {list(x.shape)} it gave {found}."
+                f"The {self.component} must give a tensor of shape [batch, width]{steps}, but for an input "
+                f"of shape {list(x.shape)} it gave {found}."
             )
         # Integers, and the float64 of numpy's constants, would not fit the next layer's weights.
-        return output if output.is_floating_point() and output.element_size() <= 4 else output.float()
+        return output if output.is_floating_point() and output.element_size() <= 4 else output.float(), *mask
 
     def member_tensors(self, member: int) -> Iterator[Tensor]:
         return (each for each in self[member].state_dict().values() if isinstance(each, Tensor))
@@ -81,9 +97,9 @@ def join(parts: list[Tensor]) -> Tensor:
     )
 
 
-def tune(parameter: Tensor, rate: float = 1.0, decay: bool = True) -> None:
-    """Give a parameter its own multiple of the learning rate, with or without weight decay."""
-    vars(parameter).update(rate=rate, decay=decay)
+def tune(parameter: Tensor, rate: float = 1.0, decay: bool = True, ceiling: float = math.inf) -> None:
+    """Give a parameter its own multiple of the learning rate, up to a ceiling, with or without decay."""
+    vars(parameter).update(rate=rate, decay=decay, ceiling=ceiling)
 
 
 def tuned(weight: Tensor, rate: float = 1.0, decay: bool = True) -> nn.Parameter:

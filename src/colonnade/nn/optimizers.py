@@ -101,3 +101,35 @@ def _inverse_root(covariance: Tensor) -> Tensor:
     except RuntimeError:  # It can fail to converge in float32, on many equal values.
         values, vectors = (each.float() for each in torch.linalg.eigh(scaled.double()))
     return ((vectors * values.clamp(min=DAMPING).rsqrt()[:, None]) @ vectors.mT).to(covariance.device)
+
+
+class TableSteps(Optimizer):
+    """Plain gradient steps for a sparse table, at one scale for the whole table.
+
+    Adam would give a code that it has seen once as large a step as a common one, and so learn the training
+    rows by heart. Here a code's step keeps its proportion, as in a linear model with an L2 penalty.
+    """
+
+    MEMORY = 0.99
+
+    def __init__(self, params: Iterable[Any], lr: float) -> None:
+        super().__init__(params, {"lr": lr})
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            for weight in group["params"]:
+                if weight.grad is None:
+                    continue
+                gradient, state = weight.grad, self.state[weight]
+                rows, values = gradient._indices()[0], gradient._values()
+                if len(rows) > 1 and not (rows[1:] > rows[:-1]).all():  # Accumulated from several batches.
+                    gradient = gradient.coalesce()
+                    rows, values = gradient.indices()[0], gradient.values()
+                size = float(torch.linalg.vector_norm(values)) ** 2 / weight.shape[1]
+                state["count"] = state.get("count", 0) + 1
+                # Early gradients are small and growing, so the mean never lags far below the latest.
+                mean = state.get("size", 0.0)
+                state["size"] = max(mean + (size - mean) * max(1 - self.MEMORY, 1 / state["count"]), size / 2)
+                if size:
+                    weight.index_add_(0, rows, values, alpha=-group["lr"] / state["size"] ** 0.5)

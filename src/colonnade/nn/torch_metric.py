@@ -94,7 +94,8 @@ class TorchMetric(Metric):
         value = self.metric.compute()
         if not isinstance(value, torch.Tensor) or value.numel() != 1:
             raise ComponentError(
-                f"{type(self).__name__} must give one number, but {type(self.metric).__name__} gives several. "
+                f"{type(self).__name__} must give one number, but {type(self.metric).__name__} gives "
+                "several. "
                 "Choose an `average` for it."
             )
         return float(value)

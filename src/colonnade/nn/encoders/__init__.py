@@ -2,8 +2,19 @@
 
 An encoder whose constructor takes `features` serves all the columns that share its settings in one call.
 It is given `[members, batch, columns, ...]`, and its `widths` say which part of its output is whose.
+An encoder of cells that differ in length is given them padded with zeros, and their mask.
 """
 
-from colonnade.nn.encoders import categories, dates, numbers, plain
+from colonnade.nn.encoders import (
+    bags,
+    categories,
+    dates,
+    images,
+    numbers,
+    plain,
+    pretrained,
+    sequences,
+    series,
+)
 
-__all__ = ["categories", "dates", "numbers", "plain"]
+__all__ = ["bags", "categories", "dates", "images", "numbers", "plain", "pretrained", "sequences", "series"]

@@ -1,0 +1,121 @@
+"""The ways from a column's cells to rows of integer codes, and the plainest of them: one code for a token."""
+
+from collections import Counter
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, Protocol, Self
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from colonnade.data.cells.tokens import Tokens
+from colonnade.data.ragged import Ragged
+from colonnade.errors import DataError, quote
+from colonnade.features.notes import Notes
+from colonnade.features.vocabulary import MAX_DISTINCT, by_frequency
+from colonnade.metrics.accumulator import Accumulator
+
+PADDING, UNKNOWN, RESERVED = 0, 1, 2
+Split = Callable[[pa.Array], Tokens]
+
+
+class Coder(Protocol):
+    """Codes are int32 from 1 up, and below `size`. The methods are as a feature type's."""
+
+    @property
+    def size(self) -> int: ...
+
+    @property
+    def frequencies(self) -> NDArray[np.float64]:
+        """For each code, the share of the training rows that have it."""
+
+    def statistics(self, column: str) -> Accumulator | None: ...
+
+    def fit(self, statistics: Any) -> None: ...
+
+    def state(self) -> dict[str, Any]: ...
+
+    def load_state(self, state: dict[str, Any]) -> None: ...
+
+    def encode(self, cells: pa.Array, notes: Notes) -> Ragged: ...
+
+
+def limited(codes: Ragged, limit: int, notes: Notes) -> Ragged:
+    notes.add(f"cut to max_sequence_length, {limit:,} tokens", codes.lengths > limit)
+    return codes.head(limit)
+
+
+class TokenCounts(Accumulator):
+    """In how many rows each token occurs, and the longest row."""
+
+    def __init__(self, column: str, split: Split, limit: int) -> None:
+        self.column, self.split, self.limit = column, split, limit
+        self.counts: Counter[str] = Counter()
+        self.rows = self.longest = 0
+
+    def update(self, cells: pa.Array) -> None:
+        words, codes = self.split(cells)
+        counts = np.bincount(codes.head(self.limit).distinct().values, minlength=len(words))
+        self.counts.update({word: n for word, n in zip(words.to_pylist(), counts.tolist(), strict=True) if n})
+        self.rows += len(codes)
+        self.longest = max(self.longest, int(codes.lengths.max(initial=0)))
+        if len(self.counts) > MAX_DISTINCT:
+            raise DataError(
+                f"Column {quote(self.column)} has more distinct tokens than the limit of {MAX_DISTINCT:,}. "
+                "Read it as text with the encoder ngrams, which has no such limit."
+            )
+
+    def merge(self, other: Self) -> None:
+        self.counts.update(other.counts)
+        self.rows, self.longest = self.rows + other.rows, max(self.longest, other.longest)
+
+    def result(self) -> Self:
+        return self
+
+
+class Vocabulary:
+    """0 pads, 1 is any token outside the vocabulary, and the tokens follow, most common first."""
+
+    def __init__(self, split: Split, limit: int, most_common: int | None) -> None:
+        self.split, self.limit, self.most_common = split, limit, most_common
+        self.tokens: list[str] = []
+        self.counts: list[int] = []  # The training rows that have each token.
+        self.rows = self.longest = 0
+
+    @property
+    def size(self) -> int:
+        return RESERVED + len(self.tokens)
+
+    @property
+    def frequencies(self) -> NDArray[np.float64]:
+        return np.array([0] * RESERVED + self.counts) / max(self.rows, 1)
+
+    @cached_property
+    def index(self) -> dict[str, int]:
+        return {token: code for code, token in enumerate(self.tokens, RESERVED)}
+
+    def statistics(self, column: str) -> TokenCounts:
+        return TokenCounts(column, self.split, self.limit)
+
+    def fit(self, statistics: TokenCounts) -> None:
+        self.tokens = by_frequency(statistics.counts)[: self.most_common]
+        self.counts = [statistics.counts[token] for token in self.tokens]
+        self.rows, self.longest = statistics.rows, min(statistics.longest, self.limit)
+
+    def state(self) -> dict[str, Any]:
+        return {"tokens": self.tokens, "counts": self.counts, "rows": self.rows, "longest": self.longest}
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        self.tokens, self.counts = state["tokens"], state["counts"]
+        self.rows, self.longest = state["rows"], state["longest"]
+
+    def codes_of(self, words: pa.Array) -> NDArray[np.int32]:
+        known = self.index.get
+        return np.array([known(word, UNKNOWN) for word in words.to_pylist()], np.int32)
+
+    def encode(self, cells: pa.Array, notes: Notes) -> Ragged:
+        words, codes = self.split(cells)
+        codes = limited(codes.with_values(self.codes_of(words)[codes.values]), self.limit, notes)
+        notes.add("with a token that is unseen", codes.any(codes.values == UNKNOWN))
+        return codes

@@ -1,0 +1,72 @@
+"""Weighted sums of table rows, for bags of codes that are many and mostly rare."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+START = (
+    0.01  # Small beside what is learned, so that a rare code adds no noise. From zero, nothing would move.
+)
+
+
+def _sums(table: Tensor, rows: Tensor, counts: Tensor, weights: Tensor) -> Tensor:
+    starts = counts.cumsum(0, dtype=rows.dtype) - counts.to(rows.dtype)
+    return functional.embedding_bag(rows, table, starts, mode="sum", per_sample_weights=weights)
+
+
+class _Sums(torch.autograd.Function):
+    """As a sparse `EmbeddingBag`, whose own gradient would hold a table row once for each time it is used."""
+
+    @staticmethod
+    def forward(context: Any, table: Tensor, rows: Tensor, counts: Tensor, weights: Tensor) -> Tensor:
+        context.save_for_backward(rows, counts, weights)
+        context.shape = table.shape
+        return _sums(table.detach(), rows, counts, weights)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        rows, counts, weights = context.saved_tensors
+        rows, order = rows.sort(stable=True)
+        used, uses = rows.unique_consecutive(return_counts=True)
+        bags = torch.repeat_interleave(counts.int(), output_size=len(order))
+        values = _sums(gradient.float().contiguous(), bags[order], uses, weights[order])
+        own = torch.sparse_coo_tensor(
+            used[None].long(), values, context.shape, is_coalesced=True, check_invariants=False
+        )
+        return own, None, None, None
+
+
+class BagTable(nn.EmbeddingBag):
+    """Codes and weights of `[1 or members, batch, length]` to `[members, batch, width]`.
+
+    A code's rows for all members lie side by side, so one pass over the codes serves them all.
+    """
+
+    def __init__(self, size: int, members: int, width: int) -> None:
+        start = torch.randn(size * members, width) * START
+        super().__init__(size * members, width, sparse=True, _weight=start)
+        self.members = members
+
+    def forward(self, codes: Tensor, weights: Tensor) -> Tensor:  # type: ignore[override]
+        members, rows, width = self.members, codes.shape[1], self.embedding_dim
+        learns = torch.is_grad_enabled() and self.weight.requires_grad
+        shared = len(codes) == len(weights) == 1 and not learns
+        if not shared:
+            codes = codes * members + torch.arange(members, device=codes.device, dtype=codes.dtype).view(
+                -1, 1, 1
+            )
+            weights = weights.expand_as(codes)
+        used = weights != 0
+        places = used.flatten().nonzero().squeeze(1)
+        bags = codes.take(places), used.sum(-1).flatten(), weights.take(places)
+        if shared:
+            return (
+                _sums(self.weight.view(-1, members * width), *bags).view(rows, members, width).transpose(0, 1)
+            )
+        return (_Sums.apply if learns else _sums)(self.weight, *bags).view(members, rows, width)
+
+    def member_tensors(self, member: int) -> Iterator[Tensor]:
+        yield self.weight.detach()[member :: self.members]
