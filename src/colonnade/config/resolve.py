@@ -152,9 +152,15 @@ def _check_backend(given: Any) -> None:
         note_machinery("backend")
 
 
+def _reads_ahead(output: OutputConfig) -> bool:
+    """Whether an output is its column's later rows, which the row's own cell doesn't give away."""
+    ask = getattr(lookup("feature_type", output.type).cls, "reads_ahead", None)
+    return bool(ask and ask(output.preprocessing))
+
+
 def _check_names(config: Config) -> None:
     seen: dict[str, str] = {}
-    targets = {output.column for output in config.output_features}
+    targets = {output.column for output in config.output_features if not _reads_ahead(output)}
     for key, features in (
         ("input_features", config.input_features),
         ("output_features", config.output_features),
