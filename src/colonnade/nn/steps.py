@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from colonnade.nn.dense import Linear
 
 Reduction = Literal["sum", "mean", "avg", "max", "last", "attention"]
+IGNORED = -1e4  # A score that softmax gives no weight. It is finite, since a row may be all padding.
 
 
 def unpadded(x: Tensor, leading: int) -> tuple[Tensor, Tensor]:
@@ -27,6 +28,20 @@ def mean(values: Tensor, mask: Tensor) -> Tensor:
     return values.sum(-2) / mask.sum(-1, keepdim=True).clamp(min=1)
 
 
+def flipped(values: Tensor, mask: Tensor) -> Tensor:
+    """Each row of `[batch, length, width]` from its last step to its first. The padding stays last."""
+    places = torch.arange(mask.shape[1], device=mask.device)
+    order = torch.where(mask, mask.sum(1, keepdim=True) - 1 - places, places)
+    return values.gather(1, order[..., None].expand_as(values))
+
+
+def waves(places: Tensor, width: int) -> Tensor:
+    """A vector for each position, of sines and cosines from fast to slow (Vaswani and others, 2017)."""
+    rates = 1e-3 ** torch.linspace(0, 1, (width + 1) // 2, device=places.device)
+    angles = places[..., None] * rates
+    return torch.cat([angles.sin(), angles.cos()], -1)[..., :width]
+
+
 class Reduce(nn.Module):
     """A sequence to one vector, which is zero for a row with no steps.
 
@@ -42,7 +57,7 @@ class Reduce(nn.Module):
         values = masked(values, mask)
         if self.relevance is not None:
             scores = self.relevance(values.flatten(-3, -2)).unflatten(-2, values.shape[-3:-1])
-            return (values * torch.where(mask[..., None], scores, -1e4).softmax(-2)).sum(-2)
+            return (values * torch.where(mask[..., None], scores, IGNORED).softmax(-2)).sum(-2)
         if self.kind == "max":
             return masked(torch.where(mask[..., None], values, -torch.inf).amax(-2), mask[..., 0])
         if self.kind == "last":

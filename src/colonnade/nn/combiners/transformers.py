@@ -44,12 +44,15 @@ class Block(nn.Module):
     def _by_head(self, x: Tensor) -> Tensor:
         return x.unflatten(2, (self.heads, -1)).transpose(1, 2)
 
-    def forward(self, tokens: Tensor, kept: int | None = None) -> Tensor:
-        """`[batch, tokens, size]`. With `kept`, only that many tokens, from the first on, are worked out."""
+    def forward(self, tokens: Tensor, kept: int | None = None, bias: Tensor | None = None) -> Tensor:
+        """`[batch, tokens, size]`. With `kept`, only that many tokens, from the first on, are worked out.
+
+        `bias` is added to the scores of attention, `[batch, heads, tokens, tokens]`.
+        """
         normal = self.norm(tokens)
         keys, values = self._by_head(self.keys_and_values(normal)).chunk(2, 3)
         queries = self._by_head(self.queries(normal[:, :kept]))
-        attended = functional.scaled_dot_product_attention(queries, keys, values)
+        attended = functional.scaled_dot_product_attention(queries, keys, values, bias)
         tokens = tokens[:, :kept] + self.attended(attended.transpose(1, 2).flatten(2))
         return tokens + self.dense(tokens)
 

@@ -6,15 +6,31 @@ An encoder of cells that differ in length is given them padded with zeros, and t
 """
 
 from colonnade.nn.encoders import (
+    attention,
     bags,
     categories,
+    convolutions,
     dates,
     images,
     numbers,
     plain,
     pretrained,
+    recurrent,
     sequences,
     series,
 )
 
-__all__ = ["bags", "categories", "dates", "images", "numbers", "plain", "pretrained", "sequences", "series"]
+__all__ = [
+    "attention",
+    "bags",
+    "categories",
+    "convolutions",
+    "dates",
+    "images",
+    "numbers",
+    "plain",
+    "pretrained",
+    "recurrent",
+    "sequences",
+    "series",
+]

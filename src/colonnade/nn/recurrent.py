@@ -1,0 +1,23 @@
+"""Recurrent layers, for encoders and decoders."""
+
+from typing import Literal
+
+from torch import nn
+
+from colonnade.nn.members import tune
+
+Cell = Literal["rnn", "gru", "lstm"]
+CELLS: dict[str, type[nn.RNN | nn.GRU | nn.LSTM]] = {"rnn": nn.RNN, "gru": nn.GRU, "lstm": nn.LSTM}
+RATES = {"rnn": 0.15, "gru": 0.5, "lstm": 0.5}  # Of the learning rate. A plain cell blows up soonest.
+
+
+def recurrent(
+    cell: Cell, inputs: int, size: int, layers: int = 1, unit_forget_bias: bool = True
+) -> nn.RNNBase:
+    """Layers that read `[batch, length, inputs]` from the start, so that padding changes no real step."""
+    module = CELLS[cell](inputs, size, layers, batch_first=True)
+    for name, weight in module.named_parameters():
+        tune(weight, RATES[cell], decay=weight.ndim > 1)
+        if cell == "lstm" and unit_forget_bias and name.startswith("bias_ih"):
+            weight.detach()[size : 2 * size] += 1.0
+    return module
