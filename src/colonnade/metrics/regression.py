@@ -1,4 +1,4 @@
-"""Metrics of number outputs."""
+"""Metrics of number outputs, and of vectors, where they are the mean over the places of the vector."""
 
 import math
 from typing import Any, Self
@@ -6,20 +6,27 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from colonnade.metrics.column_moments import BOUND, ColumnMoments
 from colonnade.metrics.metric import MeanMetric, Metric
 from colonnade.metrics.moments import Moments
 from colonnade.registry import register_metric
 
+TYPES = ("number", "vector")
 
-@register_metric("mean_squared_error", "number")
+
+def _per_row(values: NDArray[Any]) -> NDArray[Any]:
+    return values if values.ndim == 1 else values.mean(axis=1)
+
+
+@register_metric("mean_squared_error", TYPES)
 class MeanSquaredError(MeanMetric):
     """The mean of the squared errors."""
 
     def per_row(self, predicted: NDArray[Any], target: NDArray[Any]) -> NDArray[Any]:
-        return np.square(predicted - target)
+        return _per_row(np.square(predicted - target))
 
 
-@register_metric("root_mean_squared_error", "number")
+@register_metric("root_mean_squared_error", TYPES)
 class RootMeanSquaredError(MeanSquaredError):
     """The root of the mean squared error, in the target's own units."""
 
@@ -27,20 +34,20 @@ class RootMeanSquaredError(MeanSquaredError):
         return math.sqrt(super().result())
 
 
-@register_metric("mean_absolute_error", "number")
+@register_metric("mean_absolute_error", TYPES)
 class MeanAbsoluteError(MeanMetric):
     """The mean size of the errors."""
 
     def per_row(self, predicted: NDArray[Any], target: NDArray[Any]) -> NDArray[Any]:
-        return np.abs(predicted - target)
+        return _per_row(np.abs(predicted - target))
 
 
-@register_metric("mean_absolute_percentage_error", "number")
+@register_metric("mean_absolute_percentage_error", TYPES)
 class MeanAbsolutePercentageError(MeanMetric):
     """The mean error as a fraction of the target. A target of 0 makes it huge, as in scikit-learn."""
 
     def per_row(self, predicted: NDArray[Any], target: NDArray[Any]) -> NDArray[Any]:
-        return np.abs(predicted - target) / np.maximum(np.abs(target), np.finfo(np.float64).eps)
+        return _per_row(np.abs(predicted - target) / np.maximum(np.abs(target), np.finfo(np.float64).eps))
 
 
 @register_metric("r2", "number")
@@ -68,3 +75,28 @@ class R2(Metric):
             return float(self.error.result() == 0)
         ratio = self.error.result() / self.target.std
         return 1 - ratio * ratio
+
+
+@register_metric("r2", "vector")
+class VectorR2(Metric):
+    """The share of the variance that the predictions explain, for each place of the vector, averaged."""
+
+    higher_is_better = True
+
+    def __init__(self) -> None:
+        self.errors, self.target = ColumnMoments(), ColumnMoments()
+
+    def update(self, predicted: NDArray[Any], target: NDArray[Any]) -> None:
+        self.errors.update(np.clip(predicted, -BOUND, BOUND) - np.clip(target, -BOUND, BOUND))
+        self.target.update(target)
+
+    def merge(self, other: Self) -> None:
+        self.errors.merge(other.errors)
+        self.target.merge(other.target)
+
+    def result(self) -> float:
+        if self.target.rows < 2:
+            return math.nan
+        error, spread = np.hypot(self.errors.mean, self.errors.std), self.target.std
+        with np.errstate(all="ignore"):
+            return float(np.where(spread > 0, 1 - (error / spread) ** 2, error == 0).mean())

@@ -10,7 +10,7 @@ from colonnade.nn.dense import DenseStack
 from colonnade.registry import register_encoder
 
 
-@register_encoder("passthrough", ["number", "binary", "category", "date"])
+@register_encoder("passthrough", ["number", "binary", "category", "date", "vector"])
 class Passthrough(nn.Module):
     """The encoded values as they are."""
 
@@ -21,7 +21,7 @@ class Passthrough(nn.Module):
         return x.flatten(2).float()
 
 
-@register_encoder("dense", ["number", "binary"])
+@register_encoder("dense", ["number", "binary", "vector"])
 class Dense(DenseStack):
     """Dense layers over one column."""
 
