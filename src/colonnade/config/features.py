@@ -1,7 +1,7 @@
 """The entries of `input_features` and `output_features`."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
@@ -38,10 +38,21 @@ class OutputConfig(FeatureConfig):
     top_k: PositiveInt | None = None
     calibration: bool | None = Field(default=None, description="Fit a temperature on held-out rows.")
     clip: tuple[float, float] | None = Field(default=None, description="Lowest and highest prediction.")
+    source: str | None = Field(default=None, description="The input whose tokens a tagger tags.")
+
+
+class Asked(NamedTuple):
+    """Defaults that an input gets for the sake of what reads it."""
+
+    encoder: dict[str, Any]
+    preprocessing: dict[str, Any]
+    complete: Callable[
+        [dict[str, Any], str, str], dict[str, Any]
+    ]  # Given the encoder, the type and the path.
 
 
 # Keys that only some types take. A type's `output_defaults` lists its own.
-TYPE_KEYS = ("threshold", "top_k", "calibration", "clip")
+TYPE_KEYS = ("threshold", "top_k", "calibration", "clip", "source")
 
 
 class LossWeights(Section):
@@ -77,10 +88,10 @@ class FeatureResolver:
                 # Machinery keys have had their notice, and shouldn't get another for each feature.
                 section[part] = {key: value for key, value in typed(given, path).items() if key in resolved}
 
-    def input(self, given: Any, path: str) -> InputConfig:
+    def input(self, given: Any, path: str, asked: Asked | None = None) -> InputConfig:
         section, kind = self._start(given, path, InputConfig)
-        section["encoder"] = self._part(kind, "encoder", section, path, output=False)
-        section["preprocessing"] = self._part(kind, "preprocessing", section, path, output=False)
+        section["encoder"] = self._part(kind, "encoder", section, path, output=False, asked=asked)
+        section["preprocessing"] = self._part(kind, "preprocessing", section, path, output=False, asked=asked)
         return validated(InputConfig, section, path)
 
     def output(self, given: Any, path: str) -> OutputConfig:
@@ -95,6 +106,8 @@ class FeatureResolver:
                 section[key] = self.model_defaults.get(kind.name, {}).get(key, own.get(key))
             elif key not in own:
                 raise ConfigError(f"{path}.{key}: a {kind.name} output has no {key}. Remove the key.")
+        if "reduce_input" in own:
+            section.setdefault("reduce_input", own["reduce_input"])
         extra = section.get("metrics") or []
         if not isinstance(extra, list | tuple):
             raise ConfigError(f"{path}.metrics: should be a list of metrics, but is {quote(extra)}.")
@@ -110,7 +123,7 @@ class FeatureResolver:
     def _start(self, given: Any, path: str, schema: type[FeatureConfig]) -> tuple[dict[str, Any], Component]:
         section = without_machinery(mapping(given, path), path)
         section = {key: value for key, value in section.items() if not (key in OPTIONAL and value is None)}
-        for key in ("name", "column", "tied"):
+        for key in ("name", "column", "tied", "source"):
             if isinstance(section.get(key), int):
                 section[key] = str(section[key])
         plain = validated(schema, {key: section[key] for key in section if key not in _nested(schema)}, path)
@@ -118,13 +131,22 @@ class FeatureResolver:
         return section, lookup("feature_type", plain.type, path=f"{path}.type")
 
     def _part(
-        self, kind: Component, part: str, section: Mapping[str, Any], path: str, output: bool
+        self,
+        kind: Component,
+        part: str,
+        section: Mapping[str, Any],
+        path: str,
+        output: bool,
+        asked: Asked | None = None,
     ) -> dict[str, Any]:
         path = f"{path}.{part}"
         read = mapping if part == "preprocessing" else typed
         layers = [kind.cls.output_defaults if output else kind.cls.input_defaults]
         if not (output and part == "preprocessing"):  # As in Ludwig, `defaults` preprocess inputs only.
-            layers += [self.model_defaults.get(kind.name, {}), self.user_defaults.get(kind.name, {})]
+            needed = asked._asdict() if asked else {}
+            if "tokenizer" not in kind.schema.model_fields:
+                needed.pop("preprocessing", None)
+            layers += [self.model_defaults.get(kind.name, {}), needed, self.user_defaults.get(kind.name, {})]
         sections = [read(layer.get(part), path) for layer in (*layers, section)]
         if part == "preprocessing":
             try:
@@ -138,9 +160,8 @@ class FeatureResolver:
             return options
         if part == "loss":
             return _loss(sections, kind, path)
-        return resolve_component(
-            "encoder" if part == "encoder" else "decoder", overlay(*sections), path, kind.name
-        )
+        chosen = asked.complete(overlay(*sections), kind.name, path) if asked else overlay(*sections)
+        return resolve_component("encoder" if part == "encoder" else "decoder", chosen, path, kind.name)
 
 
 def _asked_by_encoder(kind: Component, section: Mapping[str, Any], chosen: dict[str, Any]) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from colonnade.config.features import (
 )
 from colonnade.config.files import read_config
 from colonnade.config.preprocessing import Preprocessing, resolve_preprocessing
+from colonnade.config.steps import Needs
 from colonnade.config.trainer import TrainerConfig, resolve_trainer
 from colonnade.config.validation import check_keys, mapping, overlay, typed
 from colonnade.errors import ConfigError, quote, suggest
@@ -116,11 +117,14 @@ def _resolve(raw: dict[str, Any]) -> Config:
         raise ConfigError(f"combiner: the {model_type} has no combiner. Remove the section.")
     resolver = FeatureResolver(defaults.get("features", {}), check_defaults(raw.get("defaults")))
     trainer = without_machinery(mapping(raw.get("trainer"), "trainer"), "trainer")
+    input_entries, output_entries = _entries(raw, "input_features"), _entries(raw, "output_features")
+    outputs = [resolver.output(*each) for each in output_entries]
+    needs = Needs(input_entries, outputs, combiner)
     config = Config(
         model_type.name,
         options,
-        [resolver.input(*each) for each in _entries(raw, "input_features")],
-        [resolver.output(*each) for each in _entries(raw, "output_features")],
+        [resolver.input(given, path, needs.asked(given)) for given, path in input_entries],
+        outputs,
         combiner,
         resolve_trainer(trainer, defaults.get("trainer", {})),
         resolve_preprocessing(
@@ -130,6 +134,7 @@ def _resolve(raw: dict[str, Any]) -> Config:
     _check_names(config)
     _resolve_ties(config, raw["input_features"])
     _check_dependencies(config)
+    needs.check(config.input_features, output_entries)
     _check_training(config)
     _resolve_validation(config)
     return config

@@ -29,11 +29,14 @@ class Parser(Protocol):
 
 @dataclass
 class Answer:
-    """A batch of one output's answers, in the three forms that a metric can read."""
+    """A batch of one output's answers, in the forms that a metric can read. Those of tokens are ragged."""
 
-    predictions: NDArray[Any]
-    logits: NDArray[Any]
+    predictions: Any
+    logits: Any
     probabilities: NDArray[Any] | None = None
+    # Of a stepwise output that was given its truth: the log probability of each step, and each row's loss.
+    likelihoods: Ragged | None = None
+    losses: NDArray[Any] | None = None
 
 
 class FeatureType:
@@ -50,6 +53,7 @@ class FeatureType:
     # Whether every column of the type encodes to one shape, so that all travel as one array.
     stacked: ClassVar[bool] = False
     has_classes: ClassVar[bool] = False
+    stepwise: ClassVar[bool] = False  # As an output it has logits for each step, and `answer` gets `Written`.
     activation: ClassVar[Literal["sigmoid", "softmax"] | None] = None  # An ensemble averages after it.
 
     missing_value_strategy: str = "auto"
@@ -105,6 +109,11 @@ class FeatureType:
     # The rest is for outputs. As written, it suits a type whose `encode` gives floats to be predicted.
 
     output_size: int = 1  # Logits per row.
+
+    @property
+    def kept_logits(self) -> int:
+        """About how many values of a row outlive its batch."""
+        return 32 if self.stepwise else self.output_size
 
     @property
     def one_value(self) -> bool:

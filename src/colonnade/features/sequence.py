@@ -1,4 +1,4 @@
-"""The `sequence` type."""
+"""What the types share whose cells are lists of tokens."""
 
 from functools import partial
 from typing import Annotated, Any, Literal
@@ -13,9 +13,8 @@ from colonnade.data.cells.tokens import Tokenizer, blank, filled, tokenize
 from colonnade.data.ragged import Ragged
 from colonnade.features.base import FeatureType, check_fill
 from colonnade.features.notes import Notes
-from colonnade.features.token_codes import Coder, Vocabulary
+from colonnade.features.token_codes import Coder, Split, Vocabulary
 from colonnade.metrics.accumulator import Accumulator
-from colonnade.registry import register_feature_type
 
 Strategy = Annotated[
     Literal["auto", "fill_with_const", "drop_row"], Field(description="auto: a missing cell has no tokens.")
@@ -24,9 +23,8 @@ Limit = Annotated[int, Field(gt=0, description="Later tokens are left out, and t
 MostCommon = Annotated[int, Field(gt=0, description="Keep only this many tokens.")]
 
 
-@register_feature_type("sequence")
 class Sequence(FeatureType):
-    """Tokens in order. Encodes to one integer for each, from 1 up and below `size`."""
+    """Encodes to one integer for each token, from 1 up and below `size`."""
 
     input_defaults = {"encoder": "embed"}  # noqa: RUF012
     family = "sequence"
@@ -43,7 +41,7 @@ class Sequence(FeatureType):
     ) -> None:
         self.missing_value_strategy = check_fill(missing_value_strategy, fill_value)
         self.fill_value = fill_value if self.missing_value_strategy == "fill_with_const" else None
-        self.split = partial(tokenize, tokenizer=tokenizer, lowercase=lowercase)
+        self.split: Split = partial(tokenize, tokenizer=tokenizer, lowercase=lowercase)
         self.coder: Coder = Vocabulary(self.split, max_sequence_length, most_common)
 
     @property

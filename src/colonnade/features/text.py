@@ -1,22 +1,28 @@
 """The `text` type."""
 
-from functools import partial
+from itertools import pairwise
 from typing import Annotated, Literal
 
+import numpy as np
+import pyarrow as pa
 from pydantic import Field
 
-from colonnade.data.cells.tokens import Tokenizer, tokenize
+from colonnade.data import strings
+from colonnade.data.cells.tokens import SEPARATORS, Tokenizer, Tokens, tokenize
+from colonnade.data.ragged import Ragged
 from colonnade.features.ngrams import Ngrams
-from colonnade.features.sequence import Limit, MostCommon, Sequence, Strategy
-from colonnade.features.token_codes import Vocabulary
+from colonnade.features.ordered import Ordered
+from colonnade.features.sequence import Limit, MostCommon, Strategy
+from colonnade.features.token_codes import RESERVED, Vocabulary
 from colonnade.registry import register_feature_type
 
 
 @register_feature_type("text")
-class Text(Sequence):
+class Text(Ordered):
     """Writing, in any script. Encodes as a sequence does, or to the codes of its n-grams."""
 
     input_defaults = {"encoder": "ngrams"}  # noqa: RUF012
+    output_defaults = Ordered.output_defaults | {"preprocessing": {"lowercase": False}}
 
     def __init__(
         self,
@@ -39,7 +45,29 @@ class Text(Sequence):
             return
         if pretrained_model_name_or_path:
             raise ValueError("pretrained_model_name_or_path is for the tokenizer hf_tokenizer.")
-        self.split = partial(tokenize, tokenizer=tokenizer, lowercase=lowercase, lists=False)
+        self.tokenizer, self.lowercase, self.split = tokenizer, lowercase, self._split
         self.coder = (Ngrams if ngrams else Vocabulary)(self.split, max_sequence_length, most_common)
         if ngrams:
             self.cell_bytes, self.batch_steps = 2048, 2**18
+
+    @property
+    def _keeps_spaces(self) -> bool:
+        return self.is_output and self.tokenizer == "space_punct"
+
+    def _split(self, cells: pa.Array) -> Tokens:
+        if not self._keeps_spaces:
+            return tokenize(cells, self.tokenizer, self.lowercase, lists=False)
+        # The first piece of each word is a token that starts with a space, so that the text can be rebuilt.
+        words, rows = tokenize(cells, "space", self.lowercase, lists=False)
+        pieces, of_word = tokenize(words, "space_punct", lists=False)
+        first = np.zeros(len(of_word.values), np.int32)
+        first[of_word.offsets[:-1][of_word.lengths > 0]] = 1
+        both = strings.array([space + piece for piece in pieces.to_pylist() for space in ("", " ")])
+        return Tokens(both, rows.flat_map(of_word.with_values(2 * of_word.values + first)))
+
+    def spelled(self, codes: Ragged) -> pa.Array:
+        glued = self._keeps_spaces or self.tokenizer == "characters"
+        join, known = ("" if glued else SEPARATORS.get(self.tokenizer, " ")).join, self.vocabulary.tokens
+        tokens, ends = [known[code - RESERVED] for code in codes.values.tolist()], codes.offsets.tolist()
+        texts = [join(tokens[start:end]) for start, end in pairwise(ends)]
+        return strings.array([text.lstrip(" ") for text in texts] if self._keeps_spaces else texts)

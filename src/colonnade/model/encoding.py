@@ -17,6 +17,7 @@ from colonnade.engine.progress import Progress
 from colonnade.errors import DataError, quote
 from colonnade.features.layout import Layout
 from colonnade.features.reader import Reader
+from colonnade.features.tags import aligned, check_matched
 from colonnade.metrics.accumulator import Accumulator
 from colonnade.model.batch_sizes import read_rows
 
@@ -115,14 +116,19 @@ class TrainingRows:
     def encode(self, cache: Cache, training: bool) -> None:
         reader = self._reader()
         class_weights = {feature.name: feature.class_weights() for feature in self.layout.outputs}
+        usable = dict.fromkeys(class_weights, 0)
         for batch, cells, weights, counts in self._batches(reader, "Encoding", drops=training):
             inputs = reader.inputs(self.layout, batch, cells)
             self.layout.measure(inputs)
             arrays: Arrays = {array_name("input", key): array for key, array in inputs.items()}
             for feature in self.layout.outputs:
                 name = feature.name
-                truth = feature.truth(cells[name], reader.columns[name].notes, training)
+                notes = reader.columns[name].notes
+                truth = aligned(
+                    feature.truth(cells[name], notes, training), feature, self.layout, inputs, notes
+                )
                 target, trains = feature.target(truth)
+                usable[name] += int(np.count_nonzero(trains))
                 share = trains * (1.0 if weights is None else weights)
                 if (by_class := class_weights[name]) is not None:
                     share *= by_class[target.astype(np.int64)]
@@ -135,6 +141,9 @@ class TrainingRows:
             if weights is not None:
                 arrays[WEIGHT] = weights
             cache.append(arrays if counts.all() else {name: array[counts] for name, array in arrays.items()})
+        for feature in self.layout.outputs if training else ():
+            column = reader.columns[feature.name]
+            check_matched(feature, usable[feature.name], column.notes, column.where)
         self.notices = reader.notices()
         if self.dropped:
             self.notices.append(

@@ -88,9 +88,10 @@ class TrainingBatches:
     ) -> None:
         self.cache, self.rows, self.held_out = cache, rows, np.sort(held_out, axis=1)
         self.batch_size, self.step_rows, self.shuffle, self.seed = batch_size, step_rows, shuffle, seed
-        self.bucketing = bucketing if shuffle else []  # The arrays whose lengths sort the rows.
         self.run_rows = min(max(RUN_BYTES // max(cache.row_bytes, 1), 1), RUN_ROWS)
         self.names = [name for name in cache.names if not name.startswith("truth ")]
+        # The arrays whose lengths sort the rows.
+        self.bucketing = [name for name in bucketing if shuffle and name in self.names]
         self.unpacker = Unpacker(self.names)
         self.count = cache.rows if rows is None else len(rows)
         self.per_member = self.count - self.count * held_out.shape[1] // cache.rows

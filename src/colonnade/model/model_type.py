@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,6 +17,7 @@ from colonnade.errors import ComponentError, quote
 from colonnade.features.base import FeatureType
 from colonnade.features.layout import Layout
 from colonnade.model.batch import TableBatch
+from colonnade.model.drafts import write
 from colonnade.model.optimizers import configure
 from colonnade.model.scores import Scores, log_key
 from colonnade.model.validation import Validation
@@ -61,8 +63,8 @@ class ModelType(EnsembleTask):
             columns[feature.name] = x
         return columns
 
-    def member_logits(self, batch: TableBatch) -> dict[str, Tensor]:
-        """`[members, batch, output_size]` for each output."""
+    def member_logits(self, batch: TableBatch) -> dict[str, Any]:
+        """`[members, batch, output_size]` for each output, or a stepwise one's `Draft`."""
         return {
             name: logits[None] for name, logits in self.checked(self(batch.inputs), batch.num_rows).items()
         }
@@ -70,7 +72,7 @@ class ModelType(EnsembleTask):
     def checked(self, logits: Any, rows: int) -> dict[str, Tensor]:
         for feature in self.layout.outputs:
             found = getattr(logits.get(feature.name), "shape", None) if isinstance(logits, Mapping) else None
-            if found != (rows, feature.output_size):
+            if found != (rows, feature.output_size) and not feature.stepwise:
                 raise ComponentError(
                     f"The model type {quote(self.config.model_type)} must give a dict with "
                     f"{quote(feature.name)} as a tensor of shape [{rows}, {feature.output_size}], but gave "
@@ -92,8 +94,12 @@ class ModelType(EnsembleTask):
             target, share = batch.targets[name], batch.shares[name]
             if self.members > 1 and not batch.dealt:
                 target, share = torch.cat([target] * self.members), share.repeat(self.members)
+            own = logits[name]
+            if feature.stepwise:
+                own, target = own.forced(target.view(self.members, batch.num_rows, -1))
+                target = target.flatten(0, 1)
             # Summed over members, so that each learns as it would alone.
-            loss = self._row_losses(feature, logits[name].flatten(0, 1), target) @ share
+            loss = self._row_losses(feature, own.flatten(0, 1), target) @ share
             mean = loss.item() / (weight * self.members)
             self.log(log_key(name, "loss"), mean, rows=weight)
             reported += mean * own_weight
@@ -131,13 +137,24 @@ class ModelType(EnsembleTask):
     def scores(self, overall: bool = False) -> list[Scores]:
         return [Scores(feature, self.row_losses, overall) for feature in self.layout.outputs]
 
-    def held_out_logits(self, batch: TableBatch) -> dict[str, NDArray[np.float32]]:
-        """`[rows, output_size]`. Of a dealt batch, each row is answered by the member that held it out."""
+    def held_out_logits(self, batch: TableBatch, batch_idx: int = 0) -> dict[str, Any]:
+        """For each output, an array of `[rows, output_size]`, or what is `Written` for a stepwise one.
+
+        Of a dealt batch, each row is answered by the member that held it out.
+        """
         if batch.dealt:
-            logits = {name: each.flatten(0, 1) for name, each in self.member_logits(batch).items()}
+            logits = self.member_logits(batch)
         else:
-            logits = self.checked(self.predict_step(batch, 0), batch.num_rows)
-        return {name: each.float().cpu().numpy() for name, each in logits.items()}
+            logits = self.checked(self.predict_step(batch, batch_idx), batch.num_rows)
+        results = {}
+        for feature in self.layout.outputs:
+            name, own = feature.name, logits[feature.name]
+            if feature.stepwise:
+                loss = partial(self._row_losses, feature)
+                results[name] = write(own, batch.targets.get(name), loss, batch.dealt)
+            else:
+                results[name] = (own.flatten(0, 1) if batch.dealt else own).float().cpu().numpy()
+        return results
 
     def on_validation_epoch_start(self) -> None:
         self._validation = Validation(self.layout, self.scores, EPOCH_FIT_ROWS)

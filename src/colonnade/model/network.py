@@ -1,20 +1,24 @@
 """The `ecd` model type: encoders, a combiner and decoders."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from colonnade.config.resolve import Config
+from colonnade.config.steps import reads_steps
 from colonnade.engine.runtime import module_mode
-from colonnade.errors import ComponentError, quote
 from colonnade.features.base import FeatureType
 from colonnade.features.layout import Layout
 from colonnade.model.batch import TableBatch, blank_batch
-from colonnade.model.encoders import Encoders
+from colonnade.model.drafts import Generation, Tags
+from colonnade.model.encoders import Encoded, Encoders
+from colonnade.model.heads import Head, check_steps
 from colonnade.model.model_type import ModelType
-from colonnade.nn.members import build, join, member_tensors
+from colonnade.nn.members import Steps, build, member_tensors
+from colonnade.nn.steps import side_by_side
 from colonnade.registry import lookup, register_model_type
 
 PROBE_ROWS = 3
@@ -31,64 +35,72 @@ class Network(ModelType):
         assert config.combiner is not None
         combiner = lookup("combiner", config.combiner["type"])
         self.members = members = config.combiner["num_members"] if hasattr(combiner.cls, "plan") else 1
+        self.reads_steps = reads_steps(config.combiner)
         # Each part's width is measured on a few blank rows, so no component has to declare it.
         probe = {key: x[None] for key, x in blank_batch(layout, PROBE_ROWS).inputs.items()}
         self.encoders = Encoders(layout, members)
         with torch.no_grad(), module_mode(self.encoders, training=False):
-            self.input_sizes, encoded = self.encoders.widths(probe), self.encoders(probe).flat
+            self.input_sizes, encoded = self.encoders.widths(probe), self.encoders(probe)
+        check_steps(config, layout, probe, encoded.sequences)
         self.combiner = build(
-            combiner, config.combiner, members, input_size=encoded.shape[-1], input_sizes=self.input_sizes
+            combiner,
+            config.combiner,
+            members,
+            input_size=encoded.flat.shape[-1],
+            input_sizes=self.input_sizes,
         )
-        hidden = _probe(self.combiner, encoded)
+        with torch.no_grad(), module_mode(self.combiner, training=False):
+            hidden = self._combine(encoded)
         outputs = {feature.name: feature for feature in layout.outputs}
         self.order = [outputs[name] for name in config.output_order()]
-        self.decoders = nn.ModuleList()
+        self.decoders, self.heads = nn.ModuleList(), nn.ModuleList()
+        answers: dict[str, Tensor | Steps] = {}
         for feature in self.order:
-            width = hidden.shape[-1] + sum(outputs[name].output_size for name in feature.output.dependencies)
-            component = lookup("decoder", feature.output.decoder["type"], feature.type)
-            self.decoders.append(
-                build(component, feature.output.decoder, members, input_size=width, feature=feature)
-            )
-            found = _probe(self.decoders[-1], torch.zeros(members, PROBE_ROWS, width)).shape[-1]
-            if found != feature.output_size:
-                raise ComponentError(
-                    f"The {component} must give the output {quote(feature.name)} logits of shape "
-                    f"[batch, {feature.output_size}] (feature.output_size), but gave [batch, {found}]."
-                )
+            head = Head(feature, members, hidden, answers)
+            decoder = head.decoder(hidden, encoded.sequences, answers)
+            with torch.no_grad(), module_mode(decoder, training=False):
+                logits = head(decoder, hidden, encoded.sequences, answers)
+            if not isinstance(logits, Generation):
+                answers[feature.name] = _activate(feature, logits)
+            self.heads.append(head)
+            self.decoders.append(decoder)
 
-    def member_logits(self, batch: TableBatch) -> dict[str, Tensor]:
+    def _combine(self, encoded: Encoded) -> Tensor | Steps:
+        if not self.reads_steps:
+            return self.combiner(encoded.flat)
+        vectors = zip(self.input_sizes, encoded.flat.split(list(self.input_sizes.values()), -1), strict=True)
+        return self.combiner(*side_by_side([encoded.sequences.get(name, own) for name, own in vectors]))
+
+    def member_logits(self, batch: TableBatch) -> dict[str, Any]:
         return self._logits(batch.inputs, self.members if batch.dealt else 1)
 
-    def _logits(self, inputs: Mapping[str, Tensor], runs: int) -> dict[str, Tensor]:
-        hidden = self.combiner(
-            self.encoders({key: x.view(runs, -1, *x.shape[1:]) for key, x in inputs.items()}).flat
-        )
-        logits: dict[str, Tensor] = {}
-        answers: dict[str, Tensor] = {}
-        for feature, decoder in zip(self.order, self.decoders, strict=True):
-            logits[feature.name] = decoder(
-                join([hidden, *(answers[name] for name in feature.output.dependencies)])
-            )
+    def _logits(self, inputs: Mapping[str, Tensor], runs: int) -> dict[str, Any]:
+        encoded = self.encoders({key: x.view(runs, -1, *x.shape[1:]) for key, x in inputs.items()})
+        hidden = self._combine(encoded)
+        logits: dict[str, Any] = {}
+        answers: dict[str, Tensor | Steps] = {}
+        for feature, head, decoder in zip(self.order, self.heads, self.decoders, strict=True):
+            logits[feature.name] = head(decoder, hidden, encoded.sequences, answers)
             if any(feature.name in other.output.dependencies for other in self.order):
                 answers[feature.name] = _activate(feature, logits[feature.name])
         return logits
 
-    def forward(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """The ensemble's logits, `[batch, output_size]`, for each output."""
+    def forward(self, inputs: Mapping[str, Tensor]) -> dict[str, Any]:
+        """The ensemble's logits, `[batch, output_size]`, for each output. A stepwise one has its `Draft`."""
         logits = self._logits(inputs, 1)
-        return {feature.name: _pool(feature, logits[feature.name]) for feature in self.order}
+        return {
+            each.name: logits[each.name] if each.stepwise else _pool(each, logits[each.name])
+            for each in self.order
+        }
 
     def member_tensors(self, member: int) -> list[Tensor]:
-        parts = (self.encoders, self.combiner, self.decoders)
+        parts = (self.encoders, self.combiner, self.heads, self.decoders)
         return [tensor for part in parts for tensor in member_tensors(part, member)]
 
 
-def _probe(module: nn.Module, x: Tensor) -> Tensor:
-    with torch.no_grad(), module_mode(module, training=False):
-        return module(x)
-
-
-def _activate(feature: FeatureType, logits: Tensor) -> Tensor:
+def _activate(feature: FeatureType, logits: Tensor | Tags) -> Tensor | Steps:
+    if isinstance(logits, Tags):
+        return Steps(logits.logits.softmax(-1), logits.mask)
     if feature.activation is None:
         return logits
     return logits.sigmoid() if feature.activation == "sigmoid" else logits.softmax(-1)

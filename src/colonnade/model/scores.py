@@ -35,7 +35,10 @@ class Scores(Accumulator):
         target, counts = self.feature.target(truth)
         weight = counts * (1.0 if weights is None else weights.astype(np.float64))
         share = weight if self.class_weights is None else weight * self.class_weights[target.astype(np.int64)]
-        self.loss += float((self.row_loss(self.feature, answer.logits, target)[counts] * share[counts]).sum())
+        losses = (
+            self.row_loss(self.feature, answer.logits, target) if answer.losses is None else answer.losses
+        )
+        self.loss += float((losses[counts] * share[counts]).sum())
         self.weight += float(weight.sum())
         known = self.feature.known(truth)
         if not known.any():

@@ -12,14 +12,16 @@ import torch
 from numpy.typing import NDArray
 
 from colonnade.data.background import read_ahead
-from colonnade.data.ragged import Array
+from colonnade.data.ragged import Array, concatenate
 from colonnade.data.source import Batch, Source
 from colonnade.engine.runtime import Runtime, module_mode
 from colonnade.errors import ConfigError, DataError, quote
 from colonnade.features.base import Answer, FeatureType, to_arrow
 from colonnade.features.layout import Layout
 from colonnade.features.reader import Reader
-from colonnade.model.batch import TableBatch, to_inputs
+from colonnade.features.tags import aligned
+from colonnade.features.written import Written
+from colonnade.model.batch import TableBatch, to_inputs, to_tensor
 from colonnade.model.batch_sizes import cut, default_batch_size, read_rows
 from colonnade.model.model_type import ModelType
 from colonnade.model.plan import threads_for
@@ -46,10 +48,14 @@ def _columns(feature: FeatureType, answer: Answer, logits: bool) -> dict[str, pa
     return columns
 
 
+def _no_logits(feature: FeatureType) -> Any:
+    return Written.nothing() if feature.stepwise else np.empty((0, feature.output_size), np.float32)
+
+
 def output_schema(layout: Layout, logits: bool) -> pa.Schema:
     fields: dict[str, tuple[pa.DataType, str]] = {}
     for feature in layout.outputs:
-        nothing = feature.answer(np.empty((0, feature.output_size), np.float32))
+        nothing = feature.answer(_no_logits(feature))
         for suffix, column in _columns(feature, nothing, logits).items():
             name = f"{feature.name}_{suffix}"
             if name in fields:
@@ -101,31 +107,35 @@ class Step:
             self.schema = pa.schema([*source.schema_of(list(self.kept)), *self.schema])
 
     def encode(self, batch: Batch) -> Rows:
-        truths = {}
+        inputs, truths = self.reader.inputs(self.layout, batch), {}
         for feature in self.scored:
             column = self.reader.columns[feature.name]
-            truths[feature.name] = feature.truth(column.cells(batch), column.notes, training=False)
-        return Rows(batch, self.reader.inputs(self.layout, batch), truths)
+            truth = feature.truth(column.cells(batch), column.notes, training=False)
+            truths[feature.name] = aligned(truth, feature, self.layout, inputs, column.notes)
+        return Rows(batch, inputs, truths)
 
     def run(self, rows: Rows) -> Rows:
         picks, restore = cut(self.layout, rows.inputs, len(rows.batch), self.batch_size)
-        parts: list[dict[str, torch.Tensor]] = []
+        parts: list[dict[str, Any]] = []
+        forced = [feature.name for feature in self.scored if feature.stepwise]  # Scored within their batch.
         listening: Any = self.taps.listening() if self.taps else nullcontext({})
         with torch.inference_mode(), module_mode(self.network, training=False), listening as heard:
             for chosen in picks:
                 inputs = to_inputs({key: array[chosen] for key, array in rows.inputs.items()})
-                batch = self.runtime.move(TableBatch(inputs, len(next(iter(inputs.values())))))
-                parts.append(
-                    self.network.checked(self.network.predict_step(batch, len(parts)), batch.num_rows)
+                targets = {name: to_tensor(rows.truths[name][chosen]) for name in forced}
+                batch = self.runtime.move(
+                    TableBatch(inputs, len(next(iter(inputs.values()))), targets=targets)
                 )
+                answer = self.network.predict_step if self.taps else self.network.held_out_logits
+                parts.append(answer(batch, len(parts)))
             if self.taps:
                 values = self.taps.values(heard, len(parts))
                 rows.activations = {name: each[restore] for name, each in values.items()}
                 return rows
             for feature in self.layout.outputs:
                 own = [part[feature.name] for part in parts]
-                logits = own[0] if len(own) == 1 else torch.cat(own)
-                rows.answers[feature.name] = feature.answer(logits.to("cpu", torch.float32).numpy()[restore])
+                logits: Any = Written.joined(own) if feature.stepwise else concatenate(own)
+                rows.answers[feature.name] = feature.answer(logits[restore])
         return rows
 
     def decode(self, rows: Rows) -> pa.RecordBatch:
@@ -139,7 +149,7 @@ class Step:
         """The source's rows with their answers. The next rows are read and encoded meanwhile."""
         assert self.source is not None
         check_count("max_batches", max_batches)
-        width = self.taps.width if self.taps else sum(each.output_size for each in self.layout.outputs)
+        width = self.taps.width if self.taps else sum(each.kept_logits for each in self.layout.outputs)
         room = min(read_rows(self.layout), READ_LOGITS // max(width, 1))
         rows = self.batch_size * (1 if max_batches else max(1, room // self.batch_size))
         encoded = read_ahead(

@@ -50,8 +50,9 @@ def _all_taps(network: ModelType) -> dict[str, Tap]:
     taps = {}
     if isinstance(network, Network):
         for feature, decoder in zip(network.order, network.decoders, strict=True):
-            last = getattr(decoder, "projection", decoder)
-            taps[f"{feature.name}_last_hidden"] = Tap(last, reads_input=True)
+            if not feature.stepwise:
+                last = getattr(decoder, "projection", decoder)
+                taps[f"{feature.name}_last_hidden"] = Tap(last, reads_input=True)
         start = 0
         for name, width in network.input_sizes.items():
             taps[f"{name}_encoder_output"] = Tap(network.encoders, span=slice(start, start + width))
@@ -77,7 +78,8 @@ class Taps:
             name: tap for name, tap in self.taps.items() if _measure(tap, *(each[name] for each in probes))
         }
         if "last_hidden" in layers and "last_hidden" not in usable and isinstance(network, Network):
-            each_output = [f"{feature.name}_last_hidden" for feature in network.layout.outputs]
+            flat = [feature for feature in network.layout.outputs if not feature.stepwise]
+            each_output = [f"{feature.name}_last_hidden" for feature in flat] or ["last_hidden"]
             layers = [own for name in layers for own in (each_output if name == "last_hidden" else [name])]
         self.taps = {
             name: usable[name] for name in matching(layers, usable, "layer with a value for each row")

@@ -4,13 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from colonnade.features.layout import Layout
 from colonnade.model.batch import TableBatch
 from colonnade.model.scores import Scores, summarize
 
-Logits = dict[str, NDArray[np.float32]]
+Logits = dict[str, Any]  # `[rows, output_size]`, or what was written for a stepwise output.
 Statistics = dict[str, dict[str, Any]]
 
 MAX_LOGITS = 2_000_000
@@ -25,7 +24,7 @@ class Validation:
 
     def __init__(self, layout: Layout, new_scores: Callable[[], list[Scores]], fit_rows: int) -> None:
         self.new_scores, self.calibrated = new_scores, [each for each in layout.outputs if each.calibrates]
-        logits_per_row = sum(feature.output_size for feature in layout.outputs)
+        logits_per_row = sum(feature.kept_logits for feature in layout.outputs)
         self.rows_wanted = min(fit_rows, MAX_LOGITS // logits_per_row) if self.calibrated else 0
         self.waiting: list[tuple[TableBatch, Logits]] = []
         self.members: list[list[Scores]] = []  # For each member that has rows of its own, for each output.

@@ -6,6 +6,7 @@ from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 from colonnade.features.base import FeatureType
+from colonnade.nn import step_decoders  # noqa: F401 - registers them
 from colonnade.nn.dense import Activation, DenseStack, Dropout, Initializer, Layers, Linear, Norm
 from colonnade.registry import register_decoder
 

@@ -3,6 +3,8 @@
 Number and binary outputs give logits and float targets of `[batch]`, numbers in scaled units.
 Category outputs give logits of `[batch, classes]` and integer targets of `[batch]`.
 Set and vector outputs give logits and float targets of `[batch, size]`.
+Sequence and text outputs give logits of `[batch, length, classes]` and integer targets of `[batch, length]`,
+which are -100 at the padding.
 """
 
 from typing import Annotated
@@ -13,6 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from colonnade.features.set import Set
+from colonnade.nn.steps import NO_TARGET
 from colonnade.registry import register_loss
 
 
@@ -114,6 +117,16 @@ class SoftmaxCrossEntropy(_Likelihood):
 
     def forward(self, logits: Tensor, target: Tensor) -> Tensor:
         return self.regularized(functional.cross_entropy(logits, target, reduction="none"), logits)
+
+
+@register_loss("sequence_softmax_cross_entropy", "sequence")
+class SequenceCrossEntropy(SoftmaxCrossEntropy):
+    """The mean log loss of a row's tokens."""
+
+    def forward(self, logits: Tensor, target: Tensor) -> Tensor:
+        real = target != NO_TARGET
+        losses = super().forward(logits.flatten(0, 1), target.flatten()).view(real.shape)
+        return (losses * real).sum(1) / real.sum(1).clamp(min=1)
 
 
 @register_loss("focal_loss", ["binary", "category"])

@@ -6,7 +6,7 @@ Any other component is copied for each member, and sees only `[batch, ...]`.
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -29,7 +29,7 @@ class Copies(nn.ModuleList):
 
     def __init__(self, component: Component, copies: list[nn.Module]) -> None:
         super().__init__(copies)
-        self.component, self.may_give_steps = str(component), component.kind != "decoder"
+        self.component, self.decodes = str(component), component.kind == "decoder"
         self.widths = getattr(copies[0], "widths", None)
 
     def forward(self, *inputs: Tensor) -> Any:
@@ -39,17 +39,21 @@ class Copies(nn.ModuleList):
         parts = [own[0][None] if len(own) == 1 else torch.stack(own) for own in zip(*outputs, strict=True)]
         return parts[0] if len(parts) == 1 else Steps(*parts)
 
-    def _run(self, member: int, copy: nn.Module, x: Tensor, *mask: Tensor) -> tuple[Tensor, ...]:
+    def call(self, member: int, method: Callable[..., Any], x: Tensor, *others: Any) -> Any:
+        """One of a copy's methods, with the component named in its errors."""
         if self.training:
             running_member(member)
         try:
-            output = copy(x, *mask)
+            return method(x, *others)
         except ComponentError as error:
             raise ComponentError(f"In the {self.component}: {error}") from error
         except Exception as error:
             error.add_note(f"In the {self.component}, given {x.dtype} of shape {list(x.shape)}.")
             raise
-        if self.may_give_steps and isinstance(output, tuple) and len(output) == 2:
+
+    def _run(self, member: int, copy: nn.Module, x: Tensor, *mask: Tensor) -> tuple[Tensor, ...]:
+        output = self.call(member, copy, x, *mask)
+        if not self.decodes and isinstance(output, tuple) and len(output) == 2:
             output, mask = output[0], output[1:]
         elif isinstance(output, Tensor) and output.ndim == 2:
             mask = ()
@@ -93,7 +97,7 @@ def join(parts: list[Tensor]) -> Tensor:
         return parts[0]
     members = max(part.shape[0] for part in parts)
     return torch.cat(
-        [part if part.shape[0] == members else part.expand(members, -1, -1) for part in parts], -1
+        [part if part.shape[0] == members else part.expand(members, *part.shape[1:]) for part in parts], -1
     )
 
 

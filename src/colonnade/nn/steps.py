@@ -1,13 +1,18 @@
 """Padded sequences of `[..., length, width]`, with a mask of `[..., length]`, and ways to one vector."""
 
+from collections.abc import Sequence
+from functools import reduce
 from typing import Literal
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from colonnade.nn.dense import Linear
+from colonnade.nn.members import Steps, join
 
 Reduction = Literal["sum", "mean", "avg", "max", "last", "attention"]
+NO_TARGET = -100  # In a padded target. torch's cross_entropy skips it.
 IGNORED = -1e4  # A score that softmax gives no weight. It is finite, since a row may be all padding.
 
 
@@ -40,6 +45,30 @@ def waves(places: Tensor, width: int) -> Tensor:
     rates = 1e-3 ** torch.linspace(0, 1, (width + 1) // 2, device=places.device)
     angles = places[..., None] * rates
     return torch.cat([angles.sin(), angles.cos()], -1)[..., :width]
+
+
+def side_by_side(parts: Sequence[Steps | Tensor]) -> Steps:
+    """A row has the steps of its longest sequence. Shorter ones go on as zeros, and vectors are repeated."""
+    masks = [part.mask for part in parts if isinstance(part, Steps)]
+    length = max(own.shape[-1] for own in masks)
+    values = join(
+        [
+            functional.pad(masked(*part), (0, 0, 0, length - part.mask.shape[-1]))
+            if isinstance(part, Steps)
+            else part[:, :, None].expand(-1, -1, length, -1)
+            for part in parts
+        ]
+    )
+    mask = reduce(torch.logical_or, [functional.pad(own, (0, length - own.shape[-1])) for own in masks])
+    return Steps(masked(values, mask), mask.expand(values.shape[:-1]))
+
+
+def on_real_steps(layer: nn.Module, steps: Tensor, mask: Tensor) -> Tensor:
+    """A layer for each step. In training it doesn't see the padding, which would count in batch norm."""
+    if not layer.training:
+        return layer(steps)
+    real = layer(steps[mask])
+    return real.new_zeros(*mask.shape, real.shape[-1]).index_put((mask,), real)
 
 
 class Reduce(nn.Module):

@@ -10,8 +10,8 @@ from torch.nn import functional
 from colonnade.config.validation import Section
 from colonnade.features.base import FeatureType
 from colonnade.nn.dense import Activation, DenseStack, Dropout, Initializer, Norm
-from colonnade.nn.encoders.sequences import FAMILIES, StepEncoder, on_real_steps
-from colonnade.nn.steps import masked
+from colonnade.nn.encoders.sequences import FAMILIES, StepEncoder
+from colonnade.nn.steps import masked, on_real_steps
 from colonnade.registry import register_encoder
 
 Padding = Literal["same", "valid", "causal"]

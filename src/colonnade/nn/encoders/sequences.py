@@ -13,7 +13,7 @@ from colonnade.features.token_codes import PADDING, RESERVED, UNKNOWN, Vocabular
 from colonnade.nn.dense import Activation, DenseStack, Dropout, Initializer, Layers, Linear, Norm
 from colonnade.nn.members import tune
 from colonnade.nn.recipes import stepwise_plan
-from colonnade.nn.steps import Reduce, Reduction, masked
+from colonnade.nn.steps import Reduce, Reduction, masked, on_real_steps
 from colonnade.registry import register_encoder
 
 FAMILIES = ("sequence", "timeseries", "audio")
@@ -127,14 +127,6 @@ class StepEncoder(nn.Module):
         if self.reduce is not None:
             return self.dense(self.reduce(steps, mask))
         return (on_real_steps(self.dense, steps, mask) if self.dense.layers else steps), mask
-
-
-def on_real_steps(layer: nn.Module, steps: Tensor, mask: Tensor) -> Tensor:
-    """A layer for each step. In training it doesn't see the padding, which would count in batch norm."""
-    if not layer.training:
-        return layer(steps)
-    real = layer(steps[mask])
-    return real.new_zeros(*mask.shape, real.shape[-1]).index_put((mask,), real)
 
 
 @register_encoder("embed", "sequence")
