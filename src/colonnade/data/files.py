@@ -96,12 +96,17 @@ def _named_format(path: str) -> str | None:
     return _EXTENSIONS.get(PurePath(_COMPRESSED.sub("", path.lower())).suffix)
 
 
+def local_path(uri: str) -> str:
+    """Of a file:// URI."""
+    from urllib.request import url2pathname
+
+    return url2pathname("/" + uri[7:].removeprefix("localhost").lstrip("/"))
+
+
 def find_files(location: str) -> list[File]:
     """The file at a path or URI, or the tables in a folder or under a glob, in natural order."""
     if location.startswith("file://"):
-        from urllib.request import url2pathname
-
-        location = url2pathname("/" + location[7:].removeprefix("localhost").lstrip("/"))
+        location = local_path(location)
     if re.match(r"[A-Za-z][\w+.-]+://", location):
         return _remote(location)
     path = os.path.expanduser(location)

@@ -155,7 +155,7 @@ def _length(columns: Mapping[Any, Any]) -> int:
 def record_batch(row: Mapping[str, Any], names: Sequence[str]) -> pa.RecordBatch:
     """One row as a batch with these columns, typed as a list of rows would be. An absent key is missing."""
     cells = [values.native(row.get(name)) for name in names]
-    others = {at: cell for at, cell in enumerate(cells) if type(cell) is not float and not _is_simple(cell)}
+    others = {at for at, cell in enumerate(cells) if type(cell) is not float and not _is_simple(cell)}
     for at in others:
         cells[at] = None
     # One call converts every simple cell; a call per column costs several times as much.
@@ -163,7 +163,7 @@ def record_batch(row: Mapping[str, Any], names: Sequence[str]) -> pa.RecordBatch
     batch = pa.RecordBatch.from_struct_array(pa.array([tuple(cells)], struct))
     if not others:
         return batch
-    arrays = [_cell(others[at], name) if at in others else batch.column(at) for at, name in enumerate(names)]
+    arrays = [_cell(row[name], name) if at in others else batch.column(at) for at, name in enumerate(names)]
     return pa.RecordBatch.from_arrays(arrays, names=list(names))
 
 

@@ -13,6 +13,9 @@ MAX_DOCUMENT_BYTES = 128 * MB
 # A workbook's text and styles are unpacked into memory; its sheets stream.
 MAX_WORKBOOK_PART_BYTES = 256 * MB
 BATCH_BYTES = 32 * MB
+MAX_PIXELS = 150_000_000
+MAX_SAMPLES = 250_000_000  # Of the part of a recording that is used, in all its channels.
+MAX_DOWNLOAD_BYTES = 256 * MB
 
 
 def check_columns(count: int, place: str) -> None:

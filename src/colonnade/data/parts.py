@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from colonnade.data import strings, values
 from colonnade.data.names import fold
@@ -51,10 +53,15 @@ class PartsSource(Source):
             kinds[key] = pa.int64() if whole and self.typed else pa.string()
         self.schema = values.plain_schema(kinds, kinds.values(), name)
         self._gaps: list[str] = []
+        self._starts = np.full(
+            len(parts), np.iinfo(np.int64).max
+        )  # Each part's first row, once it is reached.
 
     def chunks(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        schema, gaps = self.schema_of(columns), []
-        for part, own, partition in zip(self._parts, self._columns, self._partitions, strict=True):
+        schema, gaps, start = self.schema_of(columns), [], 0
+        parts = zip(self._parts, self._columns, self._partitions, strict=True)
+        for number, (part, own, partition) in enumerate(parts):
+            self._starts[number] = start
             if not part.names:
                 continue
             if lacking := [name for name in columns if name not in own and name not in partition]:
@@ -69,8 +76,14 @@ class PartsSource(Source):
                     else pa.repeat(strings.literal(partition.get(field.name)).cast(field.type), len(chunk))
                     for field in schema
                 ]
+                start += len(chunk)
                 yield values.conform_batch(arrays, schema)
         self._gaps = gaps
+
+    def folders(self, rows: NDArray[np.int64]) -> list[str]:
+        owners = (np.searchsorted(self._starts, rows, "right") - 1).tolist()
+        found = {owner: self._parts[owner].folders(rows[:1])[0] for owner in set(owners)}
+        return [found[owner] for owner in owners]
 
     def describe(self) -> dict[str, Any]:
         keys = list({key: None for found in self._partitions for key in found})

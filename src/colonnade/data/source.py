@@ -1,5 +1,6 @@
 """What every table becomes: re-iterable Arrow batches with stable row numbers."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -106,6 +107,10 @@ class Source(ABC):
             advice += " If the file was misread, set --delimiter, --skip_rows, --header or --no_header."
         plural = "s" if len(missing) > 1 else ""
         raise DataError(f"{self.name} has no column{plural} {', '.join(map(quote, missing))}. {advice}")
+
+    def folders(self, rows: NDArray[np.int64]) -> list[str]:
+        """Where a relative path starts, in each of these rows that were read. "" is the working folder."""
+        return [os.path.dirname(self.paths[0]) if self.paths else ""] * len(rows)
 
     def describe(self) -> dict[str, Any]:
         """How the table is read, and what is skipped or renamed, as plain JSON values."""

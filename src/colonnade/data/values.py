@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from colonnade.data import limits, strings
+from colonnade.data import limits, pictures, strings
 
 EXACT_INTEGERS = 2**53  # float64 holds every integer up to this
 _SIMPLE = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_(), bytes: pa.binary()}
@@ -48,6 +48,8 @@ def native(value: Any) -> Any:
         return list(value)
     if isinstance(value, str):
         return str.__str__(value)
+    if pictures.is_picture(value):
+        return pictures.as_png(value)
     return int(value) if isinstance(value, int) else value
 
 
@@ -96,6 +98,8 @@ def _column(values: list[Any], depth: int) -> pa.Array:
     if depth > limits.MAX_NESTING:
         raise RecursionError
     kinds = set(map(type, values)) - {type(None)}
+    if kinds == {np.ndarray} and (grids := _grids(values)) is not None:
+        return grids
     if not (kinds <= {int, float} or kinds in ({str}, {bool})):
         values = [native(value) for value in values]
         kinds = set(map(type, values)) - {type(None)}
@@ -117,6 +121,23 @@ def _column(values: list[Any], depth: int) -> pa.Array:
     except _CONVERSION_ERRORS:
         pass
     return _texts(map(native, values))
+
+
+def _grids(values: list[Any]) -> pa.Array | None:
+    """Numeric arrays of one type, in two or more dimensions, as nested lists. Number by number is slow."""
+    grids = [value for value in values if value is not None]
+    forms = {(grid.ndim, grid.dtype) for grid in grids}
+    depth, dtype = forms.pop()
+    if forms or depth < 2 or dtype.kind not in "buif" or sum(grid.size for grid in grids) >= 2**31:
+        return None
+    items = pa.array(np.concatenate([grid.ravel() for grid in grids]), from_pandas=True)
+    for axis in range(depth - 1, 0, -1):
+        sizes = np.repeat(
+            [grid.shape[axis] for grid in grids], [math.prod(grid.shape[:axis]) for grid in grids]
+        )
+        items = pa.ListArray.from_arrays(pa.array(np.append(0, sizes.cumsum()), pa.int32()), items)
+    offsets = pa.array([0, *accumulate(0 if value is None else len(value) for value in values)], pa.int32())
+    return pa.ListArray.from_arrays(offsets, items, mask=pa.array([value is None for value in values]))
 
 
 def _same_zone(values: list[Any]) -> bool:

@@ -26,6 +26,8 @@ class Layout:
         self.places: dict[str, tuple[str, int]] = {}  # Each input's group, and its column there.
         # A cell's dtype and shape, once rows are encoded. A ragged one's shape starts with ANY_LENGTH.
         self.forms: dict[str, tuple[str, tuple[int, ...]]] = {}
+        # By input, what rebuilds its pretrained encoder without the model that it came from.
+        self.architectures: dict[str, dict[str, Any]] = {}
         for position, feature in enumerate(self.inputs):
             key = feature.type if feature.stacked else f"{feature.type} {position}"
             group = self.groups.setdefault(key, [])
@@ -54,10 +56,11 @@ class Layout:
             {"name": each.name, "convention": each.convention, "state": each.state()}
             for each in self.features
         ]
-        return {"features": features, "forms": self.forms}
+        return {"features": features, "forms": self.forms, "architectures": self.architectures}
 
     def load_state(self, state: dict[str, Any]) -> None:
         self.forms = {key: (dtype, tuple(shape)) for key, (dtype, shape) in state["forms"].items()}
+        self.architectures = state.get("architectures", {})
         for feature, saved in zip(self.features, state["features"], strict=True):
             feature.convention = saved["convention"]
             feature.load_state(saved["state"])

@@ -18,18 +18,22 @@ class Notes:
     def begin(self, cells: pa.Array, rows: NDArray[np.int64]) -> None:
         self._batch = cells, rows
 
-    def add(self, kind: str, mask: NDArray[np.bool_]) -> None:
-        """Count the current batch's cells that are "missing", "unseen", "unreadable" or of another kind."""
+    @property
+    def rows(self) -> NDArray[np.int64] | None:
+        """The current batch's row numbers, from 0."""
+        return self._batch[1] if self._batch else None
+
+    def add(self, kind: str, mask: NDArray[np.bool_], example: str | None = None) -> None:
+        """Count the current batch's cells that are "missing", "unseen", "unreadable" or of another kind.
+
+        `example` describes the first of them, where its value wouldn't.
+        """
         if not (count := int(np.count_nonzero(mask))):
             return
         self.counts[kind] = self.counts.get(kind, 0) + count
         if kind != "missing" and kind not in self.examples and self._batch:
             (cells, rows), first = self._batch, int(mask.argmax())
-            try:
-                value = cells[first].as_py()
-            except (ValueError, OverflowError):  # Python has no such value.
-                value = f"a {cells.type}"
-            self.examples[kind] = int(rows[first]) + 1, quote(value)
+            self.examples[kind] = int(rows[first]) + 1, example or _quoted(cells[first])
 
     def describe(self, numbered: bool = True) -> str:
         parts = []
@@ -39,3 +43,10 @@ class Notes:
                 row, value = self.examples[kind]
                 parts[-1] += f" (first in row {row}: {value})" if numbered else f" ({value})"
         return ", ".join(parts)
+
+
+def _quoted(cell: pa.Scalar) -> str:
+    try:
+        return quote(cell.as_py())
+    except (ValueError, OverflowError):  # Python has no such value.
+        return quote(f"a {cell.type}")

@@ -13,6 +13,7 @@ from colonnade.data.cells.parsed import Context
 from colonnade.data.options import ReadOptions
 from colonnade.data.ragged import Array, Ragged
 from colonnade.data.source import Batch, Source
+from colonnade.data.splits import Subset
 from colonnade.errors import ComponentError, DataError, quote
 from colonnade.features.base import FeatureType, Parser
 from colonnade.features.layout import Layout
@@ -96,9 +97,9 @@ class Reader:
         name, source = quote(self.names[position]), self.source
         if source is None:
             return Context(f"Column {name}", "arrow", ReadOptions(), trained)
-        return Context(
-            f"{source.name}, column {name}", source.dialect, source.options, trained, self.training
-        )
+        folders = (source.source if isinstance(source, Subset) else source).folders
+        where = f"{source.name}, column {name}"
+        return Context(where, source.dialect, source.options, trained, self.training, folders)
 
     def _parser(self, feature: FeatureType, position: int, context: Context) -> Parser | None:
         """Where the first rows leave a spelling open, as 01/02/2025 does, later ones may settle it."""

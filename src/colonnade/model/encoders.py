@@ -15,6 +15,7 @@ from colonnade.errors import ConfigError, quote
 from colonnade.features.base import FeatureType
 from colonnade.features.layout import Layout
 from colonnade.nn.members import Steps, build, join
+from colonnade.nn.pretrained import Pretrained
 from colonnade.nn.steps import masked, mean, unpadded
 from colonnade.registry import Component, lookup
 
@@ -36,10 +37,12 @@ class Feed(nn.Module):
         super().__init__()
         self.names = [feature.name for feature in features]
         self.group, self.grouped = layout.places[self.names[0]][0], grouped
+        self.embedded = f"{self.group} embedded"  # Stands in for the group, where a frozen encoder has run.
         self.whole = len(features) == len(layout.groups[self.group])
         dtype, shape = layout.forms[self.group]
         self.ragged = layout.is_ragged(self.group)
         self.fills = dtype.startswith("float") and not reads_missing and not self.ragged
+        self.pixels = dtype == "uint8" and features[0].family == "image"
         self.widens = dtype.startswith("float") and not grouped and not shape
         shape = shape if self.fills else ()
         neutral = np.stack([np.broadcast_to(each.neutral if self.fills else 0, shape) for each in features])
@@ -55,6 +58,8 @@ class Feed(nn.Module):
             return unpadded(x.squeeze(2), 3)
         if not self.whole:
             x = x.index_select(2, self.positions)
+        if self.pixels:
+            x = x / 255
         if self.fills:
             x = torch.where(x.isnan(), self.neutral, x)
         return (x if self.grouped or self.widens else x.squeeze(2),)
@@ -78,7 +83,13 @@ class Encoders(nn.Module):
             _check_reads(component, features[0])
             size = abs(math.prod(layout.forms[layout.places[spec.name][0]][1]))  # Of a cell, or of a step.
             encoder = build(
-                component, spec.encoder, members, feature=features[0], features=features, input_size=size
+                component,
+                spec.encoder,
+                members,
+                feature=features[0],
+                features=features,
+                input_size=size,
+                layout=layout,
             )
             self.parts.append(encoder)
             grouped, reads_missing = (
@@ -93,7 +104,10 @@ class Encoders(nn.Module):
     def forward(self, inputs: Mapping[str, Tensor]) -> Encoded:
         vectors, sequences = [], {}
         for feed, encoder in self.calls:
-            output = encoder(*feed.pick(inputs))
+            if isinstance(encoder, Pretrained) and feed.embedded in inputs:
+                output = encoder.finish(*unpadded(inputs[feed.embedded].squeeze(2), 3))
+            else:
+                output = encoder(*feed.pick(inputs))
             if isinstance(output, tuple):
                 steps = sequences[feed.names[0]] = Steps(masked(*output), output[1])
                 output = mean(*steps)

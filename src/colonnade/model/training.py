@@ -23,6 +23,7 @@ from colonnade.features.reader import Reader
 from colonnade.model import saved
 from colonnade.model.batch_sizes import default_batch_size
 from colonnade.model.encoding import TrainingRows, array_name
+from colonnade.model.frozen import Embedder
 from colonnade.model.loaders import TrainingBatches, ValidationBatches, hold_out, rebalanced
 from colonnade.model.model_type import ModelType
 from colonnade.model.plan import has_folds, settle, threads_for
@@ -89,6 +90,10 @@ def prepare(config: Config, tables: Tables, options: RunOptions, caches: ExitSta
     epoch_rows = rebalanced(cache, layout.outputs[0].name, config.preprocessing, options.seed)
     config = settle(config, layout, cache.rows if epoch_rows is None else len(epoch_rows))
     network, trainer = saved.build_network(config, layout), config.trainer
+    bucketing = _bucketing(layout, cache, trainer.bucketing_field)
+    embedder = Embedder(network, options.runtime, caches, options.progress)
+    cache, validation_cache = embedder.run(cache, validation_cache)
+    bucketing = [embedder.renamed(name) for name in bucketing]
     folds = hold_out(
         cache.rows if has_folds(config) and not validation_cache.rows else 0, network.members, options.seed
     )
@@ -101,7 +106,6 @@ def prepare(config: Config, tables: Tables, options: RunOptions, caches: ExitSta
     elif folds.size:
         held_out = ValidationBatches(cache, folds, size, trainer.eval_steps)
     step_rows = batch_size * trainer.gradient_accumulation_steps
-    bucketing = _bucketing(layout, cache, trainer.bucketing_field)
     batches = TrainingBatches(
         cache, epoch_rows, folds, batch_size, step_rows, trainer.should_shuffle, options.seed, bucketing
     )

@@ -1,6 +1,7 @@
 """What a parser is told about a column, and what it gives back."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -32,6 +33,8 @@ class Context:
     options: ReadOptions
     trained: dict[str, Any] | None = None  # The convention that training saved.
     training: bool = False
+    # For row numbers, the folders that relative paths start from. None: the working folder.
+    folders: Callable[[NDArray[np.int64]], list[str]] | None = None
 
     def precedent(self, sampled: bool) -> dict[str, Any]:
         """Training's convention, if it may settle what is ambiguous here.

@@ -1,0 +1,82 @@
+"""Pretrained models, in a folder or on the Hugging Face hub."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from colonnade.errors import ColonnadeError, ConfigError, missing_extra, quote
+
+KEY = "pretrained_model_name_or_path"
+
+
+def refused(name: str, problem: str) -> ConfigError:
+    return ConfigError(f"{KEY}: {quote(name, 200)} {problem}")
+
+
+@contextmanager
+def reading(name: str, part: str) -> Iterator[None]:
+    """Turns the many ways in which the libraries fail to load a part of a model into one error."""
+    try:
+        yield
+    except (ColonnadeError, MemoryError):
+        raise
+    except Exception as error:
+        reason = " ".join(str(error).split("\n")[0].split())[:300]
+        raise refused(name, f"has no {part} that can be loaded. {type(error).__name__}: {reason}") from error
+
+
+@contextmanager
+def transformers() -> Iterator[Any]:
+    """The library, without its progress bars and its reports of the weights that we leave out."""
+    try:
+        import transformers
+    except ImportError:
+        raise missing_extra("text", "A pretrained encoder") from None
+    logs = transformers.utils.logging
+    level, bars = logs.get_verbosity(), logs.is_progress_bar_enabled()
+    logs.set_verbosity_error()
+    logs.disable_progress_bar()
+    try:
+        yield transformers
+    finally:
+        logs.set_verbosity(level)
+        if bars:
+            logs.enable_progress_bar()
+
+
+def located(name: str) -> str:
+    """The name as the libraries take it, once it is known to be a model's."""
+    if model_file(name, "config.json") is None:
+        raise refused(name, "has no config.json, so it isn't a model that transformers saved.")
+    return os.path.expanduser(name)
+
+
+def model_file(name: str, file: str) -> Path | None:
+    """One of a model's files, downloaded if need be, or None if the model has no such file."""
+    if (folder := Path(os.path.expanduser(name))).is_dir():
+        return folder / file if (folder / file).is_file() else None
+    try:
+        from huggingface_hub import errors, hf_hub_download
+    except ImportError:
+        raise missing_extra("text", "A pretrained model") from None
+    try:
+        return Path(hf_hub_download(name, file))
+    except Exception as error:
+        # Once a model is in the cache, a file that isn't there with it is absent, even with no network.
+        if isinstance(error, errors.EntryNotFoundError) and file != "config.json":
+            return None
+        raise refused(
+            name,
+            f"is not a folder, and can't be downloaded from the Hugging Face hub ({type(error).__name__}). "
+            "Check the spelling and the connection. A private or gated model needs HF_TOKEN.",
+        ) from error
+
+
+def model_json(name: str, file: str) -> dict[str, Any]:
+    """Empty if the model has no such file."""
+    path = model_file(name, file)
+    with reading(name, file):
+        return dict(json.loads(path.read_bytes())) if path else {}
