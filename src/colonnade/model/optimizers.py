@@ -1,9 +1,12 @@
 """The optimizers and schedule that a config's `trainer` section describes."""
 
+import inspect
 import math
 from collections.abc import Callable, Iterable
+from functools import cache
 from typing import Any
 
+import torch
 from torch import Tensor, nn, optim
 
 from colonnade.config.trainer import Scheduler, TrainerConfig
@@ -12,7 +15,7 @@ from colonnade.nn.bags import BagTable
 from colonnade.nn.dense import Linear
 from colonnade.nn.optimizers import Muon, Shampoo, TableSteps
 
-KINDS: dict[str, Callable[..., optim.Optimizer]] = {
+KINDS: dict[str, type[optim.Optimizer]] = {
     "sgd": optim.SGD,
     "adam": optim.Adam,
     "adamw": optim.AdamW,
@@ -21,9 +24,17 @@ KINDS: dict[str, Callable[..., optim.Optimizer]] = {
     "rmsprop": optim.RMSprop,
     "lbfgs": optim.LBFGS,
 }
-MATRIX_KINDS: dict[str, Callable[..., optim.Optimizer]] = {"muon": Muon, "shampoo": Shampoo}
+MATRIX_KINDS: dict[str, type[optim.Optimizer]] = {"muon": Muon, "shampoo": Shampoo}
 BETAS = (0.9, 0.95)  # Of the AdamW that trains what a matrix optimizer doesn't.
 MATRIX_SIDES = range(8, 2049)
+
+
+@cache
+def _eager(kind: type[optim.Optimizer]) -> Callable[..., optim.Optimizer]:
+    """The optimizer without its wrappers for torch.compile, whose import takes longer than a short run."""
+    names = ("add_param_group", "load_state_dict", "state_dict", "zero_grad")
+    methods = {name: inspect.unwrap(getattr(kind, name)) for name in names}
+    return type(kind.__name__, (kind,), methods | {"step": torch.no_grad()(inspect.unwrap(kind.step))})
 
 
 def _ceiling(weight: Tensor) -> float:
@@ -56,7 +67,7 @@ def _optimizers(network: nn.Module, kind: str, rate: float, options: dict[str, A
     optimizers: list[optim.Optimizer] = []
     if kind in MATRIX_KINDS:
         if matrices := _hidden_matrices(network):
-            optimizers.append(MATRIX_KINDS[kind](_groups(matrices, rate, decay), lr=rate, **options))
+            optimizers.append(_eager(MATRIX_KINDS[kind])(_groups(matrices, rate, decay), lr=rate, **options))
         taken = set(map(id, matrices))
         dense = [weight for weight in dense if id(weight) not in taken]
         kind, options = "adamw", {"betas": options.get("betas", BETAS)}
@@ -68,7 +79,7 @@ def _optimizers(network: nn.Module, kind: str, rate: float, options: dict[str, A
         options["eps"] = (None, 0.3)
     if dense:
         groups = dense if kind == "lbfgs" else _groups(dense, rate, decay)
-        optimizers.append(KINDS[kind](groups, lr=rate, **options))
+        optimizers.append(_eager(KINDS[kind])(groups, lr=rate, **options))
     return optimizers + _table_optimizers(network, kind, rate)
 
 
@@ -76,13 +87,15 @@ def _table_optimizers(network: nn.Module, kind: str, rate: float) -> list[optim.
     """For the tables with sparse gradients. But for SGD, torch's optimizers can't update some rows alone."""
     tables = [weight for weight in sparse_parameters(network) if weight.requires_grad]
     if kind == "sgd":
-        return [optim.SGD(_groups(tables, rate, None), lr=rate)] if tables else []
+        return [_eager(optim.SGD)(_groups(tables, rate, None), lr=rate)] if tables else []
     bags = {id(part.weight): part.weight for part in network.modules() if isinstance(part, BagTable)}
     optimizers: list[optim.Optimizer] = []
     if labels := [weight for weight in tables if id(weight) not in bags]:
-        optimizers.append(optim.SparseAdam(_groups(labels, min(rate, 0.01), None), betas=(0.9, 0.999)))
+        optimizers.append(
+            _eager(optim.SparseAdam)(_groups(labels, min(rate, 0.01), None), betas=(0.9, 0.999))
+        )
     if bags:
-        optimizers.append(TableSteps(_groups(bags.values(), min(rate, 0.02), None), lr=rate))
+        optimizers.append(_eager(TableSteps)(_groups(bags.values(), min(rate, 0.02), None), lr=rate))
     return optimizers
 
 
