@@ -12,6 +12,7 @@ from colonnade.cli.command import command
 from colonnade.cli.components import components
 from colonnade.cli.evaluate import evaluate
 from colonnade.cli.export_schema import export_schema
+from colonnade.cli.forecast import forecast
 from colonnade.cli.init_config import init_config
 from colonnade.cli.inspect import inspect
 from colonnade.cli.predict import predict
@@ -27,6 +28,7 @@ COMMANDS: tuple[Callable[..., None], ...] = (
     experiment,
     predict,
     evaluate,
+    forecast,
     inspect,
     init_config,
     validate,

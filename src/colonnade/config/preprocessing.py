@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator, mode
 
 from colonnade.config.validation import Section, mapping, typed, validated
 
-SplitType = Literal["random", "fixed", "stratify", "datetime", "hash"]
+SplitType = Literal["random", "fixed", "stratify", "datetime", "hash", "ordered"]
 
 
 class Split(Section):
@@ -36,17 +36,21 @@ class Split(Section):
             self.column = self.column or "split"
             return self
         self.probabilities = self.probabilities or [0.7, 0.1, 0.2]
-        if self.type == "random" and self.column is not None:
+        reads_column = self.type not in ("random", "ordered")
+        if self.column is not None and not reads_column:
             raise ValueError(
-                "a random split reads no `column`: set type to fixed, stratify, datetime or hash"
+                f"a {self.type} split reads no `column`: set type to fixed, stratify, datetime or hash"
             )
-        if self.type != "random" and self.column is None:
+        if self.column is None and reads_column:
             raise ValueError(f"a {self.type} split needs a `column`")
         return self
 
 
 class Preprocessing(Section):
     split: Split | None = None
+    series_column: str | None = Field(
+        default=None, min_length=1, description="Says which time series a row is in, where there are several."
+    )
     sample_ratio: float = Field(default=1.0, gt=0, le=1, description="The share of the rows to use at all.")
     sample_size: PositiveInt | None = Field(default=None, description="The number of rows to use at all.")
     oversample_minority: float | None = Field(

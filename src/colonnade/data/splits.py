@@ -63,7 +63,57 @@ class Subset(Source):
         return self.source.notices()
 
 
+class SeriesNumbers:
+    """Numbers the time series of a table from 0, batch after batch. The rows of each must be together."""
+
+    def __init__(self, source: str, column: str | None) -> None:
+        self.source, self.column = source, column
+        self.seen: set[int] = set()
+        self.current: int | None = None
+
+    def of(self, batch: Batch, position: int | None) -> NDArray[np.int64]:
+        """With no `position` of the column, all rows are one series."""
+        if position is None:
+            return np.zeros(len(batch), np.int64)
+        cells = plain(batch.data.columns[position])
+        keys, before = _hashed(cells), len(self.seen)
+        starts = np.append(int(keys[0]) != self.current, keys[1:] != keys[:-1])
+        for row, key in zip(np.flatnonzero(starts).tolist(), keys[starts].tolist(), strict=True):
+            if key in self.seen:
+                raise DataError(
+                    f"{self.source}, row {batch.rows[row] + 1}, column {quote(self.column)}: the series "
+                    f"{quote(cells[row].as_py())} goes on here, after another. Sort the rows by that column, "
+                    "and then by time."
+                )
+            self.seen.add(key)
+        self.current = int(keys[-1])
+        return before - 1 + np.cumsum(starts)
+
+
+def series_of(source: Source, column: str | None) -> NDArray[np.int64]:
+    """The number of each row's series."""
+    numbers, batches = SeriesNumbers(source.name, column), source.batches([column] if column else [])
+    return np.concatenate([np.zeros(0, np.int64), *(numbers.of(b, 0 if column else None) for b in batches)])
+
+
+def in_order(series: NDArray[np.int64], shares: Sequence[float], margin: int = 0) -> Parts:
+    """The first rows of each series train. A later part gets `margin` more rows, up to a third of them."""
+    sizes = np.bincount(series)
+    ends, parts = np.cumsum(sizes), np.zeros(len(series), np.int8)
+    counts = np.zeros(len(sizes), np.int64)
+    for share in shares[:0:-1]:
+        own = np.rint(share * sizes).astype(np.int64)
+        counts = counts + np.maximum(own, np.minimum(own + margin * (share > 0), sizes // 3))
+        parts += np.arange(len(series)) >= np.repeat(ends - np.minimum(counts, sizes - 1), sizes)
+    return parts
+
+
 def assign(source: Source, preprocessing: Preprocessing, seed: int, date_format: str | None = None) -> Parts:
+    """Each row's part, after sampling."""
+    return sample(divide(source, preprocessing, seed, date_format), preprocessing, seed)
+
+
+def divide(source: Source, preprocessing: Preprocessing, seed: int, date_format: str | None = None) -> Parts:
     """Each row's part. Shares are met to the row, but for `hash`, which goes by the value alone."""
     split = preprocessing.split
     if split is None or split.type == "random":
@@ -71,6 +121,8 @@ def assign(source: Source, preprocessing: Preprocessing, seed: int, date_format:
         parts = (
             _by_rank(hash_rows(np.arange(rows), seed, "split"), split) if split else np.zeros(rows, np.int8)
         )
+    elif split.type == "ordered":
+        parts = in_order(series_of(source, preprocessing.series_column), split.probabilities or ())
     elif split.type == "fixed":
         parts = _read(source, split, _named_parts, np.int8, valid=lambda parts: parts != UNUSED)
     elif split.type == "hash":
@@ -90,6 +142,10 @@ def assign(source: Source, preprocessing: Preprocessing, seed: int, date_format:
         parts = _by_rank(
             _read(source, split, lambda cells: parser.parse(cells).values, np.float64, np.isfinite), split
         )
+    return parts
+
+
+def sample(parts: Parts, preprocessing: Preprocessing, seed: int) -> Parts:
     wanted = preprocessing.sample_size or max(1, round(preprocessing.sample_ratio * len(parts)))
     if wanted < len(parts):
         used = lowest_rows(wanted, len(parts), seed, "sample")

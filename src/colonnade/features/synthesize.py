@@ -19,13 +19,16 @@ from numpy.typing import NDArray
 from colonnade.config.resolve import Config
 from colonnade.data.cells.labels import label_key, loose_key, truth
 from colonnade.data.cells.tokens import SEPARATORS
+from colonnade.data.ragged import Ragged
 from colonnade.errors import ComponentError, quote
 from colonnade.features.base import FeatureType, to_arrow
 from colonnade.features.binary import OPPOSITES
 from colonnade.features.layout import Layout
+from colonnade.features.windows import views
 
 BATCH_CELLS = 2**19
 CLASSES = 4
+STEPS, PERIOD, SERIES_ROWS = 8, 12, 200
 FILLERS = ("red", "green", "blue", "small", "large")
 NOISE = 0.15  # Of an output's signal, beside 1 from the inputs.
 FADE = 0.6  # Each further input counts this much less, so that a wide table is as easy as a narrow one.
@@ -35,7 +38,7 @@ Signal = NDArray[np.float64]
 Cells = Callable[[Signal, np.random.Generator], Any]
 
 # Where a column is read in several ways, the way that accepts the fewest values makes it.
-FIXED_SPLIT, OWN, BINARY, DATE, NUMBER, WEIGHT, CATEGORY, TOKENS, ANY = range(9)
+BY_ROW, FIXED_SPLIT, OWN, BINARY, DATE, NUMBER, WEIGHT, LISTS, CATEGORY, TOKENS, ANY = range(11)
 
 
 @dataclass(frozen=True)
@@ -68,14 +71,71 @@ def _numbers(clip: tuple[float, float] | None = None) -> _Maker:
     return _Maker(NUMBER, cells)
 
 
-def _dates(pattern: str | None = None) -> _Maker:
-    def cells(signal: Signal, _: object) -> Any:
-        seconds = (MIDDLE_DATE + DATE_SPREAD * signal).astype(np.int64)
-        if pattern:
-            return [datetime.fromtimestamp(each, UTC).strftime(pattern) for each in seconds.tolist()]
-        return to_arrow(seconds).cast(pa.timestamp("s"))
+def _moments(seconds: NDArray[Any], pattern: str | None) -> Any:
+    seconds = (MIDDLE_DATE + seconds).astype(np.int64)
+    if pattern:
+        return [datetime.fromtimestamp(each, UTC).strftime(pattern) for each in seconds.tolist()]
+    return to_arrow(seconds).cast(pa.timestamp("s"))
 
-    return _Maker(DATE, cells)
+
+def _dates(pattern: str | None = None) -> _Maker:
+    return _Maker(DATE, lambda signal, _: _moments(DATE_SPREAD * signal, pattern))
+
+
+def _lists(feature: FeatureType) -> _Maker:
+    """A curve whose height is the signal. An input has noise too, and a series has any length."""
+    own = feature.spec.preprocessing
+    size = (
+        own.get("vector_size")
+        or own.get("horizon")
+        or min(own.get("timeseries_length_limit") or STEPS, STEPS)
+    )
+    ragged = "window_size" in own and not feature.is_output
+
+    def cells(signal: Signal, random: np.random.Generator) -> pa.Array:
+        noise = random.random((len(signal), size + 1))
+        values = signal[:, None] * (1.5 + np.cos(np.arange(size))) + (noise[:, 1:] - 0.5) * (
+            not feature.is_output
+        )
+        lengths = size - (noise[:, :1] * size / 2).astype(np.int64) * ragged
+        return to_arrow(Ragged.of_padded(values.round(3), np.arange(size) < lengths))
+
+    return _Maker(LISTS, cells)
+
+
+def _by_row(make: Callable[[NDArray[np.int64], Signal], Any]) -> _Maker:
+    """Cells that follow from the row's number."""
+    rows = itertools.count()
+    return _Maker(BY_ROW, lambda signal, _: make(np.fromiter(rows, np.int64, len(signal)), signal))
+
+
+def _in_time(config: Config) -> Iterator[tuple[str, _Maker]]:
+    """The columns that a table of time series needs in order: waves, their series, and what splits them."""
+    found, preprocessing = views(config).values(), config.preprocessing
+    read = {spec.column for spec in config.input_features}
+    waves = dict.fromkeys(view.column for view in found if view.column in read)
+    for column in waves:
+        yield (
+            column,
+            _by_row(
+                lambda rows, signal: to_arrow(
+                    np.round(50 + 10 * np.sin(2 * np.pi * rows / PERIOD) + signal, 2)
+                )
+            ),
+        )
+    length = max([SERIES_ROWS, *(20 * view.ahead for view in found)])
+    if preprocessing.series_column:
+        yield preprocessing.series_column, _by_row(lambda rows, _: to_arrow(rows // length))
+    if waves and (split := preprocessing.split) and split.column:
+        formats = {spec.column: spec.preprocessing.get("datetime_format") for spec in config.input_features}
+        if split.type == "datetime":
+            pattern = formats.get(split.column)
+            yield split.column, _by_row(lambda rows, _: _moments(rows * 3600, pattern))
+        elif split.type == "fixed":
+            yield (
+                split.column,
+                _by_row(lambda rows, _: to_arrow(np.digitize(rows % length / length, [0.7, 0.8]))),
+            )
 
 
 def _class_weights(feature: FeatureType) -> Any:
@@ -132,6 +192,8 @@ FAMILIES: dict[str, Callable[[FeatureType], _Maker]] = {
     "sequence": _tokens,
     "set": _tokens,
     "bag": _tokens,
+    "vector": _lists,
+    "timeseries": _lists,
 }
 
 
@@ -147,7 +209,11 @@ def _for_feature(feature: FeatureType) -> _Maker:
 
 
 def _makers(config: Config) -> dict[str, _Maker]:
-    uses = [(feature.spec.column, _for_feature(feature)) for feature in Layout(config).features]
+    specs = (*config.input_features, *config.output_features)
+    uses = [
+        (spec.column, _for_feature(each)) for spec, each in zip(specs, Layout(config).features, strict=True)
+    ]
+    uses += _in_time(config)
     if config.trainer.weight_column:
         uses.append((config.trainer.weight_column, _labels(WEIGHT, [0.5, 1.0, 2.0])))
     if (split := config.preprocessing.split) and split.column:
@@ -193,7 +259,7 @@ def synthesize(config: Config, rows: int, seed: int = 42) -> Iterator[pa.RecordB
         for column, maker in makers.items():  # The inputs come first.
             for_signal, for_cells = randoms[column]
             signal = for_signal.standard_normal(min(size, rows - start))
-            if column in mixes:
+            if column in mixes and column not in inputs:
                 mix = sum(weight * signals[name] for name, weight in zip(inputs, mixes[column], strict=True))
                 signal = (mix + NOISE * signal) / np.hypot(1, NOISE)
             first = maker.levels[start : start + len(signal)]  # Every label appears, however few the rows.

@@ -115,8 +115,9 @@ class Vector(FeatureType):
         if 2 * (fitting := found[size].rows) < cells:
             sizes = [size for size, moments in found.items() if moments.rows]
             raise DataError(
-                f"{column} has cells of {min(sizes):,} to {max(sizes):,} numbers, and only {fitting:,} of the "
-                f"{cells:,} have {size:,}. Give them one length. Lists of any length can be a timeseries input."
+                f"{column} has cells of {min(sizes):,} to {max(sizes):,} numbers, and only {fitting:,} of "
+                f"the {cells:,} have {size:,}. Give them one length. Lists of any length can be a "
+                "timeseries input."
             )
         self.size = size or 1
 

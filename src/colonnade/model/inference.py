@@ -18,6 +18,7 @@ from colonnade.data.source import Batch
 from colonnade.engine.progress import Progress
 from colonnade.engine.runtime import module_mode
 from colonnade.errors import DataError, quote
+from colonnade.features.windows import views
 from colonnade.model.scores import summarize
 from colonnade.model.step import Rows, Step
 
@@ -87,7 +88,10 @@ class SingleRows:
     """The step, on one row at a time."""
 
     def __init__(self, step: Step) -> None:
-        self.step, self.names, self.wanted = step, step.reader.names, set(step.reader.names)
+        # A single row has no neighbours, so its cell is the whole window.
+        windows = views(step.network.config)
+        self.names = [windows[name].column if name in windows else name for name in step.reader.names]
+        self.step, self.wanted = step, set(self.names)
         self.columns = list(step.reader.columns.values())
         self.outputs = step.schema.names
         self.first_row = np.zeros(1, np.int64)

@@ -19,7 +19,9 @@ from colonnade.engine.callbacks import Callback
 from colonnade.engine.runtime import Runtime
 from colonnade.engine.stepper import DivergedError
 from colonnade.errors import ConfigError, ModelError, quote, suggest
+from colonnade.features.windows import views, windowed
 from colonnade.model import saved, taps, training
+from colonnade.model.forecast import Forecast, like_kind
 from colonnade.model.inference import SingleRows, consume
 from colonnade.model.model_type import ModelType
 from colonnade.model.plan import has_folds
@@ -54,6 +56,7 @@ class Model:
         progress: bool = True,
     ) -> None:
         self._config = resolve(config)
+        views(self._config)  # Checks them.
         self._runtime, self._progress = Runtime.choose(device, threads), progress
         self._trained: saved.Trained | None = None
         self._single_rows: dict[bool, SingleRows] = {}
@@ -243,6 +246,16 @@ class Model:
         evaluated = data.head(results.rows) if max_batches and hasattr(data, "head") else data
         return results.statistics, like(results.table, evaluated, list(step.kept))
 
+    def forecast(
+        self, data: Any, horizon: int | None = None, *, output: StrPath | None = None, **reading: Any
+    ) -> Any:
+        """The `horizon` steps after the last row of each series, one row for each, as `predict` returns them.
+
+        By default they are as many as the model was trained for. Later ones follow from its own predictions.
+        """
+        result = Forecast(self.network, self._runtime, self._open(data, reading), horizon).run(output)
+        return result if output is not None else like_kind(result, data)
+
     def collect_activations(
         self,
         data: Any,
@@ -270,7 +283,8 @@ class Model:
 
     def _open(self, data: Any, reading: Mapping[str, Any]) -> Source:
         features = [*self._config.input_features, *self._config.output_features]
-        return open_source(data, read_options(reading), [feature.column for feature in features])
+        source = open_source(data, read_options(reading), [feature.column for feature in features])
+        return windowed(source, self._config)
 
     def _require(self) -> saved.Trained:
         if self._trained is None:

@@ -6,8 +6,20 @@ from dataclasses import dataclass
 from colonnade.config.preprocessing import Split
 from colonnade.config.resolve import Config
 from colonnade.data.source import Source
-from colonnade.data.splits import TEST, TRAINING, VALIDATION, Subset, assign
-from colonnade.errors import DataError
+from colonnade.data.splits import (
+    TEST,
+    TRAINING,
+    VALIDATION,
+    Parts,
+    Subset,
+    assign,
+    divide,
+    in_order,
+    sample,
+    series_of,
+)
+from colonnade.errors import ConfigError, DataError, quote
+from colonnade.features.windows import Windows
 
 logger = logging.getLogger("colonnade")
 
@@ -25,6 +37,12 @@ class Tables:
 def split_tables(given: Tables, config: Config, seed: int, own_folds: bool, needs_test: bool) -> Tables:
     """Apply the config's split. With none, set aside only what the run needs and wasn't given."""
     source, preprocessing = given.training, config.preprocessing
+    if isinstance(source, Windows) and source.slides:
+        parts = _along_time(given, source, seed, own_folds, needs_test)
+        bounded = Windows(source.source, config, parts)
+        tables = _subsets(given, bounded, sample(parts, preprocessing, seed), needs_test)
+        _check_horizons(tables, source)
+        return tables
     if preprocessing.split is None:
         validation = VALIDATION_SHARE if given.validation is None and not own_folds else 0.0
         test = TEST_SHARE if needs_test and given.test is None else 0.0
@@ -33,10 +51,15 @@ def split_tables(given: Tables, config: Config, seed: int, own_folds: bool, need
             preprocessing = preprocessing.model_copy(update={"split": split})
         elif preprocessing.sample_ratio == 1 and preprocessing.sample_size is None:
             return given
+    return _subsets(given, source, assign(source, preprocessing, seed, _date_format(config)), needs_test)
+
+
+def _date_format(config: Config) -> str | None:
     dates = {each.column: each.preprocessing.get("datetime_format") for each in config.input_features}
-    parts = assign(
-        source, preprocessing, seed, dates.get((preprocessing.split and preprocessing.split.column) or "")
-    )
+    return dates.get((config.preprocessing.split and config.preprocessing.split.column) or "")
+
+
+def _subsets(given: Tables, source: Source, parts: Parts, needs_test: bool) -> Tables:
     training, *held_out = (Subset(source, parts, part) for part in (TRAINING, VALIDATION, TEST))
     if len(parts) and not training.estimated_rows:
         raise DataError(
@@ -66,3 +89,45 @@ def _automatic(source: Source, config: Config, shares: list[float]) -> Split:
     if labelled and (source.estimated_rows or 0) <= MAX_STRATIFIED_ROWS:
         return Split(type="stratify", column=labelled[0], probabilities=shares)
     return Split(probabilities=shares)
+
+
+def _along_time(given: Tables, windows: Windows, seed: int, own_folds: bool, needs_test: bool) -> Parts:
+    """Neighbouring rows share most of their values, so rows are held out in whole stretches."""
+    source, config = windows.source, windows.config
+    split, column = config.preprocessing.split, config.preprocessing.series_column
+    series, horizon = series_of(source, column), max(view.ahead for view in windows.views.values())
+    validation = VALIDATION_SHARE if given.validation is None else 0.0
+    if split is None:
+        test = TEST_SHARE if needs_test and given.test is None else 0.0
+        return in_order(series, [1 - validation - test, validation, test], horizon)
+    if split.type in ("random", "stratify") or (split.type == "hash" and split.column != column):
+        raise ConfigError(
+            f"preprocessing.split: a {split.type} split would put a held-out row's values in the windows and "
+            "horizons of the training rows around it. Remove it to hold out the last rows, or set its type "
+            "to ordered, datetime or fixed, or to hash on the series_column."
+        )
+    parts = divide(source, config.preprocessing, seed, _date_format(config))
+    if split.type == "datetime" and (back := (parts[1:] < parts[:-1]) & (series[1:] == series[:-1])).any():
+        raise DataError(
+            f"{source.name}, row {back.argmax() + 2}, column {quote(split.column)}: time goes back here. "
+            "Sort the rows by time, oldest first. If there are several series, set "
+            "preprocessing.series_column."
+        )
+    if validation and own_folds and not (parts == VALIDATION).any():  # The members' folds are random rows.
+        training = parts == TRAINING
+        parts[training] = in_order(series[training], [1 - validation, validation, 0], horizon)
+    return parts
+
+
+def _check_horizons(tables: Tables, windows: Windows) -> None:
+    """With no row to validate on, an ensemble would hold out random rows instead."""
+    ahead = [name for name, view in windows.views.items() if view.ahead and windows.parser(name)]
+    name = min(ahead, key=lambda name: windows.views[name].ahead, default=None)
+    for role, table in (("training", tables.training), ("validation", tables.validation)):
+        if name is None or table is None or any(len(b.data[0].flatten()) for b in table.batches([name])):
+            continue
+        raise DataError(
+            f"No {role} row of {table.name} has the {windows.views[name].ahead:,} {role} rows after it that "
+            f"the horizon needs, so there are too few rows. Add rows, shorten the horizon, or give {role} a "
+            "longer unbroken stretch of each series. A hash split on the series_column keeps each whole."
+        )

@@ -14,8 +14,8 @@ from colonnade.data.ragged import Ragged
 
 ITEM, SPACE, COMMA, SEMICOLON, OPEN, CLOSE = range(6)
 _ROLES = np.zeros(256, np.uint8)
-for _role, _marks in enumerate((b" \t\r\n'\"", b",", b";|", b"[({", b"])}"), SPACE):
-    _ROLES[list(_marks)] = _role
+for _role, _spellings in enumerate((b" \t\r\n'\"", b",", b";|", b"[({", b"])}"), SPACE):
+    _ROLES[list(_spellings)] = _role
 # What the repr of numpy's and torch's values puts around the numbers.
 _WRAPPERS = (r"np\.\w+\(([^)]*)\)", r"(?s)^\s*(?:array|tensor)\((\[.*\])[^\]]*\)\s*$")
 _ITEMS = NumberParser(decimal=".", thousands="")

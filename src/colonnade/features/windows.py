@@ -1,0 +1,245 @@
+"""A table with more columns: for each row, a number column's values in the rows before it or after it."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from colonnade.config.features import FeatureConfig
+from colonnade.config.resolve import Config
+from colonnade.data.cells import arrays
+from colonnade.data.cells.number_lists import parse_lists
+from colonnade.data.cells.numbers import NumberParser
+from colonnade.data.cells.parsed import Context
+from colonnade.data.ragged import Ragged, runs
+from colonnade.data.source import Batch, Source
+from colonnade.data.splits import Parts, SeriesNumbers
+from colonnade.errors import ConfigError, DataError, quote
+from colonnade.features.base import to_arrow
+from colonnade.features.notes import Notes
+
+WINDOW = pa.list_(pa.field("neighbour", pa.float64()))
+PIECE_ROWS, PIECE_VALUES = 16_384, 2**19
+SAMPLE_ROWS = 2_000
+
+
+class View(NamedTuple):
+    """What a feature sees of a column: the `past` rows up to its own, or the `ahead` rows after it."""
+
+    column: str
+    past: int
+    ahead: int
+
+    @classmethod
+    def of(cls, spec: FeatureConfig) -> Self | None:
+        past, ahead = (spec.preprocessing.get(key) or 0 for key in ("window_size", "horizon"))
+        return cls(spec.column, past, ahead) if spec.type == "timeseries" and (past or ahead) else None
+
+    @property
+    def name(self) -> str:
+        return f"{self.column} ({f'last {self.past}' if self.past else f'next {self.ahead}'})"
+
+
+def views(config: Config) -> dict[str, View]:
+    """The config's windows and horizons, by the name of their column, once it is known that they fit."""
+    for key, specs, refused in (
+        ("input_features", config.input_features, ["horizon"]),
+        ("output_features", config.output_features, ["window_size", "timeseries_length_limit"]),
+    ):
+        for index, spec in enumerate(specs):
+            for name in refused:
+                if spec.type == "timeseries" and spec.preprocessing[name]:
+                    raise ConfigError(
+                        f"{key}[{index}].preprocessing.{name}: an input takes window_size or "
+                        "timeseries_length_limit, and an output takes horizon. Remove the key."
+                    )
+    found = {view.name: view for view in map(View.of, config.input_features) if view}
+    found |= {view.name: view for view in map(View.of, config.output_features) if view}
+    if config.preprocessing.series_column and not found:
+        raise ConfigError(
+            "preprocessing.series_column is for a timeseries with a window_size or a horizon. Remove the key."
+        )
+    return found
+
+
+def is_window(array: pa.Array) -> bool:
+    return pa.types.is_list(array.type) and array.type.value_field.name == WINDOW.value_field.name
+
+
+def to_window(values: Ragged) -> pa.Array:
+    buffers = [None, pa.py_buffer(values.offsets.astype(np.int32))]
+    return pa.Array.from_buffers(WINDOW, len(values), buffers, children=[to_arrow(values.values)])
+
+
+def windowed(source: Source, config: Config) -> Source:
+    return Windows(source, config) if views(config) else source
+
+
+class Windows(Source):
+    """A view of a column that holds lists already is that column.
+
+    With `parts`, a window has no value from a later part, and a horizon lies within its row's own part.
+    """
+
+    def __init__(self, source: Source, config: Config, parts: Parts | None = None) -> None:
+        self.source, self.config, self.parts, self.views = source, config, parts, views(config)
+        self.name, self.options, self.estimated_rows = source.name, source.options, source.estimated_rows
+        self.typed, self.dialect, self.paths = source.typed, source.dialect, source.paths
+        offered = [name for name, view in self.views.items() if source.find(view.column) is not None]
+        self.names = list(dict.fromkeys([*source.names, *offered]))
+        self._parsers: dict[str, NumberParser | None] = {}
+        self._notes: dict[str, Notes] = {}
+
+    @property
+    def slides(self) -> bool:
+        """Whether any row's features come from other rows."""
+        return any(self.parser(name) for name in self.names if name in self.views)
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        return self.schema_of(self.names)
+
+    def schema_of(self, columns: Sequence[str]) -> pa.Schema:
+        own = self.source.schema_of([self._base(name) for name in columns]).types
+        return pa.schema(
+            (name, WINDOW if self.parser(name) else kind) for name, kind in zip(columns, own, strict=True)
+        )
+
+    def locate(self, names: Sequence[str]) -> list[str]:
+        for name in names:  # Lists may stand in for the windows, but then they say nothing of what follows.
+            if (
+                name in self.views
+                and self.views[name].ahead
+                and self._is_input(self.views[name])
+                and not self.parser(name)
+            ):
+                raise DataError(
+                    f"{self._where(self._base(name))} holds lists, and is both an input and an output, so "
+                    "it would give the answer away. Put the steps to predict in another column, or give "
+                    "each step a row."
+                )
+        found = self.source.locate(
+            [self.views[name].column if name in self.views else name for name in names]
+        )
+        return [name if name in self.views else own for name, own in zip(names, found, strict=True)]
+
+    def folders(self, rows: NDArray[np.int64]) -> list[str]:
+        return self.source.folders(rows)
+
+    def notices(self) -> list[str]:
+        counted = [f"{where}: {notes.describe()}." for where, notes in self._notes.items() if notes.counts]
+        spelling = [parser.notice for parser in self._parsers.values() if parser and parser.notice]
+        return self.source.notices() + spelling + counted
+
+    def _base(self, name: str) -> str:
+        return self.source.locate([self.views[name].column])[0] if name in self.views else name
+
+    def _is_input(self, view: View) -> bool:
+        return any(spec.column == view.column for spec in self.config.input_features)
+
+    def _where(self, column: str) -> str:
+        return f"{self.name}, column {quote(column)}"
+
+    def parser(self, name: str) -> NumberParser | None:
+        """For a view of a column of single numbers."""
+        if name not in self.views:
+            return None
+        if (column := self._base(name)) not in self._parsers:
+            self._parsers[column] = self._detect(column, self.views[name])
+        return self._parsers[column]
+
+    def _detect(self, column: str, view: View) -> NumberParser | None:
+        sample = arrays.plain(self.source.head([column], SAMPLE_ROWS).column(0))
+        horizons = [each.ahead for each in self.views.values() if each.column == view.column and each.ahead]
+        plain = self._is_input(view) or self.dialect == "semicolon"
+        if not _holds_lists(sample, () if plain else horizons, self.options.decimal):
+            return NumberParser.detect(sample, Context(self._where(column), self.dialect, self.options))
+        return None
+
+    def chunks(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        sliding = {name: self.views[name] for name in columns if self.parser(name)}
+        bases, series = [self._base(name) for name in columns], self.config.preprocessing.series_column
+        grouping = self.source.locate([series]) if series and sliding else []
+        width = sum(view.past + view.ahead for view in sliding.values())
+        rows = max(min(PIECE_ROWS, PIECE_VALUES // max(width, 1)), 1)
+        slider, numbers = _Slider(sliding, self.parts), SeriesNumbers(self.name, series)
+        notes = {self._base(name): Notes() for name in sliding}
+        for batch in self.source.batches([*bases, *grouping], rows=rows):
+            data = pa.RecordBatch.from_arrays(batch.data.columns[: len(columns)], names=list(columns))
+            values = {column: self._read(batch, bases.index(column), notes[column]) for column in notes}
+            own = {name: values[self._base(name)] for name in sliding}
+            yield from slider.push(data, own, numbers.of(batch, -1 if grouping else None))
+        yield from slider.flush(waiting=0)
+        self._notes |= {self._where(column): each for column, each in notes.items()}
+
+    def _read(self, batch: Batch, position: int, notes: Notes) -> NDArray[np.float64]:
+        cells, parser = batch.data.column(position), self._parsers[batch.data.schema.names[position]]
+        assert parser is not None
+        values, unreadable = parser.parse(cells)
+        unreadable = np.zeros(len(values), np.bool_) if unreadable is None else unreadable
+        notes.begin(cells, batch.rows)
+        notes.add("missing", np.isnan(values) & ~unreadable)
+        notes.add("unreadable", unreadable)
+        return values
+
+
+def _holds_lists(sample: pa.Array, lengths: Sequence[int], decimal: str | None) -> bool:
+    """1,5 and 100 200 may be one number or two. They are one, unless lists of that length are expected."""
+    if sample.type.id not in arrays.TEXT:
+        return pa.types.is_nested(sample.type)
+    numbers = parse_lists(sample, decimal).numbers
+    found = numbers.any(~np.isnan(numbers.values))
+    single = max(np.isfinite(NumberParser(decimal=mark).parse(sample).values).sum() for mark in ".,")
+    expected = np.isin(numbers.lengths[found], [each for each in lengths if each > 1])
+    return bool(2 * single < found.sum() or (found.any() and expected.all()))
+
+
+class _Slider:
+    """Holds the values that later windows need, and the rows that wait for their horizon."""
+
+    def __init__(self, sliding: dict[str, View], parts: Parts | None) -> None:
+        self.views, self.parts = sliding, parts
+        self.past = max((view.past for view in sliding.values()), default=0)
+        self.ahead = max((view.ahead for view in sliding.values()), default=0)
+        self.waiting: list[pa.RecordBatch] = []
+        self.values = dict.fromkeys(sliding, np.empty(0))
+        self.series: NDArray[Any] = np.empty(0, np.int64)
+        self.first = 0  # The row number of the first value held.
+
+    def push(
+        self, data: pa.RecordBatch, values: dict[str, NDArray[np.float64]], series: NDArray[np.int64]
+    ) -> Iterator[pa.RecordBatch]:
+        self.waiting.append(data)
+        self.values = {name: np.append(held, values[name]) for name, held in self.values.items()}
+        self.series = np.append(self.series, series)
+        return self.flush(self.ahead)
+
+    def flush(self, waiting: int) -> Iterator[pa.RecordBatch]:
+        """The batches that at least so many rows come after."""
+        while self.waiting and (held := sum(map(len, self.waiting))) - len(self.waiting[0]) >= waiting:
+            data = self.waiting.pop(0)
+            places = np.arange(len(data)) + len(self.series) - held
+            for name, view in self.views.items():
+                window = to_window(self._slide(self.values[name], view, places))
+                data = data.set_column(data.schema.names.index(name), name, window)
+            spent = max(int(places[-1]) + 1 - self.past, 0)
+            self.values = {name: values[spent:] for name, values in self.values.items()}
+            self.series, self.first = self.series[spent:], self.first + spent
+            yield data
+
+    def _slide(self, values: NDArray[np.float64], view: View, places: NDArray[np.int64]) -> Ragged:
+        parts = np.zeros(len(values), np.int8)
+        if self.parts is not None:
+            parts = self.parts.take(self.first + np.arange(len(values)), mode="clip")
+        if view.ahead:
+            stretches = self.series + np.append(0, np.cumsum(parts[1:] != parts[:-1]))
+            whole = places + view.ahead < np.searchsorted(stretches, stretches[places], "right")
+            return Ragged.of_lengths(values[runs(places + 1, whole * view.ahead)], whole * view.ahead)
+        starts = np.maximum(places - view.past + 1, np.searchsorted(self.series, self.series[places]))
+        lengths = places + 1 - starts
+        taken = runs(starts, lengths)
+        hidden = parts[taken] > np.repeat(parts[places], lengths)
+        return Ragged.of_lengths(np.where(hidden, np.nan, values[taken]), lengths)
