@@ -5,7 +5,6 @@ import random
 import numpy as np
 import pytest
 
-from colonnade import registry
 from colonnade.config.files import read_config
 from colonnade.data.open import open_source
 from colonnade.errors import ConfigError, DataError
@@ -77,15 +76,9 @@ def test_a_counter_is_kept_where_nothing_else_is_left():
     assert inferred({"x": np.arange(ROWS), "y": X}, "y").config["input_features"][0]["name"] == "x"
 
 
-def test_text_is_used_once_it_has_a_feature_type(monkeypatch):
+def test_text_is_an_input():
     table = {"review": [f"order {row} came late again" for row in range(ROWS)], "x": NOISE, "y": CHURN}
-    find = registry.find
-    for text_type, names in [(None, ["x"]), (find("feature_type", "category"), ["review", "x"])]:
-        types = {"text": text_type}
-        monkeypatch.setattr(registry, "find", lambda kind, name, t=types: t.get(name, find(kind, name)))
-        found = inferred(table, "y")
-        assert [feature["name"] for feature in found.config["input_features"]] == names
-        assert any("'review' (text" in notice for notice in found.notices) == (text_type is None)
+    assert inferred(table, "y").config["input_features"][0] == {"name": "review", "type": "text"}
 
 
 @pytest.mark.parametrize(
@@ -95,7 +88,7 @@ def test_text_is_used_once_it_has_a_feature_type(monkeypatch):
         ({"x": [], "y": []}, "no rows"),
         ({"x": X, "y": [None] * ROWS}, "'y' is empty"),
         ({"x": X, "y": [f"k{row}" for row in range(ROWS)]}, "'y' has a different label"),
-        ({"x": X, "y": [[1, 2]] * ROWS}, "'y' .*can't be predicted"),
+        ({"x": X, "y": [f"{row}.png" for row in range(ROWS)]}, "'y' .*can't be predicted"),
         ({"y": X}, "no column to predict from"),
         ({"x": [1] * ROWS, "y": X}, r"no column to predict from.*'x' \(constant\)"),
     ],

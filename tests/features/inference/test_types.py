@@ -101,9 +101,9 @@ def test_prose_is_text_and_long_labels_are_not():
     )
 
 
-def test_lists_are_left_out():
-    column = judged(cycle([1, 2], [3], None))
-    assert "lists" in column["left_out"]
+def test_records_are_left_out():
+    column = judged(pa.array(cycle({"a": 1}, {"a": 2}, None)))
+    assert "records" in column["left_out"]
     assert column["missing"] == ROWS // 3
 
 

@@ -16,11 +16,13 @@ from colonnade.data.cells import arrays
 from colonnade.data.cells.labels import MISSING_WORDS
 from colonnade.data.rendering import as_text
 from colonnade.data.source import Batch, Source
+from colonnade.features.inference.media import media_type
 
 SAMPLE_ROWS = 20_000
 SAMPLE_CELLS = 2_000_000
 SAMPLE_BYTES = 64 * limits.MB
 FEWEST_SAMPLE_ROWS = 200
+GLANCE_ROWS, GLANCE_BYTES, FEWEST_GLANCE_ROWS = 1_000, limits.MB // 2, 20
 COUNTED_VALUES = 256
 COUNTED_CHARACTERS = 1 << 16
 
@@ -39,11 +41,17 @@ class Census:
     fractional: bool = False  # Whether any cell has a digit other than 0 after a mark.
     exact: Counter[str] | None = field(default_factory=Counter)  # Every value, as long as they are few.
     sample: pa.Array = None  # The cells of the sampled rows, in order.
+    glance: pa.Array = None  # Some of those, as they are stored. Row i is the same row in each column.
+    opaque: bool = False  # Lists, records and media, which are not read as text.
 
     def update(self, cells: pa.Array) -> None:
         self.rows += len(cells)
         self.blank += cells.null_count
-        if pa.types.is_nested(self.kind) or cells.null_count == len(cells):
+        if not self.opaque:
+            self.opaque = pa.types.is_nested(self.kind) or (
+                self.kind == pa.binary() and bool(media_type(cells))
+            )
+        if self.opaque or cells.null_count == len(cells):
             return
         cells = arrays.plain(cells).drop_null()
         if pa.types.is_floating(cells.type):
@@ -93,7 +101,7 @@ def _counted(counts: Counter[str], cells: pa.Array) -> Counter[str] | None:
 
 def _text(cells: pa.Array) -> pa.Array:
     cells = arrays.plain(cells)
-    if pa.types.is_nested(cells.type) or cells.null_count == len(cells):
+    if cells.null_count == len(cells):
         return pa.nulls(len(cells), pa.string())
     if pa.types.is_floating(cells.type):
         offsets, data = arrays.text_bytes(cells.cast(pa.string()))
@@ -142,5 +150,8 @@ def take_census(source: Source) -> tuple[int, list[Census]]:
         for column, cells in zip(columns, batch.data.columns, strict=True):
             column.update(cells)
     for column, cells in zip(columns, sample.result(source.schema).columns, strict=True):
-        column.sample = _text(cells) if len(cells) else pa.nulls(0, pa.string())
+        column.sample = pa.nulls(len(cells), pa.string()) if column.opaque or not len(cells) else _text(cells)
+        glance = arrays.select(cells, np.arange(len(cells)) % -(-max(len(cells), 1) // GLANCE_ROWS) == 0)
+        room = max(len(glance) * GLANCE_BYTES // max(glance.nbytes, 1), FEWEST_GLANCE_ROWS)
+        column.glance = glance.combine_chunks()[:room]
     return rows, columns

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -10,7 +11,6 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from colonnade import registry
 from colonnade.data.cells import arrays, date_numbers
 from colonnade.data.cells.dates import DateParser
 from colonnade.data.cells.labels import label_key, truth
@@ -21,6 +21,8 @@ from colonnade.errors import DataError, quote
 from colonnade.features.binary import two_sides
 from colonnade.features.inference.census import Census, is_absent
 from colonnade.features.inference.hints import hint
+from colonnade.features.inference.lists import judge_lists
+from colonnade.features.inference.media import are_absent, media_type
 
 TINY = 20  # In fewer rows than this, a real column's values may well all differ.
 FEW_CLASSES = 20
@@ -47,7 +49,7 @@ class Reading(NamedTuple):
 class Column:
     """Judges by every value where the census has them all, and otherwise by its sample."""
 
-    def __init__(self, name: str, census: Census, context: Context) -> None:
+    def __init__(self, name: str, census: Census, context: Context, folders: Sequence[str]) -> None:
         self.name, self.census, self.hint = name, census, hint(name)
         # The reading flags are about text. A stored number or date has no spelling.
         spelled = census.kind.id in arrays.TEXT
@@ -57,6 +59,7 @@ class Column:
         self._texts, self._counts = arrays.select(texts, ~absent), counts[~absent]
         self._absent: list[str] = arrays.select(texts, absent).to_pylist()
         self._filled = int(self._counts.sum())
+        self._folders, self._allow_urls, self.tokenizer = folders, context.options.allow_urls, "space"
         self.type = self._judge()
 
     @cached_property
@@ -93,15 +96,13 @@ class Column:
         """Why the column is no input."""
         if self.is_empty:
             return "empty"
-        if pa.types.is_nested(self.census.kind):
-            return "holds lists or records, which no type reads"
+        if self.census.opaque and self.type == "text":
+            return "holds records, or lists that no type reads"
+        if self.type in ("image", "audio") and are_absent(self.census.glance, self._folders):
+            return "names files that aren't there"
         if self.is_constant:
             return "constant"
-        if self._is_identifier():
-            return "identifier"
-        if registry.find("feature_type", self.type) is None:
-            return f"{self.type}, for which there is no feature type"
-        return None
+        return "identifier" if self._is_identifier() else None
 
     @property
     def target_type(self) -> str:
@@ -125,8 +126,8 @@ class Column:
         return "number" if self.census.words or self._numbers.notices else "category"
 
     def _judge(self) -> str:
-        if pa.types.is_nested(self.census.kind):
-            return "text"
+        if self.census.opaque:
+            return self._judge_structure() or "text"
         if not self._filled:
             return "category"
         meanings = [truth(key) for key in self._sides]
@@ -140,7 +141,13 @@ class Column:
             return "date"
         if len(self._sides) == 2 and not (self._has_label_words and len(self.labels) > 2):
             return "binary"
-        return "text" if self._is_prose() else "category"
+        return self._judge_structure() or ("text" if self._is_prose() else "category")
+
+    def _judge_structure(self) -> str | None:
+        if kind := media_type(self.census.glance, bool(self._allow_urls)):
+            return kind
+        kind, self.tokenizer = judge_lists(self.census.glance, self.hint) or (None, self.tokenizer)
+        return kind
 
     def _judge_numbers(self, values: NDArray[np.float64]) -> str:
         if self._counts_time(values) and self._dates:
@@ -189,7 +196,7 @@ class Column:
 
     def _is_prose(self) -> bool:
         texts, counts = self._spread(500)
-        lengths = [len(_WORD.findall(text[:400])) for text in texts]
+        lengths = [len(_WORD.findall(text[:400])) * any(map(str.isalpha, text[:400])) for text in texts]
         words, distinct = np.average(lengths, weights=counts), len(self._texts)
         if 2 * distinct > self._filled:
             return bool(words >= (2.5 if self._filled >= TINY else 4))

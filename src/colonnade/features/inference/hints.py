@@ -3,13 +3,14 @@
 import re
 from typing import Literal
 
-Hint = Literal["identifier", "position", "code", "date", "quantity"]
+Hint = Literal["identifier", "position", "code", "date", "series", "quantity"]
 
 _WORDS: dict[Hint, str] = {
     "identifier": "id uuid guid uid pk key identifier",
     "position": "index idx row rowid rownum unnamed no nr number serial",
     "code": "zip zipcode postcode postal plz fips code sku phone class category type label weekday season",
     "date": "date datetime timestamp time ts at dt created updated dob",
+    "series": "series timeseries history trace signal",
     "quantity": "price cost amount total sum count num n qty quantity sales revenue salary income fee score "
     "age year years day days week month hour hours minutes seconds size length weight height distance",
 }

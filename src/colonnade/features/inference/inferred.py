@@ -13,6 +13,7 @@ from colonnade.data.source import Source
 from colonnade.errors import ConfigError, DataError, quote
 from colonnade.features.inference import leaks
 from colonnade.features.inference.columns import Column
+from colonnade.features.inference.lists import are_tags
 from colonnade.features.inference.table import profile
 
 NAMES_LISTED = 8
@@ -45,7 +46,9 @@ class Inferred:
             lines.append(f"{section}:")
             for feature in features:
                 remark = self.remarks.get(feature["name"])
-                line = f"  - {{name: {_scalar(feature['name'])}, type: {feature['type']}}}"
+                rest = {key: value for key, value in feature.items() if key != "name"}
+                keys = yaml.safe_dump(rest, default_flow_style=True, sort_keys=False, width=math.inf)
+                line = f"  - {{name: {_scalar(feature['name'])}, {keys.strip()[1:]}"
                 lines.append(f"{line}  {_comment(remark)}" if remark else line)
         if self.left_out:
             lines += ["", _comment("Left out:")]
@@ -63,8 +66,10 @@ def infer_config(source: Source, targets: Sequence[str]) -> Inferred:
         raise DataError(f"{source.name} has no rows, so its types can't be inferred. Add some.")
     others = {column.name: column for column in table.columns}
     outputs = [others.pop(name) for name in names]
+    tagged = _tagged(list(others.values()), outputs)
     for output in outputs:
-        _check_target(output, source.name)
+        if output.name not in tagged:
+            _check_target(output, source.name)
     inputs = _choose_inputs(list(others.values()), source.name)
     used = {column.name for column in inputs}
     left_out = {name: str(column.left_out) for name, column in others.items() if name not in used}
@@ -86,16 +91,44 @@ def infer_config(source: Source, targets: Sequence[str]) -> Inferred:
             "the table or from a config (init_config writes one)."
         )
     config = {
-        "input_features": [{"name": column.name, "type": column.type} for column in inputs],
-        "output_features": [{"name": column.name, "type": column.target_type} for column in outputs],
+        "input_features": [
+            _entry(column, "sequence" if column.name in tagged.values() else column.type) for column in inputs
+        ],
+        "output_features": [
+            _entry(column, "sequence") | {"decoder": {"type": "tagger"}, "source": tagged[column.name]}
+            if column.name in tagged
+            else _entry(column, column.target_type)
+            for column in outputs
+        ],
     }
     return Inferred(config, notices, source.name, table.rows, left_out, remarks)
+
+
+def _entry(column: Column, type: str) -> dict[str, Any]:
+    parted = type == "set" and column.tokenizer != "space"
+    return {"name": column.name, "type": type} | (
+        {"preprocessing": {"tokenizer": column.tokenizer}} if parted else {}
+    )
+
+
+def _tagged(inputs: list[Column], outputs: list[Column]) -> dict[str, str]:
+    """For each target that has a tag for each token of an input, that input."""
+    worded = [each for each in inputs if each.type in ("text", "sequence", "set") and not each.left_out]
+    return {
+        output.name: column.name
+        for output in outputs
+        for column in reversed(worded)
+        if output.type not in ("number", "date", "binary")
+        and are_tags(output.census.glance, column.census.glance)
+    }
 
 
 def _check_target(column: Column, source: str) -> None:
     place = f"{source}: the target {quote(column.name)}"
     if column.is_empty:
         raise DataError(f"{place} is empty in every row. Train on a table that has the answers.")
+    if column.census.opaque and column.type == "text":
+        raise DataError(f"{place} {column.left_out}. Choose another --target.")
     kind = registry.find("feature_type", column.target_type)
     if kind is None or not kind.cls.output_defaults:
         raise DataError(

@@ -1,5 +1,6 @@
 """What a table holds."""
 
+import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,8 +46,14 @@ def _distinct(column: Column) -> int | None:
 def profile(source: Source) -> TableProfile:
     """Read the table once, in bounded memory. Rows and missing cells are counted exactly."""
     rows, censuses = take_census(source)
+    folders = list(dict.fromkeys(map(os.path.dirname, source.paths))) or [""]
     columns = [
-        Column(name, census, Context(f"{source.name}, column {quote(name)}", source.dialect, source.options))
+        Column(
+            name,
+            census,
+            Context(f"{source.name}, column {quote(name)}", source.dialect, source.options),
+            folders,
+        )
         for name, census in zip(source.names, censuses, strict=True)
     ]
     spelling = [notice for column in columns if column.reading for notice in column.reading.notices]
