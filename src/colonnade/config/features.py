@@ -143,14 +143,13 @@ class FeatureResolver:
         read = mapping if part == "preprocessing" else typed
         layers = [kind.cls.output_defaults if output else kind.cls.input_defaults]
         if not (output and part == "preprocessing"):  # As in Ludwig, `defaults` preprocess inputs only.
-            needed = asked._asdict() if asked else {}
-            if "tokenizer" not in kind.schema.model_fields:
-                needed.pop("preprocessing", None)
+            needed = {"encoder": asked.encoder} if asked else {}
             layers += [self.model_defaults.get(kind.name, {}), needed, self.user_defaults.get(kind.name, {})]
         sections = [read(layer.get(part), path) for layer in (*layers, section)]
         if part == "preprocessing":
             try:
                 sections.insert(1, _asked_by_encoder(kind, section, overlay(*sections[1:])))
+                sections.insert(1, _own_keys(kind, asked.preprocessing if asked else {}))
                 options = resolve_options(kind, overlay(*sections), path)
                 kind.build(options)
             except ConfigError:
@@ -169,8 +168,11 @@ def _asked_by_encoder(kind: Component, section: Mapping[str, Any], chosen: dict[
     if not (encoder := section.get("encoder")):
         return {}
     ask = getattr(lookup("encoder", encoder["type"], kind.name).cls, "preprocessing", None)
-    asked = ask(encoder, chosen) if callable(ask) else {}
-    return {key: value for key, value in asked.items() if key in kind.schema.model_fields}
+    return _own_keys(kind, ask(encoder, chosen) if callable(ask) else {})
+
+
+def _own_keys(kind: Component, options: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in options.items() if key in kind.schema.model_fields}
 
 
 def _nested(schema: type[FeatureConfig]) -> set[str]:

@@ -9,9 +9,9 @@ from colonnade.errors import ConfigError, quote, suggest
 from colonnade.registry import lookup
 
 TOKENS = "sequence"
-FAMILIES = (TOKENS, "timeseries", "audio")
+WITH_STEPS = {TOKENS, "timeseries", "audio"}  # Types, or their families.
 READER = {"type": "rnn"}
-TAGGED_READER = READER | {"embedding_size": 96, "state_size": 96, "dropout": 0.25}
+TAGGED_READER = READER | {"embedding_size": 96, "state_size": 96, "dropout": 0.3}
 TAGGED_TOKENS = (
     1_000_000  # A tagger answers for every token, so its rows are not cut unless that is asked for.
 )
@@ -94,7 +94,7 @@ class Needs:
         entry = self.entries.get(str(given.get("name"))) if self.entries else None
         if entry is not None and entry.leader in self.tagged:
             return Asked(TAGGED_READER, {"tokenizer": "space", LIMIT: TAGGED_TOKENS}, _keeping)
-        if entry is None or not self.all_keep or entry.family not in FAMILIES:
+        if entry is None or not self.all_keep or not WITH_STEPS & {entry.family, entry.section["type"]}:
             return None
         return Asked(READER if entry.family == TOKENS else {}, {}, _keeping)
 
@@ -153,6 +153,11 @@ def _fit_to_source(output: OutputConfig, source: InputConfig, given: Mapping[str
         raise ConfigError(
             f"{path}: a tagger needs a vector for each token of {quote(source.name)}, but its encoder "
             "reduces them to one. Remove its reduce_output."
+        )
+    if source.preprocessing.get("ngrams") or source.preprocessing.get("tokenizer") == "hf_tokenizer":
+        raise ConfigError(
+            f"{path}: the encoder {source.encoder['type']} doesn't read word by word, so it can't serve a "
+            f"tagger. Remove the encoder of {quote(source.name)}, or choose rnn, stacked_cnn or transformer."
         )
     if "tokenizer" not in given and output.preprocessing.get("tokenizer") == "space_punct":
         output.preprocessing["tokenizer"] = "space"  # B-city is one tag.

@@ -58,7 +58,9 @@ class Sequence(FeatureType):
     def cells(self, array: pa.Array, context: Context, notes: Notes) -> pa.Array:
         missing = blank(array)
         notes.add("missing", missing)
-        return filled(array, missing, self.fill_value) if self.fill_value and missing.any() else array
+        if self.fill_value and missing.any() and (context.training or not self.is_output):
+            return filled(array, missing, self.fill_value)
+        return array
 
     def statistics(self) -> Accumulator | None:
         return self.coder.statistics(self.spec.column)

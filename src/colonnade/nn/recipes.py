@@ -2,7 +2,7 @@
 
 from typing import Any
 
-ROW_BUDGET, MAX_EPOCHS, MIN_STEPS = 130_000, 20, 400
+ROW_BUDGET, MAX_EPOCHS, MIN_STEPS = 105_000, 20, 400
 
 
 def stepwise_plan(plan: dict[str, Any], section: dict[str, Any], rows: int) -> dict[str, Any]:

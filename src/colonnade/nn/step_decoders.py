@@ -20,7 +20,7 @@ from colonnade.nn.dense import Activation, DenseStack, Dropout, Initializer, Lay
 from colonnade.nn.members import Steps, tune
 from colonnade.nn.recipes import stepwise_plan
 from colonnade.nn.recurrent import Cell, recurrent
-from colonnade.nn.steps import IGNORED, masked, on_real_steps, waves
+from colonnade.nn.steps import IGNORED, StepDropout, masked, on_real_steps, waves
 from colonnade.registry import register_decoder
 
 State = tuple[Tensor, ...]
@@ -112,7 +112,7 @@ class Generator(_StepDecoder):
         **options: Any,
     ) -> None:
         super().__init__(state_size, feature, **options)
-        self.beam_width, self.dropout = beam_width, nn.Dropout(dropout)
+        self.beam_width, self.dropout = beam_width, StepDropout(dropout)
         self.embedding = nn.Embedding(feature.output_size, embedding_size)
         self.summary = Linear(1, input_size, embedding_size)
         self.rnn = recurrent(cell_type, 2 * embedding_size, state_size, num_layers)

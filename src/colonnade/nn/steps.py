@@ -71,6 +71,15 @@ def on_real_steps(layer: nn.Module, steps: Tensor, mask: Tensor) -> Tensor:
     return real.new_zeros(*mask.shape, real.shape[-1]).index_put((mask,), real)
 
 
+class StepDropout(nn.Dropout):
+    """Drops the same values at each step of a row, which costs far fewer random numbers."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not self.training or not self.p:
+            return input
+        return input * super().forward(torch.ones_like(input[:, :1]))
+
+
 class Reduce(nn.Module):
     """A sequence to one vector, which is zero for a row with no steps.
 

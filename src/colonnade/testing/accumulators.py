@@ -9,10 +9,13 @@ import numpy as np
 
 from colonnade.data.open import open_source
 from colonnade.data.options import ReadOptions
+from colonnade.data.ragged import Ragged
 from colonnade.features.base import FeatureType
 from colonnade.features.layout import build_feature
 from colonnade.features.notes import Notes
 from colonnade.features.reader import Reader
+from colonnade.features.token_codes import RESERVED
+from colonnade.features.written import Written
 from colonnade.metrics.accumulator import Accumulator
 from colonnade.testing.trial import INPUT, OUTPUT, ROWS, Trial
 
@@ -53,10 +56,24 @@ def _ways(trial: Trial, make: Callable[[], A], update: Callable[[A, slice], None
     yield restored, "loses data between state and load_state. Hold it as numbers, arrays, lists and dicts."
 
 
+def _written(truth: Ragged, random: np.random.Generator) -> Any:
+    """Answers of which some tokens are wrong, and some left out."""
+    chances = random.random(len(truth.values), np.float32)
+    logs, kept = truth.with_values(np.log1p(-chances)), chances < 0.9
+    codes = truth.with_values(np.where(chances < 0.7, truth.values, RESERVED))
+    rows = random.random(len(truth), np.float32)
+    return Written(codes.where(kept), logs.where(kept), -rows, logs, rows)
+
+
 def check_metric(trial: Trial) -> None:
     feature, cells = _cells(trial, OUTPUT)
     truth = feature.truth(cells, Notes(), training=False)
-    logits = np.random.default_rng(0).normal(size=(ROWS, feature.output_size)).astype(np.float32)
+    random = np.random.default_rng(0)
+    logits = (
+        _written(truth, random)
+        if feature.stepwise
+        else random.normal(size=(ROWS, feature.output_size)).astype(np.float32)
+    )
 
     def make() -> Any:
         return trial.model.network.scores()[0].metrics[trial.component.name]

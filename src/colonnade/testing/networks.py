@@ -13,7 +13,10 @@ from numpy.typing import NDArray
 from colonnade.engine.runtime import Runtime
 from colonnade.errors import quote
 from colonnade.model.model import Model
+from colonnade.nn.steps import NO_TARGET
 from colonnade.testing.trial import MISSING_EVERY, ROWS, Trial
+
+STEPS = 5
 
 
 def _another_seed() -> AbstractContextManager[None]:
@@ -21,15 +24,24 @@ def _another_seed() -> AbstractContextManager[None]:
 
 
 def _logits(model: Model, table: pa.Table) -> NDArray[Any]:
-    """`[rows, the logits of all outputs]`."""
+    """`[rows, the logits of all outputs]`. A row of tokens counts by the sum of its own."""
     predicted = model.predict(table, logits=True)
-    names = [f"{feature.name}_logits" for feature in model.network.layout.outputs]
-    return np.column_stack([np.array(predicted[name].to_pylist(), np.float64) for name in names])
+    columns = []
+    for feature in model.network.layout.outputs:
+        values = predicted[f"{feature.name}_logits"].to_pylist()
+        columns.append(np.array([sum(row) for row in values] if feature.stepwise else values, np.float64))
+    return np.column_stack(columns)
 
 
 def _losses(model: Model, rows: slice = slice(None)) -> NDArray[Any]:
     """Of the first output, on random logits and targets."""
     feature, random = model.network.layout.outputs[0], np.random.default_rng(0)
+    if feature.stepwise:
+        logits = random.normal(size=(ROWS, STEPS, feature.output_size)).astype(np.float32)
+        codes = random.integers(feature.output_size, size=(ROWS, STEPS))
+        codes[np.arange(STEPS) > random.integers(STEPS, size=(ROWS, 1))] = NO_TARGET
+        length = (codes[rows] != NO_TARGET).sum(axis=1).max()  # So a row alone has no padding.
+        return model.network.row_losses(feature, logits[rows, :length], codes[rows, :length])
     logits = random.normal(size=(ROWS, feature.output_size)).astype(np.float32)
     answer = feature.answer(random.normal(size=logits.shape).astype(np.float32))
     target, _ = feature.target(answer.predictions)

@@ -79,9 +79,10 @@ def start(
     own = [
         each.column for each in (*config.input_features, *config.output_features) if each.type == feature_type
     ]
-    columns = {}
+    columns: dict[str, pa.Array] = {}
+    sources = {each.column: each.source for each in config.output_features if each.source}
     for position, name in enumerate(table.column_names):
-        column = table[name].combine_chunks()
+        column = table[sources.get(name, name)].combine_chunks()  # Each token is its own tag.
         if cells is not None and name in own:
             column = pa.array(list(islice(cycle(cells), position, position + ROWS)))
         rows = np.arange(ROWS)
@@ -129,4 +130,7 @@ def _config(component: Component, options: dict[str, Any], feature_type: str | N
             del config["combiner"]
             whole = component.kind == "model_type"
             config |= options | {"model_type": component.name} if whole else {"combiner": section}
+    writes = component.kind != "feature_type" and lookup("feature_type", outputs[0]["type"]).cls.stepwise
+    if writes or getattr(component.cls, "reads_steps", False):
+        inputs.append({"name": "words", "type": "sequence", "encoder": "embed"})
     return config

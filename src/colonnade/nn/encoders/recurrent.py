@@ -10,7 +10,7 @@ from colonnade.features.base import FeatureType
 from colonnade.nn.dense import Dropout
 from colonnade.nn.encoders.sequences import FAMILIES, StepEncoder
 from colonnade.nn.recurrent import Cell, recurrent
-from colonnade.nn.steps import flipped
+from colonnade.nn.steps import StepDropout, flipped
 from colonnade.registry import register_encoder
 
 
@@ -38,7 +38,7 @@ class Rnn(StepEncoder):
         for inputs in [self.width] + [width] * (num_layers - 1):
             for layers in (self.forwards, self.backwards)[: 1 + bidirectional]:
                 layers.append(recurrent(cell_type, inputs, state_size, 1, unit_forget_bias))
-        self.between = nn.Dropout(recurrent_dropout)
+        self.between = StepDropout(recurrent_dropout)
         self.finish(width)
 
     def read(self, steps: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:

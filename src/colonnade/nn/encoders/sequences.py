@@ -13,7 +13,7 @@ from colonnade.features.token_codes import PADDING, RESERVED, UNKNOWN, Vocabular
 from colonnade.nn.dense import Activation, DenseStack, Dropout, Initializer, Layers, Linear, Norm
 from colonnade.nn.members import tune
 from colonnade.nn.recipes import stepwise_plan
-from colonnade.nn.steps import Reduce, Reduction, masked, on_real_steps
+from colonnade.nn.steps import Reduce, Reduction, StepDropout, masked, on_real_steps
 from colonnade.registry import register_encoder
 
 FAMILIES = ("sequence", "timeseries", "audio")
@@ -93,7 +93,7 @@ class StepEncoder(nn.Module):
             else Linear(1, input_size, embedding_size)
         )
         self.embedding.requires_grad_(embeddings_trainable)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = StepDropout(dropout)
         self._stack = partial(
             DenseStack,
             num_fc_layers=num_fc_layers,
