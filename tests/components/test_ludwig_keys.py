@@ -3,11 +3,14 @@
 import copy
 import re
 
+import pyarrow as pa
 import pytest
 import yaml
 from tables import config, customers
 
 import colonnade
+from colonnade.config.resolve import resolve
+from colonnade.features.synthesize import synthesize
 
 DATA = customers(120)
 DATA |= {name: [None] * 9 + DATA[name][9:] for name in ("age", "job", "owner")}
@@ -206,3 +209,61 @@ REFUSED = {
 def test_a_key_is_refused_by_its_full_path(key):
     with pytest.raises(colonnade.ConfigError, match=f"^{re.escape(REFUSED[key])}: "):
         colonnade.Model(with_keys(key))
+
+
+def one_input(entry):
+    given = yaml.safe_load(f"{{type: {entry}}}")
+    return config({"x": given}, {"y": "number"}, {"type": "concat"}, epochs=1, batch_size=16)
+
+
+# For each of the other types, the keys that must change the result.
+HONOURED_BY_TYPE = {
+    "vector": ["encoder: dense", "preprocessing: {normalization: null}"],
+    "timeseries": [
+        "encoder: dense",
+        "encoder: passthrough",
+        "encoder: rnn",
+        "preprocessing: {timeseries_length_limit: 3}",
+        "preprocessing: {window_size: 3}",
+    ],
+    "sequence": ["encoder: parallel_cnn", "preprocessing: {max_sequence_length: 1}"],
+    "text": ["encoder: tf_idf", "encoder: embed", "preprocessing: {tokenizer: characters}"],
+    "set": ["encoder: {embedding_size: 3}", "preprocessing: {most_common: 2}"],
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("type", HONOURED_BY_TYPE)
+def test_a_key_of_another_type_changes_the_result(type):
+    data = pa.Table.from_batches(synthesize(resolve(one_input(type)), 40))
+
+    def predictions(entry):
+        model = colonnade.Model(one_input(entry), threads=1, progress=False)
+        model.train(data)
+        return model.predict(data).to_pydict()
+
+    plain = predictions(type)
+    for key in HONOURED_BY_TYPE[type]:
+        assert predictions(f"{type}, {key}") != plain, key
+
+
+REFUSED_BY_TYPE = {
+    "text, encoder: bert": "encoder.type",
+    "text, preprocessing: {tokenizer: english_tokenize}": "preprocessing.tokenizer",
+    "text, preprocessing: {padding: left}": "preprocessing.padding",
+    "sequence, encoder: cnnrnn": "encoder.type",
+    "sequence, encoder: stacked_parallel_cnn": "encoder.type",
+    "sequence, encoder: {type: rnn, pretrained_embeddings: a.txt}": "encoder.pretrained_embeddings",
+    "sequence, preprocessing: {vocab_file: a.txt}": "preprocessing.vocab_file",
+    "timeseries, preprocessing: {padding_value: 0}": "preprocessing.padding_value",
+    "timeseries, preprocessing: {tokenizer: space}": "preprocessing.tokenizer",
+    "image, encoder: resnet": "encoder.type",
+    "image, augmentation: true": "augmentation",
+    "audio, preprocessing: {type: stft}": "preprocessing.type",
+}
+
+
+@pytest.mark.parametrize("entry", REFUSED_BY_TYPE)
+def test_a_key_of_another_type_is_refused_by_its_full_path(entry):
+    with pytest.raises(colonnade.ConfigError, match=rf"^input_features\[0\]\.{REFUSED_BY_TYPE[entry]}: "):
+        colonnade.Model(one_input(entry))
