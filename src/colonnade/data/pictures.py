@@ -97,6 +97,12 @@ def shape_of(picture: "Image") -> tuple[int, int, int]:
     return 1 if _is_grey(picture) else 3, height, width
 
 
+def check(picture: "Image") -> None:
+    """Fail if it can't be decoded. A JPEG is tried at an eighth of its size, which is quicker."""
+    picture.draft(None, (1, 1))
+    _upright(picture)
+
+
 def _is_grey(picture: "Image") -> bool:
     return picture.mode in ("1", "L", "LA", "La", "F") or picture.mode.startswith("I")
 

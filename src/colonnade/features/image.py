@@ -61,7 +61,11 @@ class Image(Media):
 
     def read(self, content: Content) -> Cell:
         with pictures.picture_of(content) as picture:
-            return Cell(pictures.shape_of(picture), self.frame.pixels(picture) if self.frame else None)
+            shape = pictures.shape_of(picture)
+            if self.frame is not None:
+                return Cell(shape, self.frame.pixels(picture))
+            pictures.check(picture)
+        return Cell(shape)
 
     def statistics(self) -> Shapes:
         return Shapes(3)

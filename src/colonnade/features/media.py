@@ -69,7 +69,7 @@ class Shapes(Accumulator):
 
 
 class Media(FeatureType):
-    """A subclass reads one cell's content. Until it is fitted, it needs to read no more than the header."""
+    """A subclass reads one cell's content. Until it is fitted, it only finds the shape."""
 
     def read(self, content: media.Content) -> Cell:
         raise NotImplementedError

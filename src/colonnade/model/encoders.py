@@ -118,6 +118,9 @@ class Encoders(nn.Module):
         """Each input's width, in the order of the output."""
         widths: dict[str, int] = {}
         for feed, encoder in self.calls:
+            if isinstance(encoder, Pretrained):  # Running one takes up to seconds.
+                widths[feed.names[0]] = encoder.width
+                continue
             output = encoder(*feed.pick(inputs))
             total = (output[0] if isinstance(output, tuple) else output).shape[-1]
             own = getattr(encoder, "widths", None) if len(feed.names) > 1 else None

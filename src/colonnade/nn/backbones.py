@@ -14,7 +14,16 @@ Modality = Literal["text", "vision", "audio"]
 INPUTS = {"text": "input_ids", "vision": "pixel_values", "audio": "input_features"}
 KINDS = {"text": "a text model", "vision": "an image model", "audio": "a Whisper model"}
 # Keys that could make transformers fetch or run code, and those that describe only the model's origin.
-DROPPED = ("auto_map", "custom_pipelines", "quantization_config", "_name_or_path", "dtype", "torch_dtype")
+DROPPED = (
+    "auto_map",
+    "custom_pipelines",
+    "quantization_config",
+    "_name_or_path",
+    "dtype",
+    "torch_dtype",
+    "transformers_weights",
+)
+WEIGHT_FILES = ("model.safetensors", "model.safetensors.index.json")
 
 
 def _plain(value: Any) -> Any:
@@ -50,6 +59,13 @@ def load(name: str, modality: Modality, weights: bool) -> tuple[nn.Module, dict[
         if is_whisper != (modality == "audio") or (not is_whisper and reads != INPUTS[modality]):
             raise hub.refused(
                 name, f"is not {KINDS[modality]}: it is of the type {quote(config.model_type)}."
+            )
+        # Left to itself, transformers would ask a web service to convert a pickle.
+        if weights and not any(hub.model_file(name, file) for file in WEIGHT_FILES):
+            raise hub.refused(
+                name,
+                "has no safetensors weights, or they can't be downloaded. Pickled ones are not read: load "
+                "them with transformers, call save_pretrained, and give that folder.",
             )
         with hub.reading(name, "safetensors weights" if weights else "architecture"):
             settings = {"trust_remote_code": False, "dtype": torch.float32}

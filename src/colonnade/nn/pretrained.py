@@ -22,7 +22,7 @@ ReduceOutput = Annotated[
 ]
 TUNING_RATE, SCRATCH_RATE = 5e-5, 5e-4  # The highest learning rates of a backbone.
 TUNING_BATCH, TUNING_EPOCHS, MIN_TUNING_STEPS = 32, 4, 100
-SPREAD = 1.0  # Of the scaled output, over the training rows.
+SPREAD = 0.3  # Of the scaled output, over the training rows. Its many dimensions stand beside single columns.
 MIN_VARIATION = 0.1  # As a share of the output's size. Magnifying less than this would magnify rounding.
 
 
@@ -62,7 +62,7 @@ class Pretrained(nn.Module):
         self.backbones = nn.ModuleList([backbone.eval()])
         self.adapt(feature, backbone)
         with torch.no_grad(), hub.reading(self.name, f"network for the input {feature.name!r}"):
-            width = self.read(backbone, *self.example(feature))[0].shape[-1]
+            self.width = width = self.measure(feature, backbone)
         self.backbones.extend(copy.deepcopy(backbone) for _ in range(members - 1 if trainable else 0))
         for key, weight in self.backbones.named_parameters():
             idle = "mask_token" in key or ("pooler" in key and not self.uses_pooler)
@@ -77,8 +77,8 @@ class Pretrained(nn.Module):
     def adapt(self, feature: Any, backbone: Any) -> None:
         """Take what `read` needs from the feature and the backbone, or refuse the pair."""
 
-    def example(self, feature: Any) -> tuple[Tensor, ...]:
-        """One row for `read`."""
+    def measure(self, feature: Any, backbone: Any) -> int:
+        """The width of a step. Configs name it in many ways, so it may take reading a row."""
         raise NotImplementedError
 
     def read(self, backbone: Any, x: Tensor, *mask: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:

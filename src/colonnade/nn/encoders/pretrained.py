@@ -57,8 +57,9 @@ class TextModel(Pretrained):
         self.padding = (getattr(backbone.config, "pad_token_id", None) or 0) % known
         backbone.config.use_cache = False
 
-    def example(self, feature: Any) -> tuple[Tensor, ...]:
-        return torch.ones(1, 8, dtype=torch.int32), torch.ones(1, 8, dtype=torch.bool)
+    def measure(self, feature: Any, backbone: Any) -> int:
+        codes = torch.ones(1, 8, dtype=torch.int32)
+        return self.read(backbone, codes, codes.bool())[0].shape[-1]
 
     def read(self, backbone: Any, x: Tensor, *masks: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
         [mask] = masks
@@ -107,8 +108,8 @@ class ImageModel(Pretrained):
         resized = feature.shape[1:] != (getattr(config, "image_size", None),) * 2
         self.arguments = {"interpolate_pos_encoding": True} if can_resize and resized else {}
 
-    def example(self, feature: Any) -> tuple[Tensor, ...]:
-        return (torch.zeros(1, *feature.shape),)
+    def measure(self, feature: Any, backbone: Any) -> int:
+        return self.read(backbone, torch.zeros(1, *feature.shape))[0].shape[-1]
 
     def read(self, backbone: Any, x: Tensor, *masks: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
         pixels = ((x - self.mean) / self.spread).expand(-1, self.channels, -1, -1)
@@ -144,7 +145,7 @@ class Clip(ImageModel):
         feature: FeatureType,
         layout: Layout,
         members: int,
-        pretrained_model_name_or_path: Name = "openai/clip-vit-base-patch32",
+        pretrained_model_name_or_path: Name = "laion/CLIP-ViT-B-32-laion2B-s34B-b79K",
         **options: Any,
     ) -> None:
         super().__init__(
@@ -183,8 +184,8 @@ class Whisper(Pretrained):
                 f"hears {seconds:g} s. Set preprocessing.audio_file_length_limit_in_s to at most that.",
             )
 
-    def example(self, feature: Any) -> tuple[Tensor, ...]:
-        return torch.zeros(1, 2, feature.bands), torch.ones(1, 2, dtype=torch.bool)
+    def measure(self, feature: Any, backbone: Any) -> int:
+        return backbone.config.d_model
 
     def read(self, backbone: Any, x: Tensor, *masks: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
         [mask] = masks
