@@ -14,6 +14,7 @@ from colonnade.config.features import InputConfig
 from colonnade.errors import ConfigError, quote
 from colonnade.features.base import FeatureType
 from colonnade.features.layout import Layout
+from colonnade.nn.encoders.ngrams import NgramEncoder
 from colonnade.nn.members import Steps, build, join
 from colonnade.nn.pretrained import Pretrained
 from colonnade.nn.steps import masked, mean, unpadded
@@ -68,6 +69,7 @@ class Feed(nn.Module):
 class Encoded(NamedTuple):
     flat: Tensor  # All inputs side by side, `[members, batch, width]`. A sequence counts by its mean.
     sequences: dict[str, Steps]  # Of the inputs whose encoders give one, with zeros at the padding.
+    shortcuts: dict[str, Tensor]  # By output, what the encoders add straight to its logits.
 
 
 class Encoders(nn.Module):
@@ -103,6 +105,7 @@ class Encoders(nn.Module):
 
     def forward(self, inputs: Mapping[str, Tensor]) -> Encoded:
         vectors, sequences = [], {}
+        shortcuts: dict[str, Tensor] = {}
         for feed, encoder in self.calls:
             if isinstance(encoder, Pretrained) and feed.embedded in inputs:
                 output = encoder.finish(*unpadded(inputs[feed.embedded].squeeze(2), 3))
@@ -111,8 +114,12 @@ class Encoders(nn.Module):
             if isinstance(output, tuple):
                 steps = sequences[feed.names[0]] = Steps(masked(*output), output[1])
                 output = mean(*steps)
+            if isinstance(encoder, NgramEncoder):
+                shortcuts |= {
+                    name: own + shortcuts.get(name, 0) for name, own in encoder.shortcut(output).items()
+                }
             vectors.append(output)
-        return Encoded(join(vectors), sequences)
+        return Encoded(join(vectors), sequences, shortcuts)
 
     def widths(self, inputs: Mapping[str, Tensor]) -> dict[str, int]:
         """Each input's width, in the order of the output."""

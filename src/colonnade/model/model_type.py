@@ -103,6 +103,11 @@ class ModelType(EnsembleTask):
             mean = loss.item() / (weight * self.members)
             self.log(log_key(name, "loss"), mean, rows=weight)
             reported += mean * own_weight
+            for more, counts in added.logits.get(name, ()):
+                losses = self._row_losses(
+                    feature, more.flatten(0, 2), target.repeat_interleave(more.shape[2], 0)
+                )
+                loss = loss + (losses.view(counts.shape) * counts).sum(2).flatten() @ share
             loss = loss * (own_weight / weight)
             total = loss if total is None else total + loss
         if added.terms:  # Reported apart, so that the training loss compares with the validation loss.

@@ -81,6 +81,8 @@ class Network(ModelType):
         answers: dict[str, Tensor | Steps] = {}
         for feature, head, decoder in zip(self.order, self.heads, self.decoders, strict=True):
             logits[feature.name] = head(decoder, hidden, encoded.sequences, answers)
+            if feature.name in encoded.shortcuts:
+                logits[feature.name] = logits[feature.name] + encoded.shortcuts[feature.name]
             if any(feature.name in other.output.dependencies for other in self.order):
                 answers[feature.name] = _activate(feature, logits[feature.name])
         return logits

@@ -88,14 +88,18 @@ def _table_optimizers(network: nn.Module, kind: str, rate: float) -> list[optim.
     tables = [weight for weight in sparse_parameters(network) if weight.requires_grad]
     if kind == "sgd":
         return [_eager(optim.SGD)(_groups(tables, rate, None), lr=rate)] if tables else []
-    bags = {id(part.weight): part.weight for part in network.modules() if isinstance(part, BagTable)}
+    bags = {id(part.weight): part for part in network.modules() if isinstance(part, BagTable)}
     optimizers: list[optim.Optimizer] = []
     if labels := [weight for weight in tables if id(weight) not in bags]:
         optimizers.append(
             _eager(optim.SparseAdam)(_groups(labels, min(rate, 0.01), None), betas=(0.9, 0.999))
         )
     if bags:
-        optimizers.append(_eager(TableSteps)(_groups(bags.values(), min(rate, 0.02), None), lr=rate))
+        rate = min(rate, 0.02)
+        groups = [
+            {"params": [own.weight], "lr": rate * own.pace, "growth": own.growth} for own in bags.values()
+        ]
+        optimizers.append(_eager(TableSteps)(groups, lr=rate))
     return optimizers
 
 

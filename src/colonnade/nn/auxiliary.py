@@ -19,6 +19,7 @@ class AddedLosses:
         self.rows = rows
         self.member = 0  # The one that is running.
         self.terms: list[tuple[int, Tensor]] = []
+        self.logits: dict[str, list[tuple[Tensor, Tensor]]] = {}  # By output.
 
     def total(self, weights: NDArray[Any] | None) -> Tensor:
         """The sum over rows and members. `weights` hold one run of rows, or one run for each member."""
@@ -45,6 +46,12 @@ def add_loss(values: Tensor) -> None:
             f"{list(getattr(values, 'shape', ()))}. For one value in all, give value.expand(len(x))."
         )
     added.terms.append((added.member, values))
+
+
+def add_logits(output: str, logits: Tensor, counts: Tensor) -> None:
+    """Train further answers to an output, `[members, batch, n, size]`, by its loss, where `counts` is 1."""
+    if (added := _current.get()) is not None:
+        added.logits.setdefault(output, []).append((logits, counts))
 
 
 def running_member(member: int) -> None:

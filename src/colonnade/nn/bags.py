@@ -7,9 +7,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-START = (
-    0.01  # Small beside what is learned, so that a rare code adds no noise. From zero, nothing would move.
-)
+from colonnade.features.sequence import Sequence
+from colonnade.nn.members import tune
+
+SGD_RATE = 10.0  # A table's multiple of the learning rate under plain SGD.
+
+
+def rarities(feature: Sequence) -> Tensor:
+    """The inverse document frequency of each code, and 0 for one that no training row has."""
+    shares = torch.from_numpy(feature.frequencies)
+    return torch.where(shares > 0, 1 - shares.log(), 0).float()
 
 
 def _sums(table: Tensor, rows: Tensor, counts: Tensor, weights: Tensor) -> Tensor:
@@ -42,18 +49,31 @@ class _Sums(torch.autograd.Function):
 class BagTable(nn.EmbeddingBag):
     """Codes and weights of `[1 or members, batch, length]` to `[members, batch, width]`.
 
-    A code's rows for all members lie side by side, so one pass over the codes serves them all.
+    A code's rows for all members lie side by side, so one pass over the codes serves them all. It starts
+    small beside what is learned, so that a rare code adds no noise. `pace` and `growth` are for `TableSteps`.
     """
 
-    def __init__(self, size: int, members: int, width: int) -> None:
-        start = torch.randn(size * members, width) * START
-        super().__init__(size * members, width, sparse=True, _weight=start)
-        self.members = members
+    def __init__(
+        self,
+        size: int,
+        members: int,
+        width: int,
+        dropout: float,
+        pace: float = 100.0,
+        start: float = 0.01,
+        growth: float = 0.0,
+    ) -> None:
+        weight = torch.randn(size * members, width) * start
+        super().__init__(size * members, width, sparse=True, _weight=weight)
+        self.members, self.dropout, self.pace, self.growth = members, dropout, pace, growth
+        tune(self.weight, SGD_RATE)
 
     def forward(self, codes: Tensor, weights: Tensor) -> Tensor:  # type: ignore[override]
         members, rows, width = self.members, codes.shape[1], self.embedding_dim
+        if self.training and self.dropout:
+            weights = weights * (torch.rand_like(weights) >= self.dropout) / (1 - self.dropout)
         learns = torch.is_grad_enabled() and self.weight.requires_grad
-        shared = len(codes) == len(weights) == 1 and not learns
+        shared = len(codes) == 1 and not learns
         if not shared:
             codes = codes * members + torch.arange(members, device=codes.device, dtype=codes.dtype).view(
                 -1, 1, 1

@@ -104,32 +104,34 @@ def _inverse_root(covariance: Tensor) -> Tensor:
 
 
 class TableSteps(Optimizer):
-    """Plain gradient steps for a sparse table, at one scale for the whole table.
+    """Plain gradient steps for a sparse table, at one scale for each of its columns.
 
     Adam would give a code that it has seen once as large a step as a common one, and so learn the training
-    rows by heart. Here a code's step keeps its proportion, as in a linear model with an L2 penalty.
+    rows by heart. Here a code's step keeps its proportion, as in a linear model with an L2 penalty. With
+    `growth`, a large weight moves faster, so that a few codes come to carry the answer.
     """
 
-    MEMORY = 0.99
+    MEMORY, MAX_GROWTH = 0.99, 20.0
 
     def __init__(self, params: Iterable[Any], lr: float) -> None:
-        super().__init__(params, {"lr": lr})
+        super().__init__(params, {"lr": lr, "growth": 0.0})
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
             for weight in group["params"]:
-                if weight.grad is None:
-                    continue
-                gradient, state = weight.grad, self.state[weight]
-                rows, values = gradient._indices()[0], gradient._values()
-                if len(rows) > 1 and not (rows[1:] > rows[:-1]).all():  # Accumulated from several batches.
-                    gradient = gradient.coalesce()
-                    rows, values = gradient.indices()[0], gradient.values()
-                size = float(torch.linalg.vector_norm(values)) ** 2 / weight.shape[1]
-                state["count"] = state.get("count", 0) + 1
-                # Early gradients are small and growing, so the mean never lags far below the latest.
-                mean = state.get("size", 0.0)
-                state["size"] = max(mean + (size - mean) * max(1 - self.MEMORY, 1 / state["count"]), size / 2)
-                if size:
-                    weight.index_add_(0, rows, values, alpha=-group["lr"] / state["size"] ** 0.5)
+                if weight.grad is not None:
+                    self._step(weight, weight.grad, self.state[weight], group)
+
+    def _step(self, weight: Tensor, gradient: Tensor, state: dict[str, Any], group: dict[str, Any]) -> None:
+        rows, values = gradient._indices()[0], gradient._values()
+        if not (rows[1:] > rows[:-1]).all():  # It was accumulated from several batches.
+            gradient = gradient.coalesce()
+            rows, values = gradient.indices()[0], gradient.values()
+        size, state["count"] = values.square().sum(0), state.get("count", 0) + 1
+        mean = state.get("size", size).lerp(size, max(1 - self.MEMORY, 1 / state["count"]))
+        state["size"] = torch.maximum(mean, size / 2)  # Early gradients grow fast, and the mean would lag.
+        step = values * (-group["lr"] * (state["size"] + 1e-20).rsqrt())
+        if group["growth"]:
+            step *= (weight.index_select(0, rows).abs_() * group["growth"] + 1).clamp_(max=self.MAX_GROWTH)
+        weight.index_add_(0, rows, step)

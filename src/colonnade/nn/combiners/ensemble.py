@@ -40,6 +40,7 @@ class Ensemble(DenseStack):
                 "loss": {"type": "softmax_cross_entropy", "label_smoothing": 0.1},
                 "calibration": True,
             },
+            "set": {"calibration": True},
         },
         "trainer": {
             "learning_rate": 1.2e-2,
@@ -57,11 +58,14 @@ class Ensemble(DenseStack):
         num_members: Annotated[
             PositiveInt | Auto, Field(description="auto: more for a small table.")
         ] = "auto",
-        num_fc_layers: NonNegativeInt = 3,
+        num_fc_layers: Annotated[
+            NonNegativeInt | Auto, Field(description="auto: 3, or 1 where all inputs are text.")
+        ] = "auto",
         output_size: PositiveInt = 128,
         activation: Activation = "gelu",
         **stack: Any,
     ) -> None:
+        assert isinstance(num_fc_layers, int)
         super().__init__(input_size, members, num_fc_layers, output_size, activation=activation, **stack)
         self.scale = tuned(torch.ones(members, 1, input_size), SCALE_RATE, decay=False)
 
@@ -77,7 +81,7 @@ class Ensemble(DenseStack):
         if rows > LARGE_TABLE:
             epochs = ROW_BUDGET / LARGE_TABLE * (LARGE_TABLE / rows) ** 0.3
         return {
-            "combiner": {"num_members": 8 if rows < SMALL_TABLE else 4},
+            "combiner": {"num_members": 8 if rows < SMALL_TABLE else 4, "num_fc_layers": 3},
             "batch_size": batch_size,
             "steps": max(epochs * rows / batch_size, MIN_STEPS),
         }
