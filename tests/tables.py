@@ -66,6 +66,9 @@ def assert_same(first, second):
     """Promise's "same": labels equal, probabilities within 1e-5, numbers within 1e-5 of their spread."""
     assert first.schema == second.schema and len(first) == len(second)
     for field in first.schema:
+        if pa.types.is_list(field.type) and not pa.types.is_floating(field.type.value_type):
+            assert first[field.name].to_pylist() == second[field.name].to_pylist(), field.name
+            continue
         one, other = column(first, field.name), column(second, field.name)
         if field.type == pa.float64():
             np.testing.assert_allclose(one, other, rtol=0, atol=3e-4, err_msg=field.name)

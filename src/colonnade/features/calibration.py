@@ -1,7 +1,6 @@
 """What is fitted on held-out rows: temperatures that make probabilities honest, and thresholds."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ from numpy.typing import NDArray
 
 LOWEST, HIGHEST = 0.25, 4.0
 LEVELS = np.arange(-6, 3.01, 0.25)  # The logits that are tried as thresholds.
+F1_NOISE, CLASS_SPREAD = 0.005, 0.5
 
 
 def fit_temperature(logits: NDArray[Any], truth: NDArray[np.int64]) -> float:
@@ -28,14 +28,25 @@ def fit_temperature(logits: NDArray[Any], truth: NDArray[np.int64]) -> float:
     return math.sqrt(low * high)
 
 
-def fit_thresholds(logits: NDArray[Any], truth: NDArray[Any], counts: Sequence[int]) -> list[float]:
-    """A probability for each class, from which on it is predicted, for the best F1 over all members."""
-    bins = np.searchsorted(LEVELS, logits, side="right")
+def fit_thresholds(logits: NDArray[Any], truth: NDArray[Any]) -> list[float]:
+    """For each class, the probability from which on it is predicted, for the best F1 over all members.
+
+    One threshold is fitted for all classes. Each then moves from it as far as its own rows give reason.
+    """
+    classes, width = logits.shape[1], len(LEVELS) + 1
+    bins = np.searchsorted(LEVELS, logits, side="right") + width * np.arange(classes)
     predicted, correct = (
-        np.bincount(own, minlength=len(LEVELS) + 1)[::-1].cumsum()[::-1][1:]
+        np.bincount(own, minlength=classes * width).reshape(classes, width)[:, :0:-1].cumsum(1)[:, ::-1]
         for own in (bins.ravel(), bins[truth > 0])
     )
-    scores = 2 * correct / np.maximum(predicted + np.count_nonzero(truth), 1)
-    # The curve is flat near its top, so its very peak would be chance.
-    near = np.exp((scores - scores.max()) / 0.005) if scores.any() else LEVELS == 0
-    return [1 / (1 + math.exp(-np.average(LEVELS, weights=near)))] * len(counts)
+    scores = 2 * correct.sum(0) / np.maximum(predicted.sum(0) + np.count_nonzero(truth), 1)
+    shared = _soft_peak(scores / F1_NOISE) if scores.any() else 0.0
+    gains = correct - scores.max() / 2 * predicted  # To first order, a class's part in the whole F1.
+    levels = _soft_peak(gains - ((LEVELS - shared) / CLASS_SPREAD) ** 2 / 2)
+    return (1 / (1 + np.exp(-levels))).tolist()
+
+
+def _soft_peak(heights: NDArray[Any]) -> Any:
+    """The mean of the levels near the top, since the very top of a flat curve is chance."""
+    weights = np.exp(heights - heights.max(axis=-1, keepdims=True))
+    return weights @ LEVELS / weights.sum(axis=-1)

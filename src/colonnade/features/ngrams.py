@@ -127,11 +127,11 @@ class Ngrams:
 
     @property
     def size(self) -> int:
-        return 1 + len(self.keys)
+        return 1 + max(len(self.keys), 1)  # The code 1 always exists, since networks are measured with it.
 
     @property
     def frequencies(self) -> NDArray[np.float64]:
-        return np.append(0, self.counts) / max(self.rows, 1)
+        return np.pad(self.counts, (1, self.size - 1 - len(self.keys))) / max(self.rows, 1)
 
     def statistics(self, column: str) -> NgramCounts:
         return NgramCounts(self.split, self.limit)

@@ -114,7 +114,7 @@ class Set(Bag):
             pairs = np.pad(logits.reshape(-1, 1), ((0, 0), (1, 0)))
             self.temperature = fit_temperature(pairs, truth.ravel().astype(np.int64))
         if self.output.threshold is None:
-            self.thresholds = fit_thresholds(logits / self.temperature, truth, self.vocabulary.counts)
+            self.thresholds = fit_thresholds(logits / self.temperature, truth)
 
     def overall_stats(self) -> SetStats:
         return SetStats(self)

@@ -15,7 +15,7 @@ from colonnade.nn.bags import BagTable
 from colonnade.nn.dense import Linear
 from colonnade.nn.optimizers import Muon, Shampoo, TableSteps
 
-KINDS: dict[str, type[optim.Optimizer]] = {
+KINDS: dict[str, Any] = {
     "sgd": optim.SGD,
     "adam": optim.Adam,
     "adamw": optim.AdamW,
@@ -24,13 +24,13 @@ KINDS: dict[str, type[optim.Optimizer]] = {
     "rmsprop": optim.RMSprop,
     "lbfgs": optim.LBFGS,
 }
-MATRIX_KINDS: dict[str, type[optim.Optimizer]] = {"muon": Muon, "shampoo": Shampoo}
+MATRIX_KINDS: dict[str, Any] = {"muon": Muon, "shampoo": Shampoo}
 BETAS = (0.9, 0.95)  # Of the AdamW that trains what a matrix optimizer doesn't.
 MATRIX_SIDES = range(8, 2049)
 
 
 @cache
-def _eager(kind: type[optim.Optimizer]) -> Callable[..., optim.Optimizer]:
+def _eager(kind: Any) -> Callable[..., optim.Optimizer]:
     """The optimizer without its wrappers for torch.compile, whose import takes longer than a short run."""
     names = ("add_param_group", "load_state_dict", "state_dict", "zero_grad")
     methods = {name: inspect.unwrap(getattr(kind, name)) for name in names}

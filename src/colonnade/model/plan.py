@@ -44,7 +44,7 @@ def _parts(layout: Layout) -> Iterator[tuple[Kind, dict[str, Any], FeatureType]]
 
 
 def settle(config: Config, layout: Layout, rows: int) -> Config:
-    plan = (_planner(config) or _plain_plan)(layout, rows) | {"layout": layout}
+    plan: dict[str, Any] = {**(_planner(config) or _plain_plan)(layout, rows), "layout": layout}
     for kind, section, feature in _parts(layout):  # A part may bring a recipe of its own.
         if adjust := getattr(lookup(kind, section["type"], feature.type).cls, "adjust_plan", None):
             plan = adjust(plan, section, rows)
