@@ -13,7 +13,7 @@ from pathlib import Path
 
 from common import command
 
-NAMES = {"rmse": "root_mean_squared_error"}
+NAMES = {"rmse": "root_mean_squared_error", "micro_f1": "f1"}
 
 
 def measure(data: Path, run: Path, seed: int, peers: dict[str, dict]) -> str:

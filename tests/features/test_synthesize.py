@@ -103,3 +103,11 @@ def test_a_feature_type_makes_its_own_cells_or_those_of_its_family():
         assert np.isfinite(table(config(one("plain")))["x"].to_numpy()).all()
         with pytest.raises(colonnade.ComponentError, match=r"100 cells .* column 'x', but gave 99"):
             table(config(one("short")))
+
+
+def test_a_tagger_gets_one_tag_for_each_token():
+    inputs = [{"name": "words", "type": "text"}]
+    outputs = [{"name": "tags", "type": "sequence", "decoder": "tagger"}]
+    [batch] = synthesize(resolve({"input_features": inputs, "output_features": outputs}), 50)
+    lengths = [(len(row["words"].split()), len(row["tags"].split())) for row in batch.to_pylist()]
+    assert all(words == tags for words, tags in lengths) and len(set(lengths)) > 1

@@ -102,6 +102,12 @@ def test_a_wave_is_continued(model):
     np.testing.assert_allclose(column(model.forecast({"y": wave(700, 750)}), "next_predictions"), first, 1e-6)
 
 
+def test_a_trend_goes_on_past_the_training_range():
+    model = trained({"y": np.arange(400) * 2.0}, INPUTS, OUTPUTS, epochs=15)
+    ahead = model.predict_one({"y": list(2.0 * np.arange(1000, 1000 + PAST))})["next_predictions"]
+    np.testing.assert_allclose(ahead, 2.0 * np.arange(1000 + PAST, 1000 + PAST + AHEAD), atol=2)
+
+
 def test_a_window_has_one_answer(model, tmp_path, caplog):
     values = wave(0, 40).round(2).tolist()
     values[20] = None

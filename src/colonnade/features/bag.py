@@ -7,15 +7,15 @@ import pyarrow as pa
 from colonnade.data.cells.tokens import Tokenizer, members
 from colonnade.data.ragged import Ragged
 from colonnade.features.notes import Notes
-from colonnade.features.sequence import MostCommon, Sequence, Strategy
 from colonnade.features.token_codes import Vocabulary
+from colonnade.features.tokens import MostCommon, Strategy, Tokenized
 from colonnade.registry import register_feature_type
 
 NO_LIMIT = 2**62  # To keep the first members alone would make their order matter.
 
 
 @register_feature_type("bag")
-class Bag(Sequence):
+class Bag(Tokenized):
     """Members in no order, which may repeat. Encodes to their sorted codes, from 1 up and below `size`."""
 
     family = "bag"

@@ -1,78 +1,78 @@
-"""What the types share whose cells are lists of tokens."""
+"""The `sequence` type."""
 
-from functools import partial
-from typing import Annotated, Any, Literal
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from pydantic import Field
 
-from colonnade.data.cells.parsed import Context
-from colonnade.data.cells.tokens import Tokenizer, blank, filled, tokenize
 from colonnade.data.ragged import Ragged
-from colonnade.features.base import FeatureType, check_fill
+from colonnade.errors import DataError, quote
+from colonnade.features.base import Answer, to_arrow, to_lists
+from colonnade.features.labelled import typed_labels
 from colonnade.features.notes import Notes
-from colonnade.features.token_codes import Coder, Split, Vocabulary
-from colonnade.metrics.accumulator import Accumulator
-
-Strategy = Annotated[
-    Literal["auto", "fill_with_const", "drop_row"], Field(description="auto: a missing cell has no tokens.")
-]
-Limit = Annotated[int, Field(gt=0, description="Later tokens are left out, and the rows are counted.")]
-MostCommon = Annotated[int, Field(gt=0, description="Keep only this many tokens.")]
+from colonnade.features.token_codes import PADDING, RESERVED, Vocabulary
+from colonnade.features.tokens import Tokenized
+from colonnade.features.written import Written
+from colonnade.registry import register_feature_type
 
 
-class Sequence(FeatureType):
-    """Encodes to one integer for each token, from 1 up and below `size`."""
+@register_feature_type("sequence")
+class Sequence(Tokenized):
+    """Tokens in order. Encodes to one integer for each, from 1 up and below `size`."""
 
-    input_defaults = {"encoder": "embed"}  # noqa: RUF012
-    family = "sequence"
-    cell_bytes = 512
-
-    def __init__(
-        self,
-        missing_value_strategy: Strategy = "auto",
-        fill_value: str | None = None,
-        tokenizer: Tokenizer = "space",
-        lowercase: bool = False,
-        max_sequence_length: Limit = 256,
-        most_common: MostCommon = 20_000,
-    ) -> None:
-        self.missing_value_strategy = check_fill(missing_value_strategy, fill_value)
-        self.fill_value = fill_value if self.missing_value_strategy == "fill_with_const" else None
-        self.split: Split = partial(tokenize, tokenizer=tokenizer, lowercase=lowercase)
-        self.coder: Coder = Vocabulary(self.split, max_sequence_length, most_common)
+    output_defaults = {  # noqa: RUF012
+        "decoder": "generator",
+        "loss": "sequence_softmax_cross_entropy",
+        "metrics": ["token_accuracy", "sequence_accuracy", "perplexity"],
+        "reduce_input": "mean",
+        "source": None,
+    }
+    stepwise = True
 
     @property
-    def size(self) -> int:
-        return self.coder.size
+    def vocabulary(self) -> Vocabulary:
+        assert isinstance(self.coder, Vocabulary)
+        return self.coder
 
     @property
-    def frequencies(self) -> NDArray[np.float64]:
-        return self.coder.frequencies
+    def output_size(self) -> int:  # type: ignore[override]
+        """Logits for each step."""
+        return self.size
 
-    def missing(self, cells: pa.Array) -> NDArray[np.bool_]:
-        return blank(cells)
+    @cached_property
+    def labels(self) -> pa.Array:
+        return typed_labels(self.vocabulary.tokens)
 
-    def cells(self, array: pa.Array, context: Context, notes: Notes) -> pa.Array:
-        missing = blank(array)
-        notes.add("missing", missing)
-        if self.fill_value and missing.any() and (context.training or not self.is_output):
-            return filled(array, missing, self.fill_value)
-        return array
-
-    def statistics(self) -> Accumulator | None:
-        return self.coder.statistics(self.spec.column)
+    def code_of(self, token: str) -> int:
+        """0, which no token has, for one that training never saw."""
+        return self.vocabulary.index.get(token, PADDING)
 
     def fit(self, statistics: Any, from_text: bool) -> None:
-        self.coder.fit(statistics)
+        super().fit(statistics, from_text)
+        if self.is_output and self.size == RESERVED:
+            raise DataError(f"The output {quote(self.name)} has no token in any row. Check its tokenizer.")
 
-    def state(self) -> dict[str, Any]:
-        return self.coder.state()
+    def truth(self, cells: pa.Array, notes: Notes, training: bool) -> Ragged:
+        return self.encode(cells, notes)
 
-    def load_state(self, state: dict[str, Any]) -> None:
-        self.coder.load_state(state)
+    def known(self, truth: Any) -> NDArray[np.bool_]:
+        return truth.lengths > 0
 
-    def encode(self, cells: pa.Array, notes: Notes) -> Ragged:
-        return self.coder.encode(cells, notes)
+    def target(self, truth: Any) -> tuple[Any, NDArray[np.bool_]]:
+        return truth, self.known(truth)
+
+    def answer(self, logits: Any) -> Answer:
+        written: Written = logits
+        return Answer(written.codes, written.logs, np.exp(written.total), written.likelihoods, written.losses)
+
+    def spelled(self, codes: Ragged) -> pa.Array:
+        return to_lists(self.labels.take(to_arrow(codes.values - RESERVED)), codes.offsets)
+
+    def columns(self, answer: Answer) -> dict[str, pa.Array]:
+        assert answer.probabilities is not None
+        return {
+            "predictions": self.spelled(answer.predictions),
+            "probability": to_arrow(answer.probabilities),
+        }

@@ -9,6 +9,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import partial
 from statistics import NormalDist
 from typing import Any
 
@@ -242,9 +243,24 @@ def _array(cells: Any, column: str, rows: int) -> pa.Array:
     return array
 
 
+def _taggers(config: Config) -> dict[str, Callable[[dict[str, pa.Array]], list[str]]]:
+    """For the columns of tags: from the other columns' cells, one tag for each token of the source."""
+    features: dict[str, Any] = {each.name: each for each in Layout(config).features}
+
+    def tags(output: FeatureType, columns: dict[str, pa.Array]) -> list[str]:
+        source = features[output.output.source or ""]
+        words, codes = source.split(columns[source.spec.column])
+        own = np.array(["X" if word in FILLERS else "O" for word in words.to_pylist()])[codes.values]
+        separator = SEPARATORS.get(output.spec.preprocessing.get("tokenizer", ""), " ")
+        return [separator.join(row) for row in np.split(own, codes.offsets[1:-1])]
+
+    tagged = (each for each in features.values() if each.is_output and each.output.source is not None)
+    return {each.spec.column: partial(tags, each) for each in tagged}
+
+
 def synthesize(config: Config, rows: int, seed: int = 42) -> Iterator[pa.RecordBatch]:
     """Batches with every column that the config reads. More rows extend fewer, for the same seed."""
-    makers = _makers(config)
+    makers, taggers = _makers(config), _taggers(config)
     mixing, *streams = np.random.default_rng(seed).spawn(1 + len(makers))
     randoms = {column: stream.spawn(2) for column, stream in zip(makers, streams, strict=True)}
     inputs = list(dict.fromkeys(feature.column for feature in config.input_features))
@@ -266,4 +282,4 @@ def synthesize(config: Config, rows: int, seed: int = 42) -> Iterator[pa.RecordB
             signal[: len(first)] = first
             signals[column] = maker.shown(signal)
             columns[column] = _array(maker.cells(signal.copy(), for_cells), column, len(signal))
-        yield pa.record_batch(columns)
+        yield pa.record_batch(columns | {name: pa.array(tags(columns)) for name, tags in taggers.items()})

@@ -11,18 +11,18 @@ from colonnade.data import strings
 from colonnade.data.cells.tokens import SEPARATORS, Tokenizer, Tokens, tokenize
 from colonnade.data.ragged import Ragged
 from colonnade.features.ngrams import Ngrams
-from colonnade.features.ordered import Ordered
-from colonnade.features.sequence import Limit, MostCommon, Strategy
+from colonnade.features.sequence import Sequence
 from colonnade.features.token_codes import RESERVED, Vocabulary
+from colonnade.features.tokens import Limit, MostCommon, Strategy
 from colonnade.registry import register_feature_type
 
 
 @register_feature_type("text")
-class Text(Ordered):
+class Text(Sequence):
     """Writing, in any script. Encodes as a sequence does, or to the codes of its n-grams."""
 
     input_defaults = {"encoder": "ngrams"}  # noqa: RUF012
-    output_defaults = Ordered.output_defaults | {"preprocessing": {"lowercase": False}}
+    output_defaults = Sequence.output_defaults | {"preprocessing": {"lowercase": False}}
 
     def __init__(
         self,

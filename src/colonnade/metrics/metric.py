@@ -31,11 +31,12 @@ class Metric(Accumulator):
     in their own units. For binary and category outputs they are int64 [batch] class positions, and
     probabilities and logits are [batch, classes]; class 1 of a binary output is the positive one.
     A target equal to the number of classes is a class that training never saw. Rows with no target
-    are never passed.
+    are never passed. For sequence and text outputs, both are `Ragged` rows of token codes, and a metric
+    may read "likelihoods": the log probability of each true token.
     """
 
     higher_is_better: ClassVar[bool] = False
-    reads: ClassVar[Literal["predictions", "probabilities", "logits"]] = "predictions"
+    reads: ClassVar[Literal["predictions", "probabilities", "logits", "likelihoods"]] = "predictions"
 
     @abstractmethod
     def update(self, predicted: NDArray[Any], target: NDArray[Any]) -> None:

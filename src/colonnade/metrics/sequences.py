@@ -5,7 +5,7 @@ predicted. Tokens are compared place by place.
 """
 
 import math
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -71,7 +71,7 @@ class Perplexity(_Ratio):
     """e to the mean log loss of the true tokens. For a generator, each row's end is a token."""
 
     higher_is_better = False
-    reads: ClassVar[Any] = "likelihoods"
+    reads = "likelihoods"
 
     def update(self, predicted: Any, target: Any) -> None:
         self.part -= float(predicted.values.sum(dtype=np.float64))

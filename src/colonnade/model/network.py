@@ -17,6 +17,7 @@ from colonnade.model.drafts import Generation, Tags
 from colonnade.model.encoders import Encoded, Encoders
 from colonnade.model.heads import Head, check_steps
 from colonnade.model.model_type import ModelType
+from colonnade.nn.levels import Anchors
 from colonnade.nn.members import Steps, build, member_tensors
 from colonnade.nn.steps import side_by_side
 from colonnade.registry import lookup, register_model_type
@@ -54,6 +55,7 @@ class Network(ModelType):
         outputs = {feature.name: feature for feature in layout.outputs}
         self.order = [outputs[name] for name in config.output_order()]
         self.decoders, self.heads = nn.ModuleList(), nn.ModuleList()
+        self.anchors = Anchors(layout)
         answers: dict[str, Tensor | Steps] = {}
         for feature in self.order:
             head = Head(feature, members, hidden, answers)
@@ -75,14 +77,16 @@ class Network(ModelType):
         return self._logits(batch.inputs, self.members if batch.dealt else 1)
 
     def _logits(self, inputs: Mapping[str, Tensor], runs: int) -> dict[str, Any]:
-        encoded = self.encoders({key: x.view(runs, -1, *x.shape[1:]) for key, x in inputs.items()})
+        inputs = {key: x.view(runs, -1, *x.shape[1:]) for key, x in inputs.items()}
+        encoded = self.encoders(inputs)
         hidden = self._combine(encoded)
         logits: dict[str, Any] = {}
         answers: dict[str, Tensor | Steps] = {}
         for feature, head, decoder in zip(self.order, self.heads, self.decoders, strict=True):
-            logits[feature.name] = head(decoder, hidden, encoded.sequences, answers)
+            own = head(decoder, hidden, encoded.sequences, answers)
             if feature.name in encoded.shortcuts:
-                logits[feature.name] = logits[feature.name] + encoded.shortcuts[feature.name]
+                own = own + encoded.shortcuts[feature.name]
+            logits[feature.name] = self.anchors(feature.name, own, inputs)
             if any(feature.name in other.output.dependencies for other in self.order):
                 answers[feature.name] = _activate(feature, logits[feature.name])
         return logits

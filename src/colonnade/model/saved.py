@@ -94,12 +94,8 @@ def _manifest(trained: Trained, checksums: dict[str, str]) -> dict[str, Any]:
         "format_version": FORMAT_VERSION,
         "colonnade_version": __version__,
         "sha256": checksums,
-        "inputs": [
-            {"name": each.name, "column": each.spec.column, "type": each.type} for each in layout.inputs
-        ],
-        "outputs": [
-            {"name": each.name, "column": each.spec.column, "type": each.type} for each in layout.outputs
-        ],
+        "inputs": [each.model_dump(include={"name", "column", "type"}) for each in config.input_features],
+        "outputs": [each.model_dump(include={"name", "column", "type"}) for each in config.output_features],
         "output_columns": {each.name: str(each.type) for each in output_schema(layout, logits=False)},
         "plugins": [
             {"kind": kind, "name": name, "module": module} for (kind, name), module in plugins.items()

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from colonnade.features.sequence import Sequence
+from colonnade.features.tokens import Tokenized
 from colonnade.nn.members import tune
 
 SGD_RATE = 10.0  # A table's multiple of the learning rate under plain SGD.
 
 
-def rarities(feature: Sequence) -> Tensor:
+def rarities(feature: Tokenized) -> Tensor:
     """The inverse document frequency of each code, and 0 for one that no training row has."""
     shares = torch.from_numpy(feature.frequencies)
     return torch.where(shares > 0, 1 - shares.log(), 0).float()

@@ -7,7 +7,7 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional
 
-from colonnade.features.sequence import Sequence
+from colonnade.features.tokens import Tokenized
 from colonnade.nn.bags import BagTable, rarities
 from colonnade.nn.dense import DenseStack, Dropout
 from colonnade.registry import register_encoder
@@ -21,7 +21,7 @@ class Members(DenseStack):
 
     def __init__(
         self,
-        feature: Sequence,
+        feature: Tokenized,
         members: int,
         embedding_size: PositiveInt = 32,
         dropout: Dropout = 0.0,
@@ -43,7 +43,7 @@ class TfIdf(nn.Module):
 
     rarities: Tensor
 
-    def __init__(self, feature: Sequence, members: int) -> None:
+    def __init__(self, feature: Tokenized, members: int) -> None:
         super().__init__()
         self.register_buffer("rarities", rarities(feature), persistent=False)
 

@@ -11,7 +11,7 @@ from torch.nn import functional
 from colonnade.features.base import FeatureType
 from colonnade.features.layout import Layout
 from colonnade.features.ngrams import FIRST_CHARACTER_KEY, Ngrams
-from colonnade.features.sequence import Sequence
+from colonnade.features.tokens import Tokenized
 from colonnade.nn.auxiliary import add_logits
 from colonnade.nn.bags import BagTable, rarities
 from colonnade.nn.dense import Dropout
@@ -73,7 +73,7 @@ class NgramEncoder(nn.Module):
 
     def __init__(
         self,
-        feature: Sequence,
+        feature: Tokenized,
         layout: Layout,
         members: int,
         embedding_size: Annotated[

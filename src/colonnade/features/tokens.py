@@ -1,0 +1,78 @@
+"""What the types share whose cells are lists of tokens."""
+
+from functools import partial
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from pydantic import Field
+
+from colonnade.data.cells.parsed import Context
+from colonnade.data.cells.tokens import Tokenizer, blank, filled, tokenize
+from colonnade.data.ragged import Ragged
+from colonnade.features.base import FeatureType, check_fill
+from colonnade.features.notes import Notes
+from colonnade.features.token_codes import Coder, Split, Vocabulary
+from colonnade.metrics.accumulator import Accumulator
+
+Strategy = Annotated[
+    Literal["auto", "fill_with_const", "drop_row"], Field(description="auto: a missing cell has no tokens.")
+]
+Limit = Annotated[int, Field(gt=0, description="Later tokens are left out, and the rows are counted.")]
+MostCommon = Annotated[int, Field(gt=0, description="Keep only this many tokens.")]
+
+
+class Tokenized(FeatureType):
+    """Encodes to one integer for each token, from 1 up and below `size`."""
+
+    input_defaults = {"encoder": "embed"}  # noqa: RUF012
+    family = "sequence"
+    cell_bytes = 512
+
+    def __init__(
+        self,
+        missing_value_strategy: Strategy = "auto",
+        fill_value: str | None = None,
+        tokenizer: Tokenizer = "space",
+        lowercase: bool = False,
+        max_sequence_length: Limit = 256,
+        most_common: MostCommon = 20_000,
+    ) -> None:
+        self.missing_value_strategy = check_fill(missing_value_strategy, fill_value)
+        self.fill_value = fill_value if self.missing_value_strategy == "fill_with_const" else None
+        self.split: Split = partial(tokenize, tokenizer=tokenizer, lowercase=lowercase)
+        self.coder: Coder = Vocabulary(self.split, max_sequence_length, most_common)
+
+    @property
+    def size(self) -> int:
+        return self.coder.size
+
+    @property
+    def frequencies(self) -> NDArray[np.float64]:
+        return self.coder.frequencies
+
+    def missing(self, cells: pa.Array) -> NDArray[np.bool_]:
+        return blank(cells)
+
+    def cells(self, array: pa.Array, context: Context, notes: Notes) -> pa.Array:
+        missing = blank(array)
+        notes.add("missing", missing)
+        if self.fill_value and missing.any() and (context.training or not self.is_output):
+            return filled(array, missing, self.fill_value)
+        return array
+
+    def statistics(self) -> Accumulator | None:
+        return self.coder.statistics(self.spec.column)
+
+    def fit(self, statistics: Any, from_text: bool) -> None:
+        self.coder.fit(statistics)
+
+    def state(self) -> dict[str, Any]:
+        return self.coder.state()
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        self.coder.load_state(state)
+
+    def encode(self, cells: pa.Array, notes: Notes) -> Ragged:
+        return self.coder.encode(cells, notes)
