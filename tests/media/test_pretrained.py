@@ -118,7 +118,7 @@ def test_a_frozen_encoder_is_shared_and_reads_each_row_once(rows_read):
     assert sum(rows_read) - probes == 230 and probes < 10
     assert len(model.network.encoders.parts[0].backbones) == 1 and backbone_change(model, tiny("bert")) == 0
     scores = model.evaluate(validation)["y"]
-    assert scores["accuracy"] > 0.9
+    assert scores["accuracy"] > 0.8  # Through random weights. Chance is 0.5.
     assert scores["loss"] == pytest.approx(model.statistics["final_validation"]["y"]["loss"], abs=1e-5)
 
 

@@ -1,13 +1,25 @@
 """Recurrent layers, for encoders and decoders."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from colonnade.nn.members import tune
 
+
+class Lstm(nn.LSTM):
+    """Stays in float32 under the CPU's mixed precision, where torch's fails without bfloat16 instructions."""
+
+    def forward(self, x: Tensor, state: Any = None) -> Any:  # type: ignore[override]
+        if not x.is_cpu or not torch.is_autocast_enabled("cpu"):
+            return super().forward(x, state)
+        with torch.autocast("cpu", enabled=False):
+            return super().forward(x.float(), state and tuple(each.float() for each in state))
+
+
 Cell = Literal["rnn", "gru", "lstm"]
-CELLS: dict[str, type[nn.RNN | nn.GRU | nn.LSTM]] = {"rnn": nn.RNN, "gru": nn.GRU, "lstm": nn.LSTM}
+CELLS: dict[str, type[nn.RNN | nn.GRU | nn.LSTM]] = {"rnn": nn.RNN, "gru": nn.GRU, "lstm": Lstm}
 RATES = {"rnn": 0.15, "gru": 0.5, "lstm": 0.5}  # Of the learning rate. A plain cell blows up soonest.
 
 

@@ -108,7 +108,7 @@ class NgramEncoder(nn.Module):
         self.texts = len(_texts(layout))
         weights = rarities(feature) ** RARITY_POWER
         if isinstance(feature.coder, Ngrams):
-            weights[1:][torch.from_numpy(feature.coder.keys >= FIRST_CHARACTER_KEY)] *= CHARACTER_WEIGHT
+            weights[1 + np.flatnonzero(feature.coder.keys >= FIRST_CHARACTER_KEY)] *= CHARACTER_WEIGHT
         self.register_buffer("rarities", weights, persistent=False)
 
     def forward(self, codes: Tensor, mask: Tensor) -> Tensor:
