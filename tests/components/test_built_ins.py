@@ -29,6 +29,6 @@ def test_every_built_in_passes_the_check(component):
 def test_every_pretrained_encoder_passes_the_check(component, trainable):
     [feature_type] = component.feature_types
     kind = TINY_MODELS[feature_type] if component.name == "auto_transformer" else component.name
-    folder = tiny(kind, **({"max_source_positions": 500} if kind == "whisper" else {}))
+    folder = tiny(kind, **({"max_source_positions": 1500} if kind == "whisper" else {}))
     options = {"pretrained_model_name_or_path": folder, "trainable": trainable}
     assert check_component(component.name, options, kind="encoder", feature_type=feature_type) is None
