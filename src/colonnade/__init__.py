@@ -3,7 +3,15 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from colonnade.errors import ColonnadeError, ComponentError, ConfigError, DataError, ModelError, TrainingError
+from colonnade.errors import (
+    ColonnadeError,
+    ComponentError,
+    ConfigError,
+    DataError,
+    ModelError,
+    TrainingError,
+    WorkerError,
+)
 from colonnade.version import __version__
 
 if TYPE_CHECKING:
@@ -45,6 +53,7 @@ __all__ = [
     "TorchMetric",
     "Trainer",
     "TrainingError",
+    "WorkerError",
     "__version__",
     "add_loss",
     "register_combiner",

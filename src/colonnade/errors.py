@@ -24,6 +24,10 @@ class TrainingError(ColonnadeError):
     """Training can't start, resume or go on."""
 
 
+class WorkerError(ColonnadeError):
+    """Work can't be sent to a worker, or a worker was lost."""
+
+
 class ModelError(ColonnadeError):
     """A model is untrained, damaged, incomplete or too new."""
 

@@ -108,6 +108,11 @@ class Component:
         wanted = {key: value for key, value in supplied.items() if key in self.parameters}
         return self.cls(**wanted, **dict(self.schema.model_validate(own)))
 
+    def __getstate__(self) -> dict[str, Any]:
+        # The annotations go along resolved, since a class that travels as code leaves their names behind.
+        state = {name: value for name, value in vars(self).items() if name != "schema"}
+        return state | {"parameters": self.parameters}
+
     def __str__(self) -> str:
         return f"{self.kind.replace('_', ' ')} {quote(self.name)}"
 
@@ -220,6 +225,18 @@ def lookup(kind: Kind, name: object, feature_type: str | None = None, path: str 
         f"{path + ': ' if path else ''}there is no {kind.replace('_', ' ')} {quote(name)}{scope}. "
         f"{suggest(name, choices)} Load a component of your own with --plugin, or import it first."
     )
+
+
+def custom() -> list[Component]:
+    """Those that are not built in, for a worker to `adopt`."""
+    return [entry for entry in _components if not entry.built_in]
+
+
+def adopt(sent: Sequence[Component]) -> None:
+    """Register another process's components, in the place of any that an earlier job left here."""
+    names = {(entry.kind, entry.name) for entry in sent}
+    _components[:] = [each for each in _components if each.built_in or (each.kind, each.name) not in names]
+    _components.extend(sent)
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from typing import Annotated
 
-from colonnade.cli.flags import TABLE_OUTPUT, BatchSize, Compute, Dataset, Keep, ModelPath, option
+from colonnade.cli.flags import TABLE_OUTPUT, BatchSize, Dataset, Keep, ModelPath, Workers, option
 from colonnade.cli.outputs import check_apart, output_file, output_folder
 from colonnade.cli.terminal import count, say
 from colonnade.data.options import ReadOptions
@@ -21,7 +21,7 @@ def collect_activations(
     output_directory: Annotated[str | None, output_folder(ACTIVATIONS)] = None,
     keep: Keep = None,
     batch_size: BatchSize = None,
-    compute: Compute,
+    compute: Workers,
     reading: ReadOptions,
     quiet: bool,
 ) -> None:

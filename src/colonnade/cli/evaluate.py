@@ -4,7 +4,7 @@ from dataclasses import asdict
 from typing import Annotated
 
 from colonnade.cli.figures import class_tables, metrics_table
-from colonnade.cli.flags import BatchSize, Compute, Dataset, ModelPath, option
+from colonnade.cli.flags import BatchSize, Dataset, ModelPath, Workers, option
 from colonnade.cli.outputs import PREDICTIONS, check_apart
 from colonnade.cli.terminal import say
 from colonnade.data.options import ReadOptions
@@ -24,7 +24,7 @@ def evaluate(
     ] = False,
     batch_size: BatchSize = None,
     max_batches: Annotated[int | None, option("max_batches", "N", "Stop after this many.", min=1)] = None,
-    compute: Compute,
+    compute: Workers,
     reading: ReadOptions,
     quiet: bool,
 ) -> None:

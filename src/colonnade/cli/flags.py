@@ -50,6 +50,13 @@ class Compute:
     ] = None
 
 
+@dataclass(frozen=True)
+class Workers(Compute):
+    workers: Annotated[
+        int | None, option("workers", "N", "Processes that share the work. Default: 1, or torchrun's.", min=1)
+    ] = None
+
+
 # The metavar and help of each field of ReadOptions.
 READING = {
     "format": ("NAME", f"One of {', '.join(FORMATS)}."),

@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from typing import Annotated
 
-from colonnade.cli.flags import TABLE_OUTPUT, BatchSize, Compute, Dataset, Keep, ModelPath, option
+from colonnade.cli.flags import TABLE_OUTPUT, BatchSize, Dataset, Keep, ModelPath, Workers, option
 from colonnade.cli.outputs import PREDICTIONS, check_apart, output_file, output_folder
 from colonnade.cli.terminal import count, say
 from colonnade.data.options import ReadOptions
@@ -21,7 +21,7 @@ def predict(
     no_guard_formulas: Annotated[
         bool, option("no_guard_formulas", None, "In CSV, put no apostrophe before text such as =A1.")
     ] = False,
-    compute: Compute,
+    compute: Workers,
     reading: ReadOptions,
     quiet: bool,
 ) -> None:

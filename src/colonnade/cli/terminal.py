@@ -11,6 +11,8 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import Any, TextIO
 
+from colonnade.engine.torchrun import is_follower
+
 # Control characters but the line feed, and the marks that reverse or break a line.
 _UNSAFE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
@@ -30,8 +32,9 @@ def emit(text: str) -> None:
 
 
 def say(*paragraphs: str) -> None:
-    """Print a result. Empty paragraphs are left out."""
-    emit(printable("\n\n".join(filter(None, paragraphs))) + "\n")
+    """Print a result. Empty paragraphs are left out, and under torchrun only rank 0 speaks."""
+    if not is_follower():
+        emit(printable("\n\n".join(filter(None, paragraphs))) + "\n")
 
 
 def to_json(value: Any) -> str:
@@ -71,7 +74,7 @@ def logging_to_stderr(quiet: bool) -> Iterator[None]:
     logger, handler = logging.getLogger("colonnade"), _Handler()
     level, propagate = logger.level, logger.propagate
     logger.addHandler(handler)
-    logger.setLevel(logging.WARNING if quiet else logging.INFO)
+    logger.setLevel(logging.ERROR if is_follower() else logging.WARNING if quiet else logging.INFO)
     logger.propagate = False
     try:
         yield

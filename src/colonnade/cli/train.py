@@ -1,6 +1,7 @@
 """`colonnade train` and `colonnade experiment`."""
 
 import logging
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from typing import Annotated, Any
 
@@ -8,11 +9,12 @@ import typer
 
 from colonnade.cli.command import INTERRUPTED
 from colonnade.cli.figures import training_summary
-from colonnade.cli.flags import CONFIG, DATASET, TARGET, Compute, RandomSeed, option
+from colonnade.cli.flags import CONFIG, DATASET, TARGET, RandomSeed, Workers, option
 from colonnade.cli.outputs import check_apart
 from colonnade.cli.plugins import load_plugins
 from colonnade.cli.terminal import say
 from colonnade.data.options import ReadOptions
+from colonnade.engine.torchrun import is_follower
 from colonnade.errors import ConfigError
 from colonnade.model.run_folder import RunFolder
 
@@ -40,13 +42,13 @@ class Run:
     overwrite: Annotated[bool, option("overwrite", None, "Replace the run in the output directory.")] = False
 
 
-def train(run: Run, compute: Compute, reading: ReadOptions, plugin: list[str] | None, quiet: bool) -> None:
+def train(run: Run, compute: Workers, reading: ReadOptions, plugin: list[str] | None, quiet: bool) -> None:
     """Train a model, from a config or from --target alone."""
     _run("train", run, compute, reading, plugin, quiet)
 
 
 def experiment(
-    run: Run, compute: Compute, reading: ReadOptions, plugin: list[str] | None, quiet: bool
+    run: Run, compute: Workers, reading: ReadOptions, plugin: list[str] | None, quiet: bool
 ) -> None:
     """Train, then evaluate on test rows.
 
@@ -56,7 +58,7 @@ def experiment(
 
 
 def _run(
-    method: str, run: Run, compute: Compute, reading: ReadOptions, plugin: list[str] | None, quiet: bool
+    method: str, run: Run, compute: Workers, reading: ReadOptions, plugin: list[str] | None, quiet: bool
 ) -> None:
     if bool(run.dataset) == (run.training_set is not None):
         raise ConfigError("Give the table to train on, as either --dataset or --training_set.")
@@ -67,7 +69,7 @@ def _run(
     for path in (folder.training_statistics, folder.test_statistics):
         check_apart(path, [each for each in inputs if each])
     # Claimed before the slow imports, a plugin's among them, so that a kill during them can be resumed.
-    with folder.claimed(run.resume, run.overwrite):
+    with nullcontext() if is_follower() else folder.claimed(run.resume, run.overwrite):
         load_plugins(plugin)
         data, config = _data_and_config(run, reading)
         from colonnade.model.model import Model

@@ -1,6 +1,5 @@
 """Encoded rows in memory-mapped temporary files, so that data larger than memory trains."""
 
-import hashlib
 import mmap
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
@@ -22,7 +21,6 @@ class _File:
 
     def __init__(self, dtype: np.dtype[Any], shape: tuple[int, ...]) -> None:
         self.dtype, self.shape, self.count = dtype, shape, 0
-        self.hash = hashlib.sha256()
         self.map: mmap.mmap | None = None
         with _disk():
             self.file = tempfile.TemporaryFile(prefix="colonnade-", buffering=0)  # noqa: SIM115
@@ -33,7 +31,6 @@ class _File:
 
     def append(self, array: NDArray[Any]) -> None:
         data = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
-        self.hash.update(data)
         self.count += len(array)
         with _disk():
             while data:
@@ -104,13 +101,9 @@ class Cache:
         return list(self._spans)
 
     @property
-    def row_bytes(self) -> int:
-        """On average."""
-        return sum(file.size for file in self._files()) // max(self.rows, 1)
-
-    def digest(self) -> str:
-        """Of every value, however the rows were batched."""
-        return hashlib.sha256(b"".join(file.hash.digest() for file in self._files())).hexdigest()
+    def size(self) -> int:
+        """In bytes."""
+        return sum(file.size for file in self._files())
 
     def take(self, rows: NDArray[np.int64], names: list[str] | None = None) -> Arrays:
         """Copies of the rows."""

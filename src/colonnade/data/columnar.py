@@ -36,15 +36,22 @@ class ParquetSource(_ColumnarSource):
             reader = _parquet(raw)
             super().__init__(file, options, reader.schema_arrow)
             self.estimated_rows = reader.metadata.num_rows
+            self.piece_rows = [reader.metadata.row_group(at).num_rows for at in range(reader.num_row_groups)]
 
     def chunks(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        return self._groups(columns, range(len(self.piece_rows)))
+
+    def piece(self, columns: Sequence[str], index: int) -> Iterator[pa.RecordBatch]:
+        return self._groups(columns, [index])
+
+    def _groups(self, columns: Sequence[str], indices: Sequence[int]) -> Iterator[pa.RecordBatch]:
         schema = self.schema_of(columns)
         # Repeated and empty names can only be told apart by position.
         by_name = self._stored == self.names
         keys = [name if by_name else self.schema.get_field_index(name) for name in columns]
         with self._file.open() as raw:
             reader = _parquet(raw)
-            for index in range(reader.num_row_groups):
+            for index in indices:
                 group = reader.metadata.row_group(index)
                 row_bytes = max(group.total_byte_size // max(group.num_rows, 1), 8 * len(columns))
                 rows = max(1, min(_CHUNK_ROWS, _CHUNK_BYTES // row_bytes))

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from colonnade.data.columnar import FeatherSource, ParquetSource
@@ -23,7 +24,12 @@ def open_source(data: Any, options: ReadOptions | None = None, expected: Sequenc
     """
     if isinstance(data, Source):
         return data
-    options = options or ReadOptions()
+    source = _open(data, options or ReadOptions(), expected)
+    source.reopen = partial(open_source, data, options, expected)
+    return source
+
+
+def _open(data: Any, options: ReadOptions, expected: Sequence[str]) -> Source:
     locations = data if isinstance(data, list | tuple) else [data]
     if not locations:
         raise DataError("The list of rows or files is empty.")

@@ -1,7 +1,8 @@
 """Several files read as one table, with the columns that hive-style folder names add."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -53,32 +54,54 @@ class PartsSource(Source):
             kinds[key] = pa.int64() if whole and self.typed else pa.string()
         self.schema = values.plain_schema(kinds, kinds.values(), name)
         self._gaps: list[str] = []
-        self._starts = np.full(
-            len(parts), np.iinfo(np.int64).max
-        )  # Each part's first row, once it is reached.
+        # Each part's first row, once it is known.
+        self._starts = np.full(len(parts), np.iinfo(np.int64).max)
+        if all(part.piece_rows or part.estimated_rows == 0 for part in parts):
+            self._pieces = [(at, own) for at, part in enumerate(parts) for own in range(len(part.piece_rows))]
+            self.piece_rows = [rows for part in parts for rows in part.piece_rows]
+            self._starts = np.cumsum([0, *(sum(part.piece_rows) for part in parts[:-1])])
+        self._gaps_of: Sequence[str] = ()
 
     def chunks(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        schema, gaps, start = self.schema_of(columns), [], 0
-        parts = zip(self._parts, self._columns, self._partitions, strict=True)
-        for number, (part, own, partition) in enumerate(parts):
+        gaps, start = self._find_gaps(columns), 0
+        for number, part in enumerate(self._parts):
             self._starts[number] = start
-            if not part.names:
-                continue
-            if lacking := [name for name in columns if name not in own and name not in partition]:
+            for chunk in self._read(number, columns, part.chunks):
+                start += len(chunk)
+                yield chunk
+        self._gaps = gaps
+
+    def piece(self, columns: Sequence[str], index: int) -> Iterator[pa.RecordBatch]:
+        if self._gaps_of != columns:
+            self._gaps_of, self._gaps = columns, self._find_gaps(columns)
+        number, own = self._pieces[index]
+        return self._read(number, columns, partial(self._parts[number].piece, index=own))
+
+    def _find_gaps(self, columns: Sequence[str]) -> list[str]:
+        gaps = []
+        for part, own, partition in zip(self._parts, self._columns, self._partitions, strict=True):
+            if part.names and (
+                lacking := [name for name in columns if name not in own and name not in partition]
+            ):
                 listed = ", ".join(map(quote, lacking[:5])) + ("…" if lacking[5:] else "")
                 if self.options.strict:
                     raise DataError(f"{part.name} lacks {listed}. Add it, or run without --strict.")
                 gaps.append(f"{part.name} lacks {listed}, which its rows have as missing.")
-            for chunk in part.chunks([own[name] for name in columns if name in own] or part.names[:1]):
-                arrays = [
-                    chunk.column(own[field.name])
-                    if field.name in own
-                    else pa.repeat(strings.literal(partition.get(field.name)).cast(field.type), len(chunk))
-                    for field in schema
-                ]
-                start += len(chunk)
-                yield values.conform_batch(arrays, schema)
-        self._gaps = gaps
+        return gaps
+
+    def _read(
+        self, number: int, columns: Sequence[str], read: Callable[[list[str]], Iterator[pa.RecordBatch]]
+    ) -> Iterator[pa.RecordBatch]:
+        part, own, partition = self._parts[number], self._columns[number], self._partitions[number]
+        schema, stored = self.schema_of(columns), [own[name] for name in columns if name in own]
+        for chunk in read(stored or part.names[:1]) if part.names else ():
+            arrays = [
+                chunk.column(own[field.name])
+                if field.name in own
+                else pa.repeat(strings.literal(partition.get(field.name)).cast(field.type), len(chunk))
+                for field in schema
+            ]
+            yield values.conform_batch(arrays, schema)
 
     def folders(self, rows: NDArray[np.int64]) -> list[str]:
         owners = (np.searchsorted(self._starts, rows, "right") - 1).tolist()

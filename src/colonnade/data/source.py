@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -36,10 +36,20 @@ class Source(ABC):
     dialect: str = "arrow"
     paths: tuple[str, ...] = ()
     estimated_rows: int | None = None
+    # The rows in each piece that can be read without the others, for a format that has such pieces.
+    piece_rows: Sequence[int] = ()
+    reopen: Callable[[], "Source"] | None = None  # Another process opens the table for itself.
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return super().__reduce_ex__(protocol) if self.reopen is None else (self.reopen, ())
 
     @abstractmethod
     def chunks(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         """Every row of these columns (at least one, none twice), in order and in the schema's types."""
+
+    def piece(self, columns: Sequence[str], index: int) -> Iterator[pa.RecordBatch]:
+        """As `chunks`, for one of the `piece_rows`."""
+        raise NotImplementedError
 
     @cached_property
     def names(self) -> list[str]:
@@ -55,7 +65,8 @@ class Source(ABC):
     ) -> Iterator[Batch]:
         """Batches of `rows` rows, or fewer where that would pass about 32 MB.
 
-        `shard=(i, n)` gives every nth batch, starting from batch i.
+        `shard=(i, n)` gives every nth piece, starting from piece i. With too few pieces it passes over the
+        whole table, and gives every nth batch.
         """
         index, count = shard
         if rows < 1 or not 0 <= index < count:
@@ -63,13 +74,17 @@ class Source(ABC):
         wanted = self.names if columns is None else self.locate(columns)
         # One column is read even when none is wanted, since it counts the rows.
         read = list(dict.fromkeys(wanted)) or self.names[:1]
-        start = 0
-        for number, pieces in enumerate(_regroup(self._checked(read), rows) if read else ()):
-            stop = start + sum(piece.num_rows for piece in pieces)
-            if number % count == index:
-                data = _join(pieces)
-                yield Batch(data if read == wanted else data.select(wanted), np.arange(start, stop))
-            start = stop
+        stretches: Iterable[tuple[int, Iterable[pa.RecordBatch]]] = [(0, self.chunks(read))] if read else []
+        if 1 < count <= len(self.piece_rows) and read:
+            starts, own = np.cumsum([0, *self.piece_rows]).tolist(), range(index, len(self.piece_rows), count)
+            stretches, index, count = ((starts[at], self.piece(read, at)) for at in own), 0, 1
+        for start, chunks in stretches:
+            for number, slices in enumerate(_regroup(self._checked(chunks, start), rows)):
+                stop = start + sum(each.num_rows for each in slices)
+                if number % count == index:
+                    data = _join(slices)
+                    yield Batch(data if read == wanted else data.select(wanted), np.arange(start, stop))
+                start = stop
 
     def head(self, columns: Sequence[str] | None = None, rows: int = 1000) -> pa.Table:
         """The first rows."""
@@ -131,10 +146,9 @@ class Source(ABC):
             groups.setdefault(fold(name), []).append(name)
         return groups
 
-    def _checked(self, columns: Sequence[str]) -> Iterator[tuple[pa.RecordBatch, int]]:
+    def _checked(self, chunks: Iterable[pa.RecordBatch], start: int) -> Iterator[tuple[pa.RecordBatch, int]]:
         """The chunks with their sizes in bytes, once their cells are known to be within the limit."""
-        start = 0
-        for chunk in self.chunks(columns):
+        for chunk in chunks:
             size = chunk.nbytes if chunk.num_rows else 0
             if size > limits.MAX_CELL_BYTES:
                 self._check_cells(chunk, start)

@@ -13,6 +13,7 @@ from typing import Any
 import pyarrow as pa
 
 from colonnade.data import limits, values
+from colonnade.data.ipc import from_bytes, to_bytes
 from colonnade.errors import DataError, quote
 
 CHUNK_CELLS = 200_000
@@ -52,12 +53,9 @@ class Spool:
         self._held, self._keys, self._bytes = [], {}, 0
         limits.check_columns(len(self.kinds) + sum(key not in self.kinds for key in keys), self._name)
         arrays = [self._array(key, [row.get(key) for row in rows]) for key in keys]
-        sink = pa.BufferOutputStream()
-        batch = pa.RecordBatch.from_arrays(arrays, names=[""] * len(keys))
-        with pa.ipc.new_stream(sink, batch.schema) as writer:
-            writer.write_batch(batch)
+        data = to_bytes(pa.RecordBatch.from_arrays(arrays, names=[""] * len(keys)))
         try:
-            self._chunks.append((len(rows), self._file.write(sink.getvalue()), keys))
+            self._chunks.append((len(rows), self._file.write(data), keys))
         except OSError as error:
             raise DataError(
                 f"Can't keep a working copy of {self._name}: {error.strerror}. "
@@ -80,7 +78,7 @@ class Spool:
                 self._file.seek(offset)
                 data = self._file.read(size)
             offset += size
-            found = dict(zip(stored, pa.ipc.open_stream(data).read_next_batch().columns, strict=True))
+            found = dict(zip(stored, from_bytes(data).columns, strict=True))
             yield values.conform_batch(
                 [found[key] if key in found else pa.nulls(rows) for key in keys], schema
             )

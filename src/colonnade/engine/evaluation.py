@@ -9,10 +9,12 @@ import torch
 from colonnade.data.atomic import StrPath
 from colonnade.engine.batches import count_rows, moved
 from colonnade.engine.callbacks import notify
+from colonnade.engine.gathered_predictions import GatheredPredictions
 from colonnade.engine.loaders import length, no_batches, shuffles
 from colonnade.engine.predictions import Predictions
 from colonnade.engine.progress import Progress
 from colonnade.engine.runtime import module_mode
+from colonnade.engine.shares import Shared, dealt
 from colonnade.engine.task import Stage, Task, staged
 
 if TYPE_CHECKING:
@@ -31,28 +33,33 @@ class Evaluation:
         in_fit: bool = False,
     ) -> None:
         self.trainer, self.task, self.loader, self.in_fit = trainer, task, loader, in_fit
+        self.group = trainer.runtime.group
         self.predictions = Predictions(path, shuffles(loader), warn=not in_fit)
+        if self.group.size > 1:
+            self.predictions = GatheredPredictions(self.predictions, self.group)
         self.stage = Stage(trainer, self.predictions)
 
     def score(self, part: Literal["validation", "test"]) -> dict[str, float]:
         with self._entered():
             getattr(self.task, f"on_{part}_epoch_start")()
-            if not sum(1 for _ in self._results(part)) and self.in_fit:
+            batches = sum(1 for _ in self._results(part))
+            if self.in_fit and not isinstance(self.loader, Shared) and not self.group.any([batches > 0])[0]:
                 raise no_batches(part, self.trainer.current_epoch + 1)
             getattr(self.task, f"on_{part}_epoch_end")()
-        values = self.stage.log.result()
+        values = self.stage.log.over(self.group).result()
         self.trainer.callback_metrics.update(values)
         notify(self.trainer, f"on_{part}_end", self.task)
         return values
 
     def predict(self) -> list[Any]:
         """What `predict_step` returns goes to the predictions file if there is one, and else is kept."""
-        kept, cpu = [], torch.device("cpu")
+        kept, cpu = {}, torch.device("cpu")
         with self._entered():
-            for result in self._results("predict"):
+            for index, result in self._results("predict"):
                 if result is not None and not self.predictions.take_result(result):
-                    kept.append(result if self.trainer.runtime.device == cpu else moved(result, cpu))
-        return kept
+                    kept[index] = result if self.trainer.runtime.device == cpu else moved(result, cpu)
+        whole = {index: result for own in self.group.gather(kept) for index, result in own.items()}
+        return [whole[index] for index in sorted(whole)]
 
     @contextmanager
     def _entered(self) -> Iterator[None]:
@@ -64,13 +71,14 @@ class Evaluation:
         ):
             yield
 
-    def _results(self, part: str) -> Iterator[Any]:
+    def _results(self, part: str) -> Iterator[tuple[int, Any]]:
         step, stage, move = getattr(self.task, f"{part}_step"), self.stage, self.trainer.runtime.move
-        show = self.trainer.settings.progress and not self.in_fit
+        show = self.trainer.settings.progress and not self.in_fit and self.group.leads
         with Progress(part.capitalize(), length(self.loader), show) as bar:
-            for index, batch in enumerate(self.loader):
-                stage.rows = count_rows(batch) or 1
-                yield step(move(batch), index)
+            for index, batch in dealt(self.loader, self.group):
+                self.group.check()
+                stage.rows, self.predictions.batch = count_rows(batch) or 1, index
+                yield index, step(move(batch), index)
                 self.predictions.end_batch()
-                bar.advance(stage.rows, 1)
+                bar.advance(stage.rows * self.group.size, self.group.size)
         stage.rows = 1

@@ -13,10 +13,12 @@ from colonnade.engine.callbacks import Callback, notify
 from colonnade.engine.checkpoint import Checkpoints
 from colonnade.engine.evaluation import Evaluation
 from colonnade.engine.interrupts import Interrupts
-from colonnade.engine.loaders import Epochs, fingerprint, length, no_batches, start_workers
+from colonnade.engine.loaders import Epochs, fingerprint, no_batches, start_workers
 from colonnade.engine.logs import Log
 from colonnade.engine.progress import Progress
+from colonnade.engine.replicas import follow_first, start_equal
 from colonnade.engine.settings import FREE_SETTINGS, Stop
+from colonnade.engine.shares import Filler
 from colonnade.engine.stepper import Stepper
 from colonnade.engine.task import Stage, Task
 from colonnade.engine.weights import Average, Best, all_finite
@@ -42,6 +44,8 @@ class Fit:
     ) -> None:
         self.trainer, self.task, self.stage, self.held_out = trainer, task, stage, held_out
         self.settings = settings = trainer.settings
+        self.group = trainer.runtime.group
+        start_equal(task, trainer.runtime)
         self.deadline = time.monotonic() + (settings.time_limit or math.inf)
         self.epochs = Epochs(loader, trainer.runtime)
         self.stepper = Stepper(task, stage, trainer.runtime, settings)
@@ -53,27 +57,29 @@ class Fit:
         ]
         root = settings.default_root_dir
         self.checkpoints = Checkpoints(root, settings.steps_per_checkpoint) if root else None
-        self.identity = {**identity, **self._identity()} if root else {}
+        self.identity = {**identity, **self._identity()} if root and self.group.leads else {}
         self.position = 0  # Batches done in the current epoch.
         self.seconds = 0.0  # Spent on steps in the current epoch.
 
     def run(self, resume: bool) -> Stop:
         trainer = self.trainer
-        state = self._checkpoint() if resume else None
+        state = self.group.first(self._checkpoint) if resume else None
         if state is not None:
             self._resume(state)
         else:
             if self.checkpoints:
-                self.checkpoints.reset()
+                self.group.first(self.checkpoints.reset)
             notify(trainer, "on_fit_start", self.task)
         del state  # It holds a copy of the weights.
-        total, show = trainer.estimated_stepping_batches, self.settings.progress
+        total, show = trainer.estimated_stepping_batches, self.settings.progress and self.group.leads
         stop = None if self.position else self._ended()
         try:
             with self.interrupts.caught(), Progress("Training", total, show, trainer.global_step) as bar:
                 while stop is None:
                     stop = self._epoch(bar)
         except KeyboardInterrupt:  # In the middle of a step, so the last checkpoint stays.
+            if self.group.size > 1:  # The others can't be brought to the same place.
+                raise
             stop = "interrupted"
         self.average.apply()
         self.best.restore()
@@ -91,9 +97,9 @@ class Fit:
             raise no_batches("training", self.trainer.current_epoch + 1)
         # An epoch that was cut short is validated too, after its checkpoint: a resumed run never sees that.
         self._end_epoch(bar)
-        if stop is None and (stop := self._ended() or self._asked_to_stop()) and self.checkpoints:
+        if stop is None and (stop := self._ended() or self._signals()[0]) and self.checkpoints:
             self.epochs.mark()
-            self.checkpoints.save(self._state())
+            self._save(self.checkpoints)
         return stop
 
     def _announce_epoch(self) -> None:
@@ -105,23 +111,24 @@ class Fit:
         trainer, settings, checkpoints = self.trainer, self.settings, self.checkpoints
         if self._out_of_steps():
             return "completed"
-        count = length(self.epochs.loader)
         batches = enumerate(self.epochs.iterate(trainer.current_epoch, self.position), self.position)
         start = time.monotonic() - self.seconds
-        while group := list(islice(batches, settings.accumulate_grad_batches)):
-            outputs = self.stepper.step(group, trainer.global_step + 1)
+        while step := list(islice(batches, settings.accumulate_grad_batches)):
+            outputs = self.stepper.step(step, trainer.global_step + 1)
             trainer.global_step += 1
-            self.position += len(group)
+            self.position += len(step)
             self.average.update(trainer.global_step)
             if trainer.callbacks:
-                for (index, batch), output in zip(group, outputs, strict=True):
-                    notify(trainer, "on_train_batch_end", self.task, output, batch, index)
+                for (index, batch), output in zip(step, outputs, strict=True):
+                    shown = batch.batch if isinstance(batch, Filler) else batch
+                    notify(trainer, "on_train_batch_end", self.task, output, shown, index)
             bar.advance(self.stepper.rows, 1)
             self.seconds = time.monotonic() - start
-            stop = "completed" if self._out_of_steps() else self._asked_to_stop()
-            if checkpoints and (stop or checkpoints.due(trainer.global_step)):
-                checkpoints.save(self._state())
-            if stop and (stop == "completed" or self.position != count):
+            stop, due = self._signals()
+            stop = "completed" if self._out_of_steps() else stop
+            if checkpoints and (stop or due):
+                self._save(checkpoints)
+            if stop and (stop == "completed" or self.position != self.epochs.count):
                 return stop
         return None
 
@@ -138,18 +145,23 @@ class Fit:
         waited = self.trainer.current_epoch - max(self.best.epochs, default=self.trainer.current_epoch)
         return "early_stop" if waited >= (self.settings.patience or math.inf) else None
 
-    def _asked_to_stop(self) -> Stop | None:
-        if self.interrupts.seen:
-            return "interrupted"
-        if time.monotonic() >= self.deadline:
-            return "time_limit"
-        return "callback" if self.trainer.should_stop else None
+    def _signals(self) -> tuple[Stop | None, bool]:
+        """Whether any rank was asked to stop, and whether a checkpoint is due."""
+        trainer, checkpoints = self.trainer, self.checkpoints
+        due = bool(checkpoints and self.group.leads and checkpoints.due(trainer.global_step))
+        late = time.monotonic() >= self.deadline
+        interrupted, late, asked, due = self.group.any(
+            [self.interrupts.seen, late, bool(trainer.should_stop), due]
+        )
+        return "interrupted" if interrupted else "time_limit" if late else "callback" if asked else None, due
 
     def _end_epoch(self, bar: Progress) -> None:
         trainer, monitor = self.trainer, self.settings.monitor
         epoch, self.stage.rows = trainer.current_epoch + 1, 1
         self.task.on_train_epoch_end()
-        training, validation = self.stage.losses.result() | self.stage.log.result(), {}
+        follow_first(self.task, self.group)
+        training = self.stage.losses.over(self.group).result() | self.stage.log.over(self.group).result()
+        validation: dict[str, float] = {}
         trainer.callback_metrics.update(training)
         with self.average.applied():
             if self.held_out is not None:
@@ -180,7 +192,7 @@ class Fit:
         runtime, settings = self.trainer.runtime, self.settings.model_dump(exclude=FREE_SETTINGS)
         return {
             **{f"value of {name}": value for name, value in settings.items()},
-            "number of batches": length(self.epochs.loader),
+            "number of batches": self.epochs.count,
             "set of training data": fingerprint(self.epochs.loader, runtime),
             "set of validation data": fingerprint(self.held_out, runtime),
             "network": {
@@ -190,6 +202,13 @@ class Fit:
             "optimizer or scheduler": self.stepper.identity(),
             "set of callbacks": [type(each).__name__ for each in self.stateful],
         }
+
+    def _save(self, checkpoints: Checkpoints) -> None:
+        trainer = self.trainer
+        logs = [each.over(self.group).entries for each in (self.stage.log, self.stage.losses)]
+        randoms = self.group.gather([trainer.runtime.random_state(), self.epochs.start_state])
+        if self.group.leads:
+            checkpoints.save(self._state() | {"logs": logs, "random": randoms})
 
     def _state(self) -> dict[str, Any]:
         trainer = self.trainer
@@ -202,9 +221,6 @@ class Fit:
             "best": self.best.state_dict(),
             "history": trainer.history,
             "metrics": trainer.callback_metrics,
-            "logs": [self.stage.log.entries, self.stage.losses.entries],
-            "random": trainer.runtime.random_state(),
-            "epoch_random": self.epochs.start_state,
             "callbacks": [each.state_dict() for each in self.stateful],
         }
 
@@ -227,17 +243,22 @@ class Fit:
         if self.position:
             self._announce_epoch()
         if trainer.current_epoch:
-            start_workers(self.epochs.loader)
-            start_workers(self.held_out)
+            start_workers(self.epochs.own)
+            start_workers(self.held_out if self.group.size == 1 else None)
         self.task.load_state_dict(state["task"])
         self.stepper.load_state_dict(state["stepper"])
         self.average.load(state["average"])
         self.best.load_state_dict(state["best"])
-        self.stage.log, self.stage.losses = map(Log, state["logs"])
-        self.epochs.load(state["epoch_random"])
+        if self.group.leads:
+            self.stage.log, self.stage.losses = map(Log, state["logs"])
+        # A rank that the stopped run didn't have keeps its fresh random stream.
+        known = self.group.rank < len(state["random"])
+        random, epoch_random = state["random"][self.group.rank if known else 0]
+        self.epochs.load(epoch_random)
         for callback, saved in zip(self.stateful, state["callbacks"], strict=True):
             callback.load_state_dict(saved)
-        trainer.runtime.set_random_state(state["random"])
+        if known:
+            trainer.runtime.set_random_state(random)
         logger.info(f"Resuming after step {trainer.global_step:,}.")
 
 

@@ -12,7 +12,9 @@ from torch.utils import data as torch_data
 from torch.utils.data import DataLoader, Dataset
 
 from colonnade.engine.batches import leaves
+from colonnade.engine.group import Group
 from colonnade.engine.runtime import Runtime
+from colonnade.engine.shares import Cut, Shared, is_indexed
 from colonnade.errors import TrainingError, quote
 
 SAMPLED_ROWS = 16
@@ -30,10 +32,18 @@ def is_data_module(data: object) -> bool:
     return any(hasattr(data, f"{part}_dataloader") for part in ("train", "val", "test", "predict"))
 
 
-def set_up(owner: Any, stage: str) -> None:
-    """Call a task's or a data module's `prepare_data` and `setup`, where it has them."""
+def for_followers(data: Any) -> Any:
+    """What the other ranks are sent of the data. A stream stays with rank 0, which deals it out."""
+    by_row = isinstance(data, Dataset) and not isinstance(data, Iterable)
+    return data if data is None or by_row or is_data_module(data) or is_indexed(data) else []
+
+
+def set_up(owner: Any, stage: str, group: Group) -> None:
+    """Call a task's or a data module's `prepare_data`, once on each host, and then its `setup`."""
     if hasattr(owner, "prepare_data"):
-        owner.prepare_data()
+        if not group.local_rank:
+            owner.prepare_data()
+        group.gather(None)
     if hasattr(owner, "setup"):
         owner.setup(stage)
 
@@ -123,6 +133,9 @@ class Epochs:
 
     def __init__(self, loader: Iterable[Any], runtime: Runtime) -> None:
         self.loader, self.runtime, self.samplers = loader, runtime, _samplers(loader)
+        cuts = runtime.group.size > 1 and not isinstance(loader, Shared)
+        self.own = Cut(loader, runtime.group) if cuts else loader  # This rank's part of it.
+        self.count: int | None = runtime.group.broadcast(length(loader))
         found = (getattr(owner, "generator", None) for owner in (loader, *self.samplers))
         self.generators = [each for each in found if isinstance(each, torch.Generator)]
         self.start_state: dict[str, Any] = {}  # The random state that this epoch's order came from.
@@ -140,16 +153,16 @@ class Epochs:
     def iterate(self, epoch: int, start: int) -> Iterator[Any]:
         if not start:
             self.mark()
-        if isinstance(self.loader, Seekable):
-            return self.loader.iterate(epoch, start)
+        if isinstance(self.own, Seekable):
+            return self.own.iterate(epoch, start)
         for sampler in self.samplers:
             if hasattr(sampler, "set_epoch"):
                 sampler.set_epoch(epoch)
         if not start:
-            return iter(self.loader)
+            return iter(self.own)
         # Replay the epoch's order up to the checkpoint, then go on from the checkpoint's random state.
         with self.runtime.session():
             self.runtime.set_random_state(self.start_state["global"])
-            batches = iter(self.loader)
+            batches = iter(self.own)
             deque(islice(batches, start), maxlen=0)
         return batches

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from colonnade.engine.group import Group
 from colonnade.errors import TrainingError, quote
 
 Reduce = Literal["mean", "sum", "min", "max"]
@@ -25,6 +26,17 @@ class Log:
             ) from None
         if reduce == "mean":
             number = number * rows if rows else 0.0
+        self._add(name, reduce, number, rows)
+
+    def over(self, group: Group) -> "Log":
+        """What all ranks logged."""
+        total = Log()
+        for entries in group.gather(self.entries):
+            for name, entry in entries.items():
+                total._add(name, *entry)
+        return total
+
+    def _add(self, name: str, reduce: Reduce, number: float, rows: float) -> None:
         entry = self.entries.get(name)
         if entry is None:
             self.entries[name] = [reduce, number, rows]

@@ -18,10 +18,7 @@ logger = logging.getLogger("colonnade")
 
 
 class PredictionFile:
-    """Batches wait on disk until the run ends, since only then are all columns and their types known.
-
-    Each batch is a chunk that stands alone, so chunks from several processes could be merged by batch.
-    """
+    """Batches wait on disk until the run ends, since only then are all columns and their types known."""
 
     def __init__(self, path: Path, cleanup: ExitStack) -> None:
         self.path, self.format = path, format_of(path)
@@ -103,7 +100,7 @@ class Predictions:
         if not isinstance(name, str):
             raise TrainingError(f"write_prediction takes a column's name first, not {quote(name)}.")
         if (path := self.path if filename is None else filename) is not None:
-            self._file(path).add(name, cells_of(name, values))
+            self.add(path, name, cells_of(name, values))
         elif self.warn:
             self.warn = False
             logger.warning(
@@ -111,11 +108,18 @@ class Predictions:
                 "the Trainer's call predictions=PATH."
             )
 
+    def add(self, path: StrPath, name: str, cells: Cells) -> None:
+        self._file(path).add(name, cells)
+
+    def is_written(self, path: StrPath) -> bool:
+        """In the current batch."""
+        return bool(self._file(path).pending)
+
     def take_result(self, result: Any) -> bool:
         """Write what `predict_step` returned, unless it wrote columns itself. False if there is no file."""
         if self.path is None:
             return False
-        if not self._file(self.path).pending:
+        if not self.is_written(self.path):
             if isinstance(result, tuple):
                 raise TrainingError(
                     "predict_step gave a tuple, whose parts have no names for the predictions file. "

@@ -1,4 +1,4 @@
-"""Where and how a Task runs: device, precision, threads and random state."""
+"""Where and how a Task runs: device, precision, threads, ranks and random state."""
 
 import logging
 import math
@@ -6,14 +6,16 @@ import os
 import random
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 import torch
 
+from colonnade.engine import torchrun
 from colonnade.engine.batches import moved
+from colonnade.engine.group import SOLO, Group
 from colonnade.errors import ConfigError, quote
 
 logger = logging.getLogger("colonnade")
@@ -41,6 +43,8 @@ def pick_device(name: str | torch.device = "auto") -> torch.device:
         "mps": torch.backends.mps.is_available,
         "cpu": lambda: True,
     }
+    if name in ("auto", "cuda") and (place := torchrun.place()) and torch.cuda.is_available():
+        name = f"cuda:{place.local_rank}"
     if name == "auto":
         return torch.device(next(kind for kind, is_present in present.items() if is_present()))
     try:
@@ -72,6 +76,7 @@ class Runtime:
     threads: int | None = None  # None leaves torch's setting alone.
     mixed_precision: bool = False
     deterministic: bool = False
+    group: Group = SOLO
 
     @classmethod
     def choose(
@@ -92,6 +97,18 @@ class Runtime:
                 f"This {chosen.type} has no bfloat16 instructions, so mixed precision will be slow."
             )
         return cls(chosen, threads, fast or mixed_precision is True, deterministic)
+
+    def within(self, group: Group) -> "Runtime":
+        """That of one rank, which has a GPU of its own. Under torchrun it has picked that already."""
+        device = self.device
+        if device.type == "cuda" and group.size > 1 and not group.equals:
+            device = torch.device("cuda", (device.index or 0) + group.local_rank)
+        return replace(self, device=device, group=group)
+
+    @property
+    def cores(self) -> int:
+        """This rank's part of its host's."""
+        return max(available_cores() // self.group.local_size, 1)
 
     def autocast(self) -> AbstractContextManager[Any]:
         return torch.autocast(self.device.type, torch.bfloat16) if self.mixed_precision else _NOTHING
@@ -124,8 +141,9 @@ class Runtime:
             if self.deterministic and not deterministic:
                 torch.use_deterministic_algorithms(True)
             if seed is not None:
-                self._seed(seed)
-            yield
+                self.seed(seed)
+            with torch.cuda.device(self.device) if self.device.type == "cuda" else _NOTHING:
+                yield
         finally:
             self.set_random_state(state)
             if torch.get_num_threads() != threads:
@@ -133,7 +151,7 @@ class Runtime:
             if self.deterministic and not deterministic:
                 torch.use_deterministic_algorithms(False)
 
-    def _seed(self, seed: int) -> None:
+    def seed(self, seed: int) -> None:
         # torch.manual_seed would also reseed devices whose state we don't give back.
         torch.default_generator.manual_seed(seed)
         np.random.seed(seed % 2**32)

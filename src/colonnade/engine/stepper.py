@@ -1,7 +1,8 @@
 """One optimizer step: accumulation, penalties, clipping and schedules."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import chain
 from typing import Any
 
@@ -11,9 +12,11 @@ from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from colonnade.engine.batches import count_rows, leaves
 from colonnade.engine.logs import Log
+from colonnade.engine.replicas import add_gradients
 from colonnade.engine.runtime import Runtime
 from colonnade.engine.schedules import optimizers_of
 from colonnade.engine.settings import Settings
+from colonnade.engine.shares import Filler
 from colonnade.engine.task import Stage, Task
 from colonnade.engine.weights import all_finite, dense_parameters
 from colonnade.errors import TrainingError, quote, suggest
@@ -35,7 +38,7 @@ class Stepper:
         self.dense = dense_parameters(task)
         self.clips = any((settings.clip_global_norm, settings.clip_norm, settings.clip_value))
         self.searches = any(isinstance(each, LBFGS) for each in self.optimizers)
-        self.rows = 0  # In the last step.
+        self.rows = 0  # In the last step, on all ranks.
 
     def step(self, batches: Sequence[tuple[int, Any]], step: int) -> list[Any]:
         """Take one step on the numbered batches, and return what `training_step` gave for each."""
@@ -52,17 +55,14 @@ class Stepper:
 
     def _closure(self, batches: Sequence[tuple[int, Any]], start: Mapping[str, Any], first: float) -> Any:
         """For L-BFGS, which tries several points: each sees the same dropout, and logs nothing."""
-        known, stage = [first], self.stage
+        known = [first]
 
         def closure() -> float:
             if known:
                 return known.pop()
             self.runtime.set_random_state(start)
-            logs, (stage.log, stage.losses) = (stage.log, stage.losses), (Log(), Log())
-            try:
+            with self._unlogged():
                 return self._gradients(batches, None)[0] or 0.0
-            finally:
-                stage.log, stage.losses = logs
 
         return closure
 
@@ -72,30 +72,55 @@ class Stepper:
         """The loss, or None if no batch counts. With no `step`, the point is a trial and may overflow."""
         for weight in self.weights:
             weight.grad = None
+        group, failure = self.runtime.group, None
         total, total_weight, outputs, self.rows = 0.0, 0.0, [], 0
+        whole = len(batches) == 1 and group.size == 1  # Then the mean loss needs no weighing.
         for index, batch in batches:
-            self.stage.rows = count_rows(batch) or 1
+            if isinstance(batch, Filler):
+                with self._unlogged():
+                    outputs.append(self._run(batch.batch, index))
+                continue
+            outputs.append(self._run(batch, index))
             self.rows += self.stage.rows
-            with self.runtime.autocast():
-                output = self.task.training_step(self.runtime.move(batch), index)
-            outputs.append(output)
-            loss, share = self._loss_of(output)
+            loss, share = self._loss_of(outputs[-1])
             if loss is None:
                 continue
             value = loss.item()
             if step is not None and not math.isfinite(value):
-                raise self.diverged(f"The loss is {value}", step, batch)
-            (loss if len(batches) == 1 else loss * share).backward()
+                failure = failure or self.diverged(f"The loss is {value}", step, batch)
+                continue
+            (loss if whole else loss * share).backward()
             total, total_weight = total + value * share, total_weight + share
             self.stage.losses.add("loss", value, "mean", share)
+        if group.size > 1:
+            sums = [total, total_weight, self.rows, failure is not None]
+            total, total_weight, rows, failures = add_gradients(self.weights, sums, group)
+            self.rows = int(rows)
+            failure = next(filter(None, group.gather(failure))) if failures else None
+        if failure is not None:
+            raise failure
         if not total_weight:
             return None, outputs
-        if len(batches) > 1 and (gradients := self._gradient_values()):
+        if not whole and (gradients := self._gradient_values()):
             torch._foreach_div_(gradients, total_weight)
         penalty = self._penalise() if (self.settings.l1 or self.settings.l2) and self.dense else 0.0
         if self.clips and (gradients := self._gradient_values()):
             self._clip(gradients)
         return total / total_weight + penalty, outputs
+
+    def _run(self, batch: Any, index: int) -> Any:
+        self.stage.rows = count_rows(batch) or 1
+        with self.runtime.autocast():
+            return self.task.training_step(self.runtime.move(batch), index)
+
+    @contextmanager
+    def _unlogged(self) -> Iterator[None]:
+        stage = self.stage
+        logs, (stage.log, stage.losses) = (stage.log, stage.losses), (Log(), Log())
+        try:
+            yield
+        finally:
+            stage.log, stage.losses = logs
 
     def _loss_of(self, output: Any) -> tuple[torch.Tensor | None, float]:
         loss, share = output, float(self.stage.rows)

@@ -129,6 +129,15 @@ class Task(torch.nn.Module):
         return next((each.device for each in chain(self.parameters(), self.buffers())), torch.device("cpu"))
 
     @property
+    def global_rank(self) -> int:
+        """This worker's number. Rank 0 is the process that called the Trainer."""
+        return 0 if self._stage is None else self._stage.trainer.global_rank
+
+    def all_gather_object(self, value: Any) -> list[Any]:
+        """Every worker's value, in the order of their ranks. All must call it, as in an epoch's hook."""
+        return [value] if self._stage is None else self._stage.trainer.runtime.group.gather(value)
+
+    @property
     def current_epoch(self) -> int:
         """Epochs that the running Trainer has finished."""
         return 0 if self._stage is None else self._stage.trainer.current_epoch

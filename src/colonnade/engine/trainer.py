@@ -2,21 +2,27 @@
 
 import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, Literal
+from dataclasses import replace
+from functools import partial
+from typing import Any, Literal, TypeVar
 
 import torch
 
 from colonnade.engine.callbacks import Callback, notify
 from colonnade.engine.evaluation import Evaluation
 from colonnade.engine.fit import Fit
+from colonnade.engine.group import Group
 from colonnade.engine.habits import check_hooks, known_keywords
-from colonnade.engine.loaders import is_data_module, length, loader_of, set_up
+from colonnade.engine.loaders import for_followers, is_data_module, length, loader_of, set_up
 from colonnade.engine.runtime import Runtime, switched_mode
 from colonnade.engine.settings import Call, Settings, State
 from colonnade.engine.task import Stage, Task, staged, unwritten
+from colonnade.engine.workers import check_workers, together
 from colonnade.errors import ConfigError, TrainingError, quote
+
+T = TypeVar("T")
 
 
 class Trainer:
@@ -25,7 +31,8 @@ class Trainer:
     Args:
         max_epochs, max_steps, time_limit: Training ends at the first of these. The limit is in seconds.
         device: auto (CUDA, else MPS, else the CPU), cpu, cuda, cuda:N or mps.
-        threads: torch's threads during a call. None leaves them as they are.
+        workers: Processes that share each call. None is one, or those that torchrun started.
+        threads: torch's threads during a call. None leaves them as they are, or shares them among workers.
         mixed_precision: bfloat16 products in training. "auto": where the hardware has them.
         deterministic: Allow only torch's deterministic algorithms.
         seed: Seeds torch, numpy and random for each call. None goes on from the caller's state.
@@ -50,6 +57,7 @@ class Trainer:
         max_steps: int | None = None,
         time_limit: float | None = None,
         device: str | torch.device = "auto",
+        workers: int | None = None,
         threads: int | None = None,
         mixed_precision: bool | Literal["auto"] = False,
         deterministic: bool = False,
@@ -72,6 +80,8 @@ class Trainer:
     ) -> None:
         self.settings = Settings.of(locals())
         self.runtime = Runtime.choose(device, threads, mixed_precision, deterministic)
+        check_workers(workers, self.runtime.device)
+        self.workers = workers
         self.callbacks = list(callbacks or ()) if isinstance(callbacks, Sequence | None) else [callbacks]
         for callback in self.callbacks:
             if not isinstance(callback, Callback):
@@ -84,6 +94,20 @@ class Trainer:
         self.task: Task | None = None
         self._data_module: Any = None  # That of the last fit.
         self._reset()
+
+    @property
+    def global_rank(self) -> int:
+        """During a call, this worker's number."""
+        return self.runtime.group.rank
+
+    @property
+    def is_global_zero(self) -> bool:
+        return self.runtime.group.leads
+
+    @property
+    def world_size(self) -> int:
+        """During a call, the number of workers."""
+        return self.runtime.group.size
 
     def _reset(self) -> None:
         self.current_epoch = 0
@@ -117,6 +141,12 @@ class Trainer:
             raise ConfigError(
                 f"resume is True or False, not {quote(resume)}. default_root_dir names the run."
             )
+        return self._together(Trainer._fit, task, [data, validation_data], resume, identity or {})
+
+    def _fit(
+        self, task: Task, data: Any, validation_data: Any, resume: bool, identity: Mapping[str, str]
+    ) -> list[dict[str, Any]]:
+        settings = self.settings
         self._reset()
         self.state.stopped = None
         with self._running("fit", task, data) as (task, data), staged(task, Stage(self)) as stage:
@@ -130,9 +160,11 @@ class Trainer:
             held_out = (
                 None if validation_data is None else loader_of(validation_data, "val", settings.batch_size)
             )
-            self.estimated_stepping_batches = self._planned_steps(length(loader))
+            self.estimated_stepping_batches = self._planned_steps(
+                self.runtime.group.broadcast(length(loader))
+            )
             with switched_mode(task, training=True), torch.enable_grad():
-                self.state.stopped = Fit(self, task, stage, loader, held_out, identity or {}).run(resume)
+                self.state.stopped = Fit(self, task, stage, loader, held_out, identity).run(resume)
             task.zero_grad()
             notify(self, "on_fit_end", task)
         if self.state.stopped == "interrupted":
@@ -144,8 +176,7 @@ class Trainer:
         self, task: Task | None = None, data: Any = None, predictions: str | os.PathLike[str] | None = None
     ) -> dict[str, float]:
         """As `test`, with `validation_step`."""
-        with self._evaluation("validate", "val", task, data, predictions) as evaluation:
-            return evaluation.score("validation")
+        return self._together(Trainer._evaluate, task, [data], "validate", predictions)
 
     @known_keywords
     def test(
@@ -156,16 +187,14 @@ class Trainer:
         The task and the data module are by default those of the last fit. `predictions` is the .parquet,
         .jsonl or .pt file for the values that the steps give to `write_prediction`.
         """
-        with self._evaluation("test", "test", task, data, predictions) as evaluation:
-            return evaluation.score("test")
+        return self._together(Trainer._evaluate, task, [data], "test", predictions)
 
     @known_keywords
     def predict(
         self, task: Task | None = None, data: Any = None, predictions: str | os.PathLike[str] | None = None
     ) -> list[Any]:
         """What `predict_step` returns for each batch. With `predictions`, that goes to the file instead."""
-        with self._evaluation("predict", "predict", task, data, predictions) as evaluation:
-            return evaluation.predict()
+        return self._together(Trainer._evaluate, task, [data], "predict", predictions)
 
     def _planned_steps(self, batches: int | None) -> int | None:
         settings = self.settings
@@ -174,12 +203,33 @@ class Trainer:
             limits.append(settings.max_epochs * math.ceil(batches / settings.accumulate_grad_batches))
         return min(filter(None, limits), default=None)
 
-    @contextmanager
-    def _evaluation(
-        self, fn: Call, part: str, task: Task | None, data: Any, path: str | os.PathLike[str] | None
-    ) -> Iterator[Evaluation]:
+    def _evaluate(self, task: Task | None, data: Any, fn: Call, path: str | os.PathLike[str] | None) -> Any:
         with self._running(fn, task, self._data_module if data is None else data) as (task, data):
-            yield Evaluation(self, task, loader_of(data, part, self.settings.batch_size), path)
+            loader = loader_of(data, "val" if fn == "validate" else fn, self.settings.batch_size)
+            evaluation = Evaluation(self, task, loader, path)
+            return (
+                evaluation.predict()
+                if fn == "predict"
+                else evaluation.score("test" if fn == "test" else "validation")
+            )
+
+    def _together(self, method: Callable[..., T], task: Task | None, data: list[Any], *others: Any) -> T:
+        """Call a method on every worker's copy of this Trainer."""
+        if self.world_size > 1:  # The call is part of a larger one.
+            return method(self, task, *data, *others)
+        job = partial(Trainer._as_rank, self, method, [task, *data, *others])
+        follower = partial(Trainer._as_rank, self, method, [task, *map(for_followers, data), *others])
+        return together(self.workers, self.runtime.device, job, follower)
+
+    def _as_rank(self, method: Callable[..., T], arguments: list[Any], group: Group) -> T:
+        alone = self.runtime
+        if group.size > 1:
+            self.runtime = alone.within(group)
+            self.runtime = replace(self.runtime, threads=alone.threads or self.runtime.cores)
+        try:
+            return method(self, *arguments)
+        finally:
+            self.runtime = alone
 
     @contextmanager
     def _running(self, fn: Call, task: Task | None, data: Any) -> Iterator[tuple[Task, Any]]:
@@ -200,8 +250,8 @@ class Trainer:
         try:
             with self.runtime.session(self.settings.seed):
                 if data is not task and is_data_module(data):
-                    set_up(data, fn)
-                set_up(task, fn)
+                    set_up(data, fn, self.runtime.group)
+                set_up(task, fn, self.runtime.group)
                 yield task.to(self.runtime.device), data
             state.status = "finished"
         except BaseException as error:

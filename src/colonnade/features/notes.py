@@ -1,10 +1,14 @@
 """Counts of the cells in a column that were not plain values."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from colonnade.errors import quote
+
+State = tuple[dict[str, int], dict[str, tuple[int, str]]]
 
 
 class Notes:
@@ -34,6 +38,18 @@ class Notes:
         if kind != "missing" and kind not in self.examples and self._batch:
             (cells, rows), first = self._batch, int(mask.argmax())
             self.examples[kind] = int(rows[first]) + 1, example or _quoted(cells[first])
+
+    def state(self) -> State:
+        return self.counts, self.examples
+
+    def load(self, states: Sequence[State]) -> None:
+        """Become the notes of a table that was read in parts."""
+        self.counts, self.examples = {}, {}
+        for counts, examples in states:
+            for kind, count in counts.items():
+                self.counts[kind] = self.counts.get(kind, 0) + count
+            for kind, example in examples.items():
+                self.examples[kind] = min(example, self.examples.get(kind, example))
 
     def describe(self, numbered: bool = True) -> str:
         parts = []

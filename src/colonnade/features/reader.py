@@ -17,7 +17,7 @@ from colonnade.data.splits import Subset
 from colonnade.errors import ComponentError, DataError, quote
 from colonnade.features.base import FeatureType, Parser
 from colonnade.features.layout import Layout
-from colonnade.features.notes import Notes
+from colonnade.features.notes import Notes, State
 
 SAMPLE_ROWS = 10_000
 SAMPLE_CELLS = 1_000_000
@@ -148,6 +148,14 @@ class Reader:
             else:
                 arrays[key] = np.ascontiguousarray(np.array(encoded).swapaxes(0, 1))
         return arrays
+
+    def notes(self) -> dict[str, State]:
+        return {name: column.notes.state() for name, column in self.columns.items()}
+
+    def load_notes(self, parts: Sequence[dict[str, State]]) -> None:
+        """Take the `notes` of the readers that shared a table."""
+        for name, column in self.columns.items():
+            column.notes.load([part[name] for part in parts])
 
     def notices(self) -> list[str]:
         found = self.source.notices() if self.source else []

@@ -13,6 +13,7 @@ from colonnade.data.cells.arrays import plain, select
 from colonnade.data.cells.numbers import NumberParser
 from colonnade.data.ragged import Ragged
 from colonnade.data.source import Batch, Source
+from colonnade.engine.group import Group
 from colonnade.engine.progress import Progress
 from colonnade.errors import DataError, quote
 from colonnade.features.layout import Layout
@@ -20,6 +21,7 @@ from colonnade.features.reader import Reader
 from colonnade.features.tags import aligned, check_matched
 from colonnade.metrics.accumulator import Accumulator
 from colonnade.model.batch_sizes import read_rows
+from colonnade.model.shared_cache import SharedCache
 
 WEIGHT = "weight"
 
@@ -30,9 +32,13 @@ def array_name(role: str, name: str) -> str:
 
 
 class TrainingRows:
-    """A table's rows that count in training or validation: those with a target and a weight above 0."""
+    """A table's rows that count in training or validation: those with a target and a weight above 0.
 
-    def __init__(self, source: Source, config: Config, layout: Layout, progress: bool) -> None:
+    Each rank reads its shard, and all end with the same features, counts and notices.
+    """
+
+    def __init__(self, source: Source, config: Config, layout: Layout, group: Group, progress: bool) -> None:
+        self.group = group
         self.source, self.config, self.layout, self.progress = source, config, layout, progress
         self.weight_column = config.trainer.weight_column
         self.total = self.dropped = 0
@@ -48,8 +54,10 @@ class TrainingRows:
         """Each batch with its cells by feature, its row weights, and the rows that count."""
         parser = self._weight_parser(reader)
         self.total = self.dropped = 0
+        batches = self.source.batches(reader.names, rows=read_rows(self.layout), shard=self.group.shard)
         with Progress(title, self.source.estimated_rows, self.progress) as bar:
-            for batch in read_ahead(self.source.batches(reader.names, rows=read_rows(self.layout))):
+            for batch in read_ahead(batches):
+                self.group.check()
                 cells = {name: column.cells(batch) for name, column in reader.columns.items()}
                 counts = np.zeros(len(batch), np.bool_)
                 for feature in self.layout.outputs:
@@ -64,7 +72,12 @@ class TrainingRows:
                 self.total += len(batch)
                 self.dropped += len(batch) - int(np.count_nonzero(counts))
                 yield batch, cells, weights, counts
-                bar.advance(len(batch))
+                bar.advance(len(batch) * self.group.size)
+        totals, dropped, notes = zip(
+            *self.group.gather((self.total, self.dropped, reader.notes())), strict=True
+        )
+        self.total, self.dropped = sum(totals), sum(dropped)
+        reader.load_notes(notes)
 
     def _weight_parser(self, reader: Reader) -> NumberParser | None:
         if not reader.extra:
@@ -91,6 +104,7 @@ class TrainingRows:
                 statistics[feature.name] = feature.statistics()
         seen = dict.fromkeys((feature.name for feature in self.layout.outputs), False)
         reader = self._reader()
+        check_same_table(reader, self.group)
         for _, cells, _, counts in self._batches(reader, "Reading", drops=True):
             for name, column in cells.items():
                 if (accumulator := statistics[owners[name]]) is not None:
@@ -101,7 +115,9 @@ class TrainingRows:
                 )
         if not self.total:
             raise DataError(f"{self.source.name} has no rows, which is too few to train on.")
-        if empty := [name for name, found in seen.items() if not found]:
+        if empty := [
+            name for name, found in zip(seen, self.group.any(list(seen.values())), strict=True) if not found
+        ]:
             hint = " ".join(reader.columns[empty[0]].notices())
             raise DataError(
                 f"No row of {self.source.name} can train the output {quote(empty[0])}, which is too few "
@@ -109,12 +125,14 @@ class TrainingRows:
                 f"of the {self.total:,} it is missing or unreadable, or drop_row or a weight of 0 "
                 f"leaves the row out. {hint}".rstrip()
             )
+        for feature in (each for each in self.layout.features if each.name in statistics):
+            statistics[feature.name] = self.group.merge(statistics[feature.name], feature.statistics)
         for feature in self.layout.features:
             feature.fit(statistics[owners[feature.name]], from_text=not self.source.typed)
         return self.total - self.dropped
 
-    def encode(self, cache: Cache, training: bool) -> None:
-        reader = self._reader()
+    def encode(self, cache: Cache, training: bool) -> SharedCache:
+        reader, blocks = self._reader(), []
         class_weights = {feature.name: feature.class_weights() for feature in self.layout.outputs}
         usable = dict.fromkeys(class_weights, 0)
         for batch, cells, weights, counts in self._batches(reader, "Encoding", drops=training):
@@ -141,15 +159,30 @@ class TrainingRows:
             if weights is not None:
                 arrays[WEIGHT] = weights
             cache.append(arrays if counts.all() else {name: array[counts] for name, array in arrays.items()})
+            blocks.append((int(batch.rows[0]), int(np.count_nonzero(counts))))
+        forms, usables = zip(*self.group.gather((self.layout.forms, usable)), strict=True)
+        self.layout.forms = max(forms, key=len)  # A rank may have read no row.
         for feature in self.layout.outputs if training else ():
             column = reader.columns[feature.name]
-            check_matched(feature, usable[feature.name], column.notes, column.where)
+            check_matched(feature, sum(each[feature.name] for each in usables), column.notes, column.where)
         self.notices = reader.notices()
         if self.dropped:
             self.notices.append(
                 f"{self.source.name}: {self.dropped:,} of {self.total:,} "
                 f"{'training' if training else 'validation'} rows are left out, for having no target, a "
                 "missing value under drop_row, or a weight of 0."
+            )
+        return SharedCache(cache, blocks, self.group)
+
+
+def check_same_table(reader: Reader, group: Group) -> None:
+    """Under torchrun, a script that gave each rank rows of its own would get a mix of them."""
+    if group.equals and (source := reader.source):
+        own = source.estimated_rows, [str(column) for column in source.head(reader.names, 20).columns]
+        if any(each != own for each in group.gather(own)):
+            raise DataError(
+                f"{source.name} is not the same table on every rank. Give each the whole table, and it reads "
+                "its share. For a call that one rank makes alone, set workers=1."
             )
 
 

@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 from colonnade.data.cache import Cache
 from colonnade.data.ragged import Ragged, concatenate
 from colonnade.engine.progress import Progress
-from colonnade.engine.runtime import Runtime, available_cores
+from colonnade.engine.runtime import Runtime
 from colonnade.model.batch import to_inputs
 from colonnade.model.batch_sizes import cut, default_batch_size, read_rows
 from colonnade.model.encoders import Encoders, Feed
 from colonnade.model.encoding import array_name
 from colonnade.model.model_type import ModelType
+from colonnade.model.shared_cache import SharedCache
 from colonnade.nn.pretrained import Pretrained
 
 SAMPLE_ROWS = 128  # That scale an encoder which is to be fine-tuned.
@@ -45,7 +46,7 @@ class Embedder:
             array_name("input", feed.group): feed for feed, own in self.calls.items() if not own.trainable
         }
         size = sum(weight.numel() for encoder in self.calls.values() for weight in encoder.parameters())
-        threads = runtime.threads or max(1, min(available_cores(), size // WEIGHTS_PER_THREAD))
+        threads = runtime.threads or max(1, min(runtime.cores, size // WEIGHTS_PER_THREAD))
         self.runtime = replace(runtime, threads=threads)
         self.batch_size = default_batch_size(self.layout, network.config.trainer, runtime)
         if runtime.device.type == "cpu":
@@ -55,7 +56,7 @@ class Embedder:
         """Of an array, in the new caches."""
         return array_name("input", self.frozen[name].embedded) if name in self.frozen else name
 
-    def run(self, training: Cache, validation: Cache) -> tuple[Cache, Cache]:
+    def run(self, training: SharedCache, validation: SharedCache) -> tuple[SharedCache, SharedCache]:
         if not self.calls:
             return training, validation
         moments = {encoder: _Moments() for encoder in self.calls.values()}
@@ -67,19 +68,22 @@ class Embedder:
                     for rows in self._chunks(sample):
                         moments[encoder].update(self._embed(feed, training, rows).values)
             if self.frozen:
-                with Progress("Embedding", training.rows + validation.rows, self.progress) as bar:
+                with Progress("Embedding", training.own.rows + validation.own.rows, self.progress) as bar:
                     training, validation = self._copy(training, moments, bar), self._copy(validation, {}, bar)
             for encoder, own in moments.items():
-                encoder.standardize(*torch.from_numpy(own.sums / max(own.count, 1)))
+                ranks = [own] if encoder.trainable else self.runtime.group.gather(own)
+                sums, count = sum(each.sums for each in ranks), sum(each.count for each in ranks)
+                encoder.standardize(*torch.tensor(sums / max(count, 1)))
         return training, validation
 
     def _chunks(self, rows: NDArray[np.int64]) -> Iterator[NDArray[np.int64]]:
         size = min(read_rows(self.layout), CHUNK_ROWS)
         return (rows[start : start + size] for start in range(0, len(rows), size))
 
-    def _copy(self, old: Cache, moments: dict[Pretrained, _Moments], bar: Progress) -> Cache:
-        new = self.caches.enter_context(Cache())
+    def _copy(self, shared: SharedCache, moments: dict[Pretrained, _Moments], bar: Progress) -> SharedCache:
+        old, new = shared.own, self.caches.enter_context(Cache())
         for rows in self._chunks(np.arange(old.rows)):
+            self.runtime.group.check()
             arrays = old.take(rows, [name for name in old.names if name not in self.frozen])
             for name, feed in self.frozen.items():
                 steps = arrays[self.renamed(name)] = self._embed(feed, old, rows)
@@ -87,9 +91,9 @@ class Embedder:
                     moments[self.calls[feed]].update(steps.values)
             new.append(arrays)
             bar.advance(len(rows))
-        return new
+        return shared.holding(new)
 
-    def _embed(self, feed: Feed, cache: Cache, rows: NDArray[np.int64]) -> Ragged:
+    def _embed(self, feed: Feed, cache: Cache | SharedCache, rows: NDArray[np.int64]) -> Ragged:
         [cells] = cache.take(rows, [array_name("input", feed.group)]).values()
         picks, restore = cut(self.layout, {feed.group: cells}, len(rows), self.batch_size)
         parts = []

@@ -2,8 +2,8 @@
 
 import logging
 import os
-from collections.abc import Mapping
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,13 +12,16 @@ import pyarrow as pa
 
 from colonnade.data.background import write_behind
 from colonnade.data.frames import record_batch
+from colonnade.data.ipc import from_bytes, to_bytes
 from colonnade.data.open import open_source
 from colonnade.data.sinks import open_sink
 from colonnade.data.source import Batch
+from colonnade.engine.ordering import pieces
 from colonnade.engine.progress import Progress
 from colonnade.engine.runtime import module_mode
 from colonnade.errors import DataError, quote
 from colonnade.features.windows import views
+from colonnade.model.encoding import check_same_table
 from colonnade.model.scores import summarize
 from colonnade.model.step import Rows, Step
 
@@ -27,6 +30,7 @@ logger = logging.getLogger("colonnade")
 
 @dataclass
 class Results:
+    kept: list[str]
     rows: int = 0
     table: pa.Table | None = None
     statistics: dict[str, dict[str, Any]] | None = None
@@ -41,39 +45,46 @@ def consume(
     max_batches: int | None = None,
     progress: bool = True,
 ) -> Results:
-    """Run the step over its source once. It is scored if the step reads truths."""
-    source, network, results = step.source, step.network, Results()
+    """Run the step over its source once. It is scored if the step reads truths. Rank 0 has the results."""
+    source, network, group, results = step.source, step.network, step.runtime.group, Results(list(step.kept))
     assert source is not None
+    check_same_table(step.reader, group)
     scores = network.scores(overall=True) if step.scored else []
     collected: list[pa.RecordBatch] = []
+    delivers = output is not None or collect
     with ExitStack() as stack:
         stack.enter_context(step.runtime.session())
         stack.enter_context(module_mode(network, training=False))
         sink = None
-        if output is not None:
+        if output is not None and group.leads:
             sink = stack.enter_context(
                 open_sink(output, step.schema, inputs=source.paths, guard_formulas=guard_formulas)
             )
 
-        def deliver(rows: Rows) -> None:
-            batch = step.decode(rows)
+        def deliver(batch: pa.RecordBatch) -> None:
             if sink is not None:
                 sink.write(batch)
             if collect:
                 collected.append(batch)
 
-        send = stack.enter_context(write_behind(deliver))
         total = max_batches * step.batch_size if max_batches else source.estimated_rows
-        bar = stack.enter_context(Progress("Evaluating" if scores else "Predicting", total, progress))
-        for rows in stack.enter_context(closing(step.stream(max_batches))):
-            for each in scores:
-                each.update(rows.answers[each.feature.name], rows.truths[each.feature.name])
-            if sink is not None or collect:
-                send(rows)
-            results.rows += len(rows.batch)
-            bar.advance(len(rows.batch))
+        title = "Evaluating" if scores else "Predicting"
+        bar = stack.enter_context(Progress(title, total, progress and group.leads))
+        with _in_order(step, deliver) as send, closing(step.stream(max_batches)) as stream:
+            for rows in stream:
+                group.check()
+                for each in scores:
+                    each.update(rows.answers[each.feature.name], rows.truths[each.feature.name])
+                if delivers:
+                    send(rows)
+                results.rows += len(rows.batch)
+                bar.advance(len(rows.batch) * group.size)
+        counts, notes = zip(*group.gather((results.rows, step.reader.notes())), strict=True)
+        results.rows = sum(counts)
+        step.reader.load_notes(notes)
         if scores and not results.rows:
             raise DataError(f"{source.name} has no rows to evaluate on.")
+    scores = [group.merge(each, each.fresh) for each in scores]
     if scores:
         results.statistics = summarize(scores, network.config.total_name)
     if collect:
@@ -81,7 +92,25 @@ def consume(
     notices = step.reader.notices() + [text for each in scores for text in each.notices()]
     for notice in notices + (sink.notices() if sink else []):
         logger.warning(notice)
-    return results
+    return group.publish(results)
+
+
+@contextmanager
+def _in_order(step: Step, deliver: Callable[[pa.RecordBatch], None]) -> Iterator[Callable[[Rows], None]]:
+    """Takes a rank's rows, and decodes them on another thread. Rank 0 delivers all, in the table's order."""
+    group = step.runtime.group
+    with pieces(group) if group.size > 1 else nullcontext() as held:
+
+        def decode(rows: Rows) -> None:
+            if held is None:
+                deliver(step.decode(rows))
+            else:
+                held.add(int(rows.batch.rows[0]), to_bytes(step.decode(rows)))
+
+        with write_behind(decode) as send:
+            yield send
+        for _, data in held.ordered() if held else ():
+            deliver(from_bytes(data))
 
 
 class SingleRows:

@@ -7,11 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colonnade.config.preprocessing import Preprocessing
-from colonnade.data.cache import Arrays, Cache
+from colonnade.data.cache import Arrays
 from colonnade.data.hashing import lowest_rows
+from colonnade.engine.shares import Filler, Shared, own_rows
 from colonnade.model.batch import TableBatch, to_inputs, to_tensor
 from colonnade.model.batch_sizes import POOL_STEPS, bucketed, lengths
 from colonnade.model.encoding import WEIGHT, array_name
+from colonnade.model.shared_cache import SharedCache
 
 Rows = NDArray[np.int64]
 
@@ -42,11 +44,10 @@ class Unpacker:
         rows = len(next(iter(arrays.values())))
         return TableBatch(inputs, rows // runs, runs > 1, targets, shares, arrays.get(WEIGHT), truths)
 
-    def batches(self, arrays: Arrays, order: Rows, batch_size: int) -> Iterator[TableBatch]:
+    def picked(self, arrays: Arrays, order: Rows) -> TableBatch:
         """`order` has each member's positions in the arrays."""
-        for at in range(0, order.shape[1], batch_size):
-            chosen = order[:, at : at + batch_size].ravel()
-            yield self.batch({name: array.take(chosen, 0) for name, array in arrays.items()}, len(order))
+        chosen = order.ravel()
+        return self.batch({name: array.take(chosen, 0) for name, array in arrays.items()}, len(order))
 
 
 def hold_out(rows: int, members: int, seed: int) -> Rows:
@@ -55,7 +56,7 @@ def hold_out(rows: int, members: int, seed: int) -> Rows:
     return lowest_rows(each * members, rows, seed, "folds").reshape(members, each)
 
 
-def rebalanced(cache: Cache, output: str, preprocessing: Preprocessing, seed: int) -> Rows | None:
+def rebalanced(cache: SharedCache, output: str, preprocessing: Preprocessing, seed: int) -> Rows | None:
     """The rows of an epoch, where a binary output's classes are to be evened out."""
     ratio = preprocessing.oversample_minority or preprocessing.undersample_majority
     if not ratio:
@@ -72,12 +73,12 @@ def rebalanced(cache: Cache, output: str, preprocessing: Preprocessing, seed: in
     return np.sort(np.concatenate([few, many]))
 
 
-class TrainingBatches:
+class TrainingBatches(Shared):
     """Each member is dealt its own order of the rows that it doesn't hold out."""
 
     def __init__(
         self,
-        cache: Cache,
+        cache: SharedCache,
         rows: Rows | None,
         held_out: Rows,
         batch_size: int,
@@ -101,14 +102,17 @@ class TrainingBatches:
     def __len__(self) -> int:
         return math.ceil(self.per_member / self.batch_size)
 
-    def __iter__(self) -> Iterator[TableBatch]:
+    def __iter__(self) -> Iterator[TableBatch | Filler]:
         return self.iterate(0, 0)
 
-    def iterate(self, epoch: int, start: int) -> Iterator[TableBatch]:
-        first = start * self.batch_size
+    def iterate(self, epoch: int, start: int) -> Iterator[TableBatch | Filler]:
+        first, (rank, ranks) = start * self.batch_size, self.cache.group.shard
         for begin in range(first - first % self.taken, self.per_member, self.taken):
             arrays, order = self._window(epoch, begin, min(begin + self.taken, self.per_member))
-            yield from self.unpacker.batches(arrays, order[:, max(first - begin, 0) :], self.batch_size)
+            for at in range(max(first - begin, 0), order.shape[1], self.batch_size):
+                whole = order[:, at : at + self.batch_size]
+                batch = self.unpacker.picked(arrays, whole[:, own_rows(whole.shape[1], rank, ranks)])
+                yield batch if rank < whole.shape[1] else Filler(batch)
 
     def _window(self, epoch: int, begin: int, end: int) -> tuple[Arrays, Rows]:
         """The rows of one window, and each member's `[members, end - begin]` positions in it."""
@@ -135,10 +139,12 @@ class TrainingBatches:
         return arrays, order
 
 
-class ValidationBatches:
+class ValidationBatches(Shared):
     """All rows of a cache, or `[members, n]` rows of it, dealt."""
 
-    def __init__(self, cache: Cache, rows: Rows | None, batch_size: int, max_batches: int | None) -> None:
+    def __init__(
+        self, cache: SharedCache, rows: Rows | None, batch_size: int, max_batches: int | None
+    ) -> None:
         self.cache, self.rows, self.batch_size = cache, rows, batch_size
         self.unpacker = Unpacker(cache.names)
         self.count = min(
@@ -157,4 +163,5 @@ class ValidationBatches:
                 continue
             order = np.arange(chosen.size).reshape(chosen.shape)
             order = bucketed(order, lengths(arrays[name] for name in ragged), self.batch_size)
-            yield from self.unpacker.batches(arrays, order, self.batch_size)
+            for at in range(0, len(order[0]), self.batch_size):
+                yield self.unpacker.picked(arrays, order[:, at : at + self.batch_size])

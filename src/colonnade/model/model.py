@@ -1,12 +1,9 @@
 """`Model`, the object that users hold."""
 
 import dataclasses
-import json
-import logging
 import os
-import time
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from functools import partial
 from typing import Any, Self
 
 from colonnade.config.resolve import Config, ConfigLike, resolve
@@ -16,20 +13,20 @@ from colonnade.data.open import open_source
 from colonnade.data.options import ReadOptions
 from colonnade.data.source import Source
 from colonnade.engine.callbacks import Callback
+from colonnade.engine.group import Group
 from colonnade.engine.runtime import Runtime
-from colonnade.engine.stepper import DivergedError
+from colonnade.engine.torchrun import is_follower
+from colonnade.engine.workers import check_workers, together
 from colonnade.errors import ConfigError, ModelError, quote, suggest
 from colonnade.features.windows import views, windowed
-from colonnade.model import saved, taps, training
+from colonnade.model import saved, taps
 from colonnade.model.forecast import Forecast, like_kind
-from colonnade.model.inference import SingleRows, consume
+from colonnade.model.inference import Results, SingleRows, consume
 from colonnade.model.model_type import ModelType
-from colonnade.model.plan import has_folds
 from colonnade.model.run_folder import RunFolder
-from colonnade.model.splitting import Tables, split_tables
+from colonnade.model.runs import Run
+from colonnade.model.splitting import Tables
 from colonnade.model.step import Step
-
-logger = logging.getLogger("colonnade")
 
 StrPath = str | os.PathLike[str]
 
@@ -43,7 +40,9 @@ class Model:
     Args:
         config: A dict, or the path of a YAML or JSON file.
         device: auto (CUDA, else MPS, else the CPU), cpu, cuda, cuda:N or mps.
-        threads: torch's threads. By default they follow the size of the work and the cores available.
+        workers: Processes that share training, prediction, evaluation and activations. None is one, or
+            those that torchrun started.
+        threads: torch's threads in each. By default they follow the size of the work and the cores available.
         progress: Show bars on a terminal, and log plain lines elsewhere.
     """
 
@@ -52,22 +51,33 @@ class Model:
         config: ConfigLike | Config,
         *,
         device: str = "auto",
+        workers: int | None = None,
         threads: int | None = None,
         progress: bool = True,
     ) -> None:
         self._config = resolve(config)
         views(self._config)  # Checks them.
         self._runtime, self._progress = Runtime.choose(device, threads), progress
+        check_workers(workers, self._runtime.device)
+        self._workers, self._needs_test = workers, False
         self._trained: saved.Trained | None = None
         self._single_rows: dict[bool, SingleRows] = {}
 
     @classmethod
     def load(
-        cls, path: StrPath, *, device: str = "auto", threads: int | None = None, progress: bool = True
+        cls,
+        path: StrPath,
+        *,
+        device: str = "auto",
+        workers: int | None = None,
+        threads: int | None = None,
+        progress: bool = True,
     ) -> Self:
         """Open a saved model. No code from the folder is run."""
         trained = saved.load(path)
-        model = cls(trained.network.config, device=device, threads=threads, progress=progress)
+        model = cls(
+            trained.network.config, device=device, workers=workers, threads=threads, progress=progress
+        )
         model._adopt(trained)
         return model
 
@@ -115,71 +125,39 @@ class Model:
         `training_set` is another name for `data`. After Ctrl-C or the `time_limit`, in seconds, the model
         is the best so far, and the statistics say why it `stopped`.
         """
-        return self._run(False, **{name: value for name, value in locals().items() if name != "self"})
+        if (data is None) == (training_set is None):
+            raise ConfigError("Give the table to train on once: as data (--dataset), or as training_set.")
+        folder = None if output_directory is None else RunFolder(output_directory)
+        run = Run(
+            self._config,
+            self._runtime,
+            self._progress,
+            random_seed,
+            folder,
+            time_limit,
+            resume,
+            overwrite,
+            callbacks,
+            self._needs_test,
+        )
+        tables = Tables(self._open(training_set if data is None else data, reading))
+        tables.validation, tables.test = (
+            None if each is None else self._open(each, reading) for each in (validation_set, test_set)
+        )
+        tables.training.locate(self._columns)
+        job, follower = (partial(run, tables, keep) for keep in (self._adopt, id))
+        return together(self._workers, self._runtime.device, job, follower)
 
     def experiment(self, data: Any = None, **arguments: Any) -> dict[str, Any]:
         """`train`, with 20% of the rows set aside unless a test set or a split is given.
 
         The statistics' `test` is the result of `evaluate` on those rows.
         """
-        defaults = dict(self.train.__kwdefaults__ or {})
-        named = {name: arguments.pop(name, default) for name, default in defaults.items()}
-        return self._run(True, data=data, reading=arguments, **named)
-
-    def _run(self, needs_test: bool, **given: Any) -> dict[str, Any]:
-        options = self._run_options(given)
-        if (given["data"] is None) == (given["training_set"] is None):
-            raise ConfigError("Give the table to train on once: as data (--dataset), or as training_set.")
-        first = given["training_set"] if given["data"] is None else given["data"]
-        folder = options.folder
-        with folder.claimed(given["resume"], given["overwrite"]) if folder else nullcontext():
-            if folder:
-                saved.check_replaceable(folder.model)
-            others = (given["validation_set"], given["test_set"])
-            held_out = (None if each is None else self._open(each, given["reading"]) for each in others)
-            tables = Tables(self._open(first, given["reading"]), *held_out)
-            tables.training.locate(
-                [each.column for each in (*self._config.input_features, *self._config.output_features)]
-            )
-            tables = split_tables(tables, self._config, options.seed, has_folds(self._config), needs_test)
-            try:
-                trained, statistics = training.train(self._config, tables, options)
-            except DivergedError:
-                if folder:
-                    folder.drop_checkpoints()
-                raise
-            self._adopt(trained)
-            if statistics is None:
-                assert folder is not None
-                return json.loads(folder.training_statistics.read_bytes())
-            if folder:  # Before the test, which can fail on its own data.
-                folder.test_statistics.unlink(missing_ok=True)
-                write_json(folder.training_statistics, statistics)
-                self.save(folder.model)
-            if tables.test is not None and statistics["stopped"] != "interrupted":
-                statistics["test"] = self.evaluate(
-                    tables.test, output_directory=folder.path if folder else None
-                )
-                if folder:
-                    write_json(folder.training_statistics, statistics)
-            if folder and statistics["stopped"] not in ("interrupted", "time_limit"):
-                folder.drop_checkpoints()
-        return statistics
-
-    def _run_options(self, given: Mapping[str, Any]) -> training.RunOptions:
-        seed, limit, path = given["random_seed"], given["time_limit"], given["output_directory"]
-        if not hasattr(seed, "__index__") or not 0 <= seed < 2**63:
-            raise ConfigError(f"random_seed must be a whole number, 0 or more, not {quote(seed)}.")
-        if limit is not None and not (isinstance(limit, int | float) and limit > 0):
-            raise ConfigError(f"time_limit must be a number of seconds above 0, not {quote(limit)}.")
-        if given["resume"] and path is None:
-            raise ConfigError("resume needs the output_directory of the run that was stopped.")
-        limit = limit or self._config.trainer.time_limit
-        folder = None if path is None else RunFolder(path)
-        deadline = limit and time.monotonic() + limit
-        return training.RunOptions(
-            int(seed), self._runtime, folder, given["resume"], deadline, given["callbacks"], self._progress
-        )
+        self._needs_test = True
+        try:
+            return self.train(data, **arguments)
+        finally:
+            self._needs_test = False
 
     def predict(
         self,
@@ -197,15 +175,11 @@ class Model:
         Returns the kind of table that it was given, or else an Arrow table. With `output`, it streams to a
         Parquet, CSV or JSON Lines file instead, and returns the number of rows.
         """
-        step = self._step(data, reading, keep=keep, logits=logits, batch_size=batch_size, truths=False)
-        results = consume(
-            step,
-            output=output,
-            guard_formulas=guard_formulas,
-            collect=output is None,
-            progress=self._progress,
+        step = {"keep": _listed(keep), "logits": logits, "batch_size": batch_size}
+        results = self._consume(
+            data, reading, step, output=output, guard_formulas=guard_formulas, collect=output is None
         )
-        return results.rows if results.table is None else like(results.table, data, list(step.kept))
+        return results.rows if results.table is None else like(results.table, data, results.kept)
 
     def predict_one(self, row: Mapping[str, Any], *, logits: bool = False) -> dict[str, Any]:
         """The predictions for one row, as a dict of plain Python values."""
@@ -231,20 +205,16 @@ class Model:
         `predictions` is a file that they stream to in the same pass. With `collect_predictions`, the result
         is the pair of the statistics and the predictions as a table.
         """
-        step = self._step(data, reading, keep=keep, logits=logits, batch_size=batch_size, truths=True)
-        results = consume(
-            step,
-            output=predictions,
-            collect=collect_predictions,
-            max_batches=max_batches,
-            progress=self._progress,
+        step = {"keep": _listed(keep), "logits": logits, "batch_size": batch_size, "truths": True}
+        results = self._consume(
+            data, reading, step, output=predictions, collect=collect_predictions, max_batches=max_batches
         )
-        if output_directory is not None:
+        if output_directory is not None and (self._workers == 1 or not is_follower()):
             write_json(RunFolder(output_directory).test_statistics, results.statistics)
         if results.table is None:
             return results.statistics
         evaluated = data.head(results.rows) if max_batches and hasattr(data, "head") else data
-        return results.statistics, like(results.table, evaluated, list(step.kept))
+        return results.statistics, like(results.table, evaluated, results.kept)
 
     def forecast(
         self, data: Any, horizon: int | None = None, *, output: StrPath | None = None, **reading: Any
@@ -270,21 +240,36 @@ class Model:
 
         A layer is a module's name, a pattern with `*`, `last_hidden` or `<input>_encoder_output`.
         """
-        step = self._step(data, reading, keep=keep, batch_size=batch_size, layers=_listed(layers))
-        results = consume(step, output=output, collect=output is None, progress=self._progress)
-        return results.rows if results.table is None else like(results.table, data, list(step.kept))
+        step = {"keep": _listed(keep), "batch_size": batch_size, "layers": _listed(layers)}
+        results = self._consume(data, reading, step, output=output, collect=output is None)
+        return results.rows if results.table is None else like(results.table, data, results.kept)
 
     def collect_weights(self, layers: str | Sequence[str] = ()) -> dict[str, Any]:
         """NumPy copies of the named layers' weights, by name. With no name, all of them."""
         return taps.weights(self.network, _listed(layers))
 
-    def _step(self, data: Any, reading: Mapping[str, Any], keep: str | Sequence[str], **options: Any) -> Step:
-        return Step(self.network, self._runtime, self._open(data, reading), keep=_listed(keep), **options)
+    def _consume(
+        self, data: Any, reading: Mapping[str, Any], step: Mapping[str, Any], **ends: Any
+    ) -> Results:
+        """`step` has the arguments of the `Step`, and `ends` those of `consume`."""
+        ends["progress"] = self._progress
+        job = partial(_consume, self._require(), self._runtime, self._open(data, reading), step, ends)
+        return together(self._workers, self._runtime.device, job)
+
+    @property
+    def _columns(self) -> list[str]:
+        return [each.column for each in (*self._config.input_features, *self._config.output_features)]
 
     def _open(self, data: Any, reading: Mapping[str, Any]) -> Source:
-        features = [*self._config.input_features, *self._config.output_features]
-        source = open_source(data, read_options(reading), [feature.column for feature in features])
-        return windowed(source, self._config)
+        return windowed(open_source(data, read_options(reading), self._columns), self._config)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_single_rows": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if self._trained is not None:
+            self._adopt(self._trained)
 
     def _require(self) -> saved.Trained:
         if self._trained is None:
@@ -296,6 +281,19 @@ class Model:
     def _adopt(self, trained: saved.Trained) -> None:
         trained.network.to(self._runtime.device)
         self._trained, self._single_rows = trained, {}
+
+
+def _consume(
+    trained: saved.Trained,
+    runtime: Runtime,
+    source: Source,
+    step: Mapping[str, Any],
+    ends: Mapping[str, Any],
+    group: Group,
+) -> Results:
+    runtime = runtime.within(group)
+    network = trained.network if group.leads else trained.network.to(runtime.device)
+    return consume(Step(network, runtime, source, **step), **ends)
 
 
 def _listed(names: str | Sequence[str]) -> list[str]:

@@ -162,7 +162,7 @@ class ModelType(EnsembleTask):
         return results
 
     def on_validation_epoch_start(self) -> None:
-        self._validation = Validation(self.layout, self.scores, EPOCH_FIT_ROWS)
+        self._validation = Validation(self.layout, self.scores, EPOCH_FIT_ROWS, self.trainer.runtime.group)
 
     def validation_step(self, batch: TableBatch, batch_idx: int) -> None:
         self._validation.update(batch, self.held_out_logits(batch))
@@ -172,7 +172,7 @@ class ModelType(EnsembleTask):
         del self._validation
         field, metric = trainer.validation_field or "", trainer.validation_metric or ""
         self.member_scores = [each[field][metric] for each in members] or None
-        for output, metrics in statistics.items():
+        for output, metrics in statistics.items() if self.trainer.is_global_zero else ():  # All ranks agree.
             self.log_dict({log_key(output, name): value for name, value in metrics.items()}, reduce="sum")
 
     def configure_optimizers(self) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 from colonnade.config.features import InputConfig
 from colonnade.config.resolve import Config
-from colonnade.engine.runtime import available_cores
+from colonnade.engine.runtime import Runtime
 from colonnade.engine.weights import dense_parameters
 from colonnade.features.base import FeatureType
 from colonnade.features.layout import Layout
@@ -65,7 +65,7 @@ def settle(config: Config, layout: Layout, rows: int) -> Config:
     return replace(config, combiner=combiner, trainer=trainer)
 
 
-def threads_for(network: ModelType, batch_size: int, spare: int = 0) -> int:
+def threads_for(network: ModelType, batch_size: int, runtime: Runtime, spare: int = 0) -> int:
     """As many threads as the matrix products of one batch can keep busy, leaving `spare` cores alone."""
     work = batch_size * sum(weight.numel() for weight in dense_parameters(network))
-    return max(1, min(available_cores() - spare, work // WORK_PER_THREAD))
+    return max(1, min(runtime.cores - spare, work // WORK_PER_THREAD))

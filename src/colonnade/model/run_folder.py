@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from colonnade.errors import ColonnadeError, ConfigError, DataError, TrainingError
+from colonnade.errors import ColonnadeError, ConfigError, DataError, TrainingError, WorkerError
 
 
 class RunFolder:
@@ -56,6 +56,8 @@ class RunFolder:
             ) from None
         try:
             yield
+        except WorkerError:  # The run wasn't refused, and can be resumed.
+            raise
         except ColonnadeError:
             for aside, path in replaced.items():  # A run that is refused leaves the folder as it was.
                 if aside.exists() and not path.exists():

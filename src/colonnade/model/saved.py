@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shutil
+import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,21 @@ class Trained:
 
     network: ModelType
     run: dict[str, str] = field(default_factory=dict)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process gets what a saved folder holds, and so gives the same answers."""
+        with tempfile.TemporaryDirectory(prefix="colonnade-") as folder:
+            save(self, Path(folder, "model"))
+            return _from_files, (
+                {name: Path(folder, "model", name).read_bytes() for name in (MANIFEST, *FILES)},
+            )
+
+
+def _from_files(files: dict[str, bytes]) -> Trained:
+    with tempfile.TemporaryDirectory(prefix="colonnade-", ignore_cleanup_errors=True) as folder:
+        for name, content in files.items():
+            Path(folder, name).write_bytes(content)
+        return load(folder)
 
 
 def build_network(config: Config, layout: Layout) -> ModelType:

@@ -31,6 +31,9 @@ class Scores(Accumulator):
             self.metrics[component.name] = component.build(section, feature=feature)
         self.overall = feature.overall_stats() if overall else None
 
+    def fresh(self) -> "Scores":
+        return Scores(self.feature, self.row_loss, self.overall is not None)
+
     def update(self, answer: Answer, truth: NDArray[Any], weights: NDArray[Any] | None = None) -> None:
         target, counts = self.feature.target(truth)
         weight = counts * (1.0 if weights is None else weights.astype(np.float64))

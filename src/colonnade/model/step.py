@@ -3,6 +3,7 @@
 from collections.abc import Generator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -97,7 +98,7 @@ class Step:
         else:
             self.schema = output_schema(self.layout, logits)
         if runtime.threads is None:  # One core is for reading and writing.
-            self.runtime = replace(runtime, threads=threads_for(network, self.batch_size, spare=1))
+            self.runtime = replace(runtime, threads=threads_for(network, self.batch_size, runtime, spare=1))
         if source is not None and self.kept:
             if clashes := self.kept.keys() & set(self.schema.names):
                 raise DataError(
@@ -146,15 +147,15 @@ class Step:
         return pa.RecordBatch.from_arrays(arrays, schema=self.schema)
 
     def stream(self, max_batches: int | None = None) -> Generator[Rows, None, None]:
-        """The source's rows with their answers. The next rows are read and encoded meanwhile."""
+        """This rank's rows with their answers. The next rows are read and encoded meanwhile."""
         assert self.source is not None
         check_count("max_batches", max_batches)
         width = self.taps.width if self.taps else sum(each.kept_logits for each in self.layout.outputs)
         room = min(read_rows(self.layout), READ_LOGITS // max(width, 1))
         rows = self.batch_size * (1 if max_batches else max(1, room // self.batch_size))
-        encoded = read_ahead(
-            map(self.encode, islice(self.source.batches(self.reader.names, rows=rows), max_batches))
-        )
+        group, read = self.runtime.group, partial(self.source.batches, self.reader.names, rows=rows)
+        own = islice(read(), group.rank, max_batches, group.size) if max_batches else read(shard=group.shard)
+        encoded = read_ahead(map(self.encode, own))
         try:
             yield from map(self.run, encoded)
         finally:

@@ -1,12 +1,11 @@
 """From tables to a trained network."""
 
-import hashlib
-import json
 import logging
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,6 +15,7 @@ from colonnade.data.cache import Cache
 from colonnade.engine.callbacks import Callback
 from colonnade.engine.fit import check_same_run
 from colonnade.engine.runtime import Runtime, module_mode
+from colonnade.engine.shares import dealt
 from colonnade.engine.trainer import Trainer
 from colonnade.errors import ConfigError, quote
 from colonnade.features.layout import Layout
@@ -24,11 +24,13 @@ from colonnade.model import saved
 from colonnade.model.batch_sizes import default_batch_size
 from colonnade.model.encoding import TrainingRows, array_name
 from colonnade.model.frozen import Embedder
+from colonnade.model.identity import STATISTICS, earlier_statistics, identify, round_to
 from colonnade.model.loaders import TrainingBatches, ValidationBatches, hold_out, rebalanced
 from colonnade.model.model_type import ModelType
 from colonnade.model.plan import has_folds, settle, threads_for
 from colonnade.model.run_folder import RunFolder
 from colonnade.model.scores import by_output, log_key
+from colonnade.model.shared_cache import SharedCache
 from colonnade.model.splitting import Tables
 from colonnade.model.step import output_schema
 from colonnade.model.validation import MAX_LOGITS, Statistics, Validation
@@ -61,32 +63,26 @@ class Prepared:
 
 
 def prepare(config: Config, tables: Tables, options: RunOptions, caches: ExitStack) -> Prepared:
-    layout = Layout(config)
-    for source in (
-        tables.validation,
-        tables.test,
-    ):  # A missing column shouldn't wait for the end of training.
-        if source is not None:
-            source.locate([feature.spec.column for feature in layout.features])
-    training = TrainingRows(tables.training, config, layout, options.progress)
+    layout, group = Layout(config), options.runtime.group
+    for source in filter(None, (tables.validation, tables.test)):  # A missing column shouldn't wait.
+        source.locate([feature.spec.column for feature in layout.features])
+    training = TrainingRows(tables.training, config, layout, group, options.progress)
     training.fit()
+    if options.resume and options.folder:
+        round_to(layout, group.first(partial(earlier_statistics, options.folder)))
     output_schema(layout, logits=True)
     if tables.test is not None:
         Reader(layout.features, tables.test)  # Nor should a spelling that is ambiguous.
-    cache, validation_cache = caches.enter_context(Cache()), caches.enter_context(Cache())
-    training.encode(cache, training=True)
+    cache = training.encode(caches.enter_context(Cache()), training=True)
+    validation_cache = SharedCache(Cache(), [], group)
     notices = training.notices
     if tables.validation is not None:
-        validation = TrainingRows(tables.validation, config, layout, options.progress)
-        validation.encode(validation_cache, training=False)
+        validation = TrainingRows(tables.validation, config, layout, group, options.progress)
+        validation_cache = validation.encode(caches.enter_context(Cache()), training=False)
         notices += validation.notices
         if not validation_cache.rows:
             notices.append(f"No validation row of {tables.validation.name} has a target, so none is used.")
-    identity = {
-        "seed": str(options.seed),
-        "set of data": _digest([cache.digest(), validation_cache.digest(), _vocabularies(layout)]),
-        **{f"config: {path}": _digest(value) for path, value in _settings(config).items()},
-    }
+    identity = identify(config, layout, (cache, validation_cache), options.seed)
     epoch_rows = rebalanced(cache, layout.outputs[0].name, config.preprocessing, options.seed)
     config = settle(config, layout, cache.rows if epoch_rows is None else len(epoch_rows))
     network, trainer = saved.build_network(config, layout), config.trainer
@@ -117,7 +113,7 @@ def prepare(config: Config, tables: Tables, options: RunOptions, caches: ExitSta
     return Prepared(network, batches, held_out, identity, rows, list(dict.fromkeys(notices)))
 
 
-def _bucketing(layout: Layout, cache: Cache, field: str | None) -> list[str]:
+def _bucketing(layout: Layout, cache: SharedCache, field: str | None) -> list[str]:
     """The cache's arrays whose lengths sort the training rows."""
     if field is None:
         return cache.ragged
@@ -130,34 +126,6 @@ def _bucketing(layout: Layout, cache: Cache, field: str | None) -> list[str]:
     return [name]
 
 
-def _digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
-
-
-def _vocabularies(layout: Layout) -> list[Any]:
-    """What the encoded rows don't tell apart: other labels, or other units."""
-    states = (feature.state() for feature in layout.features)
-    return [[state.get(key) for key in ("keys", "tokens", "scale")] for state in states]
-
-
-def _settings(config: Config) -> dict[str, Any]:
-    """The config by key, so that a key which a later version adds doesn't stop a run from resuming."""
-    found: dict[str, Any] = {}
-
-    def walk(path: str, value: Any) -> None:
-        if isinstance(value, dict) and value and not path.endswith("class_weights"):
-            for key, item in value.items():
-                walk(f"{path}.{key}", item)
-        elif isinstance(value, list) and path.endswith(("_features", ".metrics")):
-            for item in value:
-                walk(path, item)
-        elif path not in (".trainer.time_limit", ".trainer.steps_per_checkpoint"):
-            found.setdefault(path[1:], []).append(value)
-
-    walk("", config.to_dict())
-    return found
-
-
 def make_trainer(prepared: Prepared, options: RunOptions) -> Trainer:
     config = prepared.network.config
     own, validates = config.trainer, prepared.held_out is not None
@@ -168,12 +136,15 @@ def make_trainer(prepared: Prepared, options: RunOptions) -> Trainer:
         if output.name == field and any(each["type"] == metric for each in output.metrics)
     )
     penalty = (own.regularization_type or "").split("_")
-    return Trainer(
+    runtime = options.runtime
+    trainer = Trainer(
         max_epochs=None if own.train_steps else int(own.epochs),
         max_steps=own.train_steps,
         time_limit=options.deadline and max(options.deadline - time.monotonic(), 1e-6),
         device=options.runtime.device,
-        threads=options.runtime.threads or threads_for(prepared.network, prepared.batches.batch_size),
+        workers=1,
+        threads=runtime.threads
+        or threads_for(prepared.network, prepared.batches.batch_size // runtime.group.size, runtime),
         mixed_precision=own.use_mixed_precision,
         accumulate_grad_batches=own.gradient_accumulation_steps,
         clip_global_norm=own.gradient_clipping.clipglobalnorm,
@@ -190,6 +161,10 @@ def make_trainer(prepared: Prepared, options: RunOptions) -> Trainer:
         callbacks=options.callbacks,
         progress=options.progress,
     )
+    trainer.runtime = replace(
+        trainer.runtime, group=runtime.group
+    )  # The run's own workers are there already.
+    return trainer
 
 
 def _finish(network: ModelType, held_out: ValidationBatches | None, runtime: Runtime) -> Statistics:
@@ -198,9 +173,9 @@ def _finish(network: ModelType, held_out: ValidationBatches | None, runtime: Run
         for feature in (each for each in network.layout.outputs if each.calibrates):
             logger.warning(f"The output {quote(feature.name)} is not calibrated, since no row was held out.")
         return {}
-    validation = Validation(network.layout, network.scores, MAX_LOGITS)
+    validation = Validation(network.layout, network.scores, MAX_LOGITS, runtime.group)
     with torch.no_grad(), module_mode(network, training=False):
-        for batch in held_out:
+        for _, batch in dealt(held_out, runtime.group):
             validation.update(batch, network.held_out_logits(runtime.move(batch)))
         return validation.result(network.config.total_name)[0]
 
@@ -213,9 +188,9 @@ def train(config: Config, tables: Tables, options: RunOptions) -> tuple[saved.Tr
         ExitStack() as caches,
     ):
         prepared = prepare(config, tables, options, caches)
-        network, folder = prepared.network, options.folder
-        if folder is not None and options.resume and folder.finished:
-            finished = saved.load(folder.model)
+        network, folder, group = prepared.network, options.folder, options.runtime.group
+        if folder is not None and options.resume and group.first(lambda: folder.finished):
+            finished = group.first(partial(saved.load, folder.model))
             check_same_run(finished.run, prepared.identity, folder.model)
             logger.info(f"The run in {folder.path} is finished already.")
             return finished, None
@@ -223,10 +198,13 @@ def train(config: Config, tables: Tables, options: RunOptions) -> tuple[saved.Tr
             logger.warning(notice)
         trainer = make_trainer(prepared, options)
         weights = sum(weight.numel() for weight in network.parameters() if weight.requires_grad)
-        logger.info(
-            f"Training {weights:,} weights on {prepared.rows['training']:,} rows, on the "
-            f"{trainer.runtime.device}."
-        )
+        if group.size > 1 and not weights:
+            raise ConfigError(
+                f"workers: the model type {quote(config.model_type)} has no trainable weights, and workers "
+                "share only gradients. Train it on one worker."
+            )
+        where = f"the {trainer.runtime.device}" if group.size == 1 else f"{group.size} workers"
+        logger.info(f"Training {weights:,} weights on {prepared.rows['training']:,} rows, on {where}.")
         if weights or type(network).training_step is not ModelType.training_step:
             trainer.fit(
                 network,
@@ -250,4 +228,5 @@ def train(config: Config, tables: Tables, options: RunOptions) -> tuple[saved.Tr
         "seconds": time.monotonic() - start,
         "notices": prepared.notices,
     }
-    return saved.Trained(network, prepared.identity), statistics
+    run = {name: value for name, value in prepared.identity.items() if name != STATISTICS}
+    return saved.Trained(network, run), statistics

@@ -1,10 +1,12 @@
 """One pass over held-out rows: temperatures, then the scores of each member and of all."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from colonnade.engine.group import Group
 from colonnade.features.layout import Layout
 from colonnade.model.batch import TableBatch
 from colonnade.model.scores import Scores, summarize
@@ -20,9 +22,14 @@ class Validation:
 
     So an epoch is judged by the loss that it would have once it is calibrated. By its raw loss, a network
     that is still learning but has grown too sure of itself would be stopped early.
+
+    Ranks share the network's work, and each then scores all batches in order, so all reach one decision.
     """
 
-    def __init__(self, layout: Layout, new_scores: Callable[[], list[Scores]], fit_rows: int) -> None:
+    def __init__(
+        self, layout: Layout, new_scores: Callable[[], list[Scores]], fit_rows: int, group: Group
+    ) -> None:
+        self.group = group
         self.new_scores, self.calibrated = new_scores, [each for each in layout.outputs if each.calibrates]
         logits_per_row = sum(feature.kept_logits for feature in layout.outputs)
         self.rows_wanted = min(fit_rows, MAX_LOGITS // logits_per_row) if self.calibrated else 0
@@ -30,6 +37,16 @@ class Validation:
         self.members: list[list[Scores]] = []  # For each member that has rows of its own, for each output.
 
     def update(self, batch: TableBatch, logits: Logits) -> None:
+        self._exchange((replace(batch, inputs={}, targets={}, shares={}), logits))
+
+    def _exchange(self, own: tuple[TableBatch, Logits] | None) -> bool:
+        """Take in each rank's next batch. False once none has any."""
+        batches = [each for each in self.group.gather(own) if each is not None]
+        for each in batches:
+            self._take(*each)
+        return bool(batches)
+
+    def _take(self, batch: TableBatch, logits: Logits) -> None:
         if self.rows_wanted <= 0:
             self._score(batch, logits)
             return
@@ -58,6 +75,8 @@ class Validation:
 
     def result(self, total_name: str) -> tuple[Statistics, list[Statistics]]:
         """The statistics of all rows, and each member's where they had rows of their own."""
+        while self._exchange(None):
+            pass
         self._flush()
         first, *others = self.members
         own = [summarize(scores, total_name) for scores in self.members] if others else []

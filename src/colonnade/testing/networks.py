@@ -106,7 +106,7 @@ def check_saving(trial: Trial) -> None:
     with trial.doing("saving and loading"), tempfile.TemporaryDirectory() as folder:
         trial.model.save(Path(folder, "model"))
         with _another_seed():
-            loaded = Model.load(Path(folder, "model"), device="cpu", threads=1, progress=False)
+            loaded = Model.load(Path(folder, "model"), device="cpu", workers=1, threads=1, progress=False)
         fix = (
             "Return all that fit learns from state(), and restore it in load_state()."
             if trial.component.kind == "feature_type"

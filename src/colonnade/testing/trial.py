@@ -89,7 +89,7 @@ def start(
         columns[name] = column.take(
             pa.array(rows, mask=(rows + position) % MISSING_EVERY == MISSING_EVERY - 1)
         )
-    model = Model(config, device="cpu", threads=1, progress=False)
+    model = Model(config, device="cpu", workers=1, threads=1, progress=False)
     trial = Trial(component, feature_type, pa.table(columns), model, Gradients())
     with trial.doing("training"):
         model.train(trial.table, callbacks=[trial.gradients])

@@ -1,0 +1,160 @@
+"""The processes that share one call, and what they tell each other, on `torch.distributed`."""
+
+import pickle
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import cloudpickle
+import torch
+from torch import distributed
+
+from colonnade.errors import ColonnadeError, WorkerError
+from colonnade.metrics.accumulator import Accumulator
+
+T = TypeVar("T")
+
+
+class PeerLostError(WorkerError):
+    """Another worker has ended. Whoever started the workers knows why."""
+
+
+@contextmanager
+def talking() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise PeerLostError(f"Another worker failed or was lost, so this one stops too. ({error})") from error
+
+
+def _tensor(data: bytes) -> torch.Tensor:
+    return torch.frombuffer(bytearray(data), dtype=torch.uint8)
+
+
+def _bytes(size: int) -> torch.Tensor:
+    return torch.empty(size, dtype=torch.uint8)
+
+
+@dataclass(frozen=True)
+class Group:
+    """Every rank must call the same methods in the same order. In a group of one, they cost nothing."""
+
+    rank: int = 0
+    size: int = 1
+    local_rank: int = 0  # Among those on this host.
+    local_size: int = 1
+    # Each rank runs the user's own script, as under torchrun, and so each needs a call's result.
+    equals: bool = False
+    lost: Callable[[], bool] = bool  # Whether a worker has ended too soon, where that can be known.
+    channel: Any = None  # The process group for tensors on the CPU. None is the default one.
+
+    @property
+    def leads(self) -> bool:
+        """Rank 0 shows progress and writes the results."""
+        return self.rank == 0
+
+    @property
+    def shard(self) -> tuple[int, int]:
+        return self.rank, self.size
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Group, ()  # A copy is no member.
+
+    def check(self) -> None:
+        """For long stretches of work alone, in which a loss would otherwise go unseen."""
+        if self.lost():
+            raise PeerLostError("Another worker failed or was lost.")
+
+    def add(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Replace the tensor by its sum over the ranks."""
+        if self.size > 1:
+            with talking():
+                distributed.all_reduce(tensor, group=self.channel if tensor.is_cpu else None)
+        return tensor
+
+    def any(self, flags: Sequence[bool]) -> Sequence[bool]:
+        """For each flag, whether any rank raises it."""
+        return flags if self.size == 1 else self.add(torch.tensor(flags, dtype=torch.int32)).bool().tolist()
+
+    def copy(self, tensor: torch.Tensor, source: int = 0) -> torch.Tensor:
+        """Replace a contiguous tensor by that of one rank."""
+        if self.size > 1 and tensor.numel():
+            with talking():
+                distributed.broadcast(tensor, source, group=self.channel if tensor.is_cpu else None)
+        return tensor
+
+    def broadcast(self, value: Any, source: int = 0) -> Any:
+        """One rank's value."""
+        if self.size == 1:
+            return value
+        if self.rank == source:
+            data = _tensor(cloudpickle.dumps(value))
+            self.copy(torch.tensor([len(data)]), source)
+            self.copy(data, source)
+            return value
+        size = self.copy(torch.tensor([0]), source)
+        return pickle.loads(self.copy(_bytes(int(size)), source).numpy().data)
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's value, in their order."""
+        if self.size == 1:
+            return [value]
+        data, sizes = _tensor(cloudpickle.dumps(value)), torch.zeros(self.size, dtype=torch.int64)
+        sizes[self.rank] = len(data)
+        sizes = self.add(sizes)
+        padded = [_bytes(int(sizes.max())) for _ in range(self.size)]
+        with talking():
+            distributed.all_gather(padded, data.resize_(len(padded[0])), group=self.channel)
+        return [
+            value if rank == self.rank else pickle.loads(each[: sizes[rank]].numpy().data)
+            for rank, each in enumerate(padded)
+        ]
+
+    def send(self, data: bytes, target: int = 0) -> None:
+        """Waits until the target takes it, so a fast sender fills no memory."""
+        with talking():
+            distributed.send(torch.tensor([len(data)]), target, group=self.channel)
+            distributed.send(_tensor(data), target, group=self.channel)
+
+    def receive(self, source: int = 0) -> bytes:
+        with talking():
+            distributed.recv(size := torch.tensor([0]), source, group=self.channel)
+            distributed.recv(data := _bytes(int(size)), source, group=self.channel)
+        return data.numpy().tobytes()
+
+    def first(self, job: Callable[[], T]) -> T:
+        """Rank 0 alone does the job, and all get its result, or the user's mistake that it found."""
+        if self.size == 1:
+            return job()
+        result, mistake = None, None
+        try:
+            result = job() if self.leads else None
+        except ColonnadeError as error:
+            mistake = error
+        result, mistake = self.broadcast((result, mistake))
+        if mistake is not None:
+            raise mistake
+        return result
+
+    def publish(self, result: T) -> T:
+        """Rank 0's result of a call, on every rank that returns it to a user."""
+        return self.broadcast(result) if self.equals else result
+
+    def merge(self, own: Any, new: Callable[[], Any]) -> Any:
+        """An accumulator of what all ranks saw. All merge in one order, and so agree to the last bit."""
+        if self.size == 1 or own is None:
+            return own
+        return merged(self.gather(own.state()), new)
+
+
+def merged(states: Sequence[dict[str, Any]], new: Callable[[], Any]) -> Any:
+    total: Accumulator = new()
+    for state in states:
+        part = new()
+        part.load_state(state)
+        total.merge(part)
+    return total
+
+
+SOLO = Group()

@@ -1,0 +1,106 @@
+"""How a process becomes a member of a group: through a store, or as torchrun says."""
+
+import atexit
+import logging
+import os
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import distributed
+
+from colonnade.engine.group import Group, talking
+from colonnade.engine.torchrun import Place
+from colonnade.errors import ConfigError
+
+# A rank may wait while another writes a large file. A death shows at once, as a closed connection.
+TIMEOUT = timedelta(days=1)
+INTERFACE = "GLOO_SOCKET_IFNAME"
+
+
+def _start(device: torch.device, **settings: Any) -> None:
+    backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" and distributed.is_nccl_available() else "gloo"
+    hook = sys.excepthook
+    try:
+        with talking():
+            distributed.init_process_group(backend, timeout=TIMEOUT, **settings)
+    finally:
+        sys.excepthook = hook
+
+
+@contextmanager
+def _on_loopback(wanted: bool) -> Iterator[None]:
+    """By itself, gloo listens on the address of the host's name."""
+    names = [INTERFACE, "NCCL_SOCKET_IFNAME"] if wanted else []
+    before = {name: os.environ.get(name) for name in names}
+    os.environ.update(
+        {name: next(own for _, own in socket.if_nameindex() if own[:2] == "lo") for name in names}
+    )
+    try:
+        yield
+    finally:
+        for name, old in before.items():
+            if old is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = old
+
+
+def check_free() -> None:
+    if distributed.is_initialized():
+        raise ConfigError(
+            "workers: this process is in a torch.distributed group already, and can't start another. "
+            "Leave `workers` out, or call torch.distributed.destroy_process_group first."
+        )
+
+
+def local_store(folder: Path, size: int) -> Any:
+    """Where the ranks of one host find each other, with no port."""
+    return distributed.FileStore(str(folder / "store"), size)  # type: ignore[attr-defined]
+
+
+@contextmanager
+def joined(group: Group, store: Any, device: torch.device) -> Iterator[Group]:
+    """Be `group.rank` until the block ends. Ranks that are all on one host listen on loopback alone."""
+    check_free()
+    with _on_loopback(group.local_size == group.size):
+        _start(device, store=store, rank=group.rank, world_size=group.size)
+        try:
+            with followers_silent(group):
+                yield group
+        finally:
+            distributed.destroy_process_group()
+
+
+@cache
+def torchrun_group(place: Place, device: torch.device) -> Group:
+    """It lasts as long as the process. A script may have started the default group itself."""
+    channel = None
+    if not distributed.is_initialized():
+        with _on_loopback(place.local_size == place.size and INTERFACE not in os.environ):
+            _start(device)
+        atexit.register(lambda: distributed.is_initialized() and distributed.destroy_process_group())
+    elif "gloo" not in distributed.get_backend_config():
+        channel = distributed.new_group(backend="gloo", timeout=TIMEOUT)
+    return Group(*place, equals=True, channel=channel)
+
+
+@contextmanager
+def followers_silent(group: Group) -> Iterator[None]:
+    """Every rank finds the same things to say, so only the first says them."""
+    logger = logging.getLogger("colonnade")
+
+    def speaks(record: logging.LogRecord) -> bool:
+        return group.leads
+
+    logger.addFilter(speaks)
+    try:
+        yield
+    finally:
+        logger.removeFilter(speaks)
