@@ -84,3 +84,19 @@ def same_weights(first, second, atol=0.0):
         one[name].shape == other[name].shape and np.allclose(one[name], other[name], rtol=0, atol=atol)
         for name in one
     )
+
+
+def assert_close(first, second, path=""):
+    """Of statistics: equal in shape, and in numbers but for rounding."""
+    if isinstance(first, dict):
+        assert first.keys() == second.keys(), path
+        for key in first:
+            assert_close(first[key], second[key], f"{path}/{key}")
+    elif isinstance(first, list):
+        assert len(first) == len(second), path
+        for one, other in zip(first, second, strict=True):
+            assert_close(one, other, path)
+    elif isinstance(first, float):
+        np.testing.assert_allclose(first, second, rtol=1e-4, atol=1e-5, err_msg=path)
+    else:
+        assert first == second, path

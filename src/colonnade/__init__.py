@@ -83,8 +83,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "testing":
-        return importlib.import_module("colonnade.testing")
+    if name in ("spark", "testing"):
+        return importlib.import_module(f"colonnade.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'colonnade' has no attribute {name!r}")
     return getattr(importlib.import_module(f"colonnade.{_HOMES[name]}"), name)

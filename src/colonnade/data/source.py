@@ -51,6 +51,10 @@ class Source(ABC):
         """As `chunks`, for one of the `piece_rows`."""
         raise NotImplementedError
 
+    def pieces_of(self, index: int, count: int) -> Sequence[int] | None:
+        """The pieces of one shard, or None where they are too few to go round."""
+        return range(index, len(self.piece_rows), count) if count <= len(self.piece_rows) else None
+
     @cached_property
     def names(self) -> list[str]:
         """The column names. Unlike `schema`, this converts no column of a data frame."""
@@ -74,10 +78,12 @@ class Source(ABC):
         wanted = self.names if columns is None else self.locate(columns)
         # One column is read even when none is wanted, since it counts the rows.
         read = list(dict.fromkeys(wanted)) or self.names[:1]
-        stretches: Iterable[tuple[int, Iterable[pa.RecordBatch]]] = [(0, self.chunks(read))] if read else []
-        if 1 < count <= len(self.piece_rows) and read:
-            starts, own = np.cumsum([0, *self.piece_rows]).tolist(), range(index, len(self.piece_rows), count)
+        stretches: Iterable[tuple[int, Iterable[pa.RecordBatch]]]
+        if count > 1 and read and (own := self.pieces_of(index, count)) is not None:
+            starts = np.cumsum([0, *self.piece_rows]).tolist()
             stretches, index, count = ((starts[at], self.piece(read, at)) for at in own), 0, 1
+        else:
+            stretches = [(0, self.chunks(read))] if read else []
         for start, chunks in stretches:
             for number, slices in enumerate(_regroup(self._checked(chunks, start), rows)):
                 stop = start + sum(each.num_rows for each in slices)

@@ -14,6 +14,7 @@ from colonnade.errors import ColonnadeError, WorkerError
 from colonnade.metrics.accumulator import Accumulator
 
 T = TypeVar("T")
+SHORT_BYTES = 1024
 
 
 class PeerLostError(WorkerError):
@@ -100,16 +101,18 @@ class Group:
         """Every rank's value, in their order."""
         if self.size == 1:
             return [value]
-        data, sizes = _tensor(cloudpickle.dumps(value)), torch.zeros(self.size, dtype=torch.int64)
-        sizes[self.rank] = len(data)
-        sizes = self.add(sizes)
-        padded = [_bytes(int(sizes.max())) for _ in range(self.size)]
+        data = cloudpickle.dumps(value)
+        data = len(data).to_bytes(8) + data
+        parts = self._exchange(data[:SHORT_BYTES], SHORT_BYTES)  # For most values, one round is enough.
+        if (longest := 8 + max(int.from_bytes(each[:8]) for each in parts)) > SHORT_BYTES:
+            parts = self._exchange(data, longest)
+        return [value if rank == self.rank else pickle.loads(each[8:]) for rank, each in enumerate(parts)]
+
+    def _exchange(self, data: bytes, size: int) -> list[memoryview]:
+        own, parts = _tensor(data.ljust(size)), [_bytes(size) for _ in range(self.size)]
         with talking():
-            distributed.all_gather(padded, data.resize_(len(padded[0])), group=self.channel)
-        return [
-            value if rank == self.rank else pickle.loads(each[: sizes[rank]].numpy().data)
-            for rank, each in enumerate(padded)
-        ]
+            distributed.all_gather(parts, own, group=self.channel)
+        return [each.numpy().data for each in parts]
 
     def send(self, data: bytes, target: int = 0) -> None:
         """Waits until the target takes it, so a fast sender fills no memory."""

@@ -21,6 +21,7 @@ from colonnade.errors import ConfigError
 
 # A rank may wait while another writes a large file. A death shows at once, as a closed connection.
 TIMEOUT = timedelta(days=1)
+STARTING = timedelta(minutes=15)
 INTERFACE = "GLOO_SOCKET_IFNAME"
 
 
@@ -65,6 +66,20 @@ def local_store(folder: Path, size: int) -> Any:
     return distributed.FileStore(str(folder / "store"), size)  # type: ignore[attr-defined]
 
 
+def listener(host: str, port: int = 0) -> socket.socket:
+    """For `network_store`. Left to itself, torch's store would listen on every interface."""
+    return socket.create_server((host, port), family=socket.getaddrinfo(host, port)[0][0])
+
+
+def network_store(host: str, port: int, size: int, listening: socket.socket | None) -> Any:
+    """Where the ranks of several hosts find each other. The one that is `listening` serves it."""
+    descriptor = None if listening is None else listening.detach()
+    with talking():
+        return distributed.TCPStore(  # type: ignore[attr-defined]
+            host, port, size, descriptor is not None, STARTING, master_listen_fd=descriptor
+        )
+
+
 @contextmanager
 def joined(group: Group, store: Any, device: torch.device) -> Iterator[Group]:
     """Be `group.rank` until the block ends. Ranks that are all on one host listen on loopback alone."""
@@ -83,8 +98,16 @@ def torchrun_group(place: Place, device: torch.device) -> Group:
     """It lasts as long as the process. A script may have started the default group itself."""
     channel = None
     if not distributed.is_initialized():
-        with _on_loopback(place.local_size == place.size and INTERFACE not in os.environ):
-            _start(device)
+        settings, host = {}, os.environ["MASTER_ADDR"]
+        local = host in ("127.0.0.1", "localhost")
+        if local and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True":
+            port = int(os.environ["MASTER_PORT"])
+            store = network_store(
+                "127.0.0.1", port, place.size, None if place.rank else listener("127.0.0.1", port)
+            )
+            settings = {"store": store, "rank": place.rank, "world_size": place.size}
+        with _on_loopback((local or place.local_size == place.size) and INTERFACE not in os.environ):
+            _start(device, **settings)
         atexit.register(lambda: distributed.is_initialized() and distributed.destroy_process_group())
     elif "gloo" not in distributed.get_backend_config():
         channel = distributed.new_group(backend="gloo", timeout=TIMEOUT)

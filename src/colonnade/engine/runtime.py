@@ -99,9 +99,9 @@ class Runtime:
         return cls(chosen, threads, fast or mixed_precision is True, deterministic)
 
     def within(self, group: Group) -> "Runtime":
-        """That of one rank, which has a GPU of its own. Under torchrun it has picked that already."""
+        """That of one rank, with a GPU of its own. Under torchrun and Spark it has picked one already."""
         device = self.device
-        if device.type == "cuda" and group.size > 1 and not group.equals:
+        if device.type == "cuda" and group is not self.group and group.size > 1 and not group.equals:
             device = torch.device("cuda", (device.index or 0) + group.local_rank)
         return replace(self, device=device, group=group)
 

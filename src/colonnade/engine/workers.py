@@ -103,12 +103,14 @@ class _Crew:
     def failure(self, seconds: float = GRACE_SECONDS) -> BaseException | None:
         """Why the run ended. Workers that only lost a peer don't count."""
         deadline = time.monotonic() + seconds
-        while time.monotonic() < deadline:
-            for rank, process in self.processes.items():
+        unknown = dict(self.processes)
+        while unknown and time.monotonic() < deadline:
+            for rank, process in list(unknown.items()):
                 status, report = process.poll(), self.folder / f"{rank}.error"
                 if report.exists():
                     if not isinstance(error := pickle.loads(report.read_bytes()), PeerLostError):
                         return error
+                    del unknown[rank]
                 elif status is not None:
                     return _death(rank, status)
             time.sleep(POLL_SECONDS)

@@ -38,18 +38,7 @@ class Trained:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process gets what a saved folder holds, and so gives the same answers."""
-        with tempfile.TemporaryDirectory(prefix="colonnade-") as folder:
-            save(self, Path(folder, "model"))
-            return _from_files, (
-                {name: Path(folder, "model", name).read_bytes() for name in (MANIFEST, *FILES)},
-            )
-
-
-def _from_files(files: dict[str, bytes]) -> Trained:
-    with tempfile.TemporaryDirectory(prefix="colonnade-", ignore_cleanup_errors=True) as folder:
-        for name, content in files.items():
-            Path(folder, name).write_bytes(content)
-        return load(folder)
+        return from_files, (to_files(self), "the model that was sent")
 
 
 def build_network(config: Config, layout: Layout) -> ModelType:
@@ -196,3 +185,21 @@ def load(path: str | os.PathLike[str]) -> Trained:
             ) from error
         raise _damaged(folder, error) from error
     return Trained(network, manifest.get("run", {}))
+
+
+def to_files(trained: Trained) -> dict[str, bytes]:
+    """The contents of the model's folder, by name."""
+    with tempfile.TemporaryDirectory(prefix="colonnade-") as folder:
+        save(trained, Path(folder, "model"))
+        return {name: Path(folder, "model", name).read_bytes() for name in (MANIFEST, *FILES)}
+
+
+def from_files(files: dict[str, bytes], origin: str) -> Trained:
+    """`origin` stands for the folder in an error."""
+    with tempfile.TemporaryDirectory(prefix="colonnade-", ignore_cleanup_errors=True) as folder:
+        for name in files.keys() & {MANIFEST, *FILES}:
+            Path(folder, name).write_bytes(files[name])
+        try:
+            return load(folder)
+        except ModelError as error:
+            raise ModelError(str(error).replace(folder, origin)) from error

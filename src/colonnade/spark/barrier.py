@@ -1,0 +1,114 @@
+"""One job on N barrier tasks, which form the same group as local workers do."""
+
+import gc
+import pickle
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, TypeVar
+
+import cloudpickle
+import pyarrow as pa
+from pyspark import BarrierTaskContext
+from pyspark.errors import PySparkException
+from pyspark.sql import DataFrame
+
+from colonnade.engine import shipping
+from colonnade.engine.group import SOLO, Group, PeerLostError
+from colonnade.engine.joining import joined, listener, network_store
+from colonnade.engine.runtime import Runtime
+from colonnade.engine.worker import portable
+from colonnade.errors import ConfigError, WorkerError
+from colonnade.spark.slots import check_slots, without_adaptive_execution
+
+T = TypeVar("T")
+Job = Callable[[Iterator[pa.RecordBatch], Runtime], T]
+
+PIECE_BYTES = 2**25
+REPLY = pa.schema([("rank", pa.int32()), ("failed", pa.bool_()), ("data", pa.binary())])
+
+
+def run_barrier(frame: DataFrame, workers: int, job: Job[T], use_gpu: bool = False) -> T:
+    """Run the job on each of the frame's `workers` partitions, and give rank 0's result or any rank's error.
+
+    The frame must come straight from a `repartition`, or from a cache of one.
+    """
+    spark = frame.sparkSession
+    task = partial(_task, shipping.pack(job, same_host=False), use_gpu)
+    check_slots(spark, workers)
+    try:
+        with without_adaptive_execution(spark):
+            rows = frame.mapInArrow(task, "rank int, failed boolean, data binary", barrier=True).collect()
+    except Exception as error:
+        if "arrier" not in str(error) or not _is_from_spark(error):
+            raise
+        raise WorkerError(f"Spark ended the training workers: {_reason(error)}") from error
+    replies: dict[tuple[bool, int], list[bytes]] = {}
+    for row in rows:
+        replies.setdefault((row["failed"], row["rank"]), []).append(bytes(row["data"]))
+    values = {key: pickle.loads(b"".join(pieces)) for key, pieces in sorted(replies.items())}
+    if errors := [value for (failed, _), value in values.items() if failed]:
+        raise min(errors, key=lambda error: isinstance(error, PeerLostError))
+    return values[False, 0]
+
+
+def _is_from_spark(error: Exception) -> bool:
+    return isinstance(error, PySparkException) or type(error).__name__ == "Py4JJavaError"
+
+
+def _reason(error: Exception) -> str:
+    """Without Java's stack."""
+    return " ".join([line.strip() for line in str(error).splitlines() if not line.startswith("\t")][:4])
+
+
+def _task(packed: bytes, use_gpu: bool, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """An error goes back as a row, so that the driver raises it as it is, and Spark retries nothing."""
+    context = BarrierTaskContext.get()
+    rank = context.partitionId()
+    try:
+        failed, reply = False, _run(context, packed, use_gpu, batches)
+    except Exception as error:
+        failed, reply = True, portable(error, rank)
+    if failed:
+        gc.collect()  # A traceback may hold the group's connections, on which other ranks wait.
+    for start in range(0, len(reply), PIECE_BYTES):
+        piece = reply[start : start + PIECE_BYTES]
+        yield pa.RecordBatch.from_pydict({"rank": [rank], "failed": [failed], "data": [piece]}, REPLY)
+    for _ in batches:  # Spark reuses only a Python worker that has read all its input.
+        pass
+
+
+def _run(context: Any, packed: bytes, use_gpu: bool, batches: Iterator[pa.RecordBatch]) -> bytes:
+    hosts = [task.address.rpartition(":")[0].strip("[]") for task in context.getTaskInfos()]
+    rank, size = context.partitionId(), len(hosts)
+    group = Group(rank, size, hosts[:rank].count(hosts[rank]), hosts.count(hosts[rank]))
+    host = "127.0.0.1" if group.local_size == size else hosts[0]
+    with ExitStack() as stack:
+        try:
+            job, runtime = shipping.unpack(packed), task_runtime(context, use_gpu, group.local_rank)
+            listening = stack.enter_context(listener(host)) if group.leads and size > 1 else None
+        except Exception:
+            if size > 1:
+                context.allGather("")
+            raise
+        if size > 1:
+            ports = context.allGather(str(listening.getsockname()[1]) if listening else "ready")
+            if not all(ports):
+                raise PeerLostError("Another worker couldn't start.")
+            store = network_store(host, int(ports[0]), size, listening)
+            stack.enter_context(joined(group, store, runtime.device))
+        result = job(batches, Runtime(runtime.device, runtime.threads, group=group if size > 1 else SOLO))
+        group.gather(None)
+    return cloudpickle.dumps(result) if group.leads else b""
+
+
+def task_runtime(context: Any, use_gpu: bool, local_rank: int = 0) -> Runtime:
+    """With the cores and the GPU that Spark gave this task."""
+    gpu = context.resources().get("gpu") if use_gpu else None
+    device = f"cuda:{gpu.addresses[0] if gpu else local_rank}" if use_gpu else "cpu"
+    try:
+        return Runtime.choose(device, threads=max(int(context.cpus()), 1))
+    except ConfigError as error:
+        raise ConfigError(
+            f"useGpu is set, but a Spark task has no GPU of its own ({device}). Unset it."
+        ) from error

@@ -1,0 +1,103 @@
+"""A DataFrame's columns, as a model reads them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+from pyspark.ml.functions import vector_to_array
+from pyspark.ml.linalg import VectorUDT
+from pyspark.sql import Column, DataFrame, functions, types
+
+from colonnade.data.open import open_source
+from colonnade.data.source import Source
+from colonnade.errors import DataError, quote
+
+NAME = "the Spark DataFrame"
+
+
+def check_frame(frame: Any, method: str) -> None:
+    if not isinstance(frame, DataFrame):
+        raise DataError(
+            f"{method} takes a Spark DataFrame, not a {type(frame).__name__}. For a file or a local table, "
+            "use colonnade.Model."
+        )
+
+
+def empty_source(names: Sequence[str]) -> Source:
+    source = open_source({name: [] for name in names})
+    source.name, source.names = NAME, list(dict.fromkeys(names))
+    return source
+
+
+def locate(frame: DataFrame, wanted: Sequence[str]) -> list[str]:
+    """The frame's own names for these columns, each once, matched as a file's are."""
+    names = frame.columns
+    found = list(dict.fromkeys(empty_source(names).locate(wanted)))
+    for name in found:
+        if names.count(name) != 1:
+            raise DataError(
+                f"{NAME} has {names.count(name)} columns named {quote(name)}. Rename or drop one."
+            )
+    return found
+
+
+def column(name: str) -> Column:
+    """Any name, with dots or backticks too."""
+    return functions.col("`" + name.replace("`", "``") + "`")
+
+
+def is_vector(frame: DataFrame, name: str) -> bool:
+    return isinstance(frame.schema[name].dataType, VectorUDT)
+
+
+def readable(frame: DataFrame, name: str) -> Column:
+    """MLlib's vectors become arrays."""
+    own = column(name)
+    return functions.when(own.isNotNull(), vector_to_array(own)) if is_vector(frame, name) else own
+
+
+def select(frame: DataFrame, names: Sequence[str], *more: Column) -> DataFrame:
+    """Under plain names, in this order."""
+    return frame.select(*(readable(frame, name).alias(f"c{at}") for at, name in enumerate(names)), *more)
+
+
+_TYPES: Mapping[Any, types.DataType] = {
+    pa.bool_(): types.BooleanType(),
+    pa.int8(): types.ByteType(),
+    pa.int16(): types.ShortType(),
+    pa.int32(): types.IntegerType(),
+    pa.int64(): types.LongType(),
+    pa.float32(): types.FloatType(),
+    pa.float64(): types.DoubleType(),
+    pa.string(): types.StringType(),
+    pa.binary(): types.BinaryType(),
+    pa.date32(): types.DateType(),
+}
+
+
+def for_spark(schema: pa.Schema) -> tuple[pa.Schema, list[types.StructField]]:
+    """The types that prediction columns are cast to. A float is a double, as MLlib's evaluators need."""
+    arrow = pa.schema([(each.name, _widened(each.type)) for each in schema])
+    return arrow, [types.StructField(each.name, _spark_type(each.type, each.name)) for each in arrow]
+
+
+def _widened(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_floating(kind):
+        return pa.float64()
+    if pa.types.is_timestamp(kind):
+        return pa.timestamp("us", kind.tz and "UTC")
+    return pa.int64() if pa.types.is_unsigned_integer(kind) else kind
+
+
+def _spark_type(kind: pa.DataType, name: str) -> types.DataType:
+    if pa.types.is_list(kind):
+        return types.ArrayType(_spark_type(kind.value_type, name))
+    if pa.types.is_struct(kind):
+        return types.StructType([types.StructField(each.name, _spark_type(each.type, name)) for each in kind])
+    if pa.types.is_timestamp(kind):
+        return types.TimestampType() if kind.tz else types.TimestampNTZType()
+    if pa.types.is_decimal(kind):
+        return types.DecimalType(kind.precision, kind.scale)
+    if kind not in _TYPES:
+        raise DataError(f"The prediction column {quote(name)} holds {kind}, which Spark has no type for.")
+    return _TYPES[kind]

@@ -1,0 +1,176 @@
+"""`SparkModel`: a trained model as a Spark stage."""
+
+import json
+import logging
+import os
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, Self
+
+import pyarrow as pa
+from pyspark import ml
+from pyspark.sql import DataFrame, types
+
+from colonnade.data.ipc import to_bytes
+from colonnade.engine.group import merged
+from colonnade.engine.runtime import Runtime
+from colonnade.errors import DataError, ModelError, quote
+from colonnade.features.base import FeatureType
+from colonnade.features.reader import SAMPLE_CELLS, SAMPLE_ROWS
+from colonnade.features.windows import views
+from colonnade.model import saved
+from colonnade.model.model import Model, read_options
+from colonnade.model.scores import summarize
+from colonnade.spark import columns
+from colonnade.spark.params import HasReading, HasUseGpu
+from colonnade.spark.parcels import Sender
+from colonnade.spark.persistence import Files, Saved
+from colonnade.spark.scoring import Scorer
+
+logger = logging.getLogger("colonnade")
+
+# The Spark types whose cells have no spelling to settle, by the family of the feature that reads them.
+UNSPELLED: dict[str, Any] = {
+    "number": types.NumericType | types.BooleanType,
+    "date": types.DateType | types.TimestampType | types.TimestampNTZType,
+}
+
+
+class SparkModel(ml.Model, HasUseGpu, HasReading, Saved):
+    """From `Estimator.fit`, `load` or `loadFromLocal`."""
+
+    __module__ = "colonnade.spark"  # Spark saves the class's path.
+
+    _sender: Sender | None = None
+    statistics: dict[str, Any] | None = None  # Of the training, where it comes from `fit`.
+
+    @classmethod
+    def _of(cls, trained: saved.Trained, statistics: dict[str, Any] | None = None) -> Self:
+        model = cls()
+        model._sender, model.statistics = Sender(trained), statistics
+        return model
+
+    @classmethod
+    def loadFromLocal(cls, path: str | os.PathLike[str]) -> Self:
+        """From an ordinary model folder on the driver's disk."""
+        return cls._of(saved.load(path))
+
+    def saveToLocal(self, path: str | os.PathLike[str]) -> None:
+        """As an ordinary model folder, which `colonnade.Model.load` and the commands open."""
+        saved.save(self._trained, path)
+
+    def toLocal(self) -> Model:
+        """A copy, for use without Spark."""
+        model = Model(self._trained.network.config)
+        model._adopt(saved.from_files(self._files(), "the model"))
+        return model
+
+    def _files(self) -> Files:
+        return saved.to_files(self._trained)
+
+    @classmethod
+    def _from_files(cls, files: Files, path: str) -> Self:
+        return cls._of(saved.from_files(files, path))
+
+    @property
+    def _trained(self) -> saved.Trained:
+        if self._sender is None:
+            raise ModelError("This SparkModel is empty. Get one from Estimator.fit, load or loadFromLocal.")
+        return self._sender.value
+
+    def _transform(self, dataset: DataFrame) -> DataFrame:
+        columns.check_frame(dataset, "SparkModel.transform")
+        names, own = self._names(dataset, truths=False), dataset.columns
+        vectors = [name for name in names if columns.is_vector(dataset, name)]
+        places = [len(own) + vectors.index(name) if name in vectors else own.index(name) for name in names]
+        scorer = self._scorer(dataset, names, places)
+        added, fields = columns.for_spark(scorer.step(self._trained, Runtime.choose("cpu"), False)[0].schema)
+        for name in set(own) & set(added.names):
+            raise DataError(f"{columns.NAME} has a column {quote(name)} already. Drop or rename it.")
+        # By position, since the other columns' names may repeat or hold anything.
+        arrays = [columns.readable(dataset, name) for name in vectors]
+        plain = dataset.select("*", *arrays).toDF(*(f"c{at}" for at in range(len(own) + len(arrays))))
+        kept = [
+            types.StructField(f"c{at}", each.dataType, each.nullable, each.metadata)
+            for at, each in enumerate(dataset.schema)
+        ]
+        renamed = [types.StructField(f"p{at}", each.dataType) for at, each in enumerate(fields)]
+        predict = partial(scorer.predict, len(own), added)
+        result = self._in_order(plain, dataset).mapInArrow(predict, types.StructType([*kept, *renamed]))
+        return result.toDF(*own, *added.names)
+
+    def evaluate(self, dataset: DataFrame) -> dict[str, dict[str, Any]]:
+        """The statistics that `Model.evaluate` gives, over all rows."""
+        columns.check_frame(dataset, "SparkModel.evaluate")
+        names, network = self._names(dataset, truths=True), self._trained.network
+        scorer = self._scorer(dataset, names, range(len(names)))
+        reader = scorer.step(self._trained, Runtime.choose("cpu"), truths=True)[0].reader
+        rows = self._in_order(columns.select(dataset, names), dataset).mapInArrow(
+            scorer.evaluate, "state string"
+        )
+        parts = sorted(json.loads(row[0]) for row in rows.collect())
+        if not parts:
+            raise DataError(f"{columns.NAME} has no rows to evaluate on.")
+        notes, start = [], 0
+        for _, count, own, _ in parts:  # Each partition has numbered its rows from 1.
+            notes.append(
+                {
+                    name: (counts, {kind: (start + row, cell) for kind, (row, cell) in examples.items()})
+                    for name, (counts, examples) in own.items()
+                }
+            )
+            start += count
+        reader.load_notes(notes)
+        scores = [
+            merged([part[-1][at] for part in parts], each.fresh)
+            for at, each in enumerate(network.scores(overall=True))
+        ]
+        for notice in reader.notices() + [text for each in scores for text in each.notices()]:
+            logger.warning(notice)
+        return summarize(scores, network.config.total_name)
+
+    def _names(self, dataset: DataFrame, truths: bool) -> list[str]:
+        config = self._trained.network.config
+        wanted = [
+            each.column for each in (*config.input_features, *(config.output_features if truths else ()))
+        ]
+        series = config.preprocessing.series_column
+        return columns.locate(dataset, [*wanted, series] if series and self._slides(dataset) else wanted)
+
+    def _slides(self, dataset: DataFrame) -> bool:
+        """Whether a row's window comes from the rows before it."""
+        config = self._trained.network.config
+        read = {each.column for each in config.input_features}
+        names = columns.locate(
+            dataset, [each.column for each in views(config).values() if each.column in read]
+        )
+        return any(not isinstance(dataset.schema[name].dataType, types.ArrayType) for name in names)
+
+    def _in_order(self, frame: DataFrame, dataset: DataFrame) -> DataFrame:
+        return frame.coalesce(1) if self._slides(dataset) else frame
+
+    def _scorer(self, dataset: DataFrame, names: list[str], places: Sequence[int]) -> Scorer:
+        assert self._sender is not None
+        parcel, options = self._sender.parcel(dataset.sparkSession), read_options(self.getReading())
+        return Scorer(parcel, to_bytes(self._sample(dataset, names)), places, options, self.getUseGpu())
+
+    def _sample(self, dataset: DataFrame, names: list[str]) -> pa.RecordBatch:
+        """The first rows of the columns whose spelling must be settled. The others' cells are null."""
+        network = self._trained.network
+        specs = (*network.config.input_features, *network.config.output_features)
+        source, spelled = columns.empty_source(names), set()
+        for spec, feature in zip(specs, network.layout.features, strict=True):
+            parses = type(feature).parser is not FeatureType.parser
+            if (name := source.find(spec.column)) and (parses or getattr(feature, "view", None)):
+                unspelled = UNSPELLED.get(feature.family, types.NumericType | types.ArrayType)
+                spelled |= set() if isinstance(dataset.schema[name].dataType, unspelled) else {name}
+        read = [name for name in names if name in spelled and not dataset.isStreaming]
+        count = min(SAMPLE_ROWS, max(SAMPLE_CELLS // len(names), 100))
+        head = columns.select(dataset, read).limit(count).toArrow() if read else pa.table({})
+        empty = dataset.sparkSession.createDataFrame([], columns.select(dataset, names).schema)
+        kinds = empty.limit(0).toArrow().schema.types
+        arrays = [
+            head.column(read.index(name)).combine_chunks() if name in read else pa.nulls(len(head), kind)
+            for name, kind in zip(names, kinds, strict=True)
+        ]
+        return pa.RecordBatch.from_arrays(arrays, names=names)

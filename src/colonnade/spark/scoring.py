@@ -1,0 +1,109 @@
+"""The prediction step, on one partition."""
+
+import json
+import logging
+from collections import deque
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+from pyspark import TaskContext
+
+from colonnade.data import values
+from colonnade.data.ipc import from_bytes
+from colonnade.data.options import ReadOptions
+from colonnade.data.source import Source
+from colonnade.engine.runtime import Runtime
+from colonnade.features.windows import windowed
+from colonnade.model.saved import Trained
+from colonnade.model.step import Rows, Step
+from colonnade.spark.barrier import task_runtime
+from colonnade.spark.columns import NAME
+from colonnade.spark.parcels import Parcel
+
+logger = logging.getLogger("colonnade")
+
+
+class Partition(Source):
+    """Batches that can be read once. Until they are given, it holds the whole frame's first rows.
+
+    So every partition reads a spelling such as 1,234 in the same way.
+    """
+
+    def __init__(self, sample: pa.RecordBatch, options: ReadOptions) -> None:
+        self.name, self.options = NAME, options
+        self.schema = values.plain_schema(sample.schema.names, sample.schema.types, NAME)
+        self.sample = sample
+        self.stream: Iterator[Sequence[pa.Array]] | None = None
+
+    def chunks(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        schema, places = self.schema_of(columns), [self.names.index(name) for name in columns]
+        for arrays in self.stream or [self.sample.columns]:
+            yield values.conform_batch([arrays[at] for at in places], schema)
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """What a task is sent. The model's columns are at `places` in the batches."""
+
+    parcel: Parcel
+    sample: bytes
+    places: Sequence[int]
+    options: ReadOptions
+    use_gpu: bool
+
+    def step(self, trained: Trained, runtime: Runtime, truths: bool) -> tuple[Step, Partition]:
+        partition, network = Partition(from_bytes(self.sample), self.options), trained.network
+        source = windowed(partition, network.config)
+        return Step(network.to(runtime.device), runtime, source, truths=truths), partition
+
+    def _start(self, batches: Iterator[pa.RecordBatch], truths: bool) -> Step:
+        step, partition = self.step(self.parcel.open(), task_runtime(TaskContext.get(), self.use_gpu), truths)
+        partition.stream = ([batch.column(at) for at in self.places] for batch in batches)
+        return step
+
+    def predict(
+        self, kept: int, added: pa.Schema, batches: Iterator[pa.RecordBatch]
+    ) -> Iterator[pa.RecordBatch]:
+        """Each batch's first `kept` columns, and its predictions."""
+        waiting: deque[pa.RecordBatch] = deque()
+
+        def remembered() -> Iterator[pa.RecordBatch]:
+            for batch in filter(len, batches):
+                waiting.append(batch)
+                yield batch
+
+        step = self._start(remembered(), truths=False)
+        for rows in _run(step):
+            answers = step.decode(rows).cast(added)
+            while len(answers):
+                given = waiting.popleft()
+                if len(given) > len(answers):
+                    waiting.appendleft(given.slice(len(answers)))
+                    given = given.slice(0, len(answers))
+                arrays = [*given.columns[:kept], *answers.slice(0, len(given)).columns]
+                yield pa.RecordBatch.from_arrays(
+                    arrays, schema=pa.schema([*list(given.schema)[:kept], *added])
+                )
+                answers = answers.slice(len(given))
+        for notice in step.reader.notices():
+            logger.warning(f"Partition {TaskContext.get().partitionId()} of {notice}")
+
+    def evaluate(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        """One row, with the states of the partition's accumulators."""
+        step, count = self._start(batches, truths=True), 0
+        scores = step.network.scores(overall=True)
+        for rows in _run(step):
+            count += len(rows.batch)
+            for each in scores:
+                each.update(rows.answers[each.feature.name], rows.truths[each.feature.name])
+        state: list[Any] = [TaskContext.get().partitionId(), count, step.reader.notes()]
+        if count:
+            yield pa.record_batch({"state": [json.dumps([*state, [each.state() for each in scores]])]})
+
+
+def _run(step: Step) -> Generator[Rows, None, None]:
+    with step.runtime.session(), closing(step.stream()) as stream:
+        yield from stream

@@ -1,0 +1,194 @@
+"""Fitting and scoring on Spark gives the answers of one local process."""
+
+import datetime as dt
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from pyspark.ml import Pipeline, PipelineModel
+from pyspark.ml.evaluation import BinaryClassificationEvaluator
+from pyspark.ml.feature import VectorAssembler
+from pyspark.ml.tuning import CrossValidator, ParamGridBuilder
+from pyspark.sql import functions
+from tables import LINEAR, assert_close, assert_same, config, customers, same_weights, trained
+from workers.parts import CUSTOM, register
+
+import colonnade
+from colonnade.spark import Estimator, SparkModel
+from colonnade.testing import temporary_registrations
+
+DATA = customers(211)
+DATA["age"][100], DATA["job"][150] = None, None
+TABLE = pa.table(DATA)
+STEPS = {"optimizer": "sgd", "learning_rate": 0.05, "batch_size": 35}
+
+
+def answers(frame, like):
+    table = frame.toArrow().sort_by("id")
+    return table.select(like.column_names).cast(like.schema)
+
+
+@pytest.fixture(scope="module")
+def local(tmp_path_factory):
+    model = trained(TABLE, **STEPS)
+    model.folder = tmp_path_factory.mktemp("local") / "model"
+    model.save(model.folder)
+    return model
+
+
+def test_two_workers_reach_the_weights_of_a_local_run(spark, local, caplog):
+    frame = spark.createDataFrame(TABLE).repartitionByRange(5, "id").sortWithinPartitions("id")
+    model = Estimator(config=config(**STEPS), numTrainWorkers=2).fit(frame)
+    assert same_weights(model.toLocal(), local, atol=1e-4)
+    assert model.statistics["rows"]["training"] == 211
+    assert "the Spark DataFrame, column 'age': 1 missing." in caplog.text
+    assert spark.conf.get("spark.sql.adaptive.enabled") == "true"
+
+
+@pytest.mark.parametrize(("rows", "partitions"), [(211, 1), (211, 7), (1, 3)])
+def test_any_partitioning_gives_the_local_answers(spark, local, rows, partitions):
+    table, model = TABLE.slice(0, rows), SparkModel.loadFromLocal(local.folder)
+    frame, expected = spark.createDataFrame(table).repartition(partitions), local.predict(table, keep="id")
+    result = model.transform(frame)
+    assert result.columns == frame.columns + expected.column_names[1:]
+    assert_same(answers(result, expected), expected)
+    assert_close(model.evaluate(frame), local.evaluate(table))
+
+
+def test_a_spelling_is_settled_once_for_all_partitions(classic, local, caplog):
+    """Alone, the later partitions' 1.234 could be a decimal."""
+    cells = ["12.345,5"] * 3 + ["41.234"] * 207 + ["abc"]
+    table = TABLE.set_column(2, "income", pa.array(cells))
+    frame = classic.createDataFrame(table).repartitionByRange(4, "id").sortWithinPartitions("id")
+    model, expected = SparkModel.loadFromLocal(local.folder), local.predict(table, keep="id")
+    assert_same(answers(model.transform(frame), expected), expected)
+    caplog.clear()
+    model.evaluate(frame)
+    assert "1 unreadable (first in row 211: 'abc')" in caplog.text
+
+
+def test_other_columns_pass_through_whatever_their_names_and_types(spark, local):
+    moment = dt.datetime(2021, 3, 4, 5, 6, tzinfo=dt.UTC)
+    table = TABLE.slice(0, 3).set_column(5, "since", pa.array([moment] * 3))
+    frame = spark.createDataFrame(table).withColumnRenamed("age", "AGE")
+    odd = [
+        functions.create_map("id", "job").alias("a.b`c"),
+        functions.lit(1).alias("x"),
+        functions.lit(None).alias("x"),
+    ]
+    result = SparkModel.loadFromLocal(local.folder).transform(frame.select("*", *odd))
+    rows = result.collect()
+    assert [row[9:12] for row in rows] == [({row.id: row.job}, 1, None) for row in rows]
+    np.testing.assert_allclose(
+        [row.spend_predictions for row in rows], local.predict(table)["spend_predictions"], atol=1e-3
+    )
+
+
+def test_custom_components_travel_as_code(spark):
+    with temporary_registrations():
+        register()
+        frame, local = spark.createDataFrame(TABLE), trained(TABLE, *CUSTOM, **STEPS)
+        model = Estimator(config=config(*CUSTOM, **STEPS), numTrainWorkers=2).fit(frame)
+        assert same_weights(model.toLocal(), local, atol=1e-4)
+        assert_close(model.evaluate(frame.repartition(3)), model.toLocal().evaluate(TABLE))
+
+
+def test_windows_reach_across_partitions(classic):
+    table = pa.table({"id": range(150), "y": np.sin(np.arange(150) * 0.7)})
+    inputs = {"y": {"type": "timeseries", "preprocessing": {"window_size": 6}}}
+    outputs = {"next": {"type": "timeseries", "column": "y", "preprocessing": {"horizon": 2}}}
+    frame = classic.createDataFrame(table).repartitionByRange(3, "id").sortWithinPartitions("id")
+    model = Estimator(config=config(inputs, outputs, **STEPS), numTrainWorkers=2).fit(frame)
+    local = trained(table, inputs, outputs, **STEPS)
+    assert same_weights(model.toLocal(), local, atol=1e-4)
+    expected = model.toLocal().predict(table, keep="id")
+    assert_same(answers(model.transform(frame), expected), expected)
+    assert_close(model.evaluate(frame), model.toLocal().evaluate(table))
+
+
+def test_a_pipeline_fits_saves_and_loads(spark, tmp_path):
+    frame = spark.createDataFrame(TABLE).dropna()
+    own = config({"both": "vector", "job": "category"}, {"churn": "binary"}, LINEAR)
+    pipeline = Pipeline(
+        stages=[VectorAssembler(inputCols=["age", "income"], outputCol="both"), Estimator(config=own, seed=3)]
+    )
+    pipeline.save(str(tmp_path / "unfitted"))
+    loaded = Pipeline.load(str(tmp_path / "unfitted"))
+    assert (loaded.getStages()[1].getConfig(), loaded.getStages()[1].getSeed()) == (own, 3)
+    fitted = loaded.fit(frame)
+    fitted.save(str(tmp_path / "fitted"))
+    rows = fitted.transform(frame).collect()
+    assert PipelineModel.load(str(tmp_path / "fitted")).transform(frame).collect() == rows
+    assert list(rows[0].both) == [rows[0].age, rows[0].income]
+    fitted.stages[1].saveToLocal(tmp_path / "folder")
+    one = colonnade.Model.load(tmp_path / "folder").predict_one(
+        {"both": list(rows[0].both), "job": rows[0].job}
+    )
+    assert one["churn_probability"] == pytest.approx(rows[0].churn_probability, abs=1e-5)
+
+
+def test_saving_replaces_only_when_told_to(spark, local, tmp_path):
+    model, path = SparkModel.loadFromLocal(local.folder), str(tmp_path / "stage")
+    Estimator(config=config()).save(path)
+    with pytest.raises(Exception, match="already exists"):
+        model.save(path)
+    with pytest.raises(colonnade.ModelError, match=r"holds a colonnade\.spark\.Estimator"):
+        SparkModel.load(path)
+    model.write().overwrite().save(path)
+    assert same_weights(SparkModel.load(path).toLocal(), local)
+
+
+def test_a_cross_validator_picks_the_better_config(spark):
+    frame = spark.createDataFrame(TABLE).withColumn("y", (functions.col("churn") == "Yes").cast("int"))
+    blind, seeing = (
+        config(inputs, {"y": "binary"}) for inputs in ({"income": "number"}, {"job": "category"})
+    )
+    estimator = Estimator()
+    search = CrossValidator(
+        estimator=estimator,
+        estimatorParamMaps=ParamGridBuilder().addGrid(estimator.config, [blind, seeing]).build(),
+        evaluator=BinaryClassificationEvaluator(rawPredictionCol="y_probabilities_1", labelCol="y"),
+        numFolds=2,
+        parallelism=2,
+    ).fit(frame)
+    assert search.avgMetrics[1] > search.avgMetrics[0] + 0.1
+    assert search.bestModel.toLocal().config["input_features"][0]["name"] == "job"
+
+
+def test_mistakes_are_named_and_the_session_lives_on(spark, local):
+    frame, estimator = spark.createDataFrame(TABLE), Estimator(config=config(), numTrainWorkers=2)
+    weighted = estimator.copy({estimator.config: config(weight_column="w")})
+    model = SparkModel.loadFromLocal(local.folder)
+    cases = [
+        (lambda: estimator.copy({estimator.numTrainWorkers: 3}).fit(frame), "can run only 2 tasks"),
+        (lambda: estimator.fit(frame.limit(0)), "has no rows"),
+        (lambda: estimator.fit(frame.drop("job")), "has no column 'job'"),
+        (
+            lambda: estimator.fit(frame.withColumn("churn", functions.lit(None).cast("string"))),
+            "output 'churn'",
+        ),
+        (
+            lambda: weighted.fit(frame.withColumn("w", functions.col("income") * -1)),
+            "column 'w': a row weight",
+        ),
+        (lambda: estimator.fit(TABLE), "takes a Spark DataFrame"),
+        (lambda: model.evaluate(frame.limit(0)), "no rows to evaluate"),
+        (lambda: model.transform(model.transform(frame)), "already"),
+        (lambda: Estimator(numTrainWorkers=0), "1 or more"),
+    ]
+    for call, message in cases:
+        with pytest.raises(colonnade.ColonnadeError, match=message):
+            call()
+    assert frame.count() == 211
+
+
+def test_a_killed_worker_ends_the_fit_which_then_resumes(spark, local, tmp_path):
+    with temporary_registrations():
+        register(fatal_step=5, once=tmp_path / "died")
+        frame, own = spark.createDataFrame(TABLE), config(*CUSTOM, **STEPS, steps_per_checkpoint=2)
+        estimator = Estimator(config=own, numTrainWorkers=2, outputDirectory=tmp_path / "run")
+        with pytest.raises(colonnade.WorkerError):
+            estimator.fit(frame)
+        assert (tmp_path / "run/checkpoints/latest.safetensors").exists()
+        model = estimator.setResume(True).fit(frame)
+        assert same_weights(model.toLocal(), trained(TABLE, *CUSTOM, **STEPS), atol=1e-4)

@@ -1,0 +1,129 @@
+"""A user's own Task on several workers."""
+
+import pyarrow.parquet as pq
+import pytest
+import torch
+from engine.tasks import AtStep, Regression, Steps, dataset, fitted, loader, trainer, weights
+from torch import nn
+from torch.utils.data import DataLoader, DistributedSampler
+
+import colonnade
+from colonnade.engine.shares import own_rows
+
+slow = pytest.mark.slow
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 5])
+def test_the_ranks_rows_make_up_the_batch(size):
+    for rows in range(1, 12):
+        shares = [list(range(rows))[own_rows(rows, rank, size)] for rank in range(size)]
+        assert sum(shares[:rows], []) == list(range(rows)) and all(each == [0] for each in shares[rows:])  # noqa: RUF017
+
+
+@slow
+@pytest.mark.parametrize(
+    ("workers", "data", "settings"),
+    [
+        (2, lambda: loader(21, shuffle=True), {"clip_global_norm": 0.5, "l2": 0.01, "average_decay": 0.5}),
+        (3, lambda: loader(21, shuffle=True, num_workers=1), {"accumulate_grad_batches": 2}),
+        (2, lambda: list(loader(21)), {}),
+    ],
+    ids=["shuffled", "accumulated", "list of batches"],
+)
+def test_workers_reach_the_weights_and_history_of_one(workers, data, settings):
+    tasks, histories = [Regression(), Regression()], []
+    for count, task in zip((1, workers), tasks, strict=True):
+        own = trainer(workers=count, max_epochs=3, monitor="val_loss", **settings)
+        histories.append(own.fit(task, data(), loader(7)))
+    torch.testing.assert_close(*map(weights, tasks), atol=1e-6, rtol=1e-5)
+    for one, many in zip(*histories, strict=True):
+        assert many["step"] == one["step"]
+        assert many["training"] | many["validation"] == pytest.approx(
+            one["training"] | one["validation"], rel=1e-5
+        )
+
+
+class Branches(Regression):
+    """A sparse table, a weight that few rows use, and one that none does."""
+
+    def __init__(self):
+        super().__init__(lambda task: torch.optim.SGD(task.parameters(), lr=0.05))
+        self.table = nn.Embedding.from_pretrained(torch.zeros(9, 1), freeze=False, sparse=True)
+        self.rare, self.idle = nn.Parameter(torch.ones(())), nn.Parameter(torch.ones(()))
+
+    def forward(self, x):
+        y = super().forward(x) + self.table(x[:, 1].abs().mul(3).long().clamp(max=8))[:, 0]
+        return y + self.rare * (x[:, 0] > 1) if (x[:, 0] > 1).any() else y
+
+
+@slow
+def test_sparse_and_unused_weights():
+    one, two = (fitted(Branches(), loader(), max_epochs=2, workers=count) for count in (1, 2))
+    torch.testing.assert_close(one, two, atol=1e-6, rtol=1e-5)
+    assert one[0] != 1 and one[1] == 1
+
+
+def by_rank(task, batch, index):
+    for reduce in ("mean", "sum", "min", "max"):
+        task.log(reduce, 10.0 * task.global_rank + 1, reduce)
+    task.write_prediction_dict(
+        {"y": batch[1], "batch": [index] * len(batch[1]), "rank": [task.global_rank] * len(batch[1])}
+    )
+    if task.global_rank == 1:
+        task.write_prediction("late", [{"from": "one"}] * len(batch[1]), task.other)
+
+
+@slow
+@pytest.mark.parametrize("stream", [False, True], ids=["DataLoader", "generator"])
+def test_logs_are_weighted_by_rows_and_predictions_keep_their_order(tmp_path, stream):
+    task = Steps(by_rank)
+    task.other = tmp_path / "other.jsonl"
+    data = (batch for batch in loader()) if stream else loader()  # Batches of 5, 5, 5, 5 and 3 rows.
+    values = trainer(workers=3).test(task, data, predictions=tmp_path / "out.parquet")
+    assert values == pytest.approx({"mean": (10 * 1 + 8 * 11 + 5 * 21) / 23, "sum": 45, "min": 1, "max": 21})
+    written = pq.read_table(tmp_path / "out.parquet").to_pydict()
+    assert written["y"] == dataset().tensors[1].tolist()
+    assert written["batch"] == [row // 5 for row in range(23)]
+    assert written["rank"] == [row // 5 % 3 for row in range(23)]
+    assert len(task.other.read_text().splitlines()) == 8
+
+
+@slow
+def test_predict_returns_every_batch_in_order_and_hooks_can_gather():
+    class Counting(Regression):
+        def on_test_epoch_end(self):
+            self.log("ranks", sum(self.all_gather_object(self.global_rank + 1)), "max")
+
+    task, two = Counting(), trainer(workers=2)
+    torch.testing.assert_close(two.predict(task, loader()), trainer().predict(task, loader()))
+    assert two.test(task, loader(1)) == pytest.approx(trainer().test(task, loader(1)) | {"ranks": 3})
+    assert two.world_size == 1 and not torch.distributed.is_initialized()
+
+
+@slow
+def test_a_stop_on_one_rank_stops_all_and_dropout_resumes_exactly(tmp_path):
+    def fit(**settings):
+        return fitted(Regression(dropout=0.3), loader(shuffle=True), max_epochs=3, workers=2, **settings)
+
+    stop = AtStep(7, lambda own: setattr(own, "should_stop", own.global_rank == 1))
+    whole, part = fit(), fit(default_root_dir=tmp_path, callbacks=[stop])
+    assert not torch.equal(whole, part)
+    assert torch.equal(whole, fit(default_root_dir=tmp_path, resume=True))
+
+
+@slow
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (lambda: DataLoader(dataset(), 5, sampler=DistributedSampler(dataset(), 2, 0)), "DistributedSampler"),
+        (lambda: [(torch.ones(4, 3), torch.ones(4), torch.ones(2, 9))], r"can't be cut.*\[2, 9\]"),
+        (
+            lambda: [(torch.ones(2, 3), torch.tensor([1.0, torch.nan]))],
+            "loss is nan at step 1.*in this batch",
+        ),
+    ],
+    ids=["sampler", "uncuttable", "not finite on rank 1"],
+)
+def test_refusals(data, message):
+    with pytest.raises(colonnade.TrainingError, match=message):
+        fitted(Regression(), data(), max_epochs=1, workers=2)
