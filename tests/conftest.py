@@ -1,4 +1,8 @@
 import os
 
+import pytest
+
+pytest.register_assert_rewrite("tables")
+
 # Two threads on a busy machine are many times slower than one. Child processes inherit this.
 os.environ.setdefault("OMP_NUM_THREADS", "1")

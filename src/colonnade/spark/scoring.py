@@ -27,7 +27,7 @@ logger = logging.getLogger("colonnade")
 
 
 class Partition(Source):
-    """Batches that can be read once. Until they are given, it holds the whole frame's first rows.
+    """Batches that can be read once, behind the whole frame's first rows as its `head`.
 
     So every partition reads a spelling such as 1,234 in the same way.
     """
@@ -35,13 +35,22 @@ class Partition(Source):
     def __init__(self, sample: pa.RecordBatch, options: ReadOptions) -> None:
         self.name, self.options = NAME, options
         self.schema = values.plain_schema(sample.schema.names, sample.schema.types, NAME)
-        self.sample = sample
+        self.sample, self.was_read = sample, False
         self.stream: Iterator[Sequence[pa.Array]] | None = None
 
+    def head(self, columns: Sequence[str] | None = None, rows: int = 1000) -> pa.Table:
+        wanted = self.names if columns is None else self.locate(columns)
+        return pa.Table.from_batches([self._picked(self.sample.columns, wanted).slice(0, rows)])
+
     def chunks(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        schema, places = self.schema_of(columns), [self.names.index(name) for name in columns]
-        for arrays in self.stream or [self.sample.columns]:
-            yield values.conform_batch([arrays[at] for at in places], schema)
+        """Before the batches are given, a search past the head finds no rows."""
+        if self.stream is not None:
+            assert not self.was_read, "A second pass would lose rows."
+            self.was_read = True
+            yield from (self._picked(arrays, columns) for arrays in self.stream)
+
+    def _picked(self, arrays: Sequence[pa.Array], columns: Sequence[str]) -> pa.RecordBatch:
+        return values.conform_batch([arrays[self.names.index(name)] for name in columns], self.schema_of(columns))
 
 
 @dataclass(frozen=True)
