@@ -1,6 +1,8 @@
 """Tables in memory, single rows, and the way back."""
 
+import array
 import datetime as dt
+from collections import deque
 from decimal import Decimal
 
 import numpy as np
@@ -8,6 +10,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import torch
 
 from colonnade.data.frames import like, record_batch
 from colonnade.data.open import open_source
@@ -115,3 +118,26 @@ def test_other_tables_come_back_as_arrow():
     assert like(table, "file.csv", ["id"]) is table
     original = pa.table({"id": pa.array(["a"]).dictionary_encode()})
     assert like(table, original, ["id"]).schema.types == [original["id"].type, pa.int64()]
+
+
+@pytest.mark.parametrize(
+    ("cell", "expected"),
+    [
+        (pd.Series(["a", None], index=[5, 7]), ["a", None]),
+        (pd.Index([1, 2]), [1, 2]),
+        (pl.Series([1.5, 2.5]), [1.5, 2.5]),
+        (pa.array(["a", "b"]), ["a", "b"]),
+        (torch.ones(2, 2, dtype=torch.bfloat16, requires_grad=True), [[1, 1], [1, 1]]),
+        (torch.tensor(2.5), 2.5),
+        (array.array("d", [1, 2]), [1, 2]),
+        (deque(["a", "b"]), ["a", "b"]),
+        (range(2), [0, 1]),
+        ({"b": 1, "a": 2}.keys(), ["a", "b"]),
+        (bytearray(b"\x89PNG"), b"\x89PNG"),
+        (memoryview(b"\x89PNG"), b"\x89PNG"),
+    ],
+    ids=lambda each: type(each).__name__,
+)
+def test_a_cell_in_any_container_gives_its_items_and_not_its_repr(cell, expected):
+    assert record_batch({"x": cell}, ["x"]).to_pylist() == [{"x": expected}]
+    assert open_source([{"x": cell}, {"x": None}]).head().to_pydict() == {"x": [expected, None]}

@@ -4,7 +4,7 @@ import base64
 import datetime as dt
 import json
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence, Set
 from decimal import Decimal
 from itertools import accumulate
 from typing import Any
@@ -25,7 +25,7 @@ def native(value: Any) -> Any:
     kind = type(value)
     if kind is float:
         return None if value != value else value
-    if value is None or kind in _SIMPLE:
+    if value is None or kind in _SIMPLE or kind is list:
         return value
     if kind.__name__ in ("NAType", "NaTType"):
         return None
@@ -42,12 +42,16 @@ def native(value: Any) -> Any:
         return native(value.as_py())
     if isinstance(value, Decimal):
         return None if value.is_nan() else value if value.is_finite() else float(value)
-    if isinstance(value, set | frozenset):
-        return sorted(value, key=str)
-    if isinstance(value, tuple):
-        return list(value)
     if isinstance(value, str):
         return str.__str__(value)
+    if isinstance(value, bytes | bytearray | memoryview):
+        return bytes(value)
+    if isinstance(value, Set):
+        return sorted(value, key=str)
+    if isinstance(value, Sequence):
+        return list(value)
+    if listed := getattr(value, "tolist", None) or getattr(value, "to_list", None):  # A tensor or a series.
+        return native(listed())
     if pictures.is_picture(value):
         return pictures.as_png(value)
     return int(value) if isinstance(value, int) else value
