@@ -123,3 +123,10 @@ def test_predicted_sets_can_be_read_back(model, tmp_path, suffix):
 def test_an_output_with_no_member_is_refused():
     with pytest.raises(colonnade.DataError, match="'meals' is empty in every row"):
         untrained(BASKET, OUTPUT).train(baskets(30) | {"meals": [""] * 30})
+
+
+def test_python_sets_saved_by_pandas_have_the_same_classes(tmp_path):
+    data = baskets(40)
+    frame = pd.DataFrame(data | {"meals": [set(each.split()) for each in data["meals"]]})
+    frame.to_csv(tmp_path / "sets.csv", index=False)
+    assert sorted(trained(tmp_path / "sets.csv", BASKET, OUTPUT, epochs=1).classes("meals")) == sorted(MEALS)

@@ -68,8 +68,24 @@ def test_a_list_is_read_however_it_was_written(write):
     assert words(tokenize(pa.array([write(each) for each in lists]), "space")) == lists
 
 
-def test_brackets_around_words_are_not_a_list():
-    assert words(tokenize(pa.array(["[CLS] a [SEP]"]), "space")) == [["[CLS]", "a", "[SEP]"]]
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("set()", []),
+        ("frozenset({'a b'})", ["a b"]),
+        (' ["a", "b"]', ["a", "b"]),
+        ('["a", null, "null"]', ["a", "null"]),
+        ("['a' None nan 'b']", ["a", "b"]),
+        ("[np.str_('new york'), np.int64(7), np.float64(nan)]", ["new york", "7"]),
+    ],
+)
+def test_a_list_is_read_as_pandas_and_json_write_it(text, expected):
+    assert words(tokenize(pa.array([text, "", None, "x"]), "space")) == [expected, [], [], ["x"]]
+
+
+@pytest.mark.parametrize("text", ["[CLS] a [SEP]", "set() a", "(nanny)", "[nullnull]", " set"])
+def test_brackets_around_words_are_not_a_list(text):
+    assert words(tokenize(pa.array([text]), "space")) == [text.split()]
 
 
 @pytest.mark.parametrize("cells", [["7.0 8"], ["[7, 8.0]"], [[7, 8]], [[7.0, None, 8.0]], [[" 7", "8"]]])

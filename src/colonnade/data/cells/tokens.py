@@ -45,8 +45,12 @@ UNSPACED = (
 UNSET, WORD, MARK, ALONE = range(4)  # A mark joins the character before it.
 _roles = np.zeros(0x110000, np.uint8)  # By code point, filled in as they are met.
 
-_ITEM = r"""(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[-+]?\d[\d.eE+-]*+)"""
-_WRITTEN_LIST = re.compile(rf"\s*[\[{{(]\s*(?:{_ITEM}[,\s]*+)*+[\]}})]\s*", re.DOTALL)
+_GAPS = ("null", "None", "nan", "NaN")
+_VALUE = rf"""(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[-+]?\d[\d.eE+-]*+|(?:{"|".join(_GAPS)})\b)"""
+_ITEM = re.compile(rf"({_VALUE})|np\.\w+\(({_VALUE})\)", re.DOTALL)  # The second is numpy's repr.
+_LIST = rf"[\[{{(]\s*(?:(?:{_VALUE}|np\.\w+\({_VALUE}\))[,\s]*+)*+[\]}})]"
+_WRITTEN_LIST = re.compile(rf"\s*+(?:{_LIST}|set\(\)|frozenset\((?:{_LIST})?\))\s*", re.DOTALL)
+_LIST_START = r"^\s*(?:[\[{(]|(?:frozen)?set\()"
 
 
 class Tokens(NamedTuple):
@@ -191,16 +195,16 @@ def _written_lists(cells: pa.Array) -> dict[int, list[str]]:
     """By row, the items of the cells that are lists as JSON, Python or numpy writes them."""
     if not len(cells):
         return {}
-    offsets, data = text_bytes(cells)
-    first = np.append(data, np.uint8(0))[offsets[:-1]]
     found = {}
-    for row in np.flatnonzero(np.isin(first, list(b"[{("))).tolist():
+    for row in np.flatnonzero(flags(pc.match_substring_regex(cells, _LIST_START))).tolist():
         if _WRITTEN_LIST.fullmatch(text := cells[row].as_py()):
-            found[row] = [_unquoted(item) for item in re.findall(_ITEM, text, re.DOTALL)]
+            found[row] = [_unquoted(bare or wrapped) for bare, wrapped in _ITEM.findall(text)]
     return found
 
 
 def _unquoted(item: str) -> str:
+    if item in _GAPS:
+        return ""
     if item[0] not in "'\"":
         return label_key(item) or ""
     if "\\" in item:
