@@ -130,3 +130,12 @@ def test_python_sets_saved_by_pandas_have_the_same_classes(tmp_path):
     frame = pd.DataFrame(data | {"meals": [set(each.split()) for each in data["meals"]]})
     frame.to_csv(tmp_path / "sets.csv", index=False)
     assert sorted(trained(tmp_path / "sets.csv", BASKET, OUTPUT, epochs=1).classes("meals")) == sorted(MEALS)
+
+
+@pytest.mark.parametrize("kind", ["set", "bag", "sequence"])
+def test_a_missing_cell_is_filled_alike_in_every_form(kind):
+    inputs = {"basket": {"type": kind, "preprocessing": {"fill_value": "egg kale"}}}
+    model = trained(baskets(40), inputs, OUTPUT, epochs=1)
+    expected = model.predict({"basket": ["egg kale", "fig"]})
+    for cells in ([None, "fig"], [None, ["fig"]], [[], ["fig"]], ["[]", "['fig']"]):
+        assert_same(expected, model.predict({"basket": cells}))

@@ -23,6 +23,7 @@ class Text(Sequence):
 
     input_defaults = {"encoder": "ngrams"}  # noqa: RUF012
     output_defaults = Sequence.output_defaults | {"preprocessing": {"lowercase": False}}
+    written_lists = False
 
     def __init__(
         self,

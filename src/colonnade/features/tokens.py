@@ -8,6 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pydantic import Field
 
+from colonnade.data import strings
 from colonnade.data.cells.parsed import Context
 from colonnade.data.cells.tokens import Tokenizer, blank, filled, tokenize
 from colonnade.data.ragged import Ragged
@@ -29,6 +30,7 @@ class Tokenized(FeatureType):
     input_defaults = {"encoder": "embed"}  # noqa: RUF012
     family = "sequence"
     cell_bytes = 512
+    written_lists = True  # Whether a cell such as `[]` is a list, and not writing.
 
     def __init__(
         self,
@@ -53,13 +55,14 @@ class Tokenized(FeatureType):
         return self.coder.frequencies
 
     def missing(self, cells: pa.Array) -> NDArray[np.bool_]:
-        return blank(cells)
+        return blank(cells, self.written_lists)
 
     def cells(self, array: pa.Array, context: Context, notes: Notes) -> pa.Array:
-        missing = blank(array)
+        missing = blank(array, self.written_lists)
         notes.add("missing", missing)
         if self.fill_value and missing.any() and (context.training or not self.is_output):
-            return filled(array, missing, self.fill_value)
+            words, codes = self.split(strings.array([self.fill_value]))
+            return filled(array, missing, self.fill_value, words.take(codes.values).to_pylist())
         return array
 
     def statistics(self) -> Accumulator | None:

@@ -50,6 +50,7 @@ _VALUE = rf"""(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[-+]?\d[\d.eE+-]*+|(?:{"|".
 _ITEM = re.compile(rf"({_VALUE})|np\.\w+\(({_VALUE})\)", re.DOTALL)  # The second is numpy's repr.
 _LIST = rf"[\[{{(]\s*(?:(?:{_VALUE}|np\.\w+\({_VALUE}\))[,\s]*+)*+[\]}})]"
 _WRITTEN_LIST = re.compile(rf"\s*+(?:{_LIST}|set\(\)|frozenset\((?:{_LIST})?\))\s*", re.DOTALL)
+_EMPTY_LIST = r"^\s*(?:[\[{(]|(?:frozen)?set\()\s*[\]})]\s*$"
 _LIST_START = r"^\s*(?:[\[{(]|(?:frozen)?set\()"
 
 
@@ -102,20 +103,21 @@ def as_text(cells: pa.Array) -> pa.Array:
     return cells.fill_null(strings.literal("").cast(cells.type)) if cells.null_count else cells
 
 
-def blank(cells: pa.Array) -> NDArray[np.bool_]:
-    """The cells that are null, empty lists, or text of nothing but spaces."""
+def blank(cells: pa.Array, lists: bool = False) -> NDArray[np.bool_]:
+    """The cells that are null, empty lists, or text of nothing but spaces. With `lists`, also `[]`."""
     cells = plain(cells)
     if isinstance(cells.type, LISTS):
         return _unlisted(cells)[1].lengths == 0
     cells = as_text(cells)
-    return (np.diff(text_bytes(cells)[0]) == 0) | flags(pc.utf8_is_space(cells))
+    empty = (np.diff(text_bytes(cells)[0]) == 0) | flags(pc.utf8_is_space(cells))
+    return empty | flags(pc.match_substring_regex(cells, _EMPTY_LIST)) if lists else empty
 
 
-def filled(cells: pa.Array, mask: NDArray[np.bool_], text: str) -> pa.Array:
-    """The cells, with the text in place of those in the mask. In a column of lists it is the one item."""
+def filled(cells: pa.Array, mask: NDArray[np.bool_], text: str, items: list[str]) -> pa.Array:
+    """The cells, with the text in place of those in the mask, or in a column of lists, its items."""
     cells = plain(cells)
     if isinstance(cells.type, LISTS):
-        cells, fill = cells.cast(pa.list_(pa.string())), pa.array([[text]])
+        cells, fill = cells.cast(pa.list_(pa.string())), pa.array([items], pa.list_(pa.string()))
     else:
         cells = as_text(cells)
         fill = strings.array([text]).cast(cells.type)
