@@ -139,3 +139,10 @@ def test_a_missing_cell_is_filled_alike_in_every_form(kind):
     expected = model.predict({"basket": ["egg kale", "fig"]})
     for cells in ([None, "fig"], [None, ["fig"]], [[], ["fig"]], ["[]", "['fig']"]):
         assert_same(expected, model.predict({"basket": cells}))
+
+
+def test_an_output_with_too_many_classes_is_refused():
+    data = {"basket": ["egg"] * 3, "meals": [[f"{row}-{n}" for n in range(17_000)] for row in range(3)]}
+    outputs = {"meals": {"type": "set", "preprocessing": {"most_common": 10**6}}}
+    with pytest.raises(colonnade.DataError, match="'meals' has 51,000 classes, and the limit is 50,000"):
+        untrained(BASKET, outputs).train(data)

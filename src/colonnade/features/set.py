@@ -13,6 +13,7 @@ from colonnade.errors import DataError, quote
 from colonnade.features.bag import Bag
 from colonnade.features.base import Answer, to_arrow, to_lists
 from colonnade.features.calibration import fit_temperature, fit_thresholds
+from colonnade.features.category import MAX_CLASSES
 from colonnade.features.labelled import label_weights, typed_labels
 from colonnade.features.notes import Notes
 from colonnade.features.token_codes import RESERVED, UNKNOWN, TokenCounts
@@ -66,6 +67,11 @@ class Set(Bag):
         super().fit(statistics, from_text)
         if self.is_output and not self.classes:
             raise DataError(f"The output {quote(self.name)} is empty in every row, so it has no classes.")
+        if self.is_output and self.output_size > MAX_CLASSES:
+            raise DataError(
+                f"The output {quote(self.name)} has {self.output_size:,} classes, and the limit is "
+                f"{MAX_CLASSES:,}. Lower its preprocessing.most_common."
+            )
         given = self.output.threshold if self.is_output else None
         self.load_state(
             super().state() | {"thresholds": [0.5 if given is None else given] * self.output_size}
