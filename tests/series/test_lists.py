@@ -168,3 +168,19 @@ def test_a_horizon_cuts_lists(caplog):
 def test_cells_that_dont_fit_the_config_are_refused(inputs, outputs, message):
     with pytest.raises(colonnade.DataError, match=message):
         trained(table(40) | {"nested": [[[1, 2], [3, 4]]] * 40}, inputs, outputs)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [{}, {"normalization": None}, {"missing_value_strategy": "fill_with_mean"}],
+    ids=["auto", "unscaled", "named"],
+)
+def test_a_missing_number_is_the_mean_of_its_place(keys, tmp_path):
+    data = table(40)
+    data["place"] = np.array(data["place"]) + 5
+    means = data["place"].mean(0).tolist()
+    model = trained(data, {"place": {"type": "vector", "preprocessing": keys}}, {"pair": "vector"})
+    model.save(tmp_path / "model")
+    expected = model.predict({"place": [means, [1.0, means[1], 2.0]]})
+    for own in (model, colonnade.Model.load(tmp_path / "model")):
+        same(expected, own.predict({"place": [None, [1.0, None, 2.0]]}))

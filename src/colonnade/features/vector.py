@@ -23,7 +23,8 @@ from colonnade.registry import register_feature_type
 MAX_SIZE = 1_000_000
 
 Strategy = Annotated[
-    Literal["auto", "fill_with_const", "drop_row"], Field(description="auto: the mean of the training rows.")
+    Literal["auto", "fill_with_const", "fill_with_mean", "drop_row"],
+    Field(description="auto: an input's mean over the training rows."),
 ]
 Fill = Annotated[float | None, Field(description="For fill_with_const: each missing number. Default: 0.")]
 Scaling = Annotated[Literal["zscore"] | None, Field(description="null: the numbers as they are.")]
@@ -88,6 +89,7 @@ class Vector(FeatureType):
         self.fill = (fill_value or 0.0) if self.missing_value_strategy == "fill_with_const" else None
         self.size, self.normalization = vector_size or 0, normalization
         self.center, self.spread = np.zeros(1), np.ones(1)
+        self.means: list[float] | None = None  # For missing numbers, where a scaled 0 won't do.
 
     @property
     def output_size(self) -> int:  # type: ignore[override]
@@ -105,7 +107,11 @@ class Vector(FeatureType):
 
     def fit(self, statistics: BySize, from_text: bool) -> None:
         self._settle_size(statistics)
-        self._fit_scale(statistics.moments[self.size])
+        moments = statistics.moments[self.size]
+        unscaled = self.fill is None and not self.is_output and not self.normalization
+        if unscaled or self.missing_value_strategy == "fill_with_mean":
+            self.means = moments.mean.tolist()
+        self._fit_scale(moments)
 
     def _settle_size(self, statistics: BySize) -> None:
         found, size = statistics.moments, self.size or statistics.result()
@@ -127,10 +133,11 @@ class Vector(FeatureType):
         self.load_state(self.state())
 
     def state(self) -> dict[str, Any]:
-        return {"size": self.size, "scale": {"center": self.center.tolist(), "spread": self.spread.tolist()}}
+        scale = {"center": self.center.tolist(), "spread": self.spread.tolist()}
+        return {"size": self.size, "scale": scale} | ({"means": self.means} if self.means else {})
 
     def load_state(self, state: dict[str, Any]) -> None:
-        self.size, scale = state["size"], state["scale"]
+        self.size, scale, self.means = state["size"], state["scale"], state.get("means")
         self.center, self.spread = np.array(scale["center"], float), np.array(scale["spread"], float)
         self.cell_bytes = 16 * self.size
 
@@ -148,11 +155,15 @@ class Vector(FeatureType):
         matrix[fits] = cells[fits].values.reshape(-1, self.size)
         return matrix
 
+    def _filled(self, matrix: NDArray[np.float64]) -> NDArray[np.float64]:
+        return np.where(np.isnan(matrix), self.means, matrix) if self.means else filled(matrix, self.fill)
+
     def encode(self, cells: Ragged, notes: Notes) -> Array:
-        return self.scaled(filled(self._matrix(cells, notes), self.fill))
+        return self.scaled(self._filled(self._matrix(cells, notes)))
 
     def truth(self, cells: Ragged, notes: Notes, training: bool) -> NDArray[np.float64]:
-        return filled(self._matrix(cells, notes), self.fill if training else None)
+        matrix = self._matrix(cells, notes)
+        return self._filled(matrix) if training else matrix
 
     def target(self, truth: NDArray[np.float64]) -> tuple[NDArray[Any], NDArray[np.bool_]]:
         return super().target(self.scaled(truth))
