@@ -106,7 +106,7 @@ def test_a_target_is_required():
 def warnings(x, y):
     found = inferred({"other": NOISE[: len(y)], "x": x, "y": y}, "y")
     assert len(found.config["input_features"]) == 2
-    return [notice for notice in found.notices if notice.startswith("Warning")]
+    return [notice for notice in found.notices if "when you predict" in notice]
 
 
 LEAKS = {
@@ -139,7 +139,7 @@ HONEST = {
 @pytest.mark.parametrize("case", LEAKS)
 def test_a_column_that_gives_the_target_away_is_named(case):
     (warning,) = warnings(*LEAKS[case])
-    assert warning.startswith("Warning: 'x' ")
+    assert warning.startswith("Column 'x' ")
     assert "the target 'y'" in warning
 
 

@@ -87,7 +87,7 @@ def infer_config(source: Source, targets: Sequence[str]) -> Inferred:
     for name, finding in _giveaways(inputs, outputs):
         remarks[name] = f"warning: {finding}"
         notices.append(
-            f"Warning: {quote(name)} {finding}. If it won't be known when you predict, remove it from "
+            f"Column {quote(name)} {finding}. If it won't be known when you predict, remove it from "
             "the table or from a config (init_config writes one)."
         )
     config = {
