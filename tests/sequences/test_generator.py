@@ -89,7 +89,7 @@ def test_loss_and_perplexity_follow_from_the_probabilities():
     [
         (BACK | {"size": {"type": "number", "dependencies": ["back"]}}, "written by a generator"),
         ({"back": {"type": "text", "preprocessing": {"ngrams": True}}}, "are for inputs"),
-        ({"back": {"type": "sequence", "loss": {"class_weights": [1]}}}, "has no classes"),
+        ({"back": {"type": "sequence", "loss": {"class_weights": [1]}}}, "name each token"),
         ({"size": {"type": "number", "source": "words"}}, "has no source"),
         ({"back": "bag"}, "not an output"),
     ],

@@ -109,3 +109,26 @@ def test_only_the_source_gets_an_encoder_of_steps():
 def test_what_cannot_tag_is_refused(inputs, output, message):
     with pytest.raises(ConfigError, match=message):
         trained(DATA, inputs, {"tags": TAGS["tags"] | output})
+
+
+def weighted(weights, **loss):
+    return {"tags": TAGS["tags"] | {"loss": {"class_weights": weights, **loss}}}
+
+
+def test_class_weights_raise_a_tag():
+    data = {"words": ["a a"] * 40, "tags": ["O O", "O 7"] * 10 + ["O O"] * 20}
+    plain, raised = (
+        trained(data, WORDS, weighted(own, label_smoothing=0.01), epochs=15, batch_size=8)
+        for own in (None, {7: 20})
+    )
+    assert plain.predict_one({"words": "a a"})["tags_predictions"] == ["O", "O"]
+    assert raised.predict_one({"words": "a a"})["tags_predictions"] == ["O", "7"]
+
+
+@pytest.mark.parametrize(
+    ("weights", "message"),
+    [({"B-nxt": 2}, "Did you mean 'B-next'"), ("balanced", "name each token"), ([1, 2], "name each token")],
+)
+def test_class_weights_must_name_tags(weights, message):
+    with pytest.raises(ConfigError, match=message):
+        trained(DATA, WORDS, weighted(weights))

@@ -12,6 +12,7 @@ from colonnade.registry import Component, lookup
 
 PARTS = ("preprocessing", "encoder", "decoder", "loss")
 OPTIONAL = ("column", "dependencies")  # Null stands for the default.
+TOKEN_LOSS = "sequence_softmax_cross_entropy"
 Reduce = Literal["sum", "mean", "avg", "max", "last", "concat", "attention", "none"] | None
 
 
@@ -186,7 +187,10 @@ def resolve_metric(given: Any, feature_type: str, path: str) -> dict[str, Any]:
 def _loss(sections: Sequence[dict[str, Any]], kind: Component, path: str) -> dict[str, Any]:
     shared = {key: each.pop(key) for each in sections for key in LossWeights.model_fields if key in each}
     weights = validated(LossWeights, shared, path)
-    if weights.class_weights is not None and not kind.cls.has_classes:
+    if weights.class_weights is not None and kind.cls.stepwise:
+        if not isinstance(weights.class_weights, dict):
+            raise ConfigError(f"{path}.class_weights: name each token to weight, as in {{B-city: 2.0}}.")
+    elif weights.class_weights is not None and not kind.cls.has_classes:
         raise ConfigError(f"{path}.class_weights: a {kind.name} output has no classes. Remove the key.")
     if weights.positive_class_weight is not None and (kind.name != "binary" or weights.class_weights):
         raise ConfigError(f"{path}.positive_class_weight is for a binary output without class_weights.")
@@ -195,4 +199,6 @@ def _loss(sections: Sequence[dict[str, Any]], kind: Component, path: str) -> dic
     if isinstance(weights.class_weights, dict):
         weights.class_weights = {str(label): weight for label, weight in weights.class_weights.items()}
     loss = resolve_component("loss", overlay(*sections), path, kind.name, LossWeights.model_fields)
+    if weights.class_weights and kind.cls.stepwise and loss["type"] != TOKEN_LOSS:
+        raise ConfigError(f"{path}.class_weights: of the losses for tokens, only {TOKEN_LOSS} takes them.")
     return loss | weights.model_dump(mode="json")

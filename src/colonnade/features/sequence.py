@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from colonnade.data.ragged import Ragged
 from colonnade.errors import DataError, quote
 from colonnade.features.base import Answer, to_arrow, to_lists
-from colonnade.features.labelled import typed_labels
+from colonnade.features.labelled import label_weights, typed_labels
 from colonnade.features.notes import Notes
 from colonnade.features.token_codes import PADDING, RESERVED, Vocabulary
 from colonnade.features.tokens import Tokenized
@@ -48,6 +48,15 @@ class Sequence(Tokenized):
     def code_of(self, token: str) -> int:
         """0, which no token has, for one that training never saw."""
         return self.vocabulary.index.get(token, PADDING)
+
+    def token_weights(self) -> NDArray[np.float32] | None:
+        """The loss's weight for each code. A word of a text has one, with or without a space before it."""
+        if not self.output.loss["class_weights"]:
+            return None
+        tokens = np.array([token.strip() for token in self.vocabulary.tokens], object)
+        keys, places = np.unique(tokens, return_inverse=True)
+        weights = label_weights(self, keys.tolist(), [])
+        return None if weights is None else np.pad(weights[places], (RESERVED, 0), constant_values=1)
 
     def fit(self, statistics: Any, from_text: bool) -> None:
         super().fit(statistics, from_text)

@@ -7,13 +7,14 @@ Sequence and text outputs give logits of `[batch, length, classes]` and integer 
 which are -100 at the padding.
 """
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 from torch.nn import functional
 
+from colonnade.features.sequence import Sequence
 from colonnade.features.set import Set
 from colonnade.nn.steps import NO_TARGET
 from colonnade.registry import register_loss
@@ -121,11 +122,20 @@ class SoftmaxCrossEntropy(_Likelihood):
 
 @register_loss("sequence_softmax_cross_entropy", "sequence")
 class SequenceCrossEntropy(SoftmaxCrossEntropy):
-    """The mean log loss of a row's tokens."""
+    """The mean log loss of a row's tokens, each times its class weight."""
+
+    weights: Tensor | None
+
+    def __init__(self, feature: Sequence, **options: Any) -> None:
+        super().__init__(**options)
+        weights = feature.token_weights()
+        self.register_buffer("weights", None if weights is None else torch.tensor(weights), persistent=False)
 
     def forward(self, logits: Tensor, target: Tensor) -> Tensor:
         real = target != NO_TARGET
         losses = super().forward(logits.flatten(0, 1), target.flatten()).view(real.shape)
+        if self.weights is not None:
+            losses = losses * self.weights[target.clamp(min=0)]
         return (losses * real).sum(1) / real.sum(1).clamp(min=1)
 
 
