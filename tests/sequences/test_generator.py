@@ -107,3 +107,13 @@ def test_inputs_keep_their_steps_unless_told_otherwise():
     }
     encoders = [each["encoder"] for each in untrained(inputs, BACK).config["input_features"]]
     assert [each["reduce_output"] for each in encoders] == [None, None, "sum"]
+
+
+def test_rows_that_stop_at_the_length_limit_are_counted(caplog):
+    data = {"x": ["short", "long"] * 20, "y": ["a", "b c d"] * 20}
+    outputs = {"y": {"type": "sequence", "preprocessing": {"max_sequence_length": 2}}}
+    model = trained(data, {"x": "category"}, outputs, epochs=30)
+    model.predict({"x": ["short", "long", "long"]})
+    assert "Output 'y': 2 stopped at max_sequence_length, 2 tokens." in caplog.text
+    model.predict_one({"x": "long"})
+    assert "Output 'y': 1 stopped" in caplog.text

@@ -58,4 +58,5 @@ def spark(request, classic, monkeypatch):
     session = request.getfixturevalue("_connected")
     monkeypatch.setenv("SPARK_CONNECT_MODE_ENABLED", "1")  # As `SparkSession.builder.remote` does.
     monkeypatch.setattr(type(session), "_default_session", session)
+    monkeypatch.setattr(session._active_session, "session", session, raising=False)
     return session

@@ -1,6 +1,7 @@
 """Fitting and scoring on Spark gives the answers of one local process."""
 
 import datetime as dt
+import os
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,7 @@ from pyspark.ml.feature import VectorAssembler
 from pyspark.ml.tuning import CrossValidator, ParamGridBuilder
 from pyspark.sql import functions
 from tables import LINEAR, assert_close, assert_same, config, customers, same_weights, trained
+from torch import nn
 from workers.parts import CUSTOM, register
 
 import colonnade
@@ -91,6 +93,28 @@ def test_custom_components_travel_as_code(spark):
         model = Estimator(config=config(*CUSTOM, **STEPS), numTrainWorkers=2).fit(frame)
         assert same_weights(model.toLocal(), local, atol=1e-4)
         assert_close(model.evaluate(frame.repartition(3)), model.toLocal().evaluate(TABLE))
+
+
+def test_a_model_is_loaded_once_in_each_python_worker(spark, tmp_path):
+    with temporary_registrations():
+
+        @colonnade.register_encoder("counted", "number")
+        class Counted(nn.Identity):
+            def __init__(self):
+                with (tmp_path / "built").open("a") as file:
+                    print(os.getpid(), file=file)
+                super().__init__()
+
+        trained(TABLE, {"age": {"type": "number", "encoder": "counted"}}, {"spend": "number"}, LINEAR).save(
+            tmp_path / "model"
+        )
+        model, frame = (
+            SparkModel.loadFromLocal(tmp_path / "model"),
+            spark.createDataFrame(TABLE).repartition(12),
+        )
+        assert len(model.transform(frame).collect()) == 211 and model.evaluate(frame)
+    builders = [pid for pid in (tmp_path / "built").read_text().split() if int(pid) != os.getpid()]
+    assert 0 < len(builders) == len(set(builders)) < 12
 
 
 def test_windows_reach_across_partitions(classic):

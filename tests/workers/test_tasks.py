@@ -1,5 +1,9 @@
 """A user's own Task on several workers."""
 
+import os
+import time
+from datetime import timedelta
+
 import pyarrow.parquet as pq
 import pytest
 import torch
@@ -127,3 +131,49 @@ def test_a_stop_on_one_rank_stops_all_and_dropout_resumes_exactly(tmp_path):
 def test_refusals(data, message):
     with pytest.raises(colonnade.TrainingError, match=message):
         fitted(Regression(), data(), max_epochs=1, workers=2)
+
+
+@slow
+def test_a_slow_worker_is_waited_for_longer_than_at_the_start(monkeypatch):
+    monkeypatch.setattr("colonnade.engine.joining.MEETING", timedelta(seconds=4))
+
+    def step(task, batch, index):
+        time.sleep(5 * task.global_rank)  # Rank 0 waits to send the next batch, and then for the logs.
+        task.log("rows", len(batch[0]), "sum")
+
+    assert trainer(workers=2).test(Steps(step), list(loader(20))) == {"rows": 20}
+
+
+@slow
+def test_a_data_module_is_prepared_once_and_its_persistent_loaders_resume(tmp_path):
+    class Data:
+        def prepare_data(self):
+            with (tmp_path / "prepared").open("a") as file:
+                file.write("x")
+
+        def setup(self, stage):
+            self.rows = 22 + len((tmp_path / "prepared").read_text()[:1])
+
+        def train_dataloader(self):
+            return loader(self.rows, shuffle=True, num_workers=1, persistent_workers=True)
+
+    settings = {"max_epochs": 3, "workers": 2, "default_root_dir": tmp_path}
+    fitted(Regression(), Data(), callbacks=[AtStep(7)], **settings)
+    resumed = fitted(Regression(), Data(), resume=True, **settings)
+    assert (tmp_path / "prepared").read_text() == "xx"
+    torch.testing.assert_close(resumed, fitted(Regression(), Data(), max_epochs=3), atol=1e-6, rtol=1e-5)
+
+
+@slow
+def test_a_worker_that_dies_in_a_test_ends_it_at_once_and_leaves_no_file(tmp_path):
+    def step(task, batch, index):
+        if task.global_rank:
+            os._exit(3)
+        time.sleep(0.01)
+        task.write_prediction("y", batch[1])
+        task.last = index
+
+    task = Steps(step)
+    with pytest.raises(colonnade.WorkerError, match="Worker 1 ended with status 3"):
+        trainer(workers=2).test(task, loader(20_000, 1), predictions=tmp_path / "out.parquet")
+    assert getattr(task, "last", 0) < 19_000 and not list(tmp_path.iterdir())

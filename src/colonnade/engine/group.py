@@ -4,6 +4,7 @@ import pickle
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import cloudpickle
@@ -15,6 +16,8 @@ from colonnade.metrics.accumulator import Accumulator
 
 T = TypeVar("T")
 SHORT_BYTES = 1024
+# A rank may wait while another writes a large file. A death shows at once, as a closed connection.
+TIMEOUT = timedelta(days=1)
 
 
 class PeerLostError(WorkerError):
@@ -116,15 +119,17 @@ class Group:
 
     def send(self, data: bytes, target: int = 0) -> None:
         """Waits until the target takes it, so a fast sender fills no memory."""
-        with talking():
-            distributed.send(torch.tensor([len(data)]), target, group=self.channel)
-            distributed.send(_tensor(data), target, group=self.channel)
+        for tensor in (torch.tensor([len(data)]), _tensor(data)):
+            self._pass(distributed.isend, tensor, target)
 
     def receive(self, source: int = 0) -> bytes:
+        size = self._pass(distributed.irecv, torch.tensor([0]), source)
+        return self._pass(distributed.irecv, _bytes(int(size)), source).numpy().tobytes()
+
+    def _pass(self, operation: Any, tensor: torch.Tensor, peer: int) -> torch.Tensor:
         with talking():
-            distributed.recv(size := torch.tensor([0]), source, group=self.channel)
-            distributed.recv(data := _bytes(int(size)), source, group=self.channel)
-        return data.numpy().tobytes()
+            operation(tensor, peer, group=self.channel).wait(TIMEOUT)  # By itself, it has the start's limit.
+        return tensor
 
     def first(self, job: Callable[[], T]) -> T:
         """Rank 0 alone does the job, and all get its result, or the user's mistake that it found."""

@@ -15,22 +15,22 @@ from typing import Any
 import torch
 from torch import distributed
 
-from colonnade.engine.group import Group, talking
+from colonnade.engine.group import TIMEOUT, Group, talking
 from colonnade.engine.torchrun import Place
 from colonnade.errors import ConfigError
 
-# A rank may wait while another writes a large file. A death shows at once, as a closed connection.
-TIMEOUT = timedelta(days=1)
-STARTING = timedelta(minutes=15)
+STARTING, MEETING = timedelta(minutes=15), timedelta(seconds=40)  # The second, for ranks known to be ready.
 INTERFACE = "GLOO_SOCKET_IFNAME"
 
 
-def _start(device: torch.device, **settings: Any) -> None:
+def _start(device: torch.device, within: timedelta, **settings: Any) -> None:
     backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" and distributed.is_nccl_available() else "gloo"
     hook = sys.excepthook
     try:
         with talking():
-            distributed.init_process_group(backend, timeout=TIMEOUT, **settings)
+            distributed.init_process_group(backend, timeout=within, **settings)
+        world: Any = distributed.group.WORLD
+        world.set_timeout(TIMEOUT)
     finally:
         sys.excepthook = hook
 
@@ -85,7 +85,7 @@ def joined(group: Group, store: Any, device: torch.device) -> Iterator[Group]:
     """Be `group.rank` until the block ends. Ranks that are all on one host listen on loopback alone."""
     check_free()
     with _on_loopback(group.local_size == group.size):
-        _start(device, store=store, rank=group.rank, world_size=group.size)
+        _start(device, MEETING, store=store, rank=group.rank, world_size=group.size)
         try:
             with followers_silent(group):
                 yield group
@@ -107,7 +107,7 @@ def torchrun_group(place: Place, device: torch.device) -> Group:
             )
             settings = {"store": store, "rank": place.rank, "world_size": place.size}
         with _on_loopback((local or place.local_size == place.size) and INTERFACE not in os.environ):
-            _start(device, **settings)
+            _start(device, STARTING, **settings)
         atexit.register(lambda: distributed.is_initialized() and distributed.destroy_process_group())
     elif "gloo" not in distributed.get_backend_config():
         channel = distributed.new_group(backend="gloo", timeout=TIMEOUT)

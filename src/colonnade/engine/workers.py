@@ -9,7 +9,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -141,5 +141,8 @@ def _started(workers: int, job: bytes) -> Iterator[_Crew]:
             yield crew
         finally:
             for process in crew.processes.values():
+                if hasattr(os, "killpg") and process.returncode != 0:  # With its DataLoaders' processes.
+                    with suppress(ProcessLookupError, PermissionError):
+                        os.killpg(process.pid, signal.SIGKILL)
                 process.kill()
                 process.wait()

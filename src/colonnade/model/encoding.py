@@ -123,7 +123,7 @@ class TrainingRows:
                 f"No row of {self.source.name} can train the output {quote(empty[0])}, which is too few "
                 "rows: in each "
                 f"of the {self.total:,} it is missing or unreadable, or drop_row or a weight of 0 "
-                f"leaves the row out. {hint}".rstrip()
+                f"leaves the row out.{hint and f' ({hint})'}"
             )
         for feature in (each for each in self.layout.features if each.name in statistics):
             statistics[feature.name] = self.group.merge(statistics[feature.name], feature.statistics)

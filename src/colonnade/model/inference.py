@@ -20,6 +20,7 @@ from colonnade.engine.ordering import pieces
 from colonnade.engine.progress import Progress
 from colonnade.engine.runtime import module_mode
 from colonnade.errors import DataError, quote
+from colonnade.features.notes import Notes
 from colonnade.features.windows import views
 from colonnade.model.encoding import check_same_table
 from colonnade.model.scores import summarize
@@ -79,9 +80,9 @@ def consume(
                     send(rows)
                 results.rows += len(rows.batch)
                 bar.advance(len(rows.batch) * group.size)
-        counts, notes = zip(*group.gather((results.rows, step.reader.notes())), strict=True)
+        counts, notes = zip(*group.gather((results.rows, step.notes())), strict=True)
         results.rows = sum(counts)
-        step.reader.load_notes(notes)
+        step.load_notes(notes)
         if scores and not results.rows:
             raise DataError(f"{source.name} has no rows to evaluate on.")
     scores = [group.merge(each, each.fresh) for each in scores]
@@ -89,7 +90,7 @@ def consume(
         results.statistics = summarize(scores, network.config.total_name)
     if collect:
         results.table = pa.Table.from_batches(collected, step.schema)
-    notices = step.reader.notices() + [text for each in scores for text in each.notices()]
+    notices = step.notices() + [text for each in scores for text in each.notices()]
     for notice in notices + (sink.notices() if sink else []):
         logger.warning(notice)
     return group.publish(results)
@@ -137,7 +138,10 @@ class SingleRows:
         answered = step.decode(step.run(step.encode(Batch(record_batch(row, self.names), self.first_row))))
         for column in self.columns:
             if column.notes.counts:
-                self._report(column)
+                column.notes = self._report(column.where, column.notes)
+        for name, notes in step.generators.items():
+            if notes.counts:
+                step.generators[name] = self._report(f"Output {quote(name)}", notes)
         return {
             name: array.to_pylist()[0] for name, array in zip(self.outputs, answered.columns, strict=True)
         }
@@ -152,10 +156,10 @@ class SingleRows:
         values = dict(zip(source.names, row.values(), strict=True))
         return {name: values[own] for name, own in zip(self.names, found, strict=True)}
 
-    def _report(self, column: Any) -> None:
+    def _report(self, where: str, notes: Notes) -> Notes:
         """A service may see the same oddity in every request, so each kind is reported once for a column."""
-        notes, column.notes = column.notes, type(column.notes)()
-        kinds = {(column.where, kind) for kind in list(notes.counts)}
+        kinds = {(where, kind) for kind in list(notes.counts)}
         if kinds - self.reported:
             self.reported |= kinds
-            logger.warning(f"{column.where}: {notes.describe(numbered=False)}. Later ones are not reported.")
+            logger.warning(f"{where}: {notes.describe(numbered=False)}. Later ones are not reported.")
+        return Notes()

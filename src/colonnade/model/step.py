@@ -19,6 +19,7 @@ from colonnade.engine.runtime import Runtime, module_mode
 from colonnade.errors import ConfigError, DataError, quote
 from colonnade.features.base import Answer, FeatureType, to_arrow
 from colonnade.features.layout import Layout
+from colonnade.features.notes import Notes, State
 from colonnade.features.reader import Reader
 from colonnade.features.tags import aligned
 from colonnade.features.written import Written
@@ -91,6 +92,9 @@ class Step:
         self.logits, self.scored = logits, self.layout.outputs if truths else []
         self.batch_size = batch_size or default_batch_size(self.layout, network.config.trainer, runtime)
         self.reader = Reader(self.layout.inputs + self.scored, source, keep)
+        self.generators = {
+            each.name: Notes() for each in self.layout.outputs if each.stepwise and each.output.source is None
+        }
         self.kept = {self.reader.names[position]: position for position in self.reader.extra}
         self.taps = None if layers is None else Taps(network, layers)
         if self.taps:
@@ -137,7 +141,30 @@ class Step:
                 own = [part[feature.name] for part in parts]
                 logits: Any = Written.joined(own) if feature.stepwise else concatenate(own)
                 rows.answers[feature.name] = feature.answer(logits[restore])
+                if feature.name in self.generators:
+                    self._note_length(feature, logits.codes.lengths)
         return rows
+
+    def _note_length(self, feature: Any, lengths: NDArray[Any]) -> None:
+        limit = feature.vocabulary.limit
+        self.generators[feature.name].add(
+            f"stopped at max_sequence_length, {limit:,} tokens", lengths >= limit
+        )
+
+    def notes(self) -> dict[str, State]:
+        """What was odd so far, in the cells and in the answers, for `load_notes` in another process."""
+        return self.reader.notes() | {f"{name}\0": each.state() for name, each in self.generators.items()}
+
+    def load_notes(self, parts: Sequence[dict[str, State]]) -> None:
+        self.reader.load_notes(parts)
+        for name, notes in self.generators.items():
+            notes.load([part[f"{name}\0"] for part in parts])
+
+    def notices(self) -> list[str]:
+        cut = [
+            f"Output {quote(name)}: {own.describe()}." for name, own in self.generators.items() if own.counts
+        ]
+        return self.reader.notices() + cut
 
     def decode(self, rows: Rows) -> pa.RecordBatch:
         arrays = [rows.batch.data.column(position) for position in self.kept.values()]

@@ -104,7 +104,7 @@ class SparkModel(ml.Model, HasUseGpu, HasReading, Saved):
         columns.check_frame(dataset, "SparkModel.evaluate")
         names, network = self._names(dataset, truths=True), self._trained.network
         scorer = self._scorer(dataset, names, range(len(names)))
-        reader = scorer.step(self._trained, Runtime.choose("cpu"), truths=True)[0].reader
+        step, _ = scorer.step(self._trained, Runtime.choose("cpu"), truths=True)
         rows = self._in_order(columns.select(dataset, names), dataset).mapInArrow(
             scorer.evaluate, "state string"
         )
@@ -120,12 +120,12 @@ class SparkModel(ml.Model, HasUseGpu, HasReading, Saved):
                 }
             )
             start += count
-        reader.load_notes(notes)
+        step.load_notes(notes)
         scores = [
             merged([part[-1][at] for part in parts], each.fresh)
             for at, each in enumerate(network.scores(overall=True))
         ]
-        for notice in reader.notices() + [text for each in scores for text in each.notices()]:
+        for notice in step.notices() + [text for each in scores for text in each.notices()]:
             logger.warning(notice)
         return summarize(scores, network.config.total_name)
 

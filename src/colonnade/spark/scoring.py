@@ -50,7 +50,9 @@ class Partition(Source):
             yield from (self._picked(arrays, columns) for arrays in self.stream)
 
     def _picked(self, arrays: Sequence[pa.Array], columns: Sequence[str]) -> pa.RecordBatch:
-        return values.conform_batch([arrays[self.names.index(name)] for name in columns], self.schema_of(columns))
+        return values.conform_batch(
+            [arrays[self.names.index(name)] for name in columns], self.schema_of(columns)
+        )
 
 
 @dataclass(frozen=True)
@@ -97,8 +99,8 @@ class Scorer:
                     arrays, schema=pa.schema([*list(given.schema)[:kept], *added])
                 )
                 answers = answers.slice(len(given))
-        for notice in step.reader.notices():
-            logger.warning(f"Partition {TaskContext.get().partitionId()} of {notice}")
+        for notice in step.notices():
+            logger.warning(f"In partition {TaskContext.get().partitionId()}: {notice}")
 
     def evaluate(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """One row, with the states of the partition's accumulators."""
@@ -108,7 +110,7 @@ class Scorer:
             count += len(rows.batch)
             for each in scores:
                 each.update(rows.answers[each.feature.name], rows.truths[each.feature.name])
-        state: list[Any] = [TaskContext.get().partitionId(), count, step.reader.notes()]
+        state: list[Any] = [TaskContext.get().partitionId(), count, step.notes()]
         if count:
             yield pa.record_batch({"state": [json.dumps([*state, [each.state() for each in scores]])]})
 
