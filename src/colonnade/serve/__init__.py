@@ -1,0 +1,1 @@
+"""A model over HTTP. It needs the `serve` extra."""
