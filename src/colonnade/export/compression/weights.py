@@ -1,0 +1,77 @@
+"""Which of a module's weights are compressed, and the call that does it."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+
+from colonnade.errors import ConfigError, ModelError, quote
+from colonnade.export.compression.forms import FP16_LIMIT, Stored, store
+from colonnade.export.compression.methods import Method, parse
+from colonnade.export.compression.tuning import StraightThrough, assign, floats
+
+if TYPE_CHECKING:
+    from colonnade.export.subject import Subject
+
+MIN_VALUES = 1024  # A smaller tensor saves next to nothing, and each of its values tends to matter more.
+
+
+@dataclass(frozen=True)
+class Compressed:
+    """What was done to a module. A parameter that `tensors` doesn't name stays in float32."""
+
+    method: Method
+    tensors: dict[str, Stored] = field(default_factory=dict)
+    epochs: int = 0  # Of fine-tuning.
+
+
+def compress(subject: "Subject", method: Method | str, epochs: int = 0) -> Compressed:
+    """Give the subject's parameters the values that a compressed file holds, after `epochs` of fine-tuning."""
+    method = parse(method)
+    if isinstance(epochs, bool) or not isinstance(epochs, int) or epochs < 0:
+        raise ConfigError(f"Fine-tuning takes a whole number of epochs, 0 or more, not {quote(epochs)}.")
+    if method == Method():
+        return Compressed(method)
+    if epochs and subject.task is None:
+        raise ConfigError(
+            "Fine-tuning needs a loss and an optimizer, and a plain torch module has neither. Export a "
+            "colonnade.Task with training_step and configure_optimizers, or leave fine-tuning out."
+        )
+    weights = {name: each for name, each in subject.module.named_parameters() if _is_chosen(name, each)}
+    for name, weight in weights.items():
+        _check_range(name, weight, method)
+    forms = {name: store(floats(weight), method) for name, weight in weights.items()}
+    if epochs and forms and subject.task is not None:
+        exact = {name: floats(weight).copy() for name, weight in weights.items()}
+        _show(weights, forms)
+        subject.fit(subject.task, [StraightThrough(weights, forms, exact)], epochs)
+        subject.module.cpu().eval()
+        # The run may end on an average of its weights, which lies between the values that they may take.
+        forms = {name: form.nearest(floats(weights[name])) for name, form in forms.items()}
+    _show(weights, forms)
+    return Compressed(method, forms, epochs if forms else 0)
+
+
+def _is_chosen(name: str, weight: torch.Tensor) -> bool:
+    is_matrix = weight.ndim > 1 and not name.endswith("bias")  # An ensemble's biases have a row for a member.
+    return is_matrix and weight.is_floating_point() and weight.numel() >= MIN_VALUES
+
+
+def _check_range(name: str, weight: torch.Tensor, method: Method) -> None:
+    peak = float(np.abs(floats(weight)).max())
+    if not np.isfinite(peak):
+        raise ModelError(
+            f"The weight {quote(name, 200)} holds NaN or infinity, so it can't be compressed. Train again, "
+            "or make it a buffer if those values are meant."
+        )
+    if method.kind == "fp16" and peak > FP16_LIMIT:
+        raise ConfigError(
+            f"compress: the weight {quote(name, 200)} reaches {peak:.3g}, and fp16 ends at {FP16_LIMIT:.0f}. "
+            "Choose int8 or a palette."
+        )
+
+
+def _show(weights: dict[str, torch.nn.Parameter], forms: dict[str, Stored]) -> None:
+    for name, form in forms.items():
+        assign(weights[name], form.values())
