@@ -1,0 +1,158 @@
+"""A declared model as the subject of an export."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from colonnade.data.cache import Cache
+from colonnade.data.open import open_source
+from colonnade.data.source import Source
+from colonnade.engine.callbacks import Callback
+from colonnade.engine.runtime import Runtime
+from colonnade.engine.task import Task
+from colonnade.engine.trainer import Trainer
+from colonnade.errors import ComponentError, ConfigError, quote
+from colonnade.export import portable, recipe
+from colonnade.export.columns import ANSWERS, Columns, Units
+from colonnade.export.probes import probes
+from colonnade.export.subject import Port, Score, Subject
+from colonnade.features.windows import windowed
+from colonnade.model.encoding import TrainingRows
+from colonnade.model.inference import consume
+from colonnade.model.loaders import TrainingBatches, hold_out
+from colonnade.model.model import Model, read_options
+from colonnade.model.model_type import ModelType
+from colonnade.model.step import Step
+from colonnade.registry import lookup
+from colonnade.version import __version__
+
+TUNING_RATE = 0.1  # Of the rate that the model was trained at.
+SEED = 42
+
+
+class Declared(Subject):
+    """`data` is the table that the export is checked on, and `training_set` the one that `fit` reads."""
+
+    module: Columns
+    task: ModelType
+
+    def __init__(
+        self, model: Model, data: Any, training_set: Any = None, reading: Mapping[str, Any] | None = None
+    ) -> None:
+        _check_outputs(model.network)
+        self.network, self.runtime = portable.copied(model.network), Runtime.choose("cpu", None)
+        self.source = self._open(data, reading or {})
+        self.training_source = None if training_set is None else self._open(training_set, reading or {})
+        self.probes = list(probes(Step(self.network, self.runtime, self.source)))
+        self._copy_model()
+        layout = self.network.layout
+        self.inputs, examples = [], []
+        for feature, (name, array) in zip(layout.inputs, self.probes[0].arrays.items(), strict=True):
+            shape, example = (None, *array.shape[1:]), array[np.arange(3) % len(array)]
+            if layout.is_ragged(layout.places[feature.name][0]):
+                shape = (None, None, *array.shape[2:])
+                example = example[:, np.arange(max(example.shape[1], 5)) % example.shape[1]]
+            self.inputs.append(Port(name, array.dtype.name, shape))
+            examples.append(torch.from_numpy(np.ascontiguousarray(example)))
+        self.example = tuple(examples)
+        self.outputs = [_port(*each) for each in zip(layout.outputs, self.module.answers, strict=True)]
+        outputs: list[tuple[Port, Any]] = list(zip(self.outputs, layout.outputs, strict=True))
+        self.classes = {port.name: own.labels.to_pylist() for port, own in outputs if own.has_classes}
+        self.metadata = {
+            "format_version": recipe.FORMAT_VERSION,
+            "colonnade_version": __version__,
+            "inputs": [
+                _entry(port) | recipe.describe(feature)
+                for port, feature in zip(self.inputs, layout.inputs, strict=True)
+            ],
+            "outputs": [_entry(port) | _meaning(feature) for port, feature in outputs],
+        }
+
+    def _open(self, data: Any, reading: Mapping[str, Any]) -> Source:
+        columns = [feature.spec.column for feature in self.network.layout.features]
+        return windowed(open_source(data, read_options(reading), columns), self.network.config)
+
+    def _copy_model(self) -> None:
+        self.task = portable.trainable(self.network)
+        self.module = Columns(portable.plain(self.task)).eval()
+
+    def fit(self, task: Task, callbacks: Sequence[Callback], epochs: int) -> None:
+        if self.training_source is None:
+            raise ConfigError("Fine-tuning needs rows to train on. Give a training_set (--training_set).")
+        config, layout, own = self.network.config, self.task.layout, self.network.config.trainer
+        schedule = own.learning_rate_scheduler.model_copy(update={"decay": "cosine", "decay_steps": None})
+        tuning = {
+            "learning_rate": float(own.learning_rate) * TUNING_RATE,
+            "learning_rate_scheduler": schedule,
+        }
+        self.task.config = replace(config, trainer=own.model_copy(update=tuning))
+        with ExitStack() as stack:
+            rows = TrainingRows(self.training_source, config, layout, self.runtime.group, progress=False)
+            cache = rows.encode(stack.enter_context(Cache()), training=True)
+            size, folds = int(own.batch_size), hold_out(0, self.task.members, SEED)
+            batches = TrainingBatches(cache, None, folds, size, size, True, SEED, cache.ragged)
+            Trainer(
+                max_epochs=epochs,
+                device="cpu",
+                workers=1,
+                seed=SEED,
+                clip_global_norm=own.gradient_clipping.clipglobalnorm,
+                callbacks=callbacks,
+                progress=False,
+            ).fit(task, batches)
+
+    def scores(self) -> dict[str, Score]:
+        outputs = self.task.layout.outputs
+        if not all(self.source.find(feature.spec.column) for feature in outputs):
+            return {}
+        step = Step(self.task, self.runtime, self.source, truths=True)
+        statistics, scores = consume(step, progress=False).statistics or {}, {}
+        for feature in outputs:
+            own = statistics[feature.name]
+            names = [each["type"] for each in feature.output.metrics]
+            names = [name for name in names if np.isfinite(own.get(name, np.nan))]
+            if names:
+                name = "roc_auc" if feature.type == "binary" and "roc_auc" in names else names[0]
+                higher = lookup("metric", name, feature.type).cls.higher_is_better
+                scores[feature.name] = Score(name, own[name], higher)
+            elif np.isfinite(own["loss"]):
+                scores[feature.name] = Score("loss", own["loss"], False)
+        return scores
+
+
+def _check_outputs(network: ModelType) -> None:
+    for feature in network.layout.outputs:
+        if type(feature) not in ANSWERS:
+            raise ComponentError(
+                f"The {feature.type} output {quote(feature.name)}, with the decoder "
+                f"{quote(feature.output.decoder['type'])}, can't be exported. Outputs of the types binary, "
+                "category, number, set, vector and timeseries can. Use `colonnade serve` for this model."
+            )
+
+
+def _port(feature: Any, answer: torch.nn.Module) -> Port:
+    if not isinstance(answer, Units):
+        return Port(f"{feature.name}_probabilities", "float32", (None, len(feature.labels)), 1.0)
+    shape = (None,) if answer.single else (None, feature.output_size)
+    return Port(f"{feature.name}_predictions", "float32", shape, float(np.max(answer.scale.spread)))
+
+
+def _entry(port: Port) -> dict[str, Any]:
+    return {"name": port.name, "dtype": port.dtype, "shape": list(port.shape)}
+
+
+def _meaning(feature: Any) -> dict[str, Any]:
+    entry = {"feature": feature.name, "type": feature.type}
+    if not feature.has_classes:
+        return entry
+    labels = feature.labels.to_pylist()
+    entry["classes"] = labels if isinstance(labels[0], str | int | float) else feature.classes
+    if feature.type == "binary":
+        entry["threshold"] = feature.output.threshold
+    if feature.type == "set":
+        entry["thresholds"] = feature.thresholds
+    return entry

@@ -1,0 +1,187 @@
+"""Equivalents of built-in modules in plain operations, which every format converts.
+
+Each is a subclass that takes over an existing module, so the weights and their names stay as they are.
+"""
+
+import copy
+from collections.abc import Mapping
+from itertools import chain
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from colonnade.features.base import FeatureType
+from colonnade.features.date import NUMBERS
+from colonnade.model.network import Network
+from colonnade.nn.bags import BagTable
+from colonnade.nn.dense import Linear
+from colonnade.nn.encoders.categories import OneHot, Table
+from colonnade.nn.encoders.dates import DateParts
+from colonnade.nn.encoders.ngrams import NgramEncoder
+from colonnade.nn.encoders.numbers import Curves, NumberCurves
+from colonnade.nn.members import join, tuned
+
+Module = TypeVar("Module", bound=nn.Module)
+
+
+def _take(values: Tensor, places: Tensor) -> Tensor:
+    return functional.embedding(places, values[:, None]).squeeze(-1)
+
+
+def _log_sum_exp(x: Tensor, axis: int) -> Tensor:
+    top = x.amax(axis, keepdim=True)
+    return (x - top).exp().sum(axis, keepdim=True).log() + top
+
+
+def log_sigmoid(x: Tensor) -> Tensor:
+    """Converters write torch's own as the log of a sigmoid, which loses every small probability."""
+    return x.clamp(max=0) - (1 + (-x.abs()).exp()).log()
+
+
+class TabledCurves(Curves):
+    """The sum of a curve's parts, as one weight for each knot. It can still be trained."""
+
+    def adopt(self) -> None:
+        width = self.line.shape[-1]
+        self.values = tuned(self.table().detach()[:, :width].clone(), decay=False)
+        for name in ("line", "frequencies", "phases", "amplitudes", "steps", "spikes"):
+            delattr(self, name)
+        for name in ("levels", "inside", "is_gap", "is_spike"):
+            delattr(self, name)
+        self._kept = None
+
+    def forward(self, x: Tensor) -> Tensor:
+        missing = x.isnan()
+        x = torch.where(missing, self.medians, x).maximum(self.bounds[0]).minimum(self.bounds[1])
+        gap = (x[..., None] > self.knots).float().sum(-1).int()
+        own, rows = gap + self.offsets[0], gap + self.offsets
+        along = ((x - _take(self.starts, own)) * _take(self.slopes, own))[..., None]
+        value = functional.embedding(rows, self.values)
+        embedded = value + along * (functional.embedding(rows + 1, self.values) - value)
+        if self.missing is not None:
+            embedded = embedded + missing[..., None].float() * self.missing
+        return embedded.flatten(2)
+
+
+class PlainOneHot(OneHot):
+    seen: Tensor
+    codes: Tensor
+
+    def adopt(self) -> None:
+        codes = (self.slots >= 0).nonzero().squeeze(1) - self.offsets[self.owners]
+        self.register_buffer("seen", (self.slots >= 0).float(), persistent=False)
+        self.register_buffer("codes", codes.int(), persistent=False)
+
+    def forward(self, codes: Tensor) -> Tensor:
+        if not len(self.centers):
+            return codes[..., :0].float()
+        seen = _take(self.seen, codes + self.offsets).index_select(2, self.owners)
+        return (codes.int().index_select(2, self.owners) == self.codes).float() - seen * self.centers
+
+
+class PlainTable(Table):
+    def forward(self, codes: Tensor) -> Tensor:
+        rows = codes + self.offsets
+        vectors = functional.embedding(rows + self.member_offsets, self.embedding.weight)
+        return (vectors * _take(self.trust, rows)[..., None]).flatten(2)
+
+
+class PlainDateParts(DateParts):
+    def forward(self, x: Tensor) -> Tensor:
+        cycles = x[..., len(NUMBERS) :].flatten(2)
+        codes = torch.where(cycles.isnan(), 0.0, cycles + 1).int()
+        encoded = join([self.curves(x[..., : len(NUMBERS)].flatten(2)), self.cycles(codes)])
+        return encoded.index_select(2, self.order) if len(self.widths) > 1 else encoded
+
+
+class PlainBagTable(BagTable):
+    offsets: Tensor
+
+    def adopt(self) -> None:
+        self.register_buffer("offsets", torch.arange(self.members).view(-1, 1, 1), persistent=False)
+
+    def forward(self, codes: Tensor, weights: Tensor) -> Tensor:  # type: ignore[override]
+        vectors = functional.embedding(codes * self.members + self.offsets, self.weight)
+        return (weights[:, :, None] @ vectors).squeeze(2)
+
+
+class PlainNgramEncoder(NgramEncoder):
+    def forward(self, codes: Tensor, mask: Tensor) -> Tensor:
+        weights = _take(self.rarities, codes)
+        # No n-gram weighs less than a half, so only an empty row meets this floor, which float16 can hold.
+        weights = weights / (weights * weights).sum(-1, keepdim=True).sqrt().clamp(min=0.25)
+        parts = [*self.scores, *([] if self.vectors is None else [self.vectors])]
+        return torch.cat([part(codes, weights) for part in parts], -1)
+
+    def shortcut(self, encoding: Tensor) -> dict[str, Tensor]:
+        found: dict[str, Tensor] = {}
+        start, parts = 0, list[Any](self.scores)
+        for part in parts:
+            own = encoding[..., start : start + part.bias.shape[-1]]
+            found |= part.by_output(own / part.scale + part.bias.mean(2) / self.texts)
+            start += part.bias.shape[-1]
+        return found
+
+
+class PlainLinear(Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        if x.ndim == 2:
+            return self.forward(x[None]).squeeze(0)
+        return x @ self.weight if self.bias is None else x @ self.weight + self.bias
+
+
+class PlainNetwork(Network):
+    def forward(self, inputs: Mapping[str, Tensor]) -> dict[str, Any]:
+        logits = self._logits(inputs, 1)
+        return {each.name: _pool(each, logits[each.name]) for each in self.order}
+
+
+def _pool(feature: FeatureType, logits: Tensor) -> Tensor:
+    if logits.shape[0] == 1 or feature.activation is None:
+        return logits.mean(0)
+    if feature.activation == "sigmoid":
+        return (_log_sum_exp(log_sigmoid(logits), 0) - _log_sum_exp(log_sigmoid(-logits), 0)).squeeze(0)
+    return _log_sum_exp(logits - _log_sum_exp(logits, -1), 0).squeeze(0)
+
+
+TRAINABLE: dict[type, type] = {Curves: TabledCurves, NumberCurves: TabledCurves}
+PLAIN: dict[type, type] = {
+    OneHot: PlainOneHot,
+    Table: PlainTable,
+    DateParts: PlainDateParts,
+    BagTable: PlainBagTable,
+    NgramEncoder: PlainNgramEncoder,
+    Linear: PlainLinear,
+    Network: PlainNetwork,
+}
+
+
+def _swapped(root: Module, equivalents: Mapping[type, type]) -> Module:
+    for module in list(root.modules()):
+        if kind := equivalents.get(type(module)):
+            module.__class__ = kind
+            if adopt := getattr(module, "adopt", None):
+                adopt()
+    return root
+
+
+def copied(model: Module) -> Module:
+    """A deep copy on the CPU, in eval mode, whose weights keep their own learning rates."""
+    other = copy.deepcopy(model)
+    for theirs, own in zip(model.parameters(), other.parameters(), strict=True):
+        vars(own).update(vars(theirs))
+    return other.cpu().eval()
+
+
+def trainable(network: Module) -> Module:
+    """A copy with the weights that an export stores."""
+    return _swapped(copied(network), TRAINABLE)
+
+
+def plain(network: Module) -> Module:
+    """A twin in plain operations, which shares the network's weights, buffers and features."""
+    layout: Any = network.layout
+    shared = chain(network.parameters(), network.buffers(), [layout, network.config], layout.features)
+    return _swapped(copy.deepcopy(network, {id(each): each for each in shared}), PLAIN)

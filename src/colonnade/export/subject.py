@@ -1,0 +1,99 @@
+"""What every format and every compression works on, whichever kind of model it came from."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.export import Dim, ExportedProgram
+
+from colonnade.engine.callbacks import Callback
+from colonnade.engine.task import Task
+
+Arrays = dict[str, NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output of the exported module."""
+
+    name: str
+    dtype: str  # float32 or int32.
+    shape: tuple[int | None, ...]  # None is any size: first the batch, then the length of a padded input.
+    unit: float | None = None  # An output's errors count against this, by default its largest value.
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A batch that a written file is checked on."""
+
+    kind: str  # What its values are: data, missing, unseen or very large.
+    arrays: Arrays  # By the inputs' names.
+    # Of a declared model: the columns that ONNX takes raw, and the columns that `predict` gives.
+    raw: Arrays = field(default_factory=dict)
+    predicted: Arrays = field(default_factory=dict)
+
+    @property
+    def rows(self) -> int:
+        return len(next(iter(self.arrays.values())))
+
+
+@dataclass(frozen=True)
+class Score:
+    """An output's main metric."""
+
+    metric: str
+    value: float
+    higher_is_better: bool
+
+
+class Subject(ABC):
+    """A copy of a model, which may be changed freely.
+
+    The module's Parameters are the learned weights. Whatever must stay exact is a buffer.
+    """
+
+    module: nn.Module  # In eval mode. It maps the `inputs` to a tuple of the `outputs`.
+    task: Task | None  # It trains the module's own Parameters, under other names.
+    inputs: list[Port]
+    outputs: list[Port]
+    example: tuple[Tensor, ...]  # Every axis of any size has at least 2.
+    classes: dict[str, list[Any]]  # By the name of an output of `[batch, classes]`.
+    metadata: dict[str, Any]  # As JSON: what must be done before the module is called, and after.
+    probes: list[Probe]
+
+    @abstractmethod
+    def _copy_model(self) -> None:
+        """Set `module` and `task` to a new copy of the model."""
+
+    @abstractmethod
+    def fit(self, task: Task, callbacks: Sequence[Callback], epochs: int) -> None:
+        """Train the task on the training set that the export was given."""
+
+    @abstractmethod
+    def scores(self) -> dict[str, Score]:
+        """By output, for the weights as they are now. Empty where the data has no targets."""
+
+    def fresh(self) -> Self:
+        """The same subject, with the model's own weights."""
+        other = copy.copy(self)
+        other._copy_model()
+        return other
+
+    def run(self, arrays: Mapping[str, NDArray[Any]]) -> Arrays:
+        with torch.no_grad():
+            outputs = self.module.eval()(*(torch.from_numpy(arrays[port.name]) for port in self.inputs))
+        return {port.name: each.numpy() for port, each in zip(self.outputs, outputs, strict=True)}
+
+    def program(self, module: nn.Module | None = None) -> ExportedProgram:
+        """The module, or one with the same inputs, as torch.export captures it."""
+        axes = tuple(
+            {axis: Dim.DYNAMIC for axis, size in enumerate(port.shape) if size is None}
+            for port in self.inputs
+        )
+        with torch.no_grad():
+            return torch.export.export((module or self.module).eval(), self.example, dynamic_shapes=(axes,))
