@@ -62,8 +62,8 @@ class _Handler(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         message = record.getMessage()
-        if record.levelno < logging.WARNING:
-            tell(message)
+        if record.levelno < logging.WARNING or record.exc_info:
+            tell(self.format(record))
         elif message not in self.told:  # Each pass over a file finds the same things.
             self.told.add(message)
             tell(f"Notice: {message}")

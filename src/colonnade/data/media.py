@@ -63,15 +63,30 @@ def label(cell: Any) -> str:
     return "an array" if isinstance(cell, pa.ListScalar | list | np.ndarray) else quote(cell)
 
 
+def _decoded(text: str) -> bytes | None:
+    """Bytes, as CSV and JSON hold them."""
+    written = _BASE64.fullmatch(text)
+    return base64.b64decode(written[1]) if written and not len(written[1]) % 4 else None
+
+
+def names_a_place(cell: Any) -> bool:
+    """Whether an unwrapped cell can only be a path or a URL."""
+    return isinstance(cell, str) and _decoded(cell) is None
+
+
 @contextmanager
-def opened(cell: Any, folder: str, allow_urls: bool) -> Iterator[Content]:
-    """The content of an unwrapped cell that isn't missing."""
+def opened(cell: Any, folder: str | None, allow_urls: bool) -> Iterator[Content]:
+    """The content of an unwrapped cell that isn't missing. With no `folder`, nothing outside it is opened."""
     if isinstance(cell, pa.ListScalar | list | np.ndarray):
         yield _array(cell)
     elif isinstance(cell, bytes):
         yield io.BytesIO(cell)
     elif not isinstance(cell, str):
         raise UnreadableError("not a path, bytes or an array")
+    elif folder is None:
+        if (data := _decoded(cell)) is None:
+            raise UnreadableError("paths and URLs are not opened")
+        yield io.BytesIO(data)
     elif _URL.match(cell) and not cell.startswith("file://"):
         yield io.BytesIO(_fetch(cell, allow_urls))
     else:
@@ -114,10 +129,8 @@ def _file(name: str, folder: str) -> BinaryIO:
             path, "rb", opener=lambda path, flags: os.open(path, flags | getattr(os, "O_NONBLOCK", 0))
         )
     except (OSError, ValueError) as error:
-        if (written := _BASE64.fullmatch(name)) and not len(
-            written[1]
-        ) % 4:  # Bytes, as CSV and JSON hold them.
-            return io.BytesIO(base64.b64decode(written[1]))
+        if (data := _decoded(name)) is not None:
+            return io.BytesIO(data)
         if isinstance(error, FileNotFoundError):
             start = "" if os.path.isabs(name) else f" in {quote(os.path.abspath(folder), 200)}"
             raise UnreadableError(f"no such file{start}") from None

@@ -96,7 +96,9 @@ class Media(FeatureType):
         if (value := media.unwrapped(scalar)) is None:
             return Cell(note="missing")
         try:
-            with media.opened(value, folder, context.options.allow_urls) as content:
+            with media.opened(
+                value, folder if context.opens_paths else None, context.options.allow_urls
+            ) as content:
                 cell = self.read(content)
         except media.UnreadableError as error:
             kind = "not fetched" if isinstance(error, media.WithheldError) else "unreadable"

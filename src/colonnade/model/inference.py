@@ -132,9 +132,7 @@ class SingleRows:
             if not hasattr(row, "to_dict") or getattr(row, "ndim", 0) != 1:
                 raise DataError(f"predict_one takes a dict of column names and values, not {quote(row)}.")
             row = row.to_dict()  # A row of a pandas frame.
-        if not self.wanted <= row.keys():
-            row = self._matched(row)
-        step = self.step
+        row, step = self._matched(row), self.step
         answered = step.decode(step.run(step.encode(Batch(record_batch(row, self.names), self.first_row))))
         for column in self.columns:
             if column.notes.counts:
@@ -146,13 +144,19 @@ class SingleRows:
             name: array.to_pylist()[0] for name, array in zip(self.outputs, answered.columns, strict=True)
         }
 
-    def _matched(self, row: Mapping[Any, Any]) -> dict[str, Any]:
+    def cells(self, row: Mapping[Any, Any]) -> list[Any]:
+        """In the order of `names`."""
+        return list(map(self._matched(row).__getitem__, self.names))
+
+    def _matched(self, row: Mapping[Any, Any]) -> Mapping[str, Any]:
+        if self.wanted <= row.keys():
+            return row
         source = open_source({key: [None] for key in row} or {"": [None]})
         source.name = "The row"
         try:
             found = source.locate(self.names)
         except DataError as error:
-            raise DataError(f"{error} For a value that is missing, give None.") from None
+            raise DataError(f"{error} For a value that is missing, give None, or null in JSON.") from None
         values = dict(zip(source.names, row.values(), strict=True))
         return {name: values[own] for name, own in zip(self.names, found, strict=True)}
 

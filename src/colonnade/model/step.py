@@ -140,7 +140,7 @@ class Step:
             for feature in self.layout.outputs:
                 own = [part[feature.name] for part in parts]
                 logits: Any = Written.joined(own) if feature.stepwise else concatenate(own)
-                rows.answers[feature.name] = feature.answer(logits[restore])
+                rows.answers[feature.name] = feature.answer(logits := logits[restore])
                 if feature.name in self.generators:
                     self._note_length(feature, logits.codes.lengths)
         return rows

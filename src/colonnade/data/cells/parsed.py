@@ -35,6 +35,7 @@ class Context:
     training: bool = False
     # For row numbers, the folders that relative paths start from. None: the working folder.
     folders: Callable[[NDArray[np.int64]], list[str]] | None = None
+    opens_paths: bool = True  # False where cells come from strangers.
 
     def precedent(self, sampled: bool) -> dict[str, Any]:
         """Training's convention, if it may settle what is ambiguous here.

@@ -1,0 +1,55 @@
+"""`colonnade serve`."""
+
+import logging
+import os
+from typing import Annotated
+
+from colonnade.cli.flags import Compute, ModelPath, option
+from colonnade.cli.terminal import say
+from colonnade.errors import ConfigError
+
+logger = logging.getLogger("colonnade")
+
+KEY_VARIABLE = "COLONNADE_API_KEY"
+
+
+def serve(
+    *,
+    model_path: ModelPath,
+    port: Annotated[int, option("port", "N", "0 takes a free one.", min=0, max=65535)] = 8000,
+    host: Annotated[str, option("host", "ADDRESS", "The address to listen on.")] = "127.0.0.1",
+    api_key: Annotated[
+        str | None, option("api_key", "KEY", f"Requests must give it. Safer in {KEY_VARIABLE}.")
+    ] = None,
+    max_body_mb: Annotated[float, option("max_body_mb", "MB", "The largest request.", min=0.001)] = 32,
+    max_queue: Annotated[int, option("max_queue", "N", "Requests that may wait at once.", min=1)] = 1024,
+    compute: Compute,
+) -> None:
+    """Answer predictions over HTTP."""
+    api_key = os.environ.get(KEY_VARIABLE) if api_key is None else api_key
+    if api_key is not None and (not api_key or api_key != api_key.strip()):
+        raise ConfigError(
+            f"The API key is empty, or padded with spaces. Set --api_key or {KEY_VARIABLE} to another."
+        )
+    from colonnade.data.limits import MB
+    from colonnade.engine.runtime import Runtime
+    from colonnade.model import saved
+    from colonnade.model.step import Step
+    from colonnade.serve import listening
+    from colonnade.serve.app import create_app
+    from colonnade.serve.guards import Capacity
+
+    runtime = Runtime.choose(compute.device, compute.threads)
+    step = Step(saved.load(model_path).network.to(runtime.device), runtime, None)
+    with step.runtime.session(), listening.bind(host, port) as socket:
+        if api_key is None and listening.is_public(socket.getsockname()[0]):
+            logger.warning(
+                f"Anyone who can reach {host} can use the model. Set {KEY_VARIABLE} to require a key."
+            )
+        app, url = (
+            create_app(step, Capacity(int(max_body_mb * MB), max_queue), api_key),
+            listening.url_of(socket),
+        )
+        listening.run(
+            app, socket, lambda: say(f"Serving {model_path} at {url}\nIts routes are shown at {url}/docs")
+        )

@@ -1,0 +1,135 @@
+"""The routes."""
+
+import json
+import logging
+import time
+from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from typing import Any
+
+import torch
+from fastapi import FastAPI, Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
+
+from colonnade.data import limits, values
+from colonnade.errors import ColonnadeError, DataError
+from colonnade.model.step import Step
+from colonnade.serve import bodies, schema
+from colonnade.serve.batching import Batcher
+from colonnade.serve.bodies import RefusedError
+from colonnade.serve.guards import Admission, Capacity, RequireKey
+from colonnade.serve.metrics import Metrics
+from colonnade.serve.rows import Oddity, Predictor, Row
+from colonnade.version import __version__
+
+logger = logging.getLogger("colonnade")
+
+MAX_NOTICES = 10
+_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=values.text).encode
+
+
+class Predict:
+    """A bare ASGI route. FastAPI's own handling of a request would cost more than its prediction."""
+
+    def __init__(self, path: str, batcher: Batcher, capacity: Capacity, metrics: Metrics) -> None:
+        self.path, self.many = path, path == "/batch_predict"
+        self.batcher, self.predictor = batcher, batcher.predictor
+        self.capacity, self.metrics = capacity, metrics
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        start, headers = time.perf_counter(), [(b"content-type", b"application/json")]
+        try:
+            with Admission(self.capacity) as admission:
+                content, oddities = await self._answer(dict(scope["headers"]), admission, receive)
+            status, body = 200, _encode(content).encode()
+            if oddities and (notices := _notices(oddities)):
+                headers.append((b"colonnade-notices", _encode(notices).encode()))
+        except Exception as error:
+            status, message = _failure(error)
+            body = _encode({"error": message}).encode()
+            headers += [(b"retry-after", b"1")] * (status == 503)
+        headers.append((b"content-length", b"%d" % len(body)))
+        self.metrics.answered(self.path, status, time.perf_counter() - start)
+        await send({"type": "http.response.start", "status": status, "headers": headers})
+        await send({"type": "http.response.body", "body": body})
+
+    async def _answer(
+        self, headers: dict[bytes, bytes], admission: Admission, receive: Receive
+    ) -> tuple[Any, list[Oddity]]:
+        body = await admission.body(receive, int(headers.get(b"content-length", 0)))
+        content_type = headers.get(b"content-type", b"").decode("latin-1")
+        form = bodies.is_form(body, content_type)
+        given = await bodies.parse_form(body, content_type) if form else bodies.parse_json(body)
+        outputs = self.predictor.outputs
+        if not self.many:
+            answers, oddities = await self.batcher.predict([self.predictor.row(given)], len(body))
+            return dict(zip(outputs, answers[0], strict=True)), oddities
+        rows = self._rows(bodies.form_rows(given) if form else given)
+        answers, oddities = await self.batcher.predict(rows, len(body)) if rows else ([], [])
+        if form:
+            return {"index": list(range(len(answers))), "columns": outputs, "data": answers}, oddities
+        return [dict(zip(outputs, answer, strict=True)) for answer in answers], oddities
+
+    def _rows(self, given: Any) -> list[Row]:
+        bodies.check_rows(given)
+        rows = []
+        for number, row in enumerate(given, 1):
+            try:
+                rows.append(self.predictor.row(row))
+            except DataError as error:
+                raise DataError(f"Row {number}: {error}") from None
+        return rows
+
+
+def _notices(oddities: list[Oddity]) -> list[str]:
+    """A cell that was sent as null is no news to the sender."""
+    return [f"{name[:60]}: {kind}" for name, kind in dict.fromkeys(oddities) if kind != "missing"][
+        :MAX_NOTICES
+    ]
+
+
+def _failure(error: Exception) -> tuple[int, str]:
+    if isinstance(error, RefusedError):
+        return error.status, str(error)
+    if isinstance(error, RecursionError):
+        return 422, str(limits.too_deep("The request"))
+    if isinstance(error, ColonnadeError):
+        return 422, str(error)
+    logger.error("A request failed in the model.", exc_info=error)
+    return 500, "The model failed on this request. The server's log has the cause."
+
+
+def create_app(step: Step, capacity: Capacity, api_key: str | None) -> FastAPI:
+    metrics = Metrics(capacity)
+    predictor = Predictor(step, lambda oddity, count: None)
+    thread = ThreadPoolExecutor(1, "colonnade-predict", torch.set_num_threads, (step.runtime.threads or 1,))
+    thread.submit(predictor.predict, [[None] * len(predictor.names)]).exception()  # A first pass is slow.
+    predictor.counted = metrics.odd
+    batcher = Batcher(predictor, thread, metrics.batches.observe)
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        with thread:
+            yield
+
+    app = FastAPI(title="Colonnade", version=__version__, redoc_url=None, lifespan=lifespan)
+
+    @app.get("/health", summary="Whether the server answers")
+    async def health() -> Response:
+        return Response(b'{"status":"ok"}', media_type="application/json")
+
+    @app.get("/metrics", summary="Prometheus metrics", response_class=Response)
+    async def prometheus() -> Response:
+        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    schema.describe(app.openapi(), predictor, api_key is not None)
+    document = app.openapi()
+    app.openapi = lambda: document  # type: ignore[method-assign]
+    for path in ("/batch_predict", "/predict"):
+        app.router.routes.insert(0, Route(path, Predict(path, batcher, capacity, metrics), methods=["POST"]))
+    if api_key is not None:
+        app.add_middleware(RequireKey, key=api_key)
+    return app
