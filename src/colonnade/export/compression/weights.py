@@ -27,7 +27,7 @@ class Compressed:
 
 
 def compress(subject: "Subject", method: Method | str, epochs: int = 0) -> Compressed:
-    """Give the subject's parameters the values that a compressed file holds, after `epochs` of fine-tuning."""
+    """Give the subject's parameters the values that a compressed file holds. `epochs` fine-tunes them."""
     method = parse(method)
     if isinstance(epochs, bool) or not isinstance(epochs, int) or epochs < 0:
         raise ConfigError(f"Fine-tuning takes a whole number of epochs, 0 or more, not {quote(epochs)}.")

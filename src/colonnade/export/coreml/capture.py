@@ -1,0 +1,110 @@
+"""A subject's module as a graph that coremltools reads."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from coremltools.converters.mil.frontend.torch.torch_op_registry import _TORCH_OPS_REGISTRY as REGISTRY
+from torch import Tensor, nn
+
+from colonnade.export.subject import Subject
+
+aten = torch.ops.aten
+
+
+class _Separate(nn.Module):
+    """Gives each output a value of its own, which can then be named."""
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module = module
+
+    def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
+        return tuple(each.clone() for each in self.module(*tensors))
+
+
+def capture(subject: Subject) -> Any:
+    """An exported program, or a traced one where torch.export would unroll a recurrent layer."""
+    module = _Separate(subject.module).eval()
+    with torch.no_grad(), _plain_attention():
+        if any(isinstance(each, nn.RNNBase) for each in module.modules()):
+            return torch.jit.trace(module, subject.example, check_trace=False)
+        program = subject.program(module)
+        return program.run_decompositions(_decompositions())
+
+
+@contextmanager
+def _plain_attention() -> Iterator[None]:
+    """Otherwise a transformer layer is one fused op."""
+    before = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(before)
+
+
+def _decompositions() -> dict[Any, Callable[..., Any]]:
+    """torch's own for each op that coremltools doesn't know, and ours for those that it gets wrong."""
+    table = torch.export.default_decompositions()
+    return {op: own for op, own in table.items() if REGISTRY.get_func(op.name()) is None} | {
+        aten.clamp.Tensor: _clamp,
+        aten.clip.Tensor: _clamp,
+        aten.searchsorted.Tensor: _searchsorted,
+        aten.bucketize.Tensor: lambda x, edges, **options: _searchsorted(edges, x, **options),
+        aten.log_sigmoid.default: lambda x: x.clamp(max=0) - (1 + (-x.abs()).exp()).log(),
+        aten.log_softmax.int: _log_softmax,
+        aten._log_softmax.default: _log_softmax,
+        aten.scaled_dot_product_attention.default: _attention,
+    }
+
+
+def _clamp(x: Tensor, min: Tensor | None = None, max: Tensor | None = None) -> Tensor:
+    x = x if min is None else x.maximum(min)
+    return x if max is None else x.minimum(max)
+
+
+def _searchsorted(
+    edges: Tensor,
+    x: Tensor,
+    *,
+    out_int32: bool = False,
+    right: bool = False,
+    side: str | None = None,
+    sorter: Tensor | None = None,
+) -> Tensor:
+    edges, x = edges.unsqueeze(-2), x.unsqueeze(-1)
+    passed = x >= edges if right or side == "right" else x > edges
+    return passed.float().sum(-1).to(torch.int32 if out_int32 else torch.int64)
+
+
+def _log_softmax(x: Tensor, dim: int, dtype: Any = None) -> Tensor:
+    """Not the log of a softmax, which is -inf wherever a probability is too small for float32."""
+    x = x - x.amax(dim, keepdim=True)
+    return x - x.exp().sum(dim, keepdim=True).log()
+
+
+def _attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """In plain ops, the same for every target. As in torch, a query that may see no key gives zeros."""
+    if enable_gqa:
+        key, value = (each.repeat_interleave(query.shape[-3] // each.shape[-3], -3) for each in (key, value))
+    scores = query @ key.transpose(-1, -2) * (query.shape[-1] ** -0.5 if scale is None else scale)
+    if is_causal:
+        attn_mask = torch.arange(query.shape[-2])[:, None] >= torch.arange(key.shape[-2])
+    if attn_mask is None:
+        return scores.softmax(-1) @ value
+    lowest = torch.finfo(torch.float32).min
+    scores = torch.where(attn_mask, scores, lowest) if attn_mask.dtype == torch.bool else scores + attn_mask
+    sees = (scores.amax(-1, keepdim=True) > lowest).float()
+    return (scores.clamp(min=lowest).softmax(-1) * sees) @ value

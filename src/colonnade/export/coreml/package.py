@@ -1,0 +1,97 @@
+"""What a saved package holds."""
+
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from colonnade.errors import ModelError, quote
+from colonnade.export.coreml.library import coremltools
+from colonnade.export.measures import bytes_on_disk
+from colonnade.export.recipe import METADATA_KEY
+
+_CONTENTS = Path("Data", "com.apple.CoreML")
+_KINDS = {"lut": "palette", "scale": "int8", "affine": "int8", "cast": "fp16"}  # By a word of the op's name.
+
+
+class StoredTensor(NamedTuple):
+    """A compressed tensor of a package."""
+
+    name: str
+    kind: str  # fp32, fp16, int8 or palette.
+    pruned: bool
+    values: NDArray[Any]
+
+
+def _contents(path: str | os.PathLike[str]) -> Path:
+    if not (Path(path) / _CONTENTS / "model.mlmodel").is_file():
+        raise ModelError(
+            f"{quote(str(path), 200)} is not a Core ML package. Give the .mlpackage folder that an export wrote."
+        )
+    return Path(path) / _CONTENTS
+
+
+def _damaged(path: str | os.PathLike[str], error: Exception) -> ModelError:
+    return ModelError(f"The Core ML package {quote(str(path), 200)} is damaged ({error}). Export it again.")
+
+
+def weight_bytes(path: str | os.PathLike[str]) -> int:
+    """The size of the package's `weight.bin`."""
+    weights = _contents(path) / "weights"
+    return bytes_on_disk(weights) if weights.exists() else 0
+
+
+def read_spec(path: str | os.PathLike[str]) -> Any:
+    with coremltools() as library:
+        encoded = (_contents(path) / "model.mlmodel").read_bytes()
+        try:
+            return library.proto.Model_pb2.Model.FromString(encoded)
+        except Exception as error:
+            raise _damaged(path, error) from error
+
+
+def read_program(path: str | os.PathLike[str]) -> Any:
+    """The main function, with its weights."""
+    spec = read_spec(path)
+    with coremltools():
+        from coremltools.converters.mil.frontend.milproto.load import load
+
+        try:
+            return load(spec, spec.specificationVersion, str(_contents(path) / "weights")).functions["main"]
+        except Exception as error:
+            raise _damaged(path, error) from error
+
+
+def metadata(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """What must be done before the model is called and after, with each `coreml_name` and the classes."""
+    text = read_spec(path).description.metadata.userDefined.get(METADATA_KEY)
+    if not text:
+        raise ModelError(
+            f"The package {quote(str(path), 200)} has no metadata of Colonnade's. Export it again."
+        )
+    return json.loads(text)
+
+
+def operations(block: Any) -> Iterator[Any]:
+    """A block's ops in order, each after those of the blocks inside it."""
+    for op in list(block.operations):
+        for inner in op.blocks:
+            yield from operations(inner)
+        yield op
+
+
+def stored_tensors(path: str | os.PathLike[str]) -> list[StoredTensor]:
+    """Each compressed tensor, decoded from the saved files."""
+    found = []
+    for op in operations(read_program(path)):
+        if op.op_type.startswith("constexpr_") and len(op.outputs) == 1:
+            pruned = op.op_type == "constexpr_sparse_to_dense"
+            words = (op.nonzero_data.op if pruned else op).op_type.split("_")
+            values = op.materialized_val_inference()
+            plain = "fp16" if values.dtype == "float16" else "fp32"
+            kind = next((_KINDS[word] for word in words if word in _KINDS), plain)
+            found.append(StoredTensor(op.outputs[0].name, kind, pruned, values))
+    return found

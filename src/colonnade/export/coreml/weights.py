@@ -1,0 +1,134 @@
+"""Puts compressed weights into a MIL program, in the exact form that was measured.
+
+This happens before coremltools optimizes the program. Otherwise it would fold a batch norm into a weight,
+or sum two tables, and the result would no longer be one of few values.
+"""
+
+from typing import Any
+
+import numpy as np
+from coremltools.converters.mil.mil import Builder, types
+from coremltools.converters.mil.mil.passes.graph_pass import AbstractGraphPass
+from coremltools.converters.mil.mil.passes.pass_registry import register_pass
+from coremltools.optimize._utils import pack_elements_into_bits
+
+from colonnade.export.compression import MIN_VALUES, Compressed, Stored
+from colonnade.export.compression.forms import recover
+from colonnade.export.coreml.package import operations
+
+PASS = "colonnade::store_weights"
+
+
+@register_pass(namespace="colonnade")
+class store_weights(AbstractGraphPass):
+    """coremltools names a pass by its class, keeps one instance, and sets these options on it."""
+
+    compressed: Compressed | None = None
+    release = 18
+
+    def apply(self, program: Any) -> None:
+        compressed, self.compressed = self.compressed, None
+        if compressed is None or not compressed.tensors:
+            return
+        main = program.functions["main"]
+        known = {(form.data.shape, form.values().tobytes()): form for form in compressed.tensors.values()}
+        for op in operations(main):
+            for var in _constant_arguments(op):
+                with var.op.enclosing_block:
+                    _replace(var, Builder.const(val=var.val, before_op=var.op))
+        stored = set()
+        for op in operations(main):
+            var = op.outputs[0]
+            if op.op_type != "const" or not _is_large(var):
+                continue
+            # The converter may have rearranged a weight, as it does the gates of an LSTM.
+            form = known.get((var.shape, var.val.tobytes())) or recover(var.val, compressed.method)
+            if form is not None:
+                with op.enclosing_block:
+                    stored.add(_replace(var, _built(form, self.release, var.name, op)))
+        _forget_values(main, stored)
+
+
+def _is_large(var: Any) -> bool:
+    return var.dtype == types.fp32 and var.val is not None and np.size(var.val) >= MIN_VALUES
+
+
+def _constant_arguments(op: Any) -> list[Any]:
+    """Inputs that are computed from constants, and that Core ML takes only as constants."""
+    if op.op_type == "linear":  # coremltools turns this into a product where it must.
+        return []
+    fixed = [
+        op.inputs[name]
+        for name, kind in op.input_spec.input_types.items()
+        if kind.const and name in op.inputs
+    ]
+    return [
+        var for var in fixed if getattr(var, "op", None) and var.op.op_type != "const" and var.val is not None
+    ]
+
+
+def _replace(old: Any, new: Any) -> Any:
+    old.op.enclosing_block.replace_uses_of_var_after_op(old.op, old, new, force_replace=True)
+    return new
+
+
+def _forget_values(main: Any, stored: set[Any]) -> None:
+    """What is computed from a stored weight is no longer a constant that later passes may fold."""
+    for op in operations(main):
+        if op.op_type != "shape" and stored.intersection(op.get_flattened_inputs()):
+            for var in op.outputs:
+                var._sym_val = None
+                var._set_nonreplaceable_vars_upstream()
+            stored.update(op.outputs)
+
+
+def _built(form: Stored, release: int, name: str, before: Any) -> Any:
+    """The ops that Core ML decodes when it loads the model."""
+    build = _from_ios18 if release >= 18 else _before_ios18
+    if form.kind == "fp16" and form.mask is None:
+        return Builder.constexpr_cast(
+            source_val=form.data, output_dtype="fp32", name=f"{name}_fp16", before_op=before
+        )
+    var = build(form, name=f"{name}_{form.kind}", before_op=before)
+    return Builder.cast(x=var, dtype="fp32", before_op=before) if var.dtype == types.fp16 else var
+
+
+def _narrow(values: Any, bits: int) -> Any:
+    return values.astype(types.nptype_from_builtin(types.string_to_builtin(f"uint{bits}")))
+
+
+def _from_ios18(form: Stored, name: str, **place: Any) -> Any:
+    data = form.data
+    if form.table is not None:
+        data, table = _narrow(data, form.bits), form.table.reshape(*[1] * data.ndim, -1, 1)
+    if form.mask is None and form.table is not None:
+        return Builder.constexpr_lut_to_dense(indices=data, lut=table, name=name, **place)
+    if form.mask is None:
+        return Builder.constexpr_blockwise_shift_scale(data=data, scale=form.spread_scale, name=name, **place)
+    mask, kept = _narrow(form.mask, 1), data[form.mask]
+    if form.table is not None:
+        mask, kept = Builder.constexpr_lut_to_sparse(
+            indices_mask=mask, indices_nonzero_data=kept, lut=table, **place
+        )
+    elif form.scale is not None:
+        mask, kept = Builder.constexpr_sparse_blockwise_shift_scale(
+            data_mask=mask, nonzero_data=kept, scale=form.spread_scale, **place
+        )
+    return Builder.constexpr_sparse_to_dense(nonzero_data=kept, mask=mask, name=name, **place)
+
+
+def _before_ios18(form: Stored, **place: Any) -> Any:
+    shape = np.array(form.data.shape, np.uint32)
+    if form.table is not None:
+        indices = pack_elements_into_bits(form.data, form.bits)
+        return Builder.constexpr_lut_to_dense(indices=indices, lut=form.table, shape=shape, **place)
+    if form.scale is not None:
+        zeros = np.zeros(len(form.scale), np.int8)
+        return Builder.constexpr_affine_dequantize(
+            quantized_data=form.data, zero_point=zeros, scale=form.scale, axis=form.axis, **place
+        )
+    assert form.mask is not None
+    mask = np.packbits(form.mask, bitorder="little")
+    return Builder.constexpr_sparse_to_dense(
+        nonzero_data=form.data[form.mask], mask=mask, shape=shape, **place
+    )

@@ -1,0 +1,138 @@
+"""Writes a subject as an `.mlpackage`."""
+
+import json
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from colonnade.errors import ColonnadeError, ComponentError, DataError, quote
+from colonnade.export.compression import Compressed
+from colonnade.export.coreml.library import coremltools
+from colonnade.export.coreml.names import identifiers
+from colonnade.export.coreml.targets import check
+from colonnade.export.recipe import METADATA_KEY
+from colonnade.export.subject import Subject
+
+# Core ML wants a bound on each flexible axis, and may set memory aside for it.
+MAX_BATCH_SIZE, MAX_LENGTH = 1024, 8192
+
+
+def write(
+    subject: Subject, compressed: Compressed, path: str | os.PathLike[str], target: str | int | None = None
+) -> None:
+    """Write the module with the weights in their stored forms. All arithmetic stays in float32.
+
+    The package appears only once it is whole, and replaces an earlier package of that name.
+    """
+    path, release = Path(path), check(path, compressed.method, target)
+    if path.exists() and not (path / "Manifest.json").is_file():
+        raise DataError(f"{quote(str(path), 200)} exists and is not a Core ML package. Choose another name.")
+    about = _metadata(subject, compressed, release)
+    with coremltools() as library:
+        try:
+            model = _converted(library, subject, compressed, about, release)
+        except ColonnadeError:
+            raise
+        except Exception as error:
+            reason = (str(error).strip() or type(error).__name__).splitlines()[0][:400]
+            raise ComponentError(
+                f"The model can't be converted to Core ML for iOS{release}: {reason}. Write that part in "
+                "other operations, or export the model as ONNX."
+            ) from error
+        _describe(model, about)
+        _save(model, path)
+
+
+def _metadata(subject: Subject, compressed: Compressed, release: int) -> dict[str, Any]:
+    names = iter(identifiers([port.name for port in (*subject.inputs, *subject.outputs)]))
+    about = dict(subject.metadata)
+    for side, ports in (("inputs", subject.inputs), ("outputs", subject.outputs)):
+        entries = zip(about[side], ports, strict=True)
+        about[side] = [entry | {"coreml_name": next(names)} for entry, _ in entries]
+    lengths = [
+        size
+        for probe in subject.probes
+        for port in subject.inputs
+        for size, own in zip(probe.arrays[port.name].shape[1:], port.shape[1:], strict=True)
+        if own is None
+    ]
+    return about | {
+        "compression": compressed.method.name,
+        "target": f"iOS{release}",
+        "max_batch_size": MAX_BATCH_SIZE,
+        "max_length": max([MAX_LENGTH, *lengths]),
+    }
+
+
+def _converted(
+    library: Any, subject: Subject, compressed: Compressed, about: dict[str, Any], release: int
+) -> Any:
+    from colonnade.export.coreml.capture import capture
+    from colonnade.export.coreml.translations import translations
+    from colonnade.export.coreml.weights import PASS
+
+    batch, inputs = library.RangeDim(1, MAX_BATCH_SIZE, default=1), []
+    for entry, example in zip(about["inputs"], subject.example, strict=True):
+        sizes = [
+            library.RangeDim(1, about["max_length"], default=usual) if size is None else size
+            for size, usual in zip(entry["shape"][1:], example.shape[1:], strict=True)
+        ]
+        inputs.append(
+            library.TensorType(entry["coreml_name"], [batch, *sizes], np.dtype(entry["dtype"]).type)
+        )
+    outputs = [
+        library.TensorType(entry["coreml_name"], dtype=np.dtype(entry["dtype"]).type)
+        for entry in about["outputs"]
+    ]
+    pipeline = library.PassPipeline.DEFAULT
+    # A reciprocal rounds otherwise than the division, which can move a value across a threshold.
+    pipeline.remove_passes({"common::divide_to_multiply"})
+    pipeline.insert_pass(0, PASS)
+    pipeline.set_options(PASS, {"compressed": compressed, "release": release})
+    with translations():
+        return library.convert(
+            capture(subject),
+            source="pytorch",
+            convert_to="mlprogram",
+            inputs=inputs,
+            outputs=outputs,
+            minimum_deployment_target=getattr(library.target, f"iOS{release}"),
+            compute_precision=library.precision.FLOAT32,
+            pass_pipeline=pipeline,
+            skip_model_load=True,
+        )
+
+
+def _describe(model: Any, about: dict[str, Any]) -> None:
+    """What Xcode shows of the model, and what an app reads from it."""
+    model.short_description = (
+        f"Exported by Colonnade. The metadata's {METADATA_KEY!r} entry says how to prepare the inputs."
+    )
+    model.user_defined_metadata[METADATA_KEY] = json.dumps(about, ensure_ascii=False, default=str)
+    for entry in about["inputs"]:
+        model.input_description[entry["coreml_name"]] = f"{entry['name']}. {entry.get('recipe', '')}".strip()
+    for entry in about["outputs"]:
+        name = entry["coreml_name"]
+        model.output_description[name] = entry["name"]
+        if "classes" in entry:
+            labels = json.dumps(entry["classes"], ensure_ascii=False, default=str)
+            model.user_defined_metadata[f"{name}.classes"] = labels
+            model.output_description[name] += f", in the order of the metadata's '{name}.classes'"
+
+
+def _save(model: Any, path: Path) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as folder:
+            model.save(str(draft := Path(folder, "new.mlpackage")))
+            if path.exists():
+                path.rename(Path(folder, "old"))
+            draft.rename(path)
+    except OSError as error:
+        raise DataError(f"Can't write {quote(str(path), 200)}: {error}. Choose another place.") from error
+    finally:  # coremltools would keep its own copy until the process ends.
+        shutil.rmtree(model.package_path, ignore_errors=True)
