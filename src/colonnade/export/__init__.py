@@ -1,1 +1,46 @@
-"""Export to ONNX, Core ML and torch.export."""
+"""Write a model as ONNX, Core ML or torch.export, with a check of the file and a report of what it cost."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from colonnade.export.api import export
+    from colonnade.export.failures import ExportError
+    from colonnade.export.inputs import Inputs
+    from colonnade.export.measures import (
+        bytes_on_disk,
+        changed_share,
+        distinct_values,
+        largest_error,
+        parameter_count,
+        psnr,
+        sparsity,
+    )
+    from colonnade.export.onnx.reader import OnnxModel
+
+__all__ = [
+    "ExportError",
+    "Inputs",
+    "OnnxModel",
+    "bytes_on_disk",
+    "changed_share",
+    "distinct_values",
+    "export",
+    "largest_error",
+    "parameter_count",
+    "psnr",
+    "sparsity",
+]
+
+# Imported on first use, so that `Inputs` and `OnnxModel` work where there is no torch.
+_HOMES = {"ExportError": "failures", "Inputs": "inputs", "OnnxModel": "onnx.reader", "export": "api"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'colonnade.export' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"colonnade.export.{_HOMES.get(name, 'measures')}"), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
 
 from colonnade.data.cache import Cache
 from colonnade.data.open import open_source
@@ -15,9 +16,10 @@ from colonnade.engine.callbacks import Callback
 from colonnade.engine.runtime import Runtime
 from colonnade.engine.task import Task
 from colonnade.engine.trainer import Trainer
-from colonnade.errors import ComponentError, ConfigError, quote
+from colonnade.errors import ConfigError, quote
 from colonnade.export import portable, recipe
 from colonnade.export.columns import ANSWERS, Columns, Units
+from colonnade.export.failures import ExportError
 from colonnade.export.probes import probes
 from colonnade.export.subject import Port, Score, Subject
 from colonnade.features.windows import windowed
@@ -26,6 +28,7 @@ from colonnade.model.inference import consume
 from colonnade.model.loaders import TrainingBatches, hold_out
 from colonnade.model.model import Model, read_options
 from colonnade.model.model_type import ModelType
+from colonnade.model.network import Network
 from colonnade.model.step import Step
 from colonnade.registry import lookup
 from colonnade.version import __version__
@@ -44,7 +47,10 @@ class Declared(Subject):
         self, model: Model, data: Any, training_set: Any = None, reading: Mapping[str, Any] | None = None
     ) -> None:
         _check_outputs(model.network)
-        self.network, self.runtime = portable.copied(model.network), Runtime.choose("cpu", None)
+        self.network, self.runtime = (
+            portable.copied(model.network),
+            Runtime.choose("cpu", torch.get_num_threads()),
+        )
         self.source = self._open(data, reading or {})
         self.training_source = None if training_set is None else self._open(training_set, reading or {})
         self.probes = list(probes(Step(self.network, self.runtime, self.source)))
@@ -65,6 +71,7 @@ class Declared(Subject):
         self.metadata = {
             "format_version": recipe.FORMAT_VERSION,
             "colonnade_version": __version__,
+            "series_column": self.network.config.preprocessing.series_column,
             "inputs": [
                 _entry(port) | recipe.describe(feature)
                 for port, feature in zip(self.inputs, layout.inputs, strict=True)
@@ -79,6 +86,22 @@ class Declared(Subject):
     def _copy_model(self) -> None:
         self.task = portable.trainable(self.network)
         self.module = Columns(portable.plain(self.task)).eval()
+
+    def parts(self) -> dict[str, nn.Module]:
+        network, config = self.module.network, self.network.config
+        parts: dict[str, nn.Module] = {}
+        if isinstance(network, Network) and config.combiner:
+            encoders = {spec.name: spec.encoder["type"] for spec in config.input_features}
+            for feed, encoder in reversed(network.encoders.calls):  # A tied encoder ends up with its owner.
+                parts = {name: each for name, each in parts.items() if each is not encoder}
+                parts[f"encoder {quote(encoders[feed.names[0]])} of the input {quote(feed.names[0])}"] = (
+                    encoder
+                )
+            parts[f"combiner {quote(config.combiner['type'])}"] = network.combiner
+            for feature, decoder in zip(network.order, network.decoders, strict=True):
+                kind = feature.output.decoder["type"]
+                parts[f"decoder {quote(kind)} of the output {quote(feature.name)}"] = decoder
+        return parts | {f"model type {quote(config.model_type)}": network}
 
     def fit(self, task: Task, callbacks: Sequence[Callback], epochs: int) -> None:
         if self.training_source is None:
@@ -127,14 +150,14 @@ class Declared(Subject):
 def _check_outputs(network: ModelType) -> None:
     for feature in network.layout.outputs:
         if type(feature) not in ANSWERS:
-            raise ComponentError(
+            raise ExportError(
                 f"The {feature.type} output {quote(feature.name)}, with the decoder "
                 f"{quote(feature.output.decoder['type'])}, can't be exported. Outputs of the types binary, "
                 "category, number, set, vector and timeseries can. Use `colonnade serve` for this model."
             )
 
 
-def _port(feature: Any, answer: torch.nn.Module) -> Port:
+def _port(feature: Any, answer: nn.Module) -> Port:
     if not isinstance(answer, Units):
         return Port(f"{feature.name}_probabilities", "float32", (None, len(feature.labels)), 1.0)
     shape = (None,) if answer.single else (None, feature.output_size)

@@ -113,6 +113,12 @@ class Own(Subject):
         self.task = model if isinstance(model, Task) else None
         self.module = Tensors(model, self.dtypes, self.keywords).eval()
 
+    def parts(self) -> dict[str, nn.Module]:
+        return {
+            f"module {quote(name)} ({type(each).__name__})" if name else f"module {type(each).__name__}": each
+            for name, each in self.module.model.named_modules()
+        }
+
     def _first_outputs(self) -> dict[str, Tensor]:
         name = type(self.model).__name__
         try:

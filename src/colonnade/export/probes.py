@@ -13,14 +13,13 @@ from colonnade.data.cells.labels import label_key, plain
 from colonnade.data.ragged import Ragged
 from colonnade.data.source import Batch
 from colonnade.errors import DataError
-from colonnade.export.recipe import RAW_TYPES, as_tensor, input_names
+from colonnade.export.recipe import RAW_TYPES, UNSEEN_LABEL, as_tensor, input_names
 from colonnade.export.subject import Probe
 from colonnade.features.number import Number
 from colonnade.features.reader import Column
 from colonnade.model.step import Rows, Step
 
 BATCH_ROWS, BATCHES, ODD_ROWS = 128, 16, 6
-UNSEEN = "qzxv\u01c2 never\u01c2seen"
 LARGE = np.array([1e300, -1e300, 3e38, -1e15, 1e9, 250_000.0])
 DISTANT = np.array([253_402_300_799.0, -62_135_596_800.0])  # The years 9999 and 1, in seconds.
 LABELS_AND_TOKENS = ("binary", "category", "text", "sequence", "set", "bag")
@@ -32,7 +31,7 @@ def _odd(kind: str, column: Column, cells: Any, rows: int) -> Any:
     if kind == "missing" and column.parser:
         return np.full(rows, np.nan)
     if kind == "missing" or (kind == "unseen" and feature.type in LABELS_AND_TOKENS):
-        array = pa.nulls(rows, pa.string()) if kind == "missing" else strings.array([UNSEEN] * rows)
+        array = pa.nulls(rows, pa.string()) if kind == "missing" else strings.array([UNSEEN_LABEL] * rows)
         column.notes.begin(array, np.arange(rows))
         return feature.cells(array, column.context, column.notes)
     if kind == "very large" and feature.type in ("number", "date"):

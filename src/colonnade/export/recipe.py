@@ -1,6 +1,7 @@
 """How columns become an exported model's inputs: as JSON in the file, and back from it without torch."""
 
 from collections.abc import Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -8,14 +9,17 @@ from numpy.typing import NDArray
 
 from colonnade.config.features import InputConfig
 from colonnade.data.ragged import Array, Ragged
+from colonnade.data.source import Source
 from colonnade.features.base import FeatureType
 from colonnade.features.binary import Binary
 from colonnade.features.category import Category
 from colonnade.features.layout import build_feature
 from colonnade.features.number import Number
+from colonnade.features.windows import View, windowed
 
 METADATA_KEY = "colonnade"
 FORMAT_VERSION = 1
+UNSEEN_LABEL = "qzxv\u01c2 never\u01c2seen"
 RAW_TYPES = (Number, Binary, Category)  # ONNX encodes these inside the graph.
 
 _TOKENS = (
@@ -38,9 +42,14 @@ RECIPES = {
 OTHER = "As the feature type encodes it. colonnade.export.Inputs does that from this entry."
 
 
+def _column(feature: FeatureType) -> str:
+    view = getattr(feature, "view", None)
+    return view.column if isinstance(view, View) else feature.spec.column
+
+
 def input_names(features: Sequence[FeatureType]) -> list[str]:
     """The columns' names, or the features' where two read one column."""
-    columns = [feature.spec.column for feature in features]
+    columns = [_column(feature) for feature in features]
     return columns if len(set(columns)) == len(columns) else [feature.name for feature in features]
 
 
@@ -49,7 +58,7 @@ def describe(feature: FeatureType) -> dict[str, Any]:
     kind = "ngrams" if spec.preprocessing.get("ngrams") else spec.type
     return {
         "feature": spec.name,
-        "column": spec.column,
+        "column": _column(feature),
         "type": spec.type,
         "recipe": RECIPES.get(kind, OTHER),
         "preprocessing": spec.model_dump(mode="json")["preprocessing"],
@@ -58,9 +67,23 @@ def describe(feature: FeatureType) -> dict[str, Any]:
     }
 
 
-def rebuild(entry: Mapping[str, Any]) -> FeatureType:
+def _spec(entry: Mapping[str, Any]) -> InputConfig:
     own = {key: entry[key] for key in ("column", "type", "preprocessing")}
-    feature = build_feature(InputConfig.model_construct(name=entry["feature"], **own))
+    return InputConfig.model_construct(name=entry["feature"], **own)
+
+
+def with_windows(source: Source, metadata: Mapping[str, Any]) -> Source:
+    """The table with the inputs' windows over earlier rows. Resolving a whole config would load torch."""
+    specs = [_spec(entry) for entry in metadata["inputs"]]
+    series = metadata["series_column"] if any(map(View.of, specs)) else None
+    config: Any = SimpleNamespace(
+        input_features=specs, output_features=[], preprocessing=SimpleNamespace(series_column=series)
+    )
+    return windowed(source, config)
+
+
+def rebuild(entry: Mapping[str, Any]) -> FeatureType:
+    feature = build_feature(_spec(entry))
     feature.convention = entry["convention"]
     feature.load_state(entry["state"])
     return feature

@@ -78,6 +78,10 @@ class Subject(ABC):
     def scores(self) -> dict[str, Score]:
         """By output, for the weights as they are now. Empty where the data has no targets."""
 
+    @abstractmethod
+    def parts(self) -> dict[str, nn.Module]:
+        """The module's parts, by what an error calls them."""
+
     def fresh(self) -> Self:
         """The same subject, with the model's own weights."""
         other = copy.copy(self)

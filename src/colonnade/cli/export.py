@@ -1,0 +1,140 @@
+"""`colonnade export`."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, make_dataclass
+from typing import Annotated, Any
+
+from colonnade.cli.flags import ModelPath, group_flags, option
+from colonnade.cli.outputs import check_apart
+from colonnade.cli.terminal import count, say, table
+from colonnade.data.options import ReadOptions
+
+MAX_TENSORS_SHOWN = 12
+
+# The reading flags, less --format, which here is the export's.
+Reading = make_dataclass(
+    "Reading",
+    [
+        (each.name, each.annotation, each.default)
+        for each in group_flags(ReadOptions)
+        if each.name != "format"
+    ],
+)
+
+
+def export(
+    *,
+    model_path: ModelPath,
+    output: Annotated[str, option("output", "PATH", "A .onnx or .pt2 file, or an .mlpackage.")],
+    dataset: Annotated[
+        list[str], option("dataset", "PATH...", "The table to check and score the export on.")
+    ],
+    format: Annotated[
+        str | None, option("format", "NAME", "onnx, coreml or torch. Default: by the output's name.")
+    ] = None,
+    compress: Annotated[
+        str | None,
+        option("compress", "METHOD", "fp16, int8, palette8, 6, 4 or 2, prune50, prune50+int8, ..."),
+    ] = None,
+    max_drop: Annotated[
+        float | None,
+        option("max_drop", "X", "The most that the main metric may fall. Alone, it picks the compression."),
+    ] = None,
+    deployment_target: Annotated[
+        str | None, option("deployment_target", "NAME", "For Core ML. Default: iOS18.")
+    ] = None,
+    finetune_epochs: Annotated[
+        int, option("finetune_epochs", "N", "Train on --training_set under compression.", min=0)
+    ] = 0,
+    training_set: Annotated[
+        list[str] | None, option("training_set", "PATH...", "The table to fine-tune on.")
+    ] = None,
+    threads: Annotated[int | None, option("threads", "N", "For the network. Default: 1.", min=1)] = None,
+    reading: Reading,  # type: ignore[valid-type]
+) -> None:
+    """Write a model as ONNX, Core ML or torch.export, and check the written file."""
+    for path in (output, f"{output}.report.json"):
+        check_apart(path, [*dataset, *(training_set or ())])
+    from colonnade.export import api
+    from colonnade.model import saved
+    from colonnade.model.model import Model
+
+    check_apart(output, [str(saved.locate(model_path))])
+    report = api.export(
+        Model.load(model_path, device="cpu"),
+        output,
+        dataset,
+        format=format,
+        compress=compress,
+        max_drop=max_drop,
+        deployment_target=deployment_target,
+        finetune_epochs=finetune_epochs,
+        training_set=training_set or None,
+        threads=threads,
+        **asdict(reading),
+    )
+    say(*_sizes(report), *_costs(report), _check(report["check"]), _written(report, api.REPORT_SUFFIX))
+
+
+def _sizes(report: Mapping[str, Any]) -> list[str]:
+    parameters, sizes = report["parameters"], report["bytes"]
+    rows = [
+        ["parameters", parameters["before"], parameters["after"]],
+        ["bytes on disk", sizes["before"], sizes["after"]],
+        ["bytes of weights", None, sizes["weights"]],
+    ]
+    largest = sorted(report["tensors"], key=lambda each: -math.prod(each["shape"]))
+    tensors = [
+        [each["name"], math.prod(each["shape"]), each["stored_as"], each["distinct_values"], each["sparsity"]]
+        for each in largest[:MAX_TENSORS_SHOWN]
+    ]
+    rest = len(largest) - len(tensors)
+    more = f"\nThe report has {count(rest, 'smaller tensor')} too." if rest else ""
+    return [
+        table(["", "model", "export"], rows),
+        table(["tensor", "values", "stored as", "distinct", "sparsity"], tensors) + more,
+    ]
+
+
+def _costs(report: Mapping[str, Any]) -> list[str]:
+    tried = [[each["compression"], each["drop"]] for each in report["tried"]]
+    outputs = [
+        [
+            name,
+            "exact" if own["psnr"] == math.inf else own["psnr"],
+            own["largest_error"],
+            own["changed_share"],
+        ]
+        for name, own in report["outputs"].items()
+    ]
+    keys = ("metric", "before", "after", "drop")
+    metrics = [[name, *(own[key] for key in keys)] for name, own in report["metrics"].items()]
+    return [
+        table(["tried", "drop"], tried) if len(tried) > 1 else "",
+        table(["under compression", "PSNR, dB", "largest error", "changed predictions"], outputs),
+        table(["output", *keys], metrics)
+        if metrics
+        else "The table has no true answers, so nothing is scored.",
+    ]
+
+
+def _check(check: Mapping[str, Any]) -> str:
+    rows = [
+        [
+            each["against"],
+            each["values"],
+            ", ".join(map(str, each["batch_sizes"])),
+            each["largest_error"],
+            f"{each['bound']:.0e}",
+        ]
+        for each in check["findings"]
+    ]
+    header = ["against", "values", "batch sizes", "largest error", "bound"]
+    return f"The check passed. It was run by {check['ran_by']}.\n{table(header, rows)}"
+
+
+def _written(report: Mapping[str, Any], suffix: str) -> str:
+    epochs = report["finetune_epochs"]
+    tuned = f", fine-tuned for {count(epochs, 'epoch')}" if epochs else ""
+    return f"Export: {report['path']} (compression: {report['compression']}{tuned})\nReport: {report['path']}{suffix}"

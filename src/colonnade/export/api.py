@@ -1,0 +1,189 @@
+"""`export`: compress, write, check and report."""
+
+import logging
+import math
+import os
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from colonnade.data.atomic import write_json
+from colonnade.engine.runtime import Runtime
+from colonnade.errors import ColonnadeError, ComponentError, ConfigError, DataError, quote
+from colonnade.export import cost, formats, measures
+from colonnade.export.check import check
+from colonnade.export.compression import CANDIDATES, Method, parse
+from colonnade.export.declared import Declared
+from colonnade.export.failures import ExportError, culprit, reason
+from colonnade.export.own import Own
+from colonnade.export.subject import Subject
+from colonnade.model.model import Model
+
+logger = logging.getLogger("colonnade")
+
+REPORT_SUFFIX = ".report.json"
+
+
+def export(
+    model: Model | nn.Module,
+    path: str | os.PathLike[str],
+    data: Any = None,
+    *,
+    example: Any = None,
+    classes: Sequence[Any] | None = None,
+    format: str | None = None,
+    compress: str | None = None,
+    max_drop: float | None = None,
+    deployment_target: str | None = None,
+    finetune_epochs: int = 0,
+    training_set: Any = None,
+    threads: int | None = None,
+    **reading: Any,
+) -> dict[str, Any]:
+    """Write a model, check the written file, and return the report that is saved as `<path>.report.json`.
+
+    The model stays as it is. A file that fails its check raises an `ExportError`, and replaces nothing.
+
+    Args:
+        model: A trained `colonnade.Model`, or any torch module.
+        data: What the file is checked and scored on. For a `Model`, a table. For a module, optionally a
+            Dataset, DataLoader or list of batches, each with the module's arguments and then the targets.
+        example: For a module, a batch of its arguments: a tensor, or a tuple or dict of tensors.
+        classes: For a module, the labels of its first output's values.
+        format: onnx, coreml or torch. By default it follows from .onnx, .mlpackage or .pt2.
+        compress: none, fp16, int8, palette8, 6, 4 or 2, or pruning, as in prune50 and prune50+palette4.
+        max_drop: How far each output's main metric may fall, or by what share an error may rise. Without
+            `compress`, the smallest variant within it is written.
+        deployment_target: For Core ML, the oldest system that is to run it. Default: iOS18.
+        finetune_epochs, training_set: Train so long on these rows, under compression.
+        threads: torch's threads. Default: one, which is fastest for a small model.
+        reading: Settings that overrule how a table's file is read.
+    """
+    place = Path(path).expanduser()
+    kind = formats.find(format, place)
+    methods = _methods(compress, max_drop, finetune_epochs, training_set)
+    methods = _allowed(methods, kind, place, deployment_target)
+    backend = kind.load()
+    runtime = Runtime.choose("cpu", threads)
+    with replace(runtime, threads=runtime.threads or 1).session(), tempfile.TemporaryDirectory() as folder:
+        original = _subject(model, example, classes, data, training_set, reading)
+        _check_apart(original, place)
+        variant, tried = cost.choose(original, methods, finetune_epochs, max_drop)
+        subject, compressed = variant.subject, variant.compressed
+        draft = Path(folder, f"model{kind.suffix}")
+        logger.info(f"Writing {kind.title}, and checking it.")
+        with formats.quietly():
+            _write(kind, backend, variant, draft, deployment_target)
+            try:
+                ran_by, run = backend.runner(draft)
+            except Exception as error:
+                raise ExportError(
+                    f"The written file can't be run, and is not kept: {reason(error)}. Try another format."
+                ) from error
+            findings = check(subject, run, raw=kind is formats.ONNX, exact=not compressed.tensors)
+        report = {
+            "path": str(place),
+            "format": kind.name,
+            "compression": compressed.method.name,
+            "finetune_epochs": compressed.epochs,
+            "parameters": {
+                "before": measures.parameter_count(model.network if isinstance(model, Model) else model),
+                "after": measures.parameter_count(subject.module),
+            },
+            "bytes": {
+                "before": _saved_bytes(model, Path(folder, "saved")),
+                "after": measures.bytes_on_disk(draft),
+                "weights": backend.weight_bytes(draft),
+            },
+            "tensors": cost.tensors(variant),
+            "outputs": cost.output_changes(original, variant),
+            "metrics": variant.metrics,
+            "max_drop": max_drop,
+            "tried": tried,
+            "check": {"ran_by": ran_by, "passed": True, "findings": findings},
+        }
+        with formats.placing(draft, place):
+            write_json(f"{place}{REPORT_SUFFIX}", report)
+    return report
+
+
+def _methods(compress: str | None, max_drop: float | None, epochs: int, training_set: Any) -> list[Method]:
+    if max_drop is not None and not (isinstance(max_drop, int | float) and 0 <= max_drop < math.inf):
+        raise ConfigError(f"max_drop must be a number, 0 or above, as in 0.005. It is {quote(max_drop)}.")
+    methods = list(CANDIDATES) if compress is None and max_drop is not None else [parse(compress or "none")]
+    if bool(epochs) != (training_set is not None):
+        raise ConfigError(
+            "Fine-tuning takes both finetune_epochs and a training_set, whose rows should not be those that "
+            "the export is scored on. Give both, or neither."
+        )
+    if epochs and methods == [Method()]:
+        raise ConfigError("Fine-tuning wins back what compression costs. Give compress or max_drop with it.")
+    return methods
+
+
+def _allowed(methods: list[Method], kind: formats.Format, path: Path, target: str | None) -> list[Method]:
+    """Those that the deployment target can store. The last is the plainest, and must be among them."""
+    formats.check_place(kind, path, methods[-1], target)
+    allowed = []
+    for method in methods:
+        try:
+            formats.check_place(kind, path, method, target)
+        except ConfigError:
+            continue
+        allowed.append(method)
+    return allowed
+
+
+def _subject(
+    model: Any, example: Any, classes: Any, data: Any, training_set: Any, reading: dict[str, Any]
+) -> Subject:
+    if isinstance(model, Model):
+        if data is None or example is not None or classes is not None:
+            raise ConfigError(
+                "A Model's export takes data, a table to check it on, and no example or classes."
+            )
+        return Declared(model, data, training_set, reading)
+    if not isinstance(model, nn.Module):
+        raise ConfigError(
+            f"export takes a colonnade.Model or a torch module, not {quote(model)}. Open a saved model with "
+            "colonnade.Model.load."
+        )
+    if reading:
+        raise ConfigError(f"A torch module's export has no argument {quote(min(reading))}. Leave it out.")
+    return Own(model, example, data, training_set, classes)
+
+
+def _check_apart(subject: Subject, place: Path) -> None:
+    sources = (subject.source, subject.training_source) if isinstance(subject, Declared) else ()
+    for given in (Path(path) for source in sources if source for path in source.paths):
+        for own in (place, Path(f"{place}{REPORT_SUFFIX}")):
+            if own.exists() and given.exists() and own.samefile(given):
+                raise DataError(f"The output {own} is the input file {given}. Choose another output.")
+
+
+def _write(kind: formats.Format, backend: Any, variant: cost.Variant, path: Path, target: str | None) -> None:
+    try:
+        backend.write(variant.subject, variant.compressed, path, target)
+    except (OSError, MemoryError):
+        raise
+    except Exception as error:  # The exporters raise every kind.
+        if isinstance(error, ColonnadeError) and not isinstance(error, ComponentError):
+            raise
+        part = culprit(variant.subject, error, getattr(backend, "convert", None)) or "model"
+        raise ExportError(
+            f"The {part} can't be exported to {kind.title}: {reason(error)}. Nothing is written. Try another "
+            "format, or replace that part."
+        ) from error
+
+
+def _saved_bytes(model: Model | nn.Module, scratch: Path) -> int:
+    """Of a Model's folder, or of a module's state."""
+    if isinstance(model, Model):
+        model.save(scratch)
+        return measures.bytes_on_disk(scratch)
+    return sum(each.nbytes for each in model.state_dict().values() if isinstance(each, torch.Tensor))

@@ -1,0 +1,123 @@
+"""The check of a written file, against the torch model and against `Model.predict`."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from colonnade.errors import quote
+from colonnade.export.failures import ExportError, reason
+from colonnade.export.subject import Arrays, Probe, Subject
+
+BOUND = 1e-4  # Every format computes in float32, whatever precision its weights are stored in.
+PREDICT_BOUND = 1e-5
+TORCH, PREDICT = "the torch model", "predict"
+
+
+@dataclass
+class Finding:
+    """The worst difference over the batches of one kind."""
+
+    against: str
+    values: str
+    bound: float
+    batch_sizes: list[int]
+    rows: int = 0
+    largest_error: float = 0.0
+    output: str = ""
+
+    def add(self, rows: int, errors: dict[str, float]) -> None:
+        self.rows, self.batch_sizes = self.rows + rows, sorted({*self.batch_sizes, rows})
+        for name, error in errors.items():
+            if error >= self.largest_error:
+                self.largest_error, self.output = error, name
+
+
+def _error(expected: NDArray[Any], found: NDArray[Any] | None, unit: float | None) -> float:
+    """The largest difference, as a share of the output's unit or of the value, whichever is larger."""
+    if found is None or np.shape(found) != expected.shape:
+        return np.inf
+    expected, found = expected.astype(np.float64), np.asarray(found, np.float64)
+    sizes = np.abs(np.nan_to_num(expected, posinf=0, neginf=0))
+    with np.errstate(invalid="ignore"):
+        errors = np.abs(found - expected) / np.maximum(sizes, unit or sizes.max(initial=0) or 1.0)
+    errors[(found == expected) | (np.isnan(found) & np.isnan(expected))] = 0
+    return float(np.nan_to_num(errors, nan=np.inf, posinf=np.inf).max(initial=0))
+
+
+def _unit(unit: float | None, probe: Probe, expected: NDArray[Any]) -> float | None:
+    """Huge inputs can give huge terms that nearly cancel, so there the batch's largest answer is the unit."""
+    if unit is None or probe.kind != "very large":
+        return unit
+    return max(unit, float(np.abs(expected[np.isfinite(expected)]).max(initial=0)))
+
+
+def _labels_differ(entry: dict[str, Any], probabilities: NDArray[Any], labels: NDArray[Any]) -> bool:
+    """Whether a file's labels are not those that its own probabilities stand for."""
+    if "thresholds" in entry:
+        return not np.array_equal(labels, probabilities >= np.float32(entry["thresholds"]))
+    return labels.tolist() != [entry["classes"][at] for at in chosen(entry, probabilities)]
+
+
+def chosen(entry: dict[str, Any], values: NDArray[Any]) -> NDArray[Any]:
+    """The class of each row, or of a set, whether it has each. `entry` is the output's metadata."""
+    if "thresholds" in entry:
+        return values >= np.float32(entry["thresholds"])
+    if "threshold" in entry:
+        return (values[:, 1] >= np.float32(entry["threshold"])).astype(np.int64)
+    return values.argmax(1)
+
+
+def _against_torch(subject: Subject, probe: Probe, found: Arrays) -> Iterator[tuple[str, float]]:
+    expected = subject.run(probe.arrays)
+    for port, entry in zip(subject.outputs, subject.metadata["outputs"], strict=True):
+        own = expected[port.name]
+        yield port.name, (error := _error(own, found.get(port.name), _unit(port.unit, probe, own)))
+        name = f"{entry.get('feature')}_predictions"
+        if "classes" in entry and name in found and np.isfinite(error):
+            yield name, np.inf if _labels_differ(entry, found[port.name], found[name]) else 0.0
+
+
+def _against_predict(
+    subject: Subject, probe: Probe, found: Arrays, whole: bool
+) -> Iterator[tuple[str, float]]:
+    """Labels are checked by the probabilities that they follow from, so a tie may fall either way."""
+    units = {port.name: port.unit for port in subject.outputs}
+    labels = {
+        f"{entry['feature']}_predictions" for entry in subject.metadata["outputs"] if "classes" in entry
+    }
+    for name, expected in probe.predicted.items():
+        if name in labels:
+            yield name, np.inf if whole and name not in found else 0.0
+        elif whole or name in units:
+            yield name, _error(expected, found.get(name), _unit(units.get(name, 1.0), probe, expected))
+
+
+def check(subject: Subject, run: Callable[[Arrays], Arrays], raw: bool, exact: bool) -> list[dict[str, Any]]:
+    """The findings, all within their bounds. `raw`: the file takes raw columns. `exact`: nothing is compressed."""
+    findings: dict[tuple[str, str], Finding] = {}
+    for probe in subject.probes:
+        try:
+            found = run(probe.arrays | probe.raw if raw else probe.arrays)
+        except Exception as error:
+            raise ExportError(
+                f"The written file fails on a batch of {probe.rows} ({probe.kind}): {reason(error)}. It is "
+                "not kept. Try another format."
+            ) from error
+        compared = [(TORCH, BOUND, _against_torch(subject, probe, found))]
+        if exact and probe.predicted:
+            own = BOUND if probe.kind == "very large" else PREDICT_BOUND
+            compared.append((PREDICT, own, _against_predict(subject, probe, found, raw)))
+        for against, own, errors in compared:
+            finding = findings.setdefault((against, probe.kind), Finding(against, probe.kind, own, []))
+            finding.add(probe.rows, dict(errors))
+    for each in findings.values():
+        if each.largest_error > each.bound:
+            raise ExportError(
+                f"The written file failed its check, and is not kept: its output {quote(each.output)} "
+                f"differs from {each.against} by {each.largest_error:.2g} (values: {each.values}), and the "
+                f"bound is {each.bound:g}. Try another format or compression."
+            )
+    return [asdict(each) for each in sorted(findings.values(), key=lambda each: each.against != TORCH)]

@@ -1,0 +1,108 @@
+"""What compression costs, and the search for the smallest variant that costs little enough."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from colonnade.errors import DataError
+from colonnade.export import measures
+from colonnade.export.check import chosen
+from colonnade.export.compression import Compressed, Method, compress
+from colonnade.export.failures import ExportError
+from colonnade.export.subject import Arrays, Score, Subject
+
+logger = logging.getLogger("colonnade")
+
+DISTINCT_TOLERANCE = 1e-6  # Of a tensor's largest magnitude.
+
+
+@dataclass
+class Variant:
+    subject: Subject
+    compressed: Compressed
+    metrics: dict[str, dict[str, Any]]
+
+    @property
+    def drop(self) -> float:
+        """The worst output's."""
+        return max((each["drop"] for each in self.metrics.values()), default=0.0)
+
+
+def _change(before: Score, after: Score | None) -> dict[str, Any]:
+    """A score drops by its difference. An error is in the column's units, so it drops by its share."""
+    value = after.value if after and after.metric == before.metric else np.nan
+    drop = before.value - value if before.higher_is_better else (value - before.value) / (before.value or 1.0)
+    drop = np.inf if np.isnan(drop) else drop
+    return {"metric": before.metric, "before": before.value, "after": value, "drop": drop}
+
+
+def choose(
+    original: Subject, methods: Sequence[Method], epochs: int, max_drop: float | None
+) -> tuple[Variant, list[dict[str, Any]]]:
+    """The first variant within `max_drop`, and the drop of each that was tried."""
+    before, tried = original.scores(), []
+    if max_drop is not None and not before:
+        raise DataError("max_drop compares metrics, so the data must hold the true answers. Add them.")
+    for method in methods:
+        subject = original.fresh()
+        if method != Method():
+            logger.info(f"Compressing as {method.name}{', with fine-tuning' * bool(epochs)}.")
+        compressed = compress(subject, method, epochs)
+        after = subject.scores() if compressed.tensors else before
+        variant = Variant(
+            subject, compressed, {name: _change(own, after.get(name)) for name, own in before.items()}
+        )
+        tried.append({"compression": method.name, "drop": variant.drop})
+        if max_drop is None or variant.drop <= max_drop:
+            return variant, tried
+    name, worst = max(variant.metrics.items(), key=lambda each: each[1]["drop"])
+    raise ExportError(
+        f"Under {method.name}, the {worst['metric']} of {name!r} goes from {worst['before']:.6g} to "
+        f"{worst['after']:.6g}, a drop of {worst['drop']:.3g}, and max_drop is {max_drop:g}. Nothing is "
+        "written. Fine-tune, or leave compress out to get the smallest variant within max_drop."
+    )
+
+
+def _answers(subject: Subject) -> Arrays:
+    batches = [subject.run(probe.arrays) for probe in subject.probes if probe.kind == "data"]
+    return {name: np.concatenate([each[name] for each in batches]) for name in batches[0]}
+
+
+def output_changes(original: Subject, variant: Variant) -> dict[str, dict[str, Any]]:
+    before = _answers(original)
+    after = _answers(variant.subject) if variant.compressed.tensors else before
+    classified = [name for name, own in variant.metrics.items() if own["metric"] == "accuracy"]
+    changes = {}
+    for entry in original.metadata["outputs"]:
+        pair = before[entry["name"]], after[entry["name"]]
+        has_classes = "classes" in entry or entry["name"] in classified
+        changes[entry["name"]] = {
+            "rows": len(pair[0]),
+            "psnr": measures.psnr(*pair),
+            "largest_error": measures.largest_error(*pair),
+            "changed_share": measures.changed_share(*(chosen(entry, x) for x in pair))
+            if has_classes
+            else None,
+        }
+    return changes
+
+
+def tensors(variant: Variant) -> list[dict[str, Any]]:
+    found = []
+    for name, weight in variant.subject.module.named_parameters():
+        values = weight.detach().float().numpy()
+        peak = float(np.abs(values[np.isfinite(values)]).max(initial=0))
+        is_compressed = name in variant.compressed.tensors
+        found.append(
+            {
+                "name": name.partition(".")[2],  # The first part is our own wrapper's.
+                "shape": list(weight.shape),
+                "stored_as": variant.compressed.method.name if is_compressed else "float32",
+                "distinct_values": measures.distinct_values(values, DISTINCT_TOLERANCE * peak),
+                "sparsity": measures.sparsity(values),
+            }
+        )
+    return found

@@ -1,0 +1,96 @@
+"""Which part of a model it is that can't be exported."""
+
+import traceback
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.export import Dim, ExportedProgram
+
+from colonnade.errors import ColonnadeError
+from colonnade.export.subject import Subject
+
+Convert = Callable[[ExportedProgram], Any]
+MAX_REASON = 300
+
+
+class ExportError(ColonnadeError):
+    """A model can't be exported, or its written file is not good enough."""
+
+
+def reason(error: BaseException) -> str:
+    """The first line of the deepest cause. The rest is advice for torch's own developers."""
+    while error.__cause__ is not None:
+        error = error.__cause__
+    line = next(iter(str(error).strip().splitlines()), type(error).__name__)
+    if "Constraints violated" in line or "specialized" in line:
+        return "it fixes the size of the batch or the length of a row"
+    return line[:MAX_REASON].rstrip(". ")
+
+
+def culprit(subject: Subject, error: BaseException, convert: Convert | None) -> str | None:
+    """The innermost named part that the error passed through, or else that fails by itself."""
+    parts = subject.parts()
+    # An export may run a twin of the module, so parts are known by their class and their description.
+    names = {(type(module), repr(module)): name for name, module in reversed(parts.items())}
+    own = {id(module): name for name, module in parts.items()}
+    for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if isinstance(module := frame.f_locals.get("self"), nn.Module) and (
+            name := own.get(id(module)) or names.get((type(module), repr(module)))
+        ):
+            return name
+    few, more = (_arguments(subject, parts, growth) for growth in (1, 2))
+    failing = (name for name in few if name in more and _fails(parts[name], few[name], more[name], convert))
+    return next(failing, None)
+
+
+def _arguments(subject: Subject, parts: dict[str, nn.Module], growth: int) -> dict[str, tuple[Any, ...]]:
+    """What each part is called with, in the order that they finish, on an example grown along its free axes."""
+    found: dict[str, tuple[Any, ...]] = {}
+
+    def note(name: str, module: nn.Module, arguments: tuple[Any, ...], keywords: Any, output: Any) -> None:
+        if not keywords and all(isinstance(each, Tensor) for each in arguments):
+            found.setdefault(name, arguments)
+
+    hooks = [
+        each.register_forward_hook(partial(note, name), with_kwargs=True) for name, each in parts.items()
+    ]
+    pairs = zip(subject.inputs, subject.example, strict=True)
+    try:
+        with torch.no_grad():
+            subject.module(
+                *(x.repeat([growth if size is None else 1 for size in port.shape]) for port, x in pairs)
+            )
+    except Exception:  # The parts that ran before are still worth trying.
+        pass
+    finally:
+        for hook in hooks:
+            hook.remove()
+    return found
+
+
+class _Call(nn.Module):
+    def __init__(self, part: nn.Module) -> None:
+        super().__init__()
+        self.part = part
+
+    def forward(self, *tensors: Tensor) -> Any:
+        output = self.part(*tensors)
+        return tuple(output) if isinstance(output, tuple) else output
+
+
+def _fails(part: nn.Module, few: tuple[Any, ...], more: tuple[Any, ...], convert: Convert | None) -> bool:
+    axes = tuple(
+        {axis: Dim.DYNAMIC for axis in range(one.ndim) if one.shape[axis] != other.shape[axis]}
+        for one, other in zip(few, more, strict=True)
+    )
+    try:
+        with torch.no_grad():
+            program = torch.export.export(_Call(part), tuple(x.clone() for x in few), dynamic_shapes=(axes,))
+        if convert is not None:
+            convert(program)
+    except Exception:
+        return True
+    return False

@@ -1,0 +1,85 @@
+"""The formats, and how a file or a package of one takes its place."""
+
+import importlib
+import logging
+import shutil
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr
+from io import StringIO
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from colonnade.data.atomic import atomic_file, atomic_folder
+from colonnade.errors import ConfigError, DataError, quote, suggest
+from colonnade.export.compression import Method
+
+
+class Format(NamedTuple):
+    name: str
+    title: str
+    suffix: str
+    home: str  # A module with `write`, `runner` and `weight_bytes`.
+
+    def load(self) -> Any:
+        module = importlib.import_module(f"colonnade.export.{self.home}")
+        if self is CORE_ML:  # A missing library shouldn't wait for the fine-tuning.
+            with module.library.coremltools():
+                pass
+        return module
+
+
+ONNX = Format("onnx", "ONNX", ".onnx", "onnx.writer")
+CORE_ML = Format("coreml", "Core ML", ".mlpackage", "coreml")
+TORCH = Format("torch", "torch.export", ".pt2", "torch_file")
+FORMATS = {each.name: each for each in (ONNX, CORE_ML, TORCH)}
+
+
+def find(name: str | None, path: Path) -> Format:
+    if name is None:
+        for each in FORMATS.values():
+            if path.suffix.lower() == each.suffix:
+                return each
+        raise ConfigError(
+            f"The name {quote(path.name)} doesn't tell the format. End it in .onnx, .mlpackage or .pt2, or "
+            "give a format (--format)."
+        )
+    if name not in FORMATS:
+        raise ConfigError(f"There is no export format {quote(name)}. {suggest(name, FORMATS)}")
+    return FORMATS[name]
+
+
+def check_place(kind: Format, path: Path, method: Method, target: str | None) -> None:
+    if kind is CORE_ML:
+        from colonnade.export import coreml
+
+        coreml.check(path, method, target)
+        if path.exists() and not (path / "Manifest.json").is_file():
+            raise DataError(f"{path} exists and is not a Core ML package. Choose another name.")
+    elif target is not None:
+        raise ConfigError(f"A deployment target is for Core ML, and the format is {kind.name}. Leave it out.")
+    elif path.is_dir():
+        raise DataError(f"Can't write {path}: it is a folder. Give the name of a {kind.suffix} file.")
+
+
+@contextmanager
+def placing(draft: Path, path: Path) -> Iterator[None]:
+    """A copy of the draft takes the place of `path`, if the block ends without an error."""
+    with atomic_folder(path) if draft.is_dir() else atomic_file(path) as temporary:
+        if draft.is_dir():
+            shutil.copytree(draft, temporary, dirs_exist_ok=True)
+        else:
+            shutil.copyfile(draft, temporary)
+        yield
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """The exporters warn about their own insides, and print whole graphs when they fail."""
+    level = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(StringIO()):
+            yield
+    finally:
+        logging.disable(level)

@@ -1,0 +1,135 @@
+"""Writing an ONNX file."""
+
+import json
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+
+from colonnade.errors import missing_extra, quote
+from colonnade.export.columns import Columns
+from colonnade.export.compression import Compressed
+from colonnade.export.declared import Declared
+from colonnade.export.failures import ExportError
+from colonnade.export.packed import packed
+from colonnade.export.recipe import METADATA_KEY, RAW_TYPES
+from colonnade.export.subject import Arrays, Subject
+from colonnade.features.number import Number
+from colonnade.version import __version__
+
+try:
+    import onnx
+    import onnxruntime
+    import onnxscript.optimizer
+
+    from colonnade.export.onnx import edges
+    from colonnade.export.onnx.reader import session_of
+except ImportError as error:
+    raise missing_extra("onnx", "Export to ONNX") from error
+
+OPSET, ML_OPSET, IR_VERSION = 20, 3, 10
+MAX_BYTES = 2**31 - 2**24  # Protobuf's limit, less room for the graph.
+MAX_FOLDED = 64  # Values. Folding a larger constant would store a packed weight unpacked.
+RAW_RECIPES = {
+    "float64": "The number as it is. NaN is a missing value.",
+    "string": "The label as it is written. The empty string is a missing value.",
+}
+
+
+def convert(program: ExportedProgram) -> Any:
+    converted = torch.onnx.export(program, dynamo=True, opset_version=OPSET, optimize=False, verbose=False)
+    assert converted is not None
+    onnxscript.optimizer.optimize(converted.model, input_size_limit=MAX_FOLDED)
+    return converted
+
+
+def _tidy(graph: Any) -> None:
+    """Drop the exporter's notes, which have this machine's paths and can outweigh a small model."""
+    del graph.value_info[:]
+    for each in (graph, *graph.node, *graph.initializer):
+        del each.metadata_props[:]
+    for node in graph.node:
+        node.name = ""
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                _tidy(attribute.g)
+
+
+def _inputs(graph: edges.Graph, subject: Subject, names: list[str]) -> list[dict[str, Any]]:
+    """Feed the network's inputs, which have those names. Returns their entries of the metadata."""
+    features: list[Any] = subject.task.layout.inputs if isinstance(subject, Declared) else names
+    entries = []
+    for port, name, feature, entry in zip(
+        subject.inputs, names, features, subject.metadata["inputs"], strict=True
+    ):
+        if type(feature) not in RAW_TYPES:
+            value = graph.input(port.name, port.dtype, port.shape)
+        else:
+            if isinstance(feature, Number):
+                dtype, value = "float64", edges.raw_number(graph, port.name, feature)
+            else:
+                written = (text for probe in subject.probes for text in probe.raw[port.name])
+                dtype, value = "string", edges.raw_label(graph, port.name, feature, written)
+            entry = entry | {"dtype": dtype, "raw": True, "recipe": RAW_RECIPES[dtype]}
+        graph.op("Identity", value, name=name)
+        entries.append(entry)
+    return entries
+
+
+def _outputs(graph: edges.Graph, subject: Subject, names: list[str]) -> None:
+    for at, (port, name) in enumerate(zip(subject.outputs, names, strict=True)):
+        if not isinstance(subject, Declared):
+            graph.output(port.name, name, port.dtype, port.shape)
+        elif (feature := subject.task.layout.outputs[at]).has_classes:
+            edges.label_columns(graph, name, feature, subject.metadata["outputs"][at]["classes"])
+        else:
+            edges.quantity_column(graph, name, feature)
+
+
+def write(subject: Subject, compressed: Compressed, path: Path, target: str | None = None) -> None:
+    module = Columns(subject.module.network, scaled=True) if isinstance(subject, Declared) else subject.module
+    module = packed(module, compressed.tensors)
+    if (size := sum(each.nbytes for each in (*module.parameters(), *module.buffers()))) > MAX_BYTES:
+        raise ExportError(f"The weights take {size:,} bytes, and one ONNX file holds 2 GB. Compress them.")
+    model = convert(subject.program(module)).model_proto
+    _tidy(model.graph)
+    core, graph = onnx.compose.add_prefix_graph(model.graph, edges.PREFIX, inplace=True), edges.Graph()
+    metadata = subject.metadata | {"inputs": _inputs(graph, subject, [each.name for each in core.input])}
+    graph.nodes += core.node
+    _outputs(graph, subject, [each.name for each in core.output])
+    ((name, uses),) = Counter(each.name for each in graph.inputs + graph.outputs).most_common(1)
+    if uses > 1:
+        raise ExportError(f"In ONNX, an input and an output can't both be named {quote(name)}. Rename one.")
+    constants = [*core.initializer, *graph.constants]
+    opsets = {each.domain: each.version for each in model.opset_import}
+    if any(node.domain == edges.ML_DOMAIN for node in graph.nodes):
+        opsets[edges.ML_DOMAIN] = ML_OPSET
+    whole = onnx.helper.make_model(
+        onnx.helper.make_graph(graph.nodes, "colonnade", graph.inputs, graph.outputs, constants),
+        opset_imports=[onnx.helper.make_opsetid(*each) for each in opsets.items()],
+        functions=model.functions,
+        ir_version=IR_VERSION,
+        producer_name="colonnade",
+        producer_version=__version__,
+    )
+    onnx.helper.set_model_props(whole, {METADATA_KEY: json.dumps(metadata, separators=(",", ":"))})
+    onnx.checker.check_model(whole)
+    path.write_bytes(whole.SerializeToString())
+
+
+def runner(path: Path) -> tuple[str, Callable[[Arrays], Arrays]]:
+    session = session_of(path, torch.get_num_threads())
+    names = [each.name for each in session.get_outputs()]
+
+    def run(arrays: Arrays) -> Arrays:
+        return dict(zip(names, session.run(names, arrays), strict=True))
+
+    return f"ONNX Runtime {onnxruntime.__version__}", run
+
+
+def weight_bytes(path: Path) -> int:
+    graph = onnx.load_model_from_string(Path(path).read_bytes()).graph
+    return sum(len(each.raw_data) for each in graph.initializer)

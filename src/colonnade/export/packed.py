@@ -1,0 +1,92 @@
+"""Compressed weights as small buffers and the operations that unpack them, for ONNX and torch.export."""
+
+import copy
+from collections.abc import Mapping
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional
+
+from colonnade.export.compression import Stored
+
+WORD_BITS = 24  # Holds whole codes of 1, 2, 4, 6 or 8 bits, and is exact in float32.
+
+
+class Codes(nn.Module):
+    """Whole numbers of a few bits each, end to end in bytes."""
+
+    bytes: Tensor
+    places: Tensor
+    shifts: Tensor
+
+    def __init__(self, codes: NDArray[Any], bits: int) -> None:
+        super().__init__()
+        self.count, self.base = codes.size, 2.0**bits
+        stream = np.unpackbits(codes.astype(np.uint8).reshape(-1, 1), axis=1, count=bits, bitorder="little")
+        stream = np.pad(stream.ravel(), (0, -stream.size % WORD_BITS))
+        self.register_buffer("bytes", torch.from_numpy(np.packbits(stream, bitorder="little").reshape(-1, 3)))
+        self.register_buffer("places", torch.tensor([1.0, 2.0**8, 2.0**16]))
+        self.register_buffer("shifts", torch.tensor([2.0**-at for at in range(0, WORD_BITS, bits)]))
+
+    def forward(self) -> Tensor:
+        # Not every runtime shifts integers, and powers of two are as exact.
+        shifted = ((self.bytes.float() * self.places).sum(1, keepdim=True) * self.shifts).floor()
+        return (shifted - (shifted / self.base).floor() * self.base).flatten()[: self.count].long()
+
+
+class Packed(nn.Module):
+    """One weight. A pruned one stores its kept values and a bit for each place, where that is smaller."""
+
+    data: Tensor
+    table: Tensor | None
+    scale: Tensor | None
+
+    def __init__(self, stored: Stored) -> None:
+        super().__init__()
+        self.shape, data, mask = stored.data.shape, stored.data.ravel(), stored.mask
+        self.mask = None
+        if mask is not None and np.count_nonzero(~mask) * stored.bits > mask.size:
+            self.mask, data = Codes(mask, 1), data[mask.ravel()]
+        self.codes = None if stored.table is None else Codes(data, stored.bits)
+        if self.codes is None:
+            self.register_buffer("data", torch.tensor(data))
+        self.register_buffer("table", None if stored.table is None else torch.tensor(stored.table[:, None]))
+        self.register_buffer("scale", None if stored.scale is None else torch.tensor(stored.spread_scale))
+
+    def forward(self) -> Tensor:
+        if self.codes is None or self.table is None:
+            values = self.data.float().view(-1, 1)
+        else:
+            values = functional.embedding(self.codes(), self.table)
+        if self.mask is not None:
+            kept = self.mask()
+            values = functional.embedding(kept.cumsum(0) * kept, functional.pad(values, (0, 0, 1, 0)))
+        return values.view(self.shape) if self.scale is None else values.view(self.shape) * self.scale
+
+
+class Unpacking(nn.Module):
+    """The module, with its compressed weights held in their stored form alone."""
+
+    def __init__(self, module: nn.Module, tensors: Mapping[str, Stored]) -> None:
+        super().__init__()
+        weights = dict(module.named_parameters())
+        memo: dict[int, Any] = {id(each): each for each in chain(weights.values(), module.buffers())}
+        memo |= {id(weights[name]): nn.Parameter(torch.zeros(1)) for name in tensors}
+        self.module, self.names = copy.deepcopy(module, memo), list(tensors)
+        self.dtypes = [weights[name].dtype for name in tensors]
+        self.packed = nn.ModuleList(map(Packed, tensors.values()))
+
+    def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
+        unpacked = zip(self.names, self.packed, self.dtypes, strict=True)
+        weights = {
+            name: own() if dtype == torch.float32 else own().to(dtype) for name, own, dtype in unpacked
+        }
+        return torch.func.functional_call(self.module, weights, tensors)
+
+
+def packed(module: nn.Module, tensors: Mapping[str, Stored]) -> nn.Module:
+    return Unpacking(module, tensors) if tensors else module
