@@ -2,9 +2,13 @@
 
 import gc
 import pickle
+import secrets
+import shutil
+import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 import cloudpickle
@@ -15,11 +19,12 @@ from pyspark.sql import DataFrame
 
 from colonnade.engine import shipping
 from colonnade.engine.group import SOLO, Group, PeerLostError
-from colonnade.engine.joining import joined, listener, network_store
+from colonnade.engine.joining import STARTING, joined, listener, local_store, network_store
 from colonnade.engine.runtime import Runtime
 from colonnade.engine.worker import portable
-from colonnade.errors import ConfigError, WorkerError
-from colonnade.spark.slots import check_slots, without_adaptive_execution
+from colonnade.errors import ConfigError, DataError, WorkerError
+from colonnade.spark.columns import NAME
+from colonnade.spark.slots import check_slots, is_local, without_adaptive_execution
 
 T = TypeVar("T")
 Job = Callable[[Iterator[pa.RecordBatch], Runtime], T]
@@ -34,7 +39,8 @@ def run_barrier(frame: DataFrame, workers: int, job: Job[T], use_gpu: bool = Fal
     The frame must come straight from a `repartition`, or from a cache of one.
     """
     spark = frame.sparkSession
-    task = partial(_task, shipping.pack(job, same_host=False), use_gpu)
+    meeting = f"colonnade-{secrets.token_hex(16)}" if workers > 1 and is_local(spark) else None
+    task = partial(_task, shipping.pack(job, same_host=False), use_gpu, meeting)
     check_slots(spark, workers)
     try:
         with without_adaptive_execution(spark):
@@ -43,6 +49,8 @@ def run_barrier(frame: DataFrame, workers: int, job: Job[T], use_gpu: bool = Fal
         if "arrier" not in str(error) or not _is_from_spark(error):
             raise
         raise WorkerError(f"Spark ended the training workers: {_reason(error)}") from error
+    if not rows:  # Spark starts no task where it can tell from the query alone.
+        raise DataError(f"There are no rows in {NAME}. Check the filters and joins that made it.")
     replies: dict[tuple[bool, int], list[bytes]] = {}
     for row in rows:
         replies.setdefault((row["failed"], row["rank"]), []).append(bytes(row["data"]))
@@ -61,12 +69,14 @@ def _reason(error: Exception) -> str:
     return " ".join([line.strip() for line in str(error).splitlines() if not line.startswith("\t")][:4])
 
 
-def _task(packed: bytes, use_gpu: bool, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+def _task(
+    packed: bytes, use_gpu: bool, meeting: str | None, batches: Iterator[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
     """An error goes back as a row, so that the driver raises it as it is, and Spark retries nothing."""
     context = BarrierTaskContext.get()
     rank = context.partitionId()
     try:
-        failed, reply = False, _run(context, packed, use_gpu, batches)
+        failed, reply = False, _run(context, packed, use_gpu, meeting, batches)
     except Exception as error:
         failed, reply = True, portable(error, rank)
     if failed:
@@ -78,28 +88,58 @@ def _task(packed: bytes, use_gpu: bool, batches: Iterator[pa.RecordBatch]) -> It
         pass
 
 
-def _run(context: Any, packed: bytes, use_gpu: bool, batches: Iterator[pa.RecordBatch]) -> bytes:
+def _run(
+    context: Any, packed: bytes, use_gpu: bool, meeting: str | None, batches: Iterator[pa.RecordBatch]
+) -> bytes:
     hosts = [task.address.rpartition(":")[0].strip("[]") for task in context.getTaskInfos()]
     rank, size = context.partitionId(), len(hosts)
     group = Group(rank, size, hosts[:rank].count(hosts[rank]), hosts.count(hosts[rank]))
     host = "127.0.0.1" if group.local_size == size else hosts[0]
     with ExitStack() as stack:
+        store = stack.enter_context(_file_store(meeting, group)) if meeting else None
+        exchange = context.allGather if store is None else partial(_exchange, store, group)
         try:
             job, runtime = shipping.unpack(packed), task_runtime(context, use_gpu, group.local_rank)
-            listening = stack.enter_context(listener(host)) if group.leads and size > 1 else None
+            serves = group.leads and size > 1 and store is None
+            listening = stack.enter_context(listener(host)) if serves else None
         except Exception:
             if size > 1:
-                context.allGather("")
+                exchange("")
             raise
         if size > 1:
-            ports = context.allGather(str(listening.getsockname()[1]) if listening else "ready")
+            ports = exchange(str(listening.getsockname()[1]) if listening else "ready")
             if not all(ports):
                 raise PeerLostError("Another worker couldn't start.")
-            store = network_store(host, int(ports[0]), size, listening)
+            if store is None:
+                store = network_store(host, int(ports[0]), size, listening)
             stack.enter_context(joined(group, store, runtime.device))
         result = job(batches, Runtime(runtime.device, runtime.threads, group=group if size > 1 else SOLO))
         group.gather(None)
     return cloudpickle.dumps(result) if group.leads else b""
+
+
+@contextmanager
+def _file_store(name: str, group: Group) -> Iterator[Any]:
+    """For the tasks of one JVM, which share a disk. Spark's own `allGather` takes a second to answer.
+
+    Spark never retries a barrier stage that gives a result, so a name is used once.
+    """
+    folder = Path(tempfile.gettempdir(), name)
+    folder.mkdir(mode=0o700, exist_ok=True)
+    store = local_store(folder, group.size)
+    try:
+        yield store
+    finally:
+        if store.add("left", 1) == group.size:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _exchange(store: Any, group: Group, message: str) -> list[str]:
+    """Every rank's message, as `allGather` gives them."""
+    keys = [f"message {rank}" for rank in range(group.size)]
+    store.set(keys[group.rank], message)
+    store.wait(keys, STARTING)
+    return [store.get(key).decode() for key in keys]
 
 
 def task_runtime(context: Any, use_gpu: bool, local_rank: int = 0) -> Runtime:

@@ -25,6 +25,11 @@ def _setting(spark: SparkSession, key: str) -> str:
     return spark.conf.get(key, None) or ""
 
 
+def is_local(spark: SparkSession) -> bool:
+    """Whether all tasks run in the driver's own JVM."""
+    return re.fullmatch(r"local(\[.*\])?", _setting(spark, "spark.master")) is not None
+
+
 def _slots(spark: SparkSession) -> int | None:
     """How many tasks can run at once, where Spark's public settings tell."""
     master, each = _setting(spark, "spark.master"), float(_setting(spark, "spark.task.cpus") or 1)
