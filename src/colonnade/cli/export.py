@@ -137,4 +137,5 @@ def _check(check: Mapping[str, Any]) -> str:
 def _written(report: Mapping[str, Any], suffix: str) -> str:
     epochs = report["finetune_epochs"]
     tuned = f", fine-tuned for {count(epochs, 'epoch')}" if epochs else ""
-    return f"Export: {report['path']} (compression: {report['compression']}{tuned})\nReport: {report['path']}{suffix}"
+    path = report["path"]
+    return f"Export: {path} (compression: {report['compression']}{tuned})\nReport: {path}{suffix}"

@@ -16,7 +16,7 @@ from colonnade.data.atomic import write_json
 from colonnade.engine.runtime import Runtime
 from colonnade.errors import ColonnadeError, ComponentError, ConfigError, DataError, quote
 from colonnade.export import cost, formats, measures
-from colonnade.export.check import check
+from colonnade.export.check import check, check_copy
 from colonnade.export.compression import CANDIDATES, Method, parse
 from colonnade.export.declared import Declared
 from colonnade.export.failures import ExportError, culprit, reason
@@ -73,6 +73,7 @@ def export(
     with replace(runtime, threads=runtime.threads or 1).session(), tempfile.TemporaryDirectory() as folder:
         original = _subject(model, example, classes, data, training_set, reading)
         _check_apart(original, place)
+        check_copy(original)
         variant, tried = cost.choose(original, methods, finetune_epochs, max_drop)
         subject, compressed = variant.subject, variant.compressed
         draft = Path(folder, f"model{kind.suffix}")

@@ -58,7 +58,7 @@ def _labels_differ(entry: dict[str, Any], probabilities: NDArray[Any], labels: N
     """Whether a file's labels are not those that its own probabilities stand for."""
     if "thresholds" in entry:
         return not np.array_equal(labels, probabilities >= np.float32(entry["thresholds"]))
-    return labels.tolist() != [entry["classes"][at] for at in chosen(entry, probabilities)]
+    return labels.tolist() != np.array(entry["classes"], object)[chosen(entry, probabilities)].tolist()
 
 
 def chosen(entry: dict[str, Any], values: NDArray[Any]) -> NDArray[Any]:
@@ -67,7 +67,7 @@ def chosen(entry: dict[str, Any], values: NDArray[Any]) -> NDArray[Any]:
         return values >= np.float32(entry["thresholds"])
     if "threshold" in entry:
         return (values[:, 1] >= np.float32(entry["threshold"])).astype(np.int64)
-    return values.argmax(1)
+    return values.argmax(-1)
 
 
 def _against_torch(subject: Subject, probe: Probe, found: Arrays) -> Iterator[tuple[str, float]]:
@@ -88,6 +88,10 @@ def _against_predict(
     labels = {
         f"{entry['feature']}_predictions" for entry in subject.metadata["outputs"] if "classes" in entry
     }
+    for entry in subject.metadata["outputs"]:
+        if entry["type"] == "sequence" and not whole and entry["name"] in found:
+            name, best = f"{entry['feature']}_probability", found[entry["name"]].max(-1)
+            yield name, _error(probe.predicted[name], np.where(best > 0, best, 1).prod(1), 1.0)
     for name, expected in probe.predicted.items():
         if name in labels:
             yield name, np.inf if whole and name not in found else 0.0
@@ -95,8 +99,22 @@ def _against_predict(
             yield name, _error(expected, found.get(name), _unit(units.get(name, 1.0), probe, expected))
 
 
+def check_copy(subject: Subject) -> None:
+    """That the uncompressed module answers as `predict` does, since a compressed file is held to it alone."""
+    for probe in (each for each in subject.probes if each.predicted):
+        for name, error in _against_predict(subject, probe, subject.run(probe.arrays), whole=False):
+            if error > BOUND:
+                raise ExportError(
+                    f"The model can't be exported: the {quote(name)} of its forward method differs from that "
+                    f"of predict by {error:.2g} (values: {probe.kind}). Move what predict_step adds into forward."
+                )
+
+
 def check(subject: Subject, run: Callable[[Arrays], Arrays], raw: bool, exact: bool) -> list[dict[str, Any]]:
-    """The findings, all within their bounds. `raw`: the file takes raw columns. `exact`: nothing is compressed."""
+    """The findings, which are all within their bounds.
+
+    `raw`: the file takes raw columns. `exact`: no weight is compressed.
+    """
     findings: dict[tuple[str, str], Finding] = {}
     for probe in subject.probes:
         try:

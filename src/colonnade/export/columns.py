@@ -9,6 +9,7 @@ from colonnade.export.portable import log_sigmoid
 from colonnade.features.binary import Binary
 from colonnade.features.category import Category
 from colonnade.features.number import Number
+from colonnade.features.sequence import Sequence
 from colonnade.features.set import Set
 from colonnade.features.timeseries import Timeseries
 from colonnade.features.vector import Vector
@@ -52,10 +53,11 @@ class Units(nn.Module):
         return values.clamp(*self.clip) if self.clip else values
 
 
-ANSWERS: dict[type, type[Probabilities | Units]] = {
+ANSWERS: dict[type, type[nn.Module]] = {
     Binary: Probabilities,
     Category: Probabilities,
     Set: Probabilities,
+    Sequence: nn.Identity,
     Number: Units,
     Vector: Units,
     Timeseries: Units,
@@ -75,7 +77,7 @@ class Columns(nn.Module):
         named = {feature.name: x for feature, x in zip(layout.inputs, tensors, strict=True)}
         for key, features in layout.groups.items():
             own = torch.stack([named[feature.name] for feature in features], 1)
-            inputs[key] = own.long() if layout.forms[key][0] == "int64" else own
+            inputs[key] = own.long() if layout.forms[key][0] in ("int32", "int64") else own
         logits = self.network(inputs)
         return tuple(
             logits[feature.name]

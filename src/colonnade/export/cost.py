@@ -68,7 +68,13 @@ def choose(
 
 def _answers(subject: Subject) -> Arrays:
     batches = [subject.run(probe.arrays) for probe in subject.probes if probe.kind == "data"]
-    return {name: np.concatenate([each[name] for each in batches]) for name in batches[0]}
+    answers = {}
+    for entry in subject.metadata["outputs"]:
+        parts = [each[entry["name"]] for each in batches]
+        if entry.get("type") == "sequence":  # Each real step counts as a row.
+            parts = [each[each.any(-1)] for each in parts]
+        answers[entry["name"]] = np.concatenate(parts)
+    return answers
 
 
 def output_changes(original: Subject, variant: Variant) -> dict[str, dict[str, Any]]:

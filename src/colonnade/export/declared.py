@@ -67,7 +67,9 @@ class Declared(Subject):
         self.example = tuple(examples)
         self.outputs = [_port(*each) for each in zip(layout.outputs, self.module.answers, strict=True)]
         outputs: list[tuple[Port, Any]] = list(zip(self.outputs, layout.outputs, strict=True))
-        self.classes = {port.name: own.labels.to_pylist() for port, own in outputs if own.has_classes}
+        self.classes = {
+            port.name: own.labels.to_pylist() for port, own in outputs if own.has_classes or own.stepwise
+        }
         self.metadata = {
             "format_version": recipe.FORMAT_VERSION,
             "colonnade_version": __version__,
@@ -149,17 +151,20 @@ class Declared(Subject):
 
 def _check_outputs(network: ModelType) -> None:
     for feature in network.layout.outputs:
-        if type(feature) not in ANSWERS:
+        generates = feature.stepwise and (feature.output.source is None or type(network) is not Network)
+        if generates or type(feature) not in ANSWERS:
             raise ExportError(
                 f"The {feature.type} output {quote(feature.name)}, with the decoder "
                 f"{quote(feature.output.decoder['type'])}, can't be exported. Outputs of the types binary, "
-                "category, number, set, vector and timeseries can. Use `colonnade serve` for this model."
+                "category, number, set, vector and timeseries can, and so can a sequence's tagger. Use "
+                "`colonnade serve` for this model."
             )
 
 
 def _port(feature: Any, answer: nn.Module) -> Port:
     if not isinstance(answer, Units):
-        return Port(f"{feature.name}_probabilities", "float32", (None, len(feature.labels)), 1.0)
+        rows = (None, None) if feature.stepwise else (None,)
+        return Port(f"{feature.name}_probabilities", "float32", (*rows, len(feature.labels)), 1.0)
     shape = (None,) if answer.single else (None, feature.output_size)
     return Port(f"{feature.name}_predictions", "float32", shape, float(np.max(answer.scale.spread)))
 
@@ -170,7 +175,7 @@ def _entry(port: Port) -> dict[str, Any]:
 
 def _meaning(feature: Any) -> dict[str, Any]:
     entry = {"feature": feature.name, "type": feature.type}
-    if not feature.has_classes:
+    if not (feature.has_classes or feature.stepwise):
         return entry
     labels = feature.labels.to_pylist()
     entry["classes"] = labels if isinstance(labels[0], str | int | float) else feature.classes

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
 
 from colonnade.errors import ColonnadeError
-from colonnade.export.subject import Subject
+from colonnade.export.subject import Subject, capture
 
 Convert = Callable[[ExportedProgram], Any]
 MAX_REASON = 300
@@ -41,13 +41,15 @@ def culprit(subject: Subject, error: BaseException, convert: Convert | None) -> 
             name := own.get(id(module)) or names.get((type(module), repr(module)))
         ):
             return name
+    subject = subject.fresh()  # A failed export can leave its stand-in tensors in a module.
+    parts = subject.parts()
     few, more = (_arguments(subject, parts, growth) for growth in (1, 2))
     failing = (name for name in few if name in more and _fails(parts[name], few[name], more[name], convert))
     return next(failing, None)
 
 
 def _arguments(subject: Subject, parts: dict[str, nn.Module], growth: int) -> dict[str, tuple[Any, ...]]:
-    """What each part is called with, in the order that they finish, on an example grown along its free axes."""
+    """Each part's arguments, in the order that they finish, on an example grown along its free axes."""
     found: dict[str, tuple[Any, ...]] = {}
 
     def note(name: str, module: nn.Module, arguments: tuple[Any, ...], keywords: Any, output: Any) -> None:
@@ -87,8 +89,7 @@ def _fails(part: nn.Module, few: tuple[Any, ...], more: tuple[Any, ...], convert
         for one, other in zip(few, more, strict=True)
     )
     try:
-        with torch.no_grad():
-            program = torch.export.export(_Call(part), tuple(x.clone() for x in few), dynamic_shapes=(axes,))
+        program = capture(_Call(part), tuple(x.clone() for x in few), axes)
         if convert is not None:
             convert(program)
     except Exception:

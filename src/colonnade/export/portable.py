@@ -12,8 +12,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from colonnade.errors import ComponentError
 from colonnade.features.base import FeatureType
 from colonnade.features.date import NUMBERS
+from colonnade.features.token_codes import RESERVED
+from colonnade.model.drafts import Tags
 from colonnade.model.network import Network
 from colonnade.nn.bags import BagTable
 from colonnade.nn.dense import Linear
@@ -138,7 +141,10 @@ class PlainNetwork(Network):
         return {each.name: _pool(each, logits[each.name]) for each in self.order}
 
 
-def _pool(feature: FeatureType, logits: Tensor) -> Tensor:
+def _pool(feature: FeatureType, logits: Tensor | Tags) -> Tensor:
+    """As the network's own. A tagger gives probabilities for each step, which are 0 at the padding."""
+    if isinstance(logits, Tags):
+        return logits.logits.softmax(-1).mean(0)[..., RESERVED:] * logits.mask[0][..., None].float()
     if logits.shape[0] == 1 or feature.activation is None:
         return logits.mean(0)
     if feature.activation == "sigmoid":
@@ -169,7 +175,13 @@ def _swapped(root: Module, equivalents: Mapping[type, type]) -> Module:
 
 def copied(model: Module) -> Module:
     """A deep copy on the CPU, in eval mode, whose weights keep their own learning rates."""
-    other = copy.deepcopy(model)
+    try:
+        other = copy.deepcopy(model)
+    except Exception as error:
+        raise ComponentError(
+            f"Export works on a copy, and copy.deepcopy fails on this {type(model).__name__}: {error}. Remove "
+            "the attribute that can't be copied."
+        ) from error
     for theirs, own in zip(model.parameters(), other.parameters(), strict=True):
         vars(own).update(vars(theirs))
     return other.cpu().eval()

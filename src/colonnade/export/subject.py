@@ -2,7 +2,8 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -62,7 +63,7 @@ class Subject(ABC):
     inputs: list[Port]
     outputs: list[Port]
     example: tuple[Tensor, ...]  # Every axis of any size has at least 2.
-    classes: dict[str, list[Any]]  # By the name of an output of `[batch, classes]`.
+    classes: dict[str, list[Any]]  # By the name of an output whose last axis they label.
     metadata: dict[str, Any]  # As JSON: what must be done before the module is called, and after.
     probes: list[Probe]
 
@@ -99,5 +100,24 @@ class Subject(ABC):
             {axis: Dim.DYNAMIC for axis, size in enumerate(port.shape) if size is None}
             for port in self.inputs
         )
-        with torch.no_grad():
-            return torch.export.export((module or self.module).eval(), self.example, dynamic_shapes=(axes,))
+        return capture(module or self.module, self.example, axes)
+
+
+def capture(
+    module: nn.Module, example: tuple[Tensor, ...], axes: tuple[dict[int, Any], ...]
+) -> ExportedProgram:
+    """Of a module whose `forward` takes `*tensors`."""
+    with torch.no_grad(), any_length():
+        return torch.export.export(module.eval(), example, dynamic_shapes=(axes,))
+
+
+@contextmanager
+def any_length() -> Iterator[None]:
+    """By default, torch unrolls an LSTM or a GRU over the example's steps."""
+    try:
+        from torch.export import _patches as patches
+    except ImportError:  # An older torch. The layer is then refused by name.
+        yield
+        return
+    with patches.register_lstm_while_loop_decomposition(), patches.register_gru_while_loop_decomposition():
+        yield

@@ -5,6 +5,7 @@ from itertools import count
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
 from colonnade.data import strings
@@ -103,6 +104,10 @@ def raw_label(graph: Graph, name: str, feature: Labelled, written: Iterable[str]
     return graph.op("Gather", values.astype(np.float32 if values.dtype.kind == "f" else np.int32), place)
 
 
+def _labels(classes: list[Any]) -> NDArray[Any]:
+    return np.array(classes, object if isinstance(classes[0], str) else None)
+
+
 def label_columns(graph: Graph, probabilities: str, feature: Any, classes: list[Any]) -> None:
     name, shape = feature.name, (None, len(classes))
     if feature.family == "set":  # ONNX has no lists of differing lengths.
@@ -116,7 +121,7 @@ def label_columns(graph: Graph, probabilities: str, feature: Any, classes: list[
         chosen = graph.op("Cast", above, to=TensorProto.INT64)
     else:
         chosen = graph.op("ArgMax", probabilities, axis=1, keepdims=0)
-    labels, axis = np.array(classes, object if isinstance(classes[0], str) else None), np.array([1], np.int64)
+    labels, axis = _labels(classes), np.array([1], np.int64)
     graph.output(f"{name}_predictions", graph.op("Gather", labels, chosen), labels.dtype)
     own = graph.op("GatherElements", probabilities, graph.op("Unsqueeze", chosen, axis), axis=1)
     graph.output(f"{name}_probability", graph.op("Squeeze", own, axis), np.float32)
@@ -124,6 +129,18 @@ def label_columns(graph: Graph, probabilities: str, feature: Any, classes: list[
     for at, label in enumerate(feature.classes if len(classes) <= MAX_PROBABILITY_COLUMNS else ()):
         own = graph.op("Gather", probabilities, np.int64(at), axis=1)
         graph.output(f"{name}_probabilities_{label}", own, np.float32)
+
+
+def tag_columns(graph: Graph, probabilities: str, name: str, classes: list[Any]) -> None:
+    """A tag for each step. The padding's probabilities are 0, and its tags mean nothing."""
+    labels = _labels(classes)
+    chosen = graph.op("ArgMax", probabilities, axis=2, keepdims=0)
+    graph.output(f"{name}_predictions", graph.op("Gather", labels, chosen), labels.dtype, (None, None))
+    best = graph.op("ReduceMax", probabilities, np.array([2], np.int64), keepdims=0)
+    best = graph.op("Where", graph.op("Greater", best, np.float32(0)), best, np.float32(1))
+    whole = graph.op("ReduceProd", best, np.array([1], np.int64), keepdims=0)
+    graph.output(f"{name}_probability", whole, np.float32)
+    graph.output(f"{name}_probabilities", probabilities, np.float32, (None, None, len(classes)))
 
 
 def quantity_column(graph: Graph, logits: str, feature: Any) -> None:

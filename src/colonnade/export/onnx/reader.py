@@ -38,31 +38,47 @@ class OnnxModel:
             raise ModelError(f"{path} was not exported by Colonnade. Run it with ONNX Runtime itself.")
         self._inputs = Inputs(metadata)
         self._names = [each.name for each in self._session.get_outputs()]
-        self._sets = {
-            f"{each['feature']}_predictions": pa.array(each["classes"])
-            for each in self._inputs.metadata["outputs"]
-            if each["type"] == "set"
-        }
 
     def predict(self, data: Any, **reading: Any) -> Any:
         """As `Model.predict`: the same kinds of table, and the same columns."""
-        answers = [self._session.run(self._names, arrays) for arrays in self._inputs.batches(data, **reading)]
-        columns = {
-            name: self._column(name, np.concatenate(parts))
-            for name, parts in zip(self._names, zip(*answers or [self._no_rows()], strict=True), strict=True)
-        }
-        return like(pa.table(columns), data, [])
+        tables = [
+            self._table(self._session.run(self._names, arrays))
+            for arrays in self._inputs.batches(data, **reading)
+        ]
+        return like(pa.concat_tables(tables or [self._table(self._no_rows())]), data, [])
 
     def _no_rows(self) -> list[NDArray[Any]]:
         kinds = {"tensor(float)": "float32", "tensor(string)": "object"}
         return [
-            np.empty((0, *each.shape[1:]), kinds.get(each.type, each.type.removeprefix("tensor(")[:-1]))
+            np.empty(
+                [size if isinstance(size, int) else 0 for size in each.shape],
+                kinds.get(each.type, each.type.removeprefix("tensor(")[:-1]),
+            )
             for each in self._session.get_outputs()
         ]
 
-    def _column(self, name: str, values: NDArray[Any]) -> pa.Array:
-        if name in self._sets:
-            return to_lists(self._sets[name].take(values.nonzero()[1]), np.append(0, values.sum(1).cumsum()))
-        if values.dtype.kind == "f":
-            return to_arrow(values)
-        return pa.array(values, pa.string() if values.dtype == object else None)
+    def _table(self, values: list[NDArray[Any]]) -> pa.Table:
+        """ONNX has no lists of differing lengths, so those of sets and taggers are made here."""
+        columns: dict[str, Any] = dict(zip(self._names, values, strict=True))
+        for entry in self._inputs.metadata["outputs"]:
+            name = f"{entry['feature']}_predictions"
+            if entry["type"] == "set":
+                columns[name] = _lists(
+                    pa.array(entry["classes"]).take(columns[name].nonzero()[1]), columns[name]
+                )
+            elif entry["type"] == "sequence":
+                real = columns.pop(entry["name"]).any(-1)
+                columns[name] = _lists(_arrow(columns[name][real]), real)
+        return pa.table({name: _arrow(own) for name, own in columns.items()})
+
+
+def _lists(items: pa.Array, kept: NDArray[np.bool_]) -> pa.Array:
+    return to_lists(items, np.append(0, kept.sum(1).cumsum()))
+
+
+def _arrow(values: Any) -> pa.Array:
+    if isinstance(values, pa.Array):
+        return values
+    if values.dtype.kind == "f":
+        return to_arrow(values)
+    return pa.array(values, pa.string() if values.dtype == object else None)

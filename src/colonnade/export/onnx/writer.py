@@ -16,7 +16,7 @@ from colonnade.export.declared import Declared
 from colonnade.export.failures import ExportError
 from colonnade.export.packed import packed
 from colonnade.export.recipe import METADATA_KEY, RAW_TYPES
-from colonnade.export.subject import Arrays, Subject
+from colonnade.export.subject import Arrays, Subject, any_length
 from colonnade.features.number import Number
 from colonnade.version import __version__
 
@@ -40,7 +40,10 @@ RAW_RECIPES = {
 
 
 def convert(program: ExportedProgram) -> Any:
-    converted = torch.onnx.export(program, dynamo=True, opset_version=OPSET, optimize=False, verbose=False)
+    with any_length():
+        converted = torch.onnx.export(
+            program, dynamo=True, opset_version=OPSET, optimize=False, verbose=False
+        )
     assert converted is not None
     onnxscript.optimizer.optimize(converted.model, input_size_limit=MAX_FOLDED)
     return converted
@@ -83,7 +86,9 @@ def _outputs(graph: edges.Graph, subject: Subject, names: list[str]) -> None:
     for at, (port, name) in enumerate(zip(subject.outputs, names, strict=True)):
         if not isinstance(subject, Declared):
             graph.output(port.name, name, port.dtype, port.shape)
-        elif (feature := subject.task.layout.outputs[at]).has_classes:
+        elif (feature := subject.task.layout.outputs[at]).stepwise:
+            edges.tag_columns(graph, name, feature.name, subject.metadata["outputs"][at]["classes"])
+        elif feature.has_classes:
             edges.label_columns(graph, name, feature, subject.metadata["outputs"][at]["classes"])
         else:
             edges.quantity_column(graph, name, feature)
