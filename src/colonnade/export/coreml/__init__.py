@@ -3,7 +3,7 @@
 from colonnade.export.coreml.package import metadata, stored_tensors, weight_bytes
 from colonnade.export.coreml.running import CORE_ML, REPLAY, runner
 from colonnade.export.coreml.targets import DEFAULT_TARGET, TARGETS, check
-from colonnade.export.coreml.writing import write
+from colonnade.export.coreml.writing import convert, write
 
 __all__ = [
     "CORE_ML",
@@ -11,6 +11,7 @@ __all__ = [
     "REPLAY",
     "TARGETS",
     "check",
+    "convert",
     "metadata",
     "runner",
     "stored_tensors",

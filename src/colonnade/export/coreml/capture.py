@@ -1,5 +1,6 @@
 """A subject's module as a graph that coremltools reads."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import torch
 from coremltools.converters.mil.frontend.torch.torch_op_registry import _TORCH_OPS_REGISTRY as REGISTRY
 from torch import Tensor, nn
+from torch.export import ExportedProgram
 
 from colonnade.export.subject import Subject
 
@@ -30,7 +32,16 @@ def capture(subject: Subject) -> Any:
     with torch.no_grad(), _plain_attention():
         if any(isinstance(each, nn.RNNBase) for each in module.modules()):
             return torch.jit.trace(module, subject.example, check_trace=False)
-        program = subject.program(module)
+        return decomposed(subject.program(module))
+
+
+def is_recurrent(program: ExportedProgram) -> bool:
+    layers = (aten.lstm.input, aten.gru.input, aten.rnn_tanh.input, aten.rnn_relu.input)
+    return any(node.target in layers for node in program.graph.nodes)
+
+
+def decomposed(program: ExportedProgram) -> ExportedProgram:
+    with torch.no_grad():
         return program.run_decompositions(_decompositions())
 
 
@@ -54,6 +65,10 @@ def _decompositions() -> dict[Any, Callable[..., Any]]:
         aten.searchsorted.Tensor: _searchsorted,
         aten.bucketize.Tensor: lambda x, edges, **options: _searchsorted(edges, x, **options),
         aten.log_sigmoid.default: lambda x: x.clamp(max=0) - (1 + (-x.abs()).exp()).log(),
+        aten.adaptive_avg_pool1d.default: _adaptive_mean,
+        aten.adaptive_avg_pool2d.default: _adaptive_mean,
+        aten.gelu.default: _gelu,
+        aten.group_norm.default: _group_norm,
         aten.log_softmax.int: _log_softmax,
         aten._log_softmax.default: _log_softmax,
         aten.scaled_dot_product_attention.default: _attention,
@@ -77,6 +92,40 @@ def _searchsorted(
     edges, x = edges.unsqueeze(-2), x.unsqueeze(-1)
     passed = x >= edges if right or side == "right" else x > edges
     return passed.float().sum(-1).to(torch.int32 if out_int32 else torch.int64)
+
+
+def _adaptive_mean(x: Tensor, sizes: list[int]) -> Tensor:
+    """coremltools' own needs a fixed batch."""
+    for axis, size in enumerate(sizes, -len(sizes)):
+        if size == 1:
+            x = x.mean(axis, keepdim=True)
+        elif size != (length := x.shape[axis]):
+            spans = [(at * length // size, -(-(at + 1) * length // size)) for at in range(size)]
+            x = torch.stack([x.narrow(axis, start, end - start).mean(axis) for start, end in spans], axis)
+    return x.clone()
+
+
+def _gelu(x: Tensor, *, approximate: str = "none") -> Any:
+    """coremltools drops the keyword."""
+    if approximate == "none":
+        return NotImplemented
+    return 0.5 * x * (1 + (math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)).tanh())
+
+
+def _group_norm(
+    x: Tensor,
+    groups: int,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+    cudnn_enabled: bool = True,
+) -> Tensor:
+    """coremltools' own needs a fixed batch."""
+    grouped, channels = x.unflatten(1, (groups, -1)).flatten(2), [-1] + [1] * (x.ndim - 2)
+    centred = grouped - grouped.mean(-1, keepdim=True)
+    x = (centred / ((centred * centred).mean(-1, keepdim=True) + eps).sqrt()).reshape(x.shape)
+    x = x if weight is None else x * weight.view(channels)
+    return x if bias is None else x + bias.view(channels)
 
 
 def _log_softmax(x: Tensor, dim: int, dtype: Any = None) -> Tensor:

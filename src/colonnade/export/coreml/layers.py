@@ -24,6 +24,7 @@ OPS |= {
     "erf": lambda x: _torch(torch.erf, x),
     "leaky_relu": lambda x, alpha: np.where(x >= 0, x, alpha * x),
     "linear": lambda x, weight, bias=0: x @ weight.T + bias,
+    "pixel_shuffle": lambda x, upscale_factor: _torch(torch.pixel_shuffle, x, upscale_factor=upscale_factor),
     "prelu": lambda x, alpha: np.where(x >= 0, x, _channels(alpha, x) * x),
     "relu": lambda x: np.maximum(x, 0),
     "relu6": lambda x: x.clip(0, 6),
@@ -164,6 +165,31 @@ def max_pool(x: Array, **window: Any) -> Array:
 def avg_pool(x: Array, exclude_padding_from_average: bool = False, **window: Any) -> Array:
     counts = _windows(np.ones_like(x[:1, :1]), (float(not exclude_padding_from_average), 0), **window)
     return _windows(x, (0, 0), **window).sum(-1) / counts.sum(-1)
+
+
+def _resized(x: Array, scales: tuple[float, float], **options: Any) -> Array:
+    size = [int(own * scale) for own, scale in zip(x.shape[-2:], scales, strict=True)]
+    planes = _torch(functional.interpolate, x.reshape(-1, 1, *x.shape[-2:]), size=size, **options)
+    return planes.reshape(*x.shape[:-2], *size)
+
+
+@op
+def upsample_nearest_neighbor(x: Array, scale_factor_height: float, scale_factor_width: float) -> Array:
+    return _resized(x, (scale_factor_height, scale_factor_width), mode="nearest")
+
+
+@op
+def upsample_bilinear(
+    x: Array,
+    scale_factor_height: float,
+    scale_factor_width: float,
+    align_corners: bool,
+    half_pixel_centers: bool | None = None,
+) -> Array:
+    if half_pixel_centers is not None and half_pixel_centers == align_corners:
+        raise NotImplementedError("its way of sampling")
+    scales = scale_factor_height, scale_factor_width
+    return _resized(x, scales, mode="bilinear", align_corners=bool(align_corners))
 
 
 def _lstm_pass(x: Array, h: Array, c: Array, given: dict[str, Any], suffix: str) -> list[Array]:

@@ -29,7 +29,7 @@ class StoredTensor(NamedTuple):
 def _contents(path: str | os.PathLike[str]) -> Path:
     if not (Path(path) / _CONTENTS / "model.mlmodel").is_file():
         raise ModelError(
-            f"{quote(str(path), 200)} is not a Core ML package. Give the .mlpackage folder that an export wrote."
+            f"{quote(str(path), 200)} is not a Core ML package. Give the .mlpackage that an export wrote."
         )
     return Path(path) / _CONTENTS
 

@@ -65,14 +65,14 @@ def _input(port: Mapping[str, Any], arrays: Mapping[str, Array], longest: int) -
     array = np.asarray(arrays[name])
     if not np.can_cast(array.dtype, port["dtype"], "same_kind"):
         raise DataError(
-            f"The package's input {quote(name)} is {port['dtype']}, not {array.dtype}. Encode the column first, "
-            "as the package's metadata says."
+            f"The package's input {quote(name)} is {port['dtype']}, not {array.dtype}. Encode the column "
+            "first, as the package's metadata says."
         )
     sizes = zip(array.shape[1:], shape[1:], strict=False)
     fits = all(size <= longest if own is None else size == own for size, own in sizes)
     if array.ndim != len(shape) or not fits or not array.size:
         raise DataError(
-            f"The package's input {quote(name)} has the shape {shape}, not {list(array.shape)}. The first None "
-            f"is 1 or more, and any other is from 1 to {longest}."
+            f"The package's input {quote(name)} has the shape {shape}, not {list(array.shape)}. The first "
+            f"None is 1 or more, and any other is from 1 to {longest}."
         )
     return np.ascontiguousarray(array, port["dtype"])

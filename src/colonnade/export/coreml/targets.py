@@ -11,7 +11,8 @@ DEFAULT_TARGET = "iOS18"
 # The iOS release whose Core ML each target has.
 TARGETS = {
     **{f"iOS{release}": release for release in (15, 16, 17, 18, 26)},
-    **{"macOS12": 15, "macOS13": 16, "macOS14": 17, "macOS15": 18, "macOS26": 26},
+    **{f"macOS{release - 3}": release for release in (15, 16, 17, 18)},
+    "macOS26": 26,
 }
 
 

@@ -5,9 +5,10 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+import torch
 from coremltools.converters.mil.frontend.torch import ops
 from coremltools.converters.mil.frontend.torch.torch_op_registry import _TORCH_OPS_REGISTRY as REGISTRY
-from coremltools.converters.mil.mil import Builder, types
+from coremltools.converters.mil.mil import Builder, Var, types
 from coremltools.converters.mil.mil.ops.defs._utils import promote_input_dtypes
 
 Translation = Callable[[Any, Any], None]
@@ -18,11 +19,33 @@ _OURS: dict[str, Translation] = {}
 def translations() -> Iterator[None]:
     """Ours replace coremltools' own inside the block only, so the caller's other conversions don't change."""
     theirs = REGISTRY.name_to_func_mapping
-    REGISTRY.name_to_func_mapping = theirs | _OURS
+    REGISTRY.name_to_func_mapping = {kind: _typed(each) for kind, each in (theirs | _OURS).items()}
     try:
         yield
     finally:
         REGISTRY.name_to_func_mapping = theirs
+
+
+def _typed(translate: Translation) -> Translation:
+    """Gives each result the type that torch gave it.
+
+    coremltools often doesn't: it clamps integers to floats, and ignores the dtype of `zeros_like`, which
+    turns a transformer's padding mask into one that hides nothing.
+    """
+
+    def typed(context: Any, node: Any) -> None:
+        translate(context, node)
+        expected = (node.meta or {}).get("val")
+        if not isinstance(expected, torch.Tensor) or expected.is_complex() or node.name not in context:
+            return
+        wanted = (
+            "fp32" if expected.is_floating_point() else "bool" if expected.dtype == torch.bool else "int32"
+        )
+        found = context[node.name]
+        if isinstance(found, Var) and types.builtin_to_string(found.dtype) != wanted:
+            context.add(Builder.cast(x=found, dtype=wanted), node.name, override=True)
+
+    return typed
 
 
 def _translates(*kinds: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from torch.export import ExportedProgram
 
 from colonnade.errors import ColonnadeError, ComponentError, DataError, quote
 from colonnade.export.compression import Compressed
@@ -45,6 +46,22 @@ def write(
             ) from error
         _describe(model, about)
         _save(model, path)
+
+
+def convert(program: ExportedProgram) -> None:
+    """Raises if the program doesn't convert. Tried on a model's parts, this finds the one at fault."""
+    with coremltools() as library:
+        from colonnade.export.coreml.capture import decomposed, is_recurrent
+        from colonnade.export.coreml.translations import translations
+
+        if not is_recurrent(program):  # `write` would trace that, so a failure here would tell nothing.
+            with translations():
+                library.convert(
+                    decomposed(program),
+                    convert_to="milinternal",
+                    minimum_deployment_target=library.target.iOS18,
+                    pass_pipeline=library.PassPipeline.EMPTY,
+                )
 
 
 def _metadata(subject: Subject, compressed: Compressed, release: int) -> dict[str, Any]:
