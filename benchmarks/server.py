@@ -90,15 +90,15 @@ def main() -> None:
         model = Model(config() | {"trainer": {"train_steps": 50}}, device="cpu", progress=False)
         model.train(table)
         model.save(Path(folder, "model"))
-        head = b"POST /predict HTTP/1.1\r\nHost: x\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
+        head = b"POST /predict HTTP/1.1\r\nHost: x\r\n"
+        head += b"Content-Type: application/json\r\nContent-Length: %d\r\n\r\n"
         bodies = (json.dumps(row).encode() for row in table.drop_columns(["id", "y"]).to_pylist())
         work = [head % len(body) + body for body in bodies], arguments.clients, arguments.seconds
         ours = measure(
             "colonnade serve", ["-m", "colonnade", "serve", "--model_path", folder, "--port=0"], *work
         )
-        print(
-            f"ratio {ours / measure('an empty FastAPI route', ['-c', EMPTY], *work):.2f} (target: at least 0.5)"
-        )
+        empty = measure("an empty FastAPI route", ["-c", EMPTY], *work)
+        print(f"ratio {ours / empty:.2f} (target: at least 0.5)")
 
 
 if __name__ == "__main__":
