@@ -3,10 +3,9 @@
 import gc
 import pickle
 import secrets
-import shutil
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,10 +15,11 @@ import pyarrow as pa
 from pyspark import BarrierTaskContext
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame
+from torch import distributed
 
 from colonnade.engine import shipping
 from colonnade.engine.group import SOLO, Group, PeerLostError
-from colonnade.engine.joining import STARTING, joined, listener, local_store, network_store
+from colonnade.engine.joining import STARTING, joined, listener, network_store
 from colonnade.engine.runtime import Runtime
 from colonnade.engine.worker import portable
 from colonnade.errors import ConfigError, DataError, WorkerError
@@ -96,7 +96,7 @@ def _run(
     group = Group(rank, size, hosts[:rank].count(hosts[rank]), hosts.count(hosts[rank]))
     host = "127.0.0.1" if group.local_size == size else hosts[0]
     with ExitStack() as stack:
-        store = stack.enter_context(_file_store(meeting, group)) if meeting else None
+        store = _file_store(meeting, size) if meeting else None
         exchange = context.allGather if store is None else partial(_exchange, store, group)
         try:
             job, runtime = shipping.unpack(packed), task_runtime(context, use_gpu, group.local_rank)
@@ -118,20 +118,15 @@ def _run(
     return cloudpickle.dumps(result) if group.leads else b""
 
 
-@contextmanager
-def _file_store(name: str, group: Group) -> Iterator[Any]:
+def _file_store(name: str, size: int) -> Any:
     """For the tasks of one JVM, which share a disk. Spark's own `allGather` takes a second to answer.
 
-    Spark never retries a barrier stage that gives a result, so a name is used once.
+    Spark never retries a barrier stage that gives a result, so a name is used once. The last store to go
+    removes the file. Nothing else may: a store waits for minutes on a folder that has vanished.
     """
-    folder = Path(tempfile.gettempdir(), name)
-    folder.mkdir(mode=0o700, exist_ok=True)
-    store = local_store(folder, group.size)
-    try:
-        yield store
-    finally:
-        if store.add("left", 1) == group.size:
-            shutil.rmtree(folder, ignore_errors=True)
+    path = Path(tempfile.gettempdir(), name)
+    path.touch(mode=0o600)
+    return distributed.FileStore(str(path), size)  # type: ignore[attr-defined]
 
 
 def _exchange(store: Any, group: Group, message: str) -> list[str]:
