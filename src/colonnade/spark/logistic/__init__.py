@@ -1,0 +1,1 @@
+"""Logistic regression, on Spark DataFrames and on pandas frames."""

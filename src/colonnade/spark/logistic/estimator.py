@@ -1,0 +1,107 @@
+"""`LogisticRegression`: its Params become a fit, on Spark or on a pandas frame."""
+
+import logging
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from pyspark import ml
+
+from colonnade.errors import ConfigError
+from colonnade.spark.barrier import run_barrier
+from colonnade.spark.logistic import frames
+from colonnade.spark.logistic.fitting import fit, fit_locally
+from colonnade.spark.logistic.model import LogisticRegressionModel
+from colonnade.spark.logistic.options import Names, Options
+from colonnade.spark.logistic.params import SGD_PARAMS
+from colonnade.spark.logistic.saved import SavedLogistic
+
+logger = logging.getLogger("colonnade")
+
+
+class LogisticRegression(ml.Estimator, SavedLogistic):
+    """Binary or multinomial logistic regression. `explainParams()` gives each Param and its default."""
+
+    __module__ = "colonnade.spark"  # Spark saves the class's path.
+
+    _kind = "LogisticRegression"
+
+    def __init__(
+        self,
+        *,
+        featuresCol: str | None = None,
+        labelCol: str | None = None,
+        predictionCol: str | None = None,
+        probabilityCol: str | None = None,
+        weightCol: str | None = None,
+        fitIntercept: bool | None = None,
+        regParam: float | None = None,
+        elasticNetParam: float | None = None,
+        standardization: bool | None = None,
+        solver: str | None = None,
+        maxIter: int | None = None,
+        tol: float | None = None,
+        numTrainWorkers: int | None = None,
+        useGpu: bool | None = None,
+        batchSize: int | None = None,
+        learningRate: float | None = None,
+        momentum: float | None = None,
+        seed: int | None = None,
+    ) -> None:
+        arguments = locals()
+        super().__init__()
+        self.setParams(**{each.name: arguments[each.name] for each in self.params})
+
+    def _chosen_solver(self) -> str:
+        solver, given = self.getSolver(), ", ".join(name for name in SGD_PARAMS if self.isSet(name))
+        if solver == "lbfgs" and given:
+            raise ConfigError(
+                f"LogisticRegression: solver='lbfgs' has no use for {given}. Unset it, or use solver='sgd'."
+            )
+        if solver != "auto":
+            return solver
+        logger.info(f"Fitting with sgd, since {given} is set." if given else "Fitting with lbfgs.")
+        return "sgd" if given else "lbfgs"
+
+    def _options(self, on_spark: bool) -> Options:
+        return Options(
+            Names(self.getFeaturesCol(), self.getLabelCol(), self.getWeightCol(), on_spark),
+            solver=self._chosen_solver(),
+            intercept=self.getFitIntercept(),
+            l1=self.getRegParam() * self.getElasticNetParam(),
+            l2=self.getRegParam() * (1 - self.getElasticNetParam()),
+            standardization=self.getStandardization(),
+            max_iter=self.getMaxIter(),
+            tol=self.getTol(),
+            batch_size=self.getBatchSize(),
+            learning_rate=self.getLearningRate(),
+            momentum=self.getMomentum(),
+            seed=self.getSeed(),
+        )
+
+    def _fit(self, dataset: Any) -> LogisticRegressionModel:
+        local = frames.is_pandas(dataset, "LogisticRegression.fit")
+        options, workers, use_gpu = self._options(not local), self.getNumTrainWorkers(), self.getUseGpu()
+        if local:
+            fitted = fit_locally(options, frames.pandas_examples(dataset, options.names), workers, use_gpu)
+        else:
+            rows = frames.spark_examples(dataset, options.names, workers)
+            fitted = run_barrier(rows, workers, partial(fit, options), use_gpu)
+        for notice in fitted.notices:
+            logger.warning(notice)
+        if fitted.converged:
+            logger.info(f"{options.solver} converged after {fitted.iterations} iterations.")
+        else:
+            logger.warning(
+                f"{options.solver} reached maxIter={options.max_iter} before it converged. Raise maxIter, "
+                "regParam or tol."
+            )
+        # With one uid, the estimator's Params also name the model's in a param map.
+        return self._copyValues(LogisticRegressionModel._of(fitted.linear)._resetUid(self.uid))
+
+
+with suppress(ImportError):  # The deprecated package's own Pipeline takes only stages of its own classes.
+    from pyspark.ml import connect
+
+    connect.Estimator.register(LogisticRegression)
+    connect.Model.register(LogisticRegressionModel)

@@ -1,0 +1,87 @@
+"""One worker's part in a fit, on Spark or locally."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+from torch import Tensor
+
+from colonnade.engine.group import Group
+from colonnade.engine.runtime import Runtime
+from colonnade.engine.workers import check_workers, together
+from colonnade.errors import ConfigError, quote
+from colonnade.spark.logistic import lbfgs
+from colonnade.spark.logistic.examples import read_examples
+from colonnade.spark.logistic.objective import Objective
+from colonnade.spark.logistic.options import Options
+from colonnade.spark.logistic.scaling import standardize
+from colonnade.spark.logistic.scoring import Linear
+
+
+@dataclass
+class Fitted:
+    linear: Linear
+    iterations: int
+    converged: bool
+    notices: list[str]
+
+
+def fit(options: Options, batches: Iterable[pa.RecordBatch], runtime: Runtime) -> Fitted:
+    """Rank 0's result is the one that counts."""
+    with runtime.session():
+        examples = read_examples(batches, options.names, runtime)
+        scaling = standardize(examples, options, runtime.group)
+        objective = Objective(examples, scaling, options, runtime.group)
+        if options.solver == "sgd":
+            from colonnade.spark.logistic import sgd  # A fresh worker loads the Trainer only if it is used.
+
+            point, iterations, converged = sgd.solve(objective, runtime)
+        else:
+            point, iterations, converged = lbfgs.solve(objective)
+    return Fitted(_unscaled(point, objective), iterations, converged, _notices(objective))
+
+
+def _unscaled(point: Tensor, objective: Objective) -> Linear:
+    options, scaling = objective.options, objective.scaling
+    weight, bias = point[:, :-1] * scaling.factors, point[:, -1] - point[:, :-1] @ scaling.center
+    if len(point) > 1:  # Adding the same to every class changes nothing, so MLlib reports those of mean 0.
+        weight, bias = weight if options.l1 or options.l2 else weight - weight.mean(0), bias - bias.mean()
+    return Linear((weight + 0.0).contiguous().cpu().numpy(), bias.cpu().numpy())
+
+
+def _notices(objective: Objective) -> list[str]:
+    names, scaling, notices = objective.options.names, objective.scaling, []
+    if absent := (objective.examples.priors == 0).nonzero().flatten().tolist():
+        notices.append(
+            f"The column {quote(names.label)} has no rows of the classes {quote(absent)}. Classes are "
+            "numbered from 0, so the model has those too."
+        )
+    constant = ((scaling.factors == 0) & (scaling.means != 0)).nonzero().flatten().tolist()
+    if constant and not objective.options.intercept:
+        notices.append(
+            f"The column {quote(names.features)} is constant at the indices {quote(constant)}, which get the "
+            "coefficient 0. For an intercept, set fitIntercept."
+        )
+    return notices
+
+
+@dataclass
+class _Share:
+    options: Options
+    rows: pa.RecordBatch
+    runtime: Runtime
+
+    def __call__(self, group: Group) -> Fitted:
+        runtime = self.runtime.within(group)
+        runtime = replace(runtime, threads=runtime.cores) if group.size > 1 else runtime
+        start, stop = (len(self.rows) * rank // group.size for rank in (group.rank, group.rank + 1))
+        return group.publish(fit(self.options, [self.rows.slice(start, stop - start)], runtime))
+
+
+def fit_locally(options: Options, rows: pa.RecordBatch, workers: int, use_gpu: bool) -> Fitted:
+    try:
+        runtime = Runtime.choose("cuda" if use_gpu else "cpu")
+    except ConfigError as error:
+        raise ConfigError("useGpu is set, but this machine has no CUDA device. Unset it.") from error
+    check_workers(workers, runtime.device)
+    return together(workers, runtime.device, _Share(options, rows, runtime))

@@ -1,0 +1,134 @@
+"""`LogisticRegressionModel`: fitted coefficients as a Spark stage."""
+
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pyarrow as pa
+import safetensors.numpy
+from pyspark import ml
+from pyspark.ml.linalg import DenseMatrix, DenseVector
+from pyspark.sql import DataFrame, functions
+
+from colonnade.errors import ConfigError, DataError, ModelError, quote
+from colonnade.spark.logistic import frames
+from colonnade.spark.logistic.options import Names
+from colonnade.spark.logistic.saved import SavedLogistic
+from colonnade.spark.logistic.scoring import Linear, score
+
+if TYPE_CHECKING:
+    import torch
+
+
+class LogisticRegressionModel(ml.Model, SavedLogistic):
+    """From `LogisticRegression.fit`, `load` or `loadFromLocal`. It transforms Spark and pandas frames."""
+
+    __module__ = "colonnade.spark"  # Spark saves the class's path.
+
+    _kind, _has_weights = "LogisticRegressionModel", True
+    _fitted: Linear | None = None
+
+    @classmethod
+    def _of(cls, linear: Linear) -> Self:
+        model = cls()
+        model._fitted = linear
+        return model
+
+    @property
+    def _linear(self) -> Linear:
+        if self._fitted is None:
+            raise ModelError(
+                "This LogisticRegressionModel is empty. Get one from LogisticRegression.fit, load or "
+                "loadFromLocal."
+            )
+        return self._fitted
+
+    @property
+    def numFeatures(self) -> int:
+        return self._linear.weight.shape[1]
+
+    @property
+    def numClasses(self) -> int:
+        return self._linear.classes
+
+    @property
+    def coefficientMatrix(self) -> DenseMatrix:
+        """On the features' own scale: one row for each class, or a single row for two classes."""
+        weight = self._linear.weight
+        return DenseMatrix(*weight.shape, weight.flatten(), isTransposed=True)
+
+    @property
+    def interceptVector(self) -> DenseVector:
+        """One for each row of `coefficientMatrix`."""
+        return DenseVector(self._linear.bias.copy())
+
+    @property
+    def coefficients(self) -> DenseVector:
+        """Of the log odds of class 1, in a model of two classes."""
+        return DenseVector(self._binary("coefficients", "coefficientMatrix").weight[0].copy())
+
+    @property
+    def intercept(self) -> float:
+        """Of the log odds of class 1, in a model of two classes."""
+        return float(self._binary("intercept", "interceptVector").bias[0])
+
+    def _binary(self, asked: str, instead: str) -> Linear:
+        if self.numClasses > 2:
+            raise ModelError(f"A model of {self.numClasses} classes has no single {asked}. Use {instead}.")
+        return self._linear
+
+    def toTorch(self, dtype: "torch.dtype | None" = None) -> "torch.nn.Sequential":
+        """A `Linear` and a `Softmax`, from [rows, numFeatures] to [rows, numClasses]. By default float32."""
+        import torch
+
+        layer = torch.nn.Linear(self.numFeatures, self.numClasses, device="meta")
+        for name, values in (("weight", self._linear.weight), ("bias", self._linear.bias)):
+            whole = np.concatenate([np.zeros_like(values), values]) if len(values) == 1 else values
+            setattr(layer, name, torch.nn.Parameter(torch.tensor(whole, dtype=dtype or torch.float32)))
+        return torch.nn.Sequential(layer, torch.nn.Softmax(dim=-1)).eval()
+
+    def _weights(self) -> bytes:
+        return safetensors.numpy.save({"coefficients": self._linear.weight, "intercepts": self._linear.bias})
+
+    def _load_weights(self, data: bytes) -> None:
+        tensors = safetensors.numpy.load(data)
+        weight, bias = (tensors[name].astype(np.float64) for name in ("coefficients", "intercepts"))
+        if weight.ndim != 2 or not weight.size or bias.shape != weight.shape[:1]:
+            raise ValueError("The shapes don't match.")
+        self._fitted = Linear(weight, bias)
+
+    def _transform(self, dataset: Any) -> Any:
+        local = frames.is_pandas(dataset, "LogisticRegressionModel.transform")
+        added = {"prediction": self.getPredictionCol(), "probability": self.getProbabilityCol()}
+        if added["prediction"].lower() == added["probability"].lower():
+            raise ConfigError(
+                f"predictionCol and probabilityCol are both {quote(added['prediction'])}. Change one."
+            )
+        added = {field: name for field, name in added.items() if name}
+        for field, name in added.items():
+            if name in dataset.columns or (not local and name.lower() in map(str.lower, dataset.columns)):
+                raise DataError(
+                    f"The DataFrame has a column {quote(name)} already. Drop or rename it, or set {field}Col."
+                )
+        return self._on_pandas(dataset, added) if local else self._on_spark(dataset, added)
+
+    def _on_pandas(self, frame: Any, added: dict[str, str]) -> Any:
+        names = Names(self.getFeaturesCol())
+        classes, chances = self._linear.predict(
+            frames.pandas_vectors(frame, names), names.features, names.row
+        )
+        result = frame.copy(deep=False)
+        result[added["prediction"]] = classes
+        if "probability" in added:
+            result[added["probability"]] = np.fromiter(chances, object, len(chances))
+        return result
+
+    def _on_spark(self, frame: DataFrame, added: dict[str, str]) -> DataFrame:
+        """A UDF, so that only the features go to Python and only the answers come back."""
+        linear, name, both = self._linear, self.getFeaturesCol(), "probability" in added
+
+        def answer(values: pa.Array, indices: pa.Array, sizes: pa.Array) -> pa.Array:
+            return score(linear, name, both, [values, indices, sizes])
+
+        kinds = "prediction bigint, probability array<double>" if both else "prediction bigint"
+        answers = functions.arrow_udf(answer, f"struct<{kinds}>")(*frames.spark_vectors(frame, name))
+        return frame.select("*", *(answers[field].alias(own) for field, own in added.items()))

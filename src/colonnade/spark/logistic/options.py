@@ -1,0 +1,35 @@
+"""What the workers are told about a fit."""
+
+from dataclasses import dataclass
+
+PLACE_BITS = 33  # A row's place holds its partition above these bits, as Spark's increasing ids do.
+
+
+@dataclass(frozen=True)
+class Names:
+    """For messages."""
+
+    features: str
+    label: str = ""
+    weight: str = ""
+    on_spark: bool = False
+
+    def row(self, place: int) -> str:
+        partition, row = divmod(int(place), 2**PLACE_BITS)
+        return f"row {row + 1:,} of partition {partition}" if self.on_spark else f"row {row + 1:,}"
+
+
+@dataclass(frozen=True)
+class Options:
+    names: Names
+    solver: str
+    intercept: bool
+    l1: float
+    l2: float
+    standardization: bool
+    max_iter: int
+    tol: float
+    batch_size: int
+    learning_rate: float
+    momentum: float
+    seed: int

@@ -1,0 +1,99 @@
+"""The Params of the estimator and of its model."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from pyspark.ml.param import TypeConverters
+
+from colonnade.errors import ConfigError, quote
+from colonnade.spark.params import HasNumTrainWorkers, HasUseGpu, param
+
+SOLVERS = ("auto", "lbfgs", "sgd")
+SGD_PARAMS = ("batchSize", "learningRate", "momentum", "seed")
+
+# How a value is converted, what it must then satisfy, and the words for that.
+Rule = tuple[Callable[[Any], Any], Callable[[Any], bool], str]
+_NAME: Rule = TypeConverters.toString, bool, "a column's name"
+_NAME_OR_EMPTY: Rule = TypeConverters.toString, lambda _: True, "a column's name, or empty"
+_FLAG: Rule = TypeConverters.toBoolean, lambda _: True, "True or False"
+_COUNT: Rule = TypeConverters.toInt, lambda own: own >= 1, "a whole number, 1 or more"
+_WHOLE: Rule = TypeConverters.toInt, lambda own: -(2**63) <= own < 2**63, "a whole number of 64 bits"
+_AMOUNT: Rule = TypeConverters.toFloat, lambda own: 0 <= own < math.inf, "a number, 0 or more"
+_RATE: Rule = TypeConverters.toFloat, lambda own: 0 < own < math.inf, "a number above 0"
+_SHARE: Rule = TypeConverters.toFloat, lambda own: 0 <= own <= 1, "a number from 0 to 1"
+_DECAY: Rule = TypeConverters.toFloat, lambda own: 0 <= own < 1, "a number, 0 or more and below 1"
+_SOLVER: Rule = TypeConverters.toString, lambda own: own in SOLVERS, "'auto', 'lbfgs' or 'sgd'"
+
+
+def _declare(name: str, rule: Rule, text: str) -> tuple[Any, Any, Any]:
+    """A Param, its getter and its setter. The Param does the checking, since a grid calls no setter."""
+    convert, holds, wanted = rule
+
+    def checked(value: Any) -> Any:
+        try:
+            if holds(own := convert(value.item() if isinstance(value, np.generic) else value)):
+                return own
+        except (TypeError, ValueError, OverflowError):
+            pass
+        raise ConfigError(f"LogisticRegression: {name} can't be {quote(value)}. It must be {wanted}.")
+
+    def getter(self: "LogisticParams") -> Any:
+        return self.getOrDefault(name)
+
+    def setter(self: "LogisticParams", value: Any) -> "LogisticParams":
+        self.set(self.getParam(name), value)
+        return self
+
+    getter.__doc__ = setter.__doc__ = text
+    return param(name, text, checked), getter, setter
+
+
+class LogisticParams(HasNumTrainWorkers, HasUseGpu):
+    featuresCol, getFeaturesCol, setFeaturesCol = _declare(
+        "featuresCol", _NAME, "The column of arrays, or of dense or sparse vectors."
+    )
+    labelCol, getLabelCol, setLabelCol = _declare("labelCol", _NAME, "The column of classes: 0, 1, 2...")
+    weightCol, getWeightCol, setWeightCol = _declare(
+        "weightCol", _NAME_OR_EMPTY, "The column of the rows' weights. Empty weighs all alike."
+    )
+    predictionCol, getPredictionCol, setPredictionCol = _declare(
+        "predictionCol", _NAME, "The column to add for the likeliest class."
+    )
+    probabilityCol, getProbabilityCol, setProbabilityCol = _declare(
+        "probabilityCol", _NAME_OR_EMPTY, "The column to add for the probabilities. Empty leaves it out."
+    )
+    fitIntercept, getFitIntercept, setFitIntercept = _declare(
+        "fitIntercept", _FLAG, "Fit an intercept, which is never penalized."
+    )
+    regParam, getRegParam, setRegParam = _declare("regParam", _AMOUNT, "The strength of the penalty.")
+    elasticNetParam, getElasticNetParam, setElasticNetParam = _declare(
+        "elasticNetParam", _SHARE, "The penalty's mix: 0 is L2, and 1 is L1."
+    )
+    standardization, getStandardization, setStandardization = _declare(
+        "standardization", _FLAG, "Penalize the coefficients that the standardized features would have."
+    )
+    solver, getSolver, setSolver = _declare(
+        "solver", _SOLVER, "lbfgs, sgd, or auto, which takes sgd when one of its Params is set."
+    )
+    maxIter, getMaxIter, setMaxIter = _declare(
+        "maxIter", _COUNT, "The most iterations of lbfgs, or epochs of sgd."
+    )
+    tol, getTol, setTol = _declare("tol", _AMOUNT, "The tolerance for convergence.")
+    batchSize, getBatchSize, setBatchSize = _declare(
+        "batchSize", _COUNT, "For sgd: the rows in a step, on all workers together."
+    )
+    learningRate, getLearningRate, setLearningRate = _declare(
+        "learningRate", _RATE, "For sgd: the size of a step, on standardized features."
+    )
+    momentum, getMomentum, setMomentum = _declare("momentum", _DECAY, "For sgd: the momentum.")
+    seed, getSeed, setSeed = _declare("seed", _WHOLE, "For sgd: decides the order of the rows.")
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._setDefault(featuresCol="features", labelCol="label", weightCol="")
+        self._setDefault(predictionCol="prediction", probabilityCol="probability")
+        self._setDefault(fitIntercept=True, regParam=0.0, elasticNetParam=0.0, standardization=True)
+        self._setDefault(solver="auto", maxIter=100, tol=1e-6)
+        self._setDefault(batchSize=32, learningRate=0.001, momentum=0.9, seed=0)
