@@ -185,7 +185,7 @@ def test_mistakes_are_named_and_the_session_lives_on(spark, local):
     model = SparkModel.loadFromLocal(local.folder)
     cases = [
         (lambda: estimator.copy({estimator.numTrainWorkers: 3}).fit(frame), "can run only 2 tasks"),
-        (lambda: estimator.fit(frame.limit(0)), "has no rows"),
+        (lambda: estimator.fit(frame.limit(0)), "no rows"),
         (lambda: estimator.fit(frame.drop("job")), "has no column 'job'"),
         (
             lambda: estimator.fit(frame.withColumn("churn", functions.lit(None).cast("string"))),

@@ -11,7 +11,7 @@ import colonnade
 
 CUSTOM = (
     {"age": {"type": "number", "encoder": "cubic"}, "job": "category"},
-    {"spend": {"type": "number", "metrics": ["bias"]}},
+    {"spend": {"type": "number", "metrics": ["bias", "worst"]}},
 )
 
 
@@ -42,3 +42,19 @@ def register(fatal_step=None, once=None, how="kill"):
     class Bias(colonnade.MeanMetric):
         def per_row(self, predicted, target):
             return np.subtract(predicted, target)
+
+    @colonnade.register_metric("worst", "number")
+    class Worst(colonnade.Metric):
+        """Its state is a tensor, which `state` doesn't save."""
+
+        def __init__(self):
+            self.error = torch.zeros(())
+
+        def update(self, predicted, target):
+            self.error = self.error.clamp(min=float(np.abs(predicted - target).max()))
+
+        def merge(self, other):
+            self.error = self.error.maximum(other.error)
+
+        def result(self):
+            return float(self.error)

@@ -11,12 +11,14 @@ from colonnade.cli.collect import collect_activations, collect_weights
 from colonnade.cli.command import command
 from colonnade.cli.components import components
 from colonnade.cli.evaluate import evaluate
+from colonnade.cli.export import export
 from colonnade.cli.export_schema import export_schema
 from colonnade.cli.forecast import forecast
 from colonnade.cli.init_config import init_config
 from colonnade.cli.inspect import inspect
 from colonnade.cli.predict import predict
 from colonnade.cli.render_config import render_config
+from colonnade.cli.serve import serve
 from colonnade.cli.synthesize_dataset import synthesize_dataset
 from colonnade.cli.terminal import say
 from colonnade.cli.train import experiment, train
@@ -29,6 +31,8 @@ COMMANDS: tuple[Callable[..., None], ...] = (
     predict,
     evaluate,
     forecast,
+    export,
+    serve,
     inspect,
     init_config,
     validate,

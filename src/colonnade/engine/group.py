@@ -12,7 +12,7 @@ import torch
 from torch import distributed
 
 from colonnade.errors import ColonnadeError, WorkerError
-from colonnade.metrics.accumulator import Accumulator
+from colonnade.metrics.snapshots import merged, snapshot
 
 T = TypeVar("T")
 SHORT_BYTES = 1024
@@ -153,16 +153,7 @@ class Group:
         """An accumulator of what all ranks saw. All merge in one order, and so agree to the last bit."""
         if self.size == 1 or own is None:
             return own
-        return merged(self.gather(own.state()), new)
-
-
-def merged(states: Sequence[dict[str, Any]], new: Callable[[], Any]) -> Any:
-    total: Accumulator = new()
-    for state in states:
-        part = new()
-        part.load_state(state)
-        total.merge(part)
-    return total
+        return merged(self.gather(snapshot(own)), new)
 
 
 SOLO = Group()

@@ -1,8 +1,8 @@
 """`SparkModel`: a trained model as a Spark stage."""
 
-import json
 import logging
 import os
+import pickle
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, Self
@@ -12,12 +12,12 @@ from pyspark import ml
 from pyspark.sql import DataFrame, types
 
 from colonnade.data.ipc import to_bytes
-from colonnade.engine.group import merged
 from colonnade.engine.runtime import Runtime
 from colonnade.errors import DataError, ModelError, quote
 from colonnade.features.base import FeatureType
 from colonnade.features.reader import SAMPLE_CELLS, SAMPLE_ROWS
 from colonnade.features.windows import views
+from colonnade.metrics.snapshots import merged
 from colonnade.model import saved
 from colonnade.model.model import Model, read_options
 from colonnade.model.scores import summarize
@@ -106,9 +106,9 @@ class SparkModel(ml.Model, HasUseGpu, HasReading, Saved):
         scorer = self._scorer(dataset, names, range(len(names)))
         step, _ = scorer.step(self._trained, Runtime.choose("cpu"), truths=True)
         rows = self._in_order(columns.select(dataset, names), dataset).mapInArrow(
-            scorer.evaluate, "state string"
+            scorer.evaluate, "state binary"
         )
-        parts = sorted(json.loads(row[0]) for row in rows.collect())
+        parts = sorted((pickle.loads(row[0]) for row in rows.collect()), key=lambda part: part[0])
         if not parts:
             raise DataError(f"{columns.NAME} has no rows to evaluate on.")
         notes, start = [], 0

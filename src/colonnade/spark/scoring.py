@@ -1,13 +1,12 @@
 """The prediction step, on one partition."""
 
-import json
 import logging
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any
 
+import cloudpickle
 import pyarrow as pa
 from pyspark import TaskContext
 
@@ -17,6 +16,7 @@ from colonnade.data.options import ReadOptions
 from colonnade.data.source import Source
 from colonnade.engine.runtime import Runtime
 from colonnade.features.windows import windowed
+from colonnade.metrics.snapshots import snapshot
 from colonnade.model.saved import Trained
 from colonnade.model.step import Rows, Step
 from colonnade.spark.barrier import task_runtime
@@ -110,9 +110,9 @@ class Scorer:
             count += len(rows.batch)
             for each in scores:
                 each.update(rows.answers[each.feature.name], rows.truths[each.feature.name])
-        state: list[Any] = [TaskContext.get().partitionId(), count, step.notes()]
         if count:
-            yield pa.record_batch({"state": [json.dumps([*state, [each.state() for each in scores]])]})
+            state = TaskContext.get().partitionId(), count, step.notes(), [snapshot(each) for each in scores]
+            yield pa.record_batch({"state": [cloudpickle.dumps(state)]})
 
 
 def _run(step: Step) -> Generator[Rows, None, None]:
