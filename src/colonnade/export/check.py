@@ -106,7 +106,8 @@ def check_copy(subject: Subject) -> None:
             if error > BOUND:
                 raise ExportError(
                     f"The model can't be exported: the {quote(name)} of its forward method differs from that "
-                    f"of predict by {error:.2g} (values: {probe.kind}). Move what predict_step adds into forward."
+                    f"of predict by {error:.2g} (values: {probe.kind}). Move what predict_step adds into "
+                    "forward."
                 )
 
 

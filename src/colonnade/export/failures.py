@@ -27,6 +27,8 @@ def reason(error: BaseException) -> str:
     line = next(iter(str(error).strip().splitlines()), type(error).__name__)
     if "Constraints violated" in line or "specialized" in line:
         return "it fixes the size of the batch or the length of a row"
+    if "data-dependent" in line:
+        return "what it runs, or a shape, depends on a tensor's values"
     return line[:MAX_REASON].rstrip(". ")
 
 

@@ -179,8 +179,8 @@ def copied(model: Module) -> Module:
         other = copy.deepcopy(model)
     except Exception as error:
         raise ComponentError(
-            f"Export works on a copy, and copy.deepcopy fails on this {type(model).__name__}: {error}. Remove "
-            "the attribute that can't be copied."
+            f"Export works on a copy, and copy.deepcopy fails on this {type(model).__name__}: {error}. "
+            "Remove the attribute that can't be copied."
         ) from error
     for theirs, own in zip(model.parameters(), other.parameters(), strict=True):
         vars(own).update(vars(theirs))
