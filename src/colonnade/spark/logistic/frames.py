@@ -5,6 +5,7 @@ A training batch has the vectors' three columns, and then the label, the weight 
 
 import numbers
 import sys
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -79,7 +80,7 @@ def spark_examples(frame: DataFrame, names: Names, workers: int) -> DataFrame:
 
 def _lists(parts: list[Any], dtype: type, missing: Any = None) -> pa.Array:
     offsets = np.cumsum([0, *map(len, parts)])
-    values = np.concatenate([np.empty(0, dtype), *parts], dtype=dtype)
+    values: Any = np.concatenate([np.empty(0, dtype), *parts], dtype=dtype)
     return pa.LargeListArray.from_arrays(offsets, values, mask=missing)
 
 
@@ -122,9 +123,7 @@ def _pandas_numbers(frame: Any, name: str, setting: str, names: Names) -> Any:
         return series.to_numpy(np.float64, na_value=np.nan)
     cells = series.tolist()
     for at, cell in enumerate(cells):
-        if not _is_missing(cell) and (
-            not isinstance(cell, numbers.Number | np.bool_) or type(cell) is complex
-        ):
+        if not _is_missing(cell) and not isinstance(cell, numbers.Real | Decimal | np.bool_):
             raise DataError(
                 f"The column {quote(name)} holds {quote(cell)} in {names.row(at)}, which is not a number. "
                 "Convert it, or number its classes with pandas.factorize."
