@@ -20,7 +20,7 @@ from colonnade.nn.dense import Activation, DenseStack, Dropout, Initializer, Lay
 from colonnade.nn.members import Steps, tune
 from colonnade.nn.recipes import stepwise_plan
 from colonnade.nn.recurrent import Cell, recurrent
-from colonnade.nn.steps import IGNORED, StepDropout, masked, on_real_steps, waves
+from colonnade.nn.steps import IGNORED, StepDropout, masked, on_real_steps, padding_bias, waves
 from colonnade.registry import register_decoder
 
 State = tuple[Tensor, ...]
@@ -88,7 +88,7 @@ class Tagger(_StepDecoder):
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
         if self.block is not None:
-            x = self.block(self.narrow(x), bias=torch.where(mask, 0.0, IGNORED)[:, None, None])
+            x = self.block(self.narrow(x), bias=padding_bias(mask))
         return self.logits(x, mask)
 
 

@@ -28,6 +28,11 @@ def masked(values: Tensor, mask: Tensor) -> Tensor:
     return torch.where(mask[..., None], values, 0.0)
 
 
+def padding_bias(mask: Tensor) -> Tensor:
+    """What attention adds to its scores. A `where` between two numbers would lose its shape in Core ML."""
+    return ((~mask).float() * IGNORED)[:, None, None]
+
+
 def mean(values: Tensor, mask: Tensor) -> Tensor:
     """Of values that are zero at the padding."""
     return values.sum(-2) / mask.sum(-1, keepdim=True).clamp(min=1)
@@ -37,7 +42,7 @@ def flipped(values: Tensor, mask: Tensor) -> Tensor:
     """Each row of `[batch, length, width]` from its last step to its first. The padding stays last."""
     places = torch.arange(mask.shape[1], device=mask.device)
     order = torch.where(mask, mask.sum(1, keepdim=True) - 1 - places, places)
-    return values.gather(1, order[..., None].expand_as(values))
+    return values.gather(1, order.long()[..., None].expand_as(values))  # Core ML sums a mask as floats.
 
 
 def waves(places: Tensor, width: int) -> Tensor:
@@ -99,6 +104,6 @@ class Reduce(nn.Module):
         if self.kind == "max":
             return masked(torch.where(mask[..., None], values, -torch.inf).amax(-2), mask[..., 0])
         if self.kind == "last":
-            last = (mask.sum(-1) - 1).clamp(min=0)[..., None, None]
+            last = (mask.sum(-1) - 1).clamp(min=0).long()[..., None, None]
             return values.gather(-2, last.expand(*values.shape[:-2], 1, values.shape[-1])).squeeze(-2)
         return values.sum(-2) if self.kind == "sum" else mean(values, mask)

@@ -11,7 +11,7 @@ from colonnade.nn.combiners.transformers import Block
 from colonnade.nn.dense import Linear
 from colonnade.nn.encoders.convolutions import Windows
 from colonnade.nn.encoders.sequences import FAMILIES, ReduceOutput, StepEncoder
-from colonnade.nn.steps import IGNORED, waves
+from colonnade.nn.steps import padding_bias, waves
 from colonnade.registry import register_encoder
 
 POSITION_SCALE = 0.2
@@ -55,7 +55,7 @@ class Transformer(StepEncoder):
         steps = self.nearby(torch.cat(self.windows.places(steps), 2))
         places = torch.arange(steps.shape[1], device=steps.device)
         steps = steps + POSITION_SCALE * waves(places, steps.shape[2])
-        bias = torch.where(mask, 0.0, IGNORED)[:, None, None]
+        bias = padding_bias(mask)
         for block in self.blocks:
             steps = block(steps, bias=bias)
         return self.norm(steps), mask
