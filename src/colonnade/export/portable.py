@@ -17,6 +17,7 @@ from colonnade.features.base import FeatureType
 from colonnade.features.date import NUMBERS
 from colonnade.features.token_codes import RESERVED
 from colonnade.model.drafts import Tags
+from colonnade.model.encoders import Feed
 from colonnade.model.network import Network
 from colonnade.nn.bags import BagTable
 from colonnade.nn.dense import Linear
@@ -135,9 +136,28 @@ class PlainLinear(Linear):
         return x @ self.weight if self.bias is None else x @ self.weight + self.bias
 
 
+class PlainFeed(Feed):
+    """An image travels flat, since with the axes of members and columns it would pass Core ML's five."""
+
+    cell_shape: tuple[int, ...]
+
+    def pick(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, ...]:
+        if not self.pixels:
+            return super().pick(inputs)
+        return (super().pick(inputs)[0].unflatten(-1, self.cell_shape),)
+
+
 class PlainNetwork(Network):
+    def adopt(self) -> None:
+        feeds: list[Any] = [feed for feed, _ in self.encoders.calls]
+        for feed in feeds:
+            feed.cell_shape = self.layout.forms[feed.group][1]
+        self.images = {feed.group for feed in feeds if feed.pixels}
+
     def forward(self, inputs: Mapping[str, Tensor]) -> dict[str, Any]:
-        logits = self._logits(inputs, 1)
+        logits = self._logits(
+            {key: x.flatten(2) if key in self.images else x for key, x in inputs.items()}, 1
+        )
         return {each.name: _pool(each, logits[each.name]) for each in self.order}
 
 
@@ -160,6 +180,7 @@ PLAIN: dict[type, type] = {
     BagTable: PlainBagTable,
     NgramEncoder: PlainNgramEncoder,
     Linear: PlainLinear,
+    Feed: PlainFeed,
     Network: PlainNetwork,
 }
 
