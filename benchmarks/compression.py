@@ -47,9 +47,8 @@ def main() -> None:
     for (method, epochs), own in zip(variants, zip(*runs, strict=True), strict=True):
         scores = [report["metrics"]["output"]["after"] for report in own]
         each = ", ".join(f"{score:.4f}" for score in scores)
-        print(
-            f"| {method} | {epochs} | {own[0]['bytes']['weights']:,} | {statistics.mean(scores):.4f} | {each} |"
-        )
+        size = own[0]["bytes"]["weights"]
+        print(f"| {method} | {epochs} | {size:,} | {statistics.mean(scores):.4f} | {each} |")
     print(f"\nChecked by {runs[0][0]['check']['ran_by']}.")
 
 

@@ -5,10 +5,10 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import tables
 import torch
 from torch import nn
 
-import tables
 from colonnade.errors import ColonnadeError, ConfigError, DataError, ModelError
 from colonnade.export import Inputs, coreml, distinct_values, export
 from colonnade.export.compression import compress, parse
@@ -148,6 +148,8 @@ def test_a_package_is_replaced_and_nothing_else_is(tmp_path):
     first = coreml.weight_bytes(written(tmp_path)[2])
     subject, compressed, path = written(tmp_path, "palette2")
     assert coreml.weight_bytes(path) < first / 10 and list(tmp_path.iterdir()) == [path]
+    files = [each for each in path.rglob("*") if each.is_file()]
+    assert len(files) == 3 and len({each.stat().st_mode for each in files}) == 1
     (other := tmp_path / "notes.mlpackage").mkdir()
     with pytest.raises(DataError, match="not a Core ML package"):
         coreml.write(subject, compressed, other)

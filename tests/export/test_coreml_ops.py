@@ -1,12 +1,16 @@
 """Torch modules of many kinds convert, and the replay of the saved package agrees with torch."""
 
+import json
+
 import numpy as np
 import pytest
+import tables
 import torch
 from torch import nn
 from torch.nn import functional
 
-from colonnade.export import coreml
+from colonnade.cli import main
+from colonnade.export import coreml, export
 from colonnade.export.compression import compress
 from colonnade.export.own import Own
 
@@ -41,6 +45,9 @@ def indexing(x):
         (x > 1) | (x < -1),
         torch.zeros_like(x).scatter_add(1, codes, x),
         x[:, [0, 3]],
+        torch.where(x > 0, 0.0, -1e4)[:, 1:],
+        torch.where(x > 0, x[:, :1] > 0, True),
+        functional.pad(codes, (1, 0), value=7),
     )
 
 
@@ -91,7 +98,12 @@ def transformer():
 
 
 def recurrent(layer):
-    return Calls(lambda layer, x: layer(x)[0], layer)
+    def run(layer, x):
+        steps, last = layer(x if layer.batch_first else x.transpose(0, 1))
+        ends = (each.transpose(0, 1) for each in (last if isinstance(last, tuple) else [last]))
+        return steps if layer.batch_first else steps.transpose(0, 1), *ends
+
+    return Calls(run, layer)
 
 
 def same_values(x):
@@ -109,9 +121,9 @@ CASES = {
     "same_values": (lambda: Calls(same_values), floats(6)),
     "vision": (vision, floats(2, 8, 8)),
     "transformer": (transformer, lambda: torch.randint(1, 40, (4, 6)).tril(2)),
-    "lstm": (lambda: recurrent(nn.LSTM(16, 16, batch_first=True, bidirectional=True)), floats(5, 16)),
-    "gru": (lambda: recurrent(nn.GRU(32, 32, batch_first=True)), floats(5, 32)),
-    "rnn": (lambda: recurrent(nn.RNN(32, 32, batch_first=True)), floats(5, 32)),
+    "lstm": (lambda: recurrent(nn.LSTM(16, 16, 2, batch_first=True, bidirectional=True)), floats(5, 16)),
+    "gru": (lambda: recurrent(nn.GRU(32, 32, bidirectional=True)), floats(5, 32)),
+    "rnn": (lambda: recurrent(nn.RNN(32, 32, nonlinearity="relu", bias=False)), floats(5, 32)),
 }
 
 
@@ -130,3 +142,19 @@ def test_the_package_agrees_with_torch(case, tmp_path):
                 np.testing.assert_allclose(found[name], expected, 1e-4, 1e-5, err_msg=name, strict=True)
     stored = sum(each.values.size for each in coreml.stored_tensors(path))
     assert stored == sum(form.data.size for form in compressed.tensors.values())
+
+
+def test_encoders_of_any_length_and_of_images_convert(tmp_path):
+    inputs = {
+        "words": {"type": "text", "encoder": "tf_idf"},
+        "steps": {"type": "sequence", "encoder": {"type": "rnn", "cell_type": "gru", "reduce_output": None}},
+        "picture": "image",
+    }
+    parts = inputs, {"tags": {"type": "sequence", "decoder": "tagger"}}, {"type": "concat"}
+    config, data, path = tmp_path / "config.json", tmp_path / "data.csv", tmp_path / "model.mlpackage"
+    config.write_text(json.dumps(tables.config(*parts)))
+    with pytest.raises(SystemExit, match="0"):
+        main(["synthesize_dataset", f"--config={config}", "--rows=40", f"--output={data}"])
+    report = export(tables.trained(data, *parts), path, data, compress="palette4")
+    assert report["check"]["passed"] and report["bytes"]["weights"] < report["parameters"]["after"]
+    assert coreml.metadata(path)["inputs"][1]["shape"] == [None, None]

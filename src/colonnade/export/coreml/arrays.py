@@ -187,7 +187,7 @@ def scatter(data: Array, indices: Array, updates: Array, axis: int, mode: str, *
 def scatter_along_axis(
     data: Array, indices: Array, updates: Array, axis: int, mode: str, **checks: bool
 ) -> Array:
-    places = list(np.indices(indices.shape, sparse=True))
+    places: list[Array] = list(np.indices(indices.shape, sparse=True))
     places[axis] = indices
     return _scattered(data, tuple(places), updates, mode)
 

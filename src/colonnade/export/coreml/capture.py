@@ -1,48 +1,48 @@
 """A subject's module as a graph that coremltools reads."""
 
-import math
-from collections.abc import Callable, Iterator
+import operator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
-from coremltools.converters.mil.frontend.torch.torch_op_registry import _TORCH_OPS_REGISTRY as REGISTRY
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 from torch.export import ExportedProgram
 
+from colonnade.export.coreml.decompositions import decompositions
+from colonnade.export.coreml.recurrence import Recurrences
 from colonnade.export.subject import Subject
 
 aten = torch.ops.aten
 
+MAX_RANK = 5  # Core ML's.
+# These keep the order of the values, so one that keeps their number does no more than reshape.
+_VIEWS = {aten.view, aten.reshape, aten.unsqueeze, aten.squeeze, aten.select, aten.slice, aten.expand}
+_VIEWS |= {aten.flatten, aten.alias, aten.clone}
 
-class _Separate(nn.Module):
-    """Gives each output a value of its own, which can then be named."""
 
+class _Wrapped(nn.Module):
     def __init__(self, module: nn.Module) -> None:
         super().__init__()
         self.module = module
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
-        return tuple(each.clone() for each in self.module(*tensors))
+        with Recurrences():
+            # Each output needs a value of its own, to be named.
+            return tuple(each.clone() for each in self.module(*tensors))
 
 
-def capture(subject: Subject) -> Any:
-    """An exported program, or a traced one where torch.export would unroll a recurrent layer."""
-    module = _Separate(subject.module).eval()
-    with torch.no_grad(), _plain_attention():
-        if any(isinstance(each, nn.RNNBase) for each in module.modules()):
-            return torch.jit.trace(module, subject.example, check_trace=False)
-        return decomposed(subject.program(module))
+def capture(subject: Subject) -> ExportedProgram:
+    with _plain_attention():
+        return lowered(subject.program(_Wrapped(subject.module)))
 
 
-def is_recurrent(program: ExportedProgram) -> bool:
-    layers = (aten.lstm.input, aten.gru.input, aten.rnn_tanh.input, aten.rnn_relu.input)
-    return any(node.target in layers for node in program.graph.nodes)
-
-
-def decomposed(program: ExportedProgram) -> ExportedProgram:
+def lowered(program: ExportedProgram) -> ExportedProgram:
+    """The program in ops that coremltools converts."""
     with torch.no_grad():
-        return program.run_decompositions(_decompositions())
+        program = program.run_decompositions(decompositions())
+    _skip_high_ranks(program.graph)
+    return program
 
 
 @contextmanager
@@ -56,104 +56,36 @@ def _plain_attention() -> Iterator[None]:
         torch.backends.mha.set_fastpath_enabled(before)
 
 
-def _decompositions() -> dict[Any, Callable[..., Any]]:
-    """torch's own for each op that coremltools doesn't know, and ours for those that it gets wrong."""
-    table = torch.export.default_decompositions()
-    return {op: own for op, own in table.items() if REGISTRY.get_func(op.name()) is None} | {
-        aten.clamp.Tensor: _clamp,
-        aten.clip.Tensor: _clamp,
-        aten.searchsorted.Tensor: _searchsorted,
-        aten.bucketize.Tensor: lambda x, edges, **options: _searchsorted(edges, x, **options),
-        aten.log_sigmoid.default: lambda x: x.clamp(max=0) - (1 + (-x.abs()).exp()).log(),
-        aten.adaptive_avg_pool1d.default: _adaptive_mean,
-        aten.adaptive_avg_pool2d.default: _adaptive_mean,
-        aten.gelu.default: _gelu,
-        aten.group_norm.default: _group_norm,
-        aten.log_softmax.int: _log_softmax,
-        aten._log_softmax.default: _log_softmax,
-        aten.scaled_dot_product_attention.default: _attention,
-    }
+def _shape(node: fx.Node) -> list[str]:
+    return [str(size) for size in node.meta["val"].shape]
 
 
-def _clamp(x: Tensor, min: Tensor | None = None, max: Tensor | None = None) -> Tensor:
-    x = x if min is None else x.maximum(min)
-    return x if max is None else x.minimum(max)
+def _viewed(node: Any) -> fx.Node | None:
+    """The tensor that this one equals, but for axes of size 1."""
+    if node.target is operator.getitem and node.args[0].target is aten.unbind.int:
+        source = node.args[0].args[0]
+    elif getattr(node.target, "overloadpacket", None) in _VIEWS:
+        source = node.args[0]
+    else:
+        return None
+    own, theirs = ([size for size in _shape(each) if size != "1"] for each in (node, source))
+    return source if own == theirs and node.meta["val"].dtype == source.meta["val"].dtype else None
 
 
-def _searchsorted(
-    edges: Tensor,
-    x: Tensor,
-    *,
-    out_int32: bool = False,
-    right: bool = False,
-    side: str | None = None,
-    sorter: Tensor | None = None,
-) -> Tensor:
-    edges, x = edges.unsqueeze(-2), x.unsqueeze(-1)
-    passed = x >= edges if right or side == "right" else x > edges
-    return passed.float().sum(-1).to(torch.int32 if out_int32 else torch.int64)
+def _skip_high_ranks(graph: fx.Graph) -> None:
+    """An image passes through more axes than Core ML allows, for the members and the columns, both of size 1.
 
-
-def _adaptive_mean(x: Tensor, sizes: list[int]) -> Tensor:
-    """coremltools' own needs a fixed batch."""
-    for axis, size in enumerate(sizes, -len(sizes)):
-        if size == 1:
-            x = x.mean(axis, keepdim=True)
-        elif size != (length := x.shape[axis]):
-            spans = [(at * length // size, -(-(at + 1) * length // size)) for at in range(size)]
-            x = torch.stack([x.narrow(axis, start, end - start).mean(axis) for start, end in spans], axis)
-    return x.clone()
-
-
-def _gelu(x: Tensor, *, approximate: str = "none") -> Any:
-    """coremltools drops the keyword."""
-    if approximate == "none":
-        return NotImplemented
-    return 0.5 * x * (1 + (math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)).tanh())
-
-
-def _group_norm(
-    x: Tensor,
-    groups: int,
-    weight: Tensor | None = None,
-    bias: Tensor | None = None,
-    eps: float = 1e-5,
-    cudnn_enabled: bool = True,
-) -> Tensor:
-    """coremltools' own needs a fixed batch."""
-    grouped, channels = x.unflatten(1, (groups, -1)).flatten(2), [-1] + [1] * (x.ndim - 2)
-    centred = grouped - grouped.mean(-1, keepdim=True)
-    x = (centred / ((centred * centred).mean(-1, keepdim=True) + eps).sqrt()).reshape(x.shape)
-    x = x if weight is None else x * weight.view(channels)
-    return x if bias is None else x + bias.view(channels)
-
-
-def _log_softmax(x: Tensor, dim: int, dtype: Any = None) -> Tensor:
-    """Not the log of a softmax, which is -inf wherever a probability is too small for float32."""
-    x = x - x.amax(dim, keepdim=True)
-    return x - x.exp().sum(dim, keepdim=True).log()
-
-
-def _attention(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    attn_mask: Tensor | None = None,
-    dropout_p: float = 0.0,
-    is_causal: bool = False,
-    *,
-    scale: float | None = None,
-    enable_gqa: bool = False,
-) -> Tensor:
-    """In plain ops, the same for every target. As in torch, a query that may see no key gives zeros."""
-    if enable_gqa:
-        key, value = (each.repeat_interleave(query.shape[-3] // each.shape[-3], -3) for each in (key, value))
-    scores = query @ key.transpose(-1, -2) * (query.shape[-1] ** -0.5 if scale is None else scale)
-    if is_causal:
-        attn_mask = torch.arange(query.shape[-2])[:, None] >= torch.arange(key.shape[-2])
-    if attn_mask is None:
-        return scores.softmax(-1) @ value
-    lowest = torch.finfo(torch.float32).min
-    scores = torch.where(attn_mask, scores, lowest) if attn_mask.dtype == torch.bool else scores + attn_mask
-    sees = (scores.amax(-1, keepdim=True) > lowest).float()
-    return (scores.clamp(min=lowest).softmax(-1) * sees) @ value
+    A view of such a tensor is taken from what came before it instead, and coremltools drops the rest.
+    """
+    for node in list(graph.nodes):
+        source = nearest = _viewed(node)
+        while source is not None and len(_shape(source)) > MAX_RANK:
+            source = _viewed(source)
+        if source is None or source is nearest or len(_shape(node)) > MAX_RANK:
+            continue
+        with graph.inserting_before(node):
+            if ones := [axis for axis, size in enumerate(_shape(source)) if size == "1"]:
+                source = graph.call_function(aten.squeeze.dims, (source, ones))
+            for axis in (axis for axis, size in enumerate(_shape(node)) if size == "1"):
+                source = graph.call_function(aten.unsqueeze.default, (source, axis))
+        node.target, node.args, node.kwargs = aten.clone.default, (source,), {}

@@ -131,7 +131,7 @@ def conv_transpose(
     options = {"stride": strides.tolist(), "dilation": dilations.tolist(), "groups": int(groups)}
     full = _torch(getattr(functional, f"conv_transpose{x.ndim - 2}d"), x, weight, **options)
     cuts = zip(full.shape[2:], _padding(x, strides, strides, pad_type, given.get("pad")), strict=True)
-    kept = full[(..., *(slice(before, size - after) for size, (before, after) in cuts))]
+    kept = full[:, :, *(slice(before, size - after) for size, (before, after) in cuts)]
     return _by_channel(kept, None, given.get("bias"))
 
 
@@ -151,7 +151,7 @@ def _windows(
         last = -(-(sizes + widths.sum(1) - kernel_sizes) // strides) * strides
         overhang = np.where(last < sizes + widths[:, 0], last + kernel_sizes - x.shape[2:], 0)
         x = _padded(x, np.stack([0 * overhang, overhang], 1), fills[1])
-    windows = np.lib.stride_tricks.sliding_window_view(x, kernel_sizes.tolist(), tuple(range(2, x.ndim)))  # type: ignore[call-overload]
+    windows = np.lib.stride_tricks.sliding_window_view(x, kernel_sizes.tolist(), tuple(range(2, x.ndim)))
     windows = windows[:, :, *(slice(None, None, stride) for stride in strides)]
     return windows.reshape(*windows.shape[: x.ndim], -1)
 

@@ -1,5 +1,6 @@
 """Torch ops that coremltools lacks or converts wrongly, written in MIL."""
 
+import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,7 +10,9 @@ import torch
 from coremltools.converters.mil.frontend.torch import ops
 from coremltools.converters.mil.frontend.torch.torch_op_registry import _TORCH_OPS_REGISTRY as REGISTRY
 from coremltools.converters.mil.mil import Builder, Var, types
-from coremltools.converters.mil.mil.ops.defs._utils import promote_input_dtypes
+from coremltools.converters.mil.mil.ops.defs._utils import broadcast_shapes, promote_input_dtypes
+
+from colonnade.export.coreml import recurrence
 
 Translation = Callable[[Any, Any], None]
 _OURS: dict[str, Translation] = {}
@@ -53,7 +56,9 @@ def _translates(*kinds: str) -> Callable[[Callable[..., Any]], Callable[..., Any
 
     def register(function: Callable[..., Any]) -> Callable[..., Any]:
         def translate(context: Any, node: Any) -> None:
-            result = function(*ops._get_inputs(context, node))
+            keywords = inspect.signature(function).parameters.keys() & (node.kwinputs or {})
+            named = {name: ops._get_kwinputs(context, node, name)[0] for name in keywords}
+            result = function(*ops._get_inputs(context, node), **named)
             if result is None:
                 theirs[node.kind.rstrip("_")](context, node)
             else:
@@ -99,10 +104,47 @@ def _or(x: Any, y: Any) -> Any:
     return Builder.logical_or(x=x, y=y)
 
 
-@_translates("int")
-def _int(x: Any) -> Any:
-    """coremltools calls int() on an array of one number, which numpy refuses."""
-    return None if x.val is None else Builder.const(val=int(np.asarray(x.val).item()))
+@_translates("where", "where.self", "where.scalarself", "where.scalarother")
+def _where(condition: Any, x: Any = None, y: Any = None) -> Any:
+    """MIL's `select` gives its result the shape of the two choices, even if the condition is larger."""
+    if x is None:
+        return None
+    x, y = promote_input_dtypes([x, y])
+    if x.dtype == types.bool:
+        return Builder.cast(x=_where(condition, Builder.cast(x=x, dtype="int32"), y), dtype="bool")
+    shape = broadcast_shapes(x.shape, y.shape)
+    sizes = zip(shape[::-1], condition.shape[::-1], strict=False)
+    if len(shape) < condition.rank or any(own == 1 and wanted != 1 for own, wanted in sizes):
+        numbers = Builder.cast(x=condition, dtype=types.builtin_to_string(x.dtype))
+        x = Builder.add(x=x, y=Builder.sub(x=numbers, y=numbers))
+    return Builder.select(cond=Builder.cast(x=condition, dtype="bool"), a=x, b=y)
+
+
+@_translates("index_add")
+def _index_add(x: Any, axis: Any, indices: Any, updates: Any, alpha: Any = None) -> Any:
+    if alpha is not None:
+        updates = Builder.mul(x=updates, y=Builder.cast(x=alpha, dtype=types.builtin_to_string(x.dtype)))
+    return Builder.scatter(data=x, indices=indices, updates=updates, axis=axis, mode="add")
+
+
+@_translates(recurrence.KIND)
+def _recurrence(x: Any, h: Any, c: Any, weights: list[Any], cell: Any) -> Any:
+    if any(each.val is None for each in weights):
+        raise NotImplementedError("the weights of a recurrent layer can't depend on the input")
+    values = [each.val for each in weights]
+    if len(values) == 2:
+        values += [np.zeros(len(values[0]), np.float32)] * 2
+    if cell.val == recurrence.GRU:  # MIL's own gru has no place for one of torch's biases, so this is a loop.
+        start = Builder.expand_dims(x=h, axes=[0])
+        return ops._add_gru_layer(x, start, *values, f"{start.name}_states", f"{start.name}_last")[0], c
+    if cell.val == recurrence.LSTM:  # MIL has the output gate before the cell's candidate.
+        values = [np.concatenate([np.split(each, 4)[at] for at in (0, 1, 3, 2)]) for each in values]
+    given = {"weight_ih": values[0], "weight_hh": values[1], "bias": values[2] + values[3]}
+    if cell.val == recurrence.LSTM:
+        states, _, last = Builder.lstm(x=x, initial_h=h, initial_c=c, output_sequence=True, **given)
+        return states, last
+    activation = "tanh" if cell.val == recurrence.TANH else "relu"
+    return Builder.rnn(x=x, initial_h=h, output_sequence=True, activation=activation, **given)[0], c
 
 
 @_translates("expand", "expand_copy")

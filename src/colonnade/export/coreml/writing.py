@@ -51,13 +51,14 @@ def write(
 def convert(program: ExportedProgram) -> None:
     """Raises if the program doesn't convert. Tried on a model's parts, this finds the one at fault."""
     with coremltools() as library:
-        from colonnade.export.coreml.capture import decomposed, is_recurrent
+        from colonnade.export.coreml.capture import lowered
+        from colonnade.export.coreml.recurrence import has_layer
         from colonnade.export.coreml.translations import translations
 
-        if not is_recurrent(program):  # `write` would trace that, so a failure here would tell nothing.
+        if not has_layer(program):  # `write` captures that otherwise, so a failure here would tell nothing.
             with translations():
                 library.convert(
-                    decomposed(program),
+                    lowered(program),
                     convert_to="milinternal",
                     minimum_deployment_target=library.target.iOS18,
                     pass_pipeline=library.PassPipeline.EMPTY,
@@ -142,10 +143,13 @@ def _describe(model: Any, about: dict[str, Any]) -> None:
 
 
 def _save(model: Any, path: Path) -> None:
+    model._mil_program = None  # Or coremltools adds a map for debuggers, which it can't make of a loop.
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as folder:
             model.save(str(draft := Path(folder, "new.mlpackage")))
+            for each in draft.rglob("*.mlmodel"):  # It began as a temporary file, that only we can read.
+                shutil.copymode(draft / "Manifest.json", each)
             if path.exists():
                 path.rename(Path(folder, "old"))
             draft.rename(path)
