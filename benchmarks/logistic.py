@@ -1,8 +1,9 @@
 """LogisticRegression against MLlib's and pyspark.ml.connect's, in one warm local[2] session.
 
-Run: python benchmarks/logistic.py [--rows 20000 1000000] [--turns 3] [--no-connect]
+Run: python benchmarks/logistic.py [--rows 20000 1000000] [--turns 3] [--connect]
 
-pyspark.ml.connect starts torchrun, whose rendezvous listens on every interface. --no-connect leaves it out.
+--connect adds pyspark.ml.connect, which listens on every interface. Give it a network of its own:
+unshare -n sh -c 'ip link set lo up; python benchmarks/logistic.py --connect'
 """
 
 import argparse
@@ -95,14 +96,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, nargs="+", default=[SMALL, 1_000_000])
     parser.add_argument("--turns", type=int, default=3)
-    parser.add_argument("--no-connect", action="store_true", help="leave out pyspark.ml.connect")
+    parser.add_argument("--connect", action="store_true", help="also measure pyspark.ml.connect")
     given = parser.parse_args()
     os.environ.update(SPARK_LOCAL_IP="127.0.0.1", GLOO_SOCKET_IFNAME="lo", PYSPARK_PYTHON=sys.executable)
     spark = SparkSession.builder.master("local[2]").config(map=SETTINGS).getOrCreate()
     spark.sparkContext.setLogLevel("OFF")
     try:
         for rows in given.rows:
-            measure(spark, rows, given.turns, not given.no_connect)
+            measure(spark, rows, given.turns, given.connect)
     finally:
         spark.stop()
 

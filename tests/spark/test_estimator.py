@@ -86,6 +86,17 @@ def test_other_columns_pass_through_whatever_their_names_and_types(spark, local)
     )
 
 
+def test_many_batches_a_filter_and_a_limit(classic, local):
+    table = TABLE.take(np.arange(40_000) % 211).set_column(0, "id", pa.array(range(40_000)))
+    result = SparkModel.loadFromLocal(local.folder).transform(classic.createDataFrame(table).coalesce(1))
+    expected = local.predict(table, keep="id")
+    assert_same(answers(result, expected), expected)
+    assert result.where("churn_predictions = 'Yes'").count() == expected[
+        "churn_predictions"
+    ].to_pylist().count("Yes")
+    assert len(result.limit(3).collect()) == 3
+
+
 def test_custom_components_travel_as_code(spark):
     with temporary_registrations():
         register()
@@ -127,6 +138,7 @@ def test_windows_reach_across_partitions(classic):
     assert same_weights(model.toLocal(), local, atol=1e-4)
     expected = model.toLocal().predict(table, keep="id")
     assert_same(answers(model.transform(frame), expected), expected)
+    assert_same(answers(model.transform(frame).where("id > 99"), expected), expected.slice(100))
     assert_close(model.evaluate(frame), model.toLocal().evaluate(table))
 
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,8 @@ INTERFACE = "GLOO_SOCKET_IFNAME"
 
 def _start(device: torch.device, within: timedelta, **settings: Any) -> None:
     backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" and distributed.is_nccl_available() else "gloo"
+    # Its default arguments would hold for good the group that exists when a first optimizer imports it.
+    import_module("torch.distributed.nn")
     hook = sys.excepthook
     try:
         with talking():

@@ -12,9 +12,6 @@ from typing import Any, TypeVar
 
 import cloudpickle
 import pyarrow as pa
-
-# Its default arguments hold for good the group that exists at its import, which a first optimizer causes.
-import torch.distributed.nn  # noqa: F401
 from pyspark import BarrierTaskContext
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame

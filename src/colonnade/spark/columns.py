@@ -56,9 +56,13 @@ def readable(frame: DataFrame, name: str) -> Column:
     return functions.when(own.isNotNull(), vector_to_array(own)) if is_vector(frame, name) else own
 
 
-def select(frame: DataFrame, names: Sequence[str], *more: Column) -> DataFrame:
+def plainly(frame: DataFrame, names: Sequence[str]) -> list[Column]:
     """Under plain names, in this order."""
-    return frame.select(*(readable(frame, name).alias(f"c{at}") for at, name in enumerate(names)), *more)
+    return [readable(frame, name).alias(f"c{at}") for at, name in enumerate(names)]
+
+
+def select(frame: DataFrame, names: Sequence[str], *more: Column) -> DataFrame:
+    return frame.select(*plainly(frame, names), *more)
 
 
 _TYPES: Mapping[Any, types.DataType] = {

@@ -3,13 +3,12 @@
 import logging
 import os
 import pickle
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Iterator
 from typing import Any, Self
 
 import pyarrow as pa
 from pyspark import ml
-from pyspark.sql import DataFrame, types
+from pyspark.sql import DataFrame, functions, types
 
 from colonnade.data.ipc import to_bytes
 from colonnade.engine.runtime import Runtime
@@ -80,32 +79,33 @@ class SparkModel(ml.Model, HasUseGpu, HasReading, Saved):
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
         columns.check_frame(dataset, "SparkModel.transform")
-        names, own = self._names(dataset, truths=False), dataset.columns
-        vectors = [name for name in names if columns.is_vector(dataset, name)]
-        places = [len(own) + vectors.index(name) if name in vectors else own.index(name) for name in names]
-        scorer = self._scorer(dataset, names, places)
-        added, fields = columns.for_spark(scorer.step(self._trained, Runtime.choose("cpu"), False)[0].schema)
-        for name in set(own) & set(added.names):
+        names = self._names(dataset, truths=False)
+        scorer = self._scorer(dataset, names)
+        step, _ = scorer.step(self._trained, Runtime.choose("cpu"), truths=False)
+        added, fields = columns.for_spark(step.schema)
+        for name in set(dataset.columns) & set(added.names):
             raise DataError(f"{columns.NAME} has a column {quote(name)} already. Drop or rename it.")
-        # By position, since the other columns' names may repeat or hold anything.
-        arrays = [columns.readable(dataset, name) for name in vectors]
-        plain = dataset.select("*", *arrays).toDF(*(f"c{at}" for at in range(len(own) + len(arrays))))
-        kept = [
-            types.StructField(f"c{at}", each.dataType, each.nullable, each.metadata)
-            for at, each in enumerate(dataset.schema)
-        ]
-        renamed = [types.StructField(f"p{at}", each.dataType) for at, each in enumerate(fields)]
-        predict = partial(scorer.predict, len(own), added)
-        result = self._in_order(plain, dataset).mapInArrow(predict, types.StructType([*kept, *renamed]))
-        return result.toDF(*own, *added.names)
+
+        def predict(cells: Iterator[pa.Array]) -> Iterator[pa.Array]:
+            return scorer.predict(added, cells)
+
+        # A function of the model's columns alone, so that the others never leave the JVM.
+        function = functions.arrow_udf(predict, types.StructType(fields))
+        if self._slides(dataset):  # Or Spark might filter rows out before their neighbours have read them.
+            function, dataset = function.asNondeterministic(), dataset.coalesce(1)
+        answers = f"answers of {self.uid}"
+        scored = dataset.withColumn(answers, function(functions.struct(*columns.plainly(dataset, names))))
+        own = (columns.column(answers).getField(name).alias(name) for name in added.names)
+        return scored.select("*", *own).drop(answers)
 
     def evaluate(self, dataset: DataFrame) -> dict[str, dict[str, Any]]:
         """The statistics that `Model.evaluate` gives, over all rows."""
         columns.check_frame(dataset, "SparkModel.evaluate")
         names, network = self._names(dataset, truths=True), self._trained.network
-        scorer = self._scorer(dataset, names, range(len(names)))
+        scorer = self._scorer(dataset, names)
         step, _ = scorer.step(self._trained, Runtime.choose("cpu"), truths=True)
-        rows = self._in_order(columns.select(dataset, names), dataset).mapInArrow(
+        frame = columns.select(dataset, names)
+        rows = (frame.coalesce(1) if self._slides(dataset) else frame).mapInArrow(
             scorer.evaluate, "state binary"
         )
         parts = sorted((pickle.loads(row[0]) for row in rows.collect()), key=lambda part: part[0])
@@ -146,13 +146,10 @@ class SparkModel(ml.Model, HasUseGpu, HasReading, Saved):
         )
         return any(not isinstance(dataset.schema[name].dataType, types.ArrayType) for name in names)
 
-    def _in_order(self, frame: DataFrame, dataset: DataFrame) -> DataFrame:
-        return frame.coalesce(1) if self._slides(dataset) else frame
-
-    def _scorer(self, dataset: DataFrame, names: list[str], places: Sequence[int]) -> Scorer:
+    def _scorer(self, dataset: DataFrame, names: list[str]) -> Scorer:
         assert self._sender is not None
         parcel, options = self._sender.parcel(dataset.sparkSession), read_options(self.getReading())
-        return Scorer(parcel, to_bytes(self._sample(dataset, names)), places, options, self.getUseGpu())
+        return Scorer(parcel, to_bytes(self._sample(dataset, names)), options, self.getUseGpu())
 
     def _sample(self, dataset: DataFrame, names: list[str]) -> pa.RecordBatch:
         """The first rows of the columns whose spelling must be settled. The others' cells are null."""

@@ -1,7 +1,6 @@
 """The prediction step, on one partition."""
 
 import logging
-from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -57,11 +56,10 @@ class Partition(Source):
 
 @dataclass(frozen=True)
 class Scorer:
-    """What a task is sent. The model's columns are at `places` in the batches."""
+    """What a task is sent. The batches have the sample's columns."""
 
     parcel: Parcel
     sample: bytes
-    places: Sequence[int]
     options: ReadOptions
     use_gpu: bool
 
@@ -70,41 +68,21 @@ class Scorer:
         source = windowed(partition, network.config)
         return Step(network.to(runtime.device), runtime, source, truths=truths), partition
 
-    def _start(self, batches: Iterator[pa.RecordBatch], truths: bool) -> Step:
+    def _start(self, batches: Iterator[Sequence[pa.Array]], truths: bool) -> Step:
         step, partition = self.step(self.parcel.open(), task_runtime(TaskContext.get(), self.use_gpu), truths)
-        partition.stream = ([batch.column(at) for at in self.places] for batch in batches)
+        partition.stream = batches
         return step
 
-    def predict(
-        self, kept: int, added: pa.Schema, batches: Iterator[pa.RecordBatch]
-    ) -> Iterator[pa.RecordBatch]:
-        """Each batch's first `kept` columns, and its predictions."""
-        waiting: deque[pa.RecordBatch] = deque()
-
-        def remembered() -> Iterator[pa.RecordBatch]:
-            for batch in filter(len, batches):
-                waiting.append(batch)
-                yield batch
-
-        step = self._start(remembered(), truths=False)
+    def predict(self, added: pa.Schema, cells: Iterator[pa.StructArray]) -> Iterator[pa.StructArray]:
+        step = self._start((each.flatten() for each in cells), truths=False)
         for rows in _run(step):
-            answers = step.decode(rows).cast(added)
-            while len(answers):
-                given = waiting.popleft()
-                if len(given) > len(answers):
-                    waiting.appendleft(given.slice(len(answers)))
-                    given = given.slice(0, len(answers))
-                arrays = [*given.columns[:kept], *answers.slice(0, len(given)).columns]
-                yield pa.RecordBatch.from_arrays(
-                    arrays, schema=pa.schema([*list(given.schema)[:kept], *added])
-                )
-                answers = answers.slice(len(given))
+            yield step.decode(rows).cast(added).to_struct_array()
         for notice in step.notices():
             logger.warning(f"In partition {TaskContext.get().partitionId()}: {notice}")
 
     def evaluate(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """One row, with the states of the partition's accumulators."""
-        step, count = self._start(batches, truths=True), 0
+        step, count = self._start((each.columns for each in batches), truths=True), 0
         scores = step.network.scores(overall=True)
         for rows in _run(step):
             count += len(rows.batch)
