@@ -1,4 +1,4 @@
-"""Each built-in kind of part goes into ONNX, and gives the answers of `predict` from a table."""
+"""Each built-in kind of part can be exported, and gives the answers of `predict`."""
 
 import json
 
@@ -49,14 +49,34 @@ CASES = {
 }
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("case", CASES)
-def test_onnx_answers_as_predict(case, tmp_path):
-    (tmp_path / "config.json").write_text(json.dumps(config(*CASES[case])))
-    data = tmp_path / "data.csv"
+def fitted(case, folder):
+    (folder / "config.json").write_text(json.dumps(config(*case)))
+    data = folder / "data.csv"
     with pytest.raises(SystemExit, match="0"):
-        main(["synthesize_dataset", f"--config={tmp_path / 'config.json'}", "--rows=50", f"--output={data}"])
-    model = untrained(*CASES[case])
+        main(["synthesize_dataset", f"--config={folder / 'config.json'}", "--rows=50", f"--output={data}"])
+    model = untrained(*case)
     model.train(data)
+    return model, data
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+def test_onnx_answers_as_predict(case, tmp_path):
+    model, data = fitted(case, tmp_path)
     export(model, tmp_path / "model.onnx", data)
     assert_same(OnnxModel(tmp_path / "model.onnx", threads=1).predict(data), model.predict(data))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "case",
+    [
+        ({"i": "image", "t": encoded("sequence", "transformer", num_layers=1)}, BINARY, {"type": "concat"}),
+        ({"t": encoded("sequence", "rnn", reduce_output=None)}, *CASES["tagger"][1:]),
+    ],
+    ids=["image and attention", "both directions"],
+)
+def test_core_ml_answers_as_predict(case, tmp_path):
+    model, data = fitted(case, tmp_path)
+    findings = export(model, tmp_path / "model.mlpackage", data)["check"]["findings"]
+    assert max(each["largest_error"] for each in findings if each["against"] == "predict") < 1e-5

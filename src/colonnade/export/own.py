@@ -143,7 +143,10 @@ class Own(Subject):
         for batch in () if self.data is None else loader_of(self.data, "test", BATCH_ROWS):
             if isinstance(batch, Mapping):
                 names = [port.name for port in self.inputs]
-                items = [*map(batch.get, names), *(batch[key] for key in batch if key not in names)]
+                items: list[Any] = [
+                    *map(batch.get, names),
+                    *(batch[key] for key in batch if key not in names),
+                ]
             else:
                 items = list(_named(batch).values())
             found = [getattr(x, "shape", ())[1:] if isinstance(x, Tensor) else None for x in items[:count]]
