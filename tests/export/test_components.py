@@ -3,6 +3,8 @@
 import json
 
 import pytest
+from media.samples import reviews
+from media.tiny import tiny
 from tables import SMALL, assert_same, config, untrained
 
 from colonnade.cli import main
@@ -80,3 +82,15 @@ def test_core_ml_answers_as_predict(case, tmp_path):
     model, data = fitted(case, tmp_path)
     findings = export(model, tmp_path / "model.mlpackage", data)["check"]["findings"]
     assert max(each["largest_error"] for each in findings if each["against"] == "predict") < 1e-5
+
+
+@pytest.mark.slow
+def test_a_pretrained_encoder_answers_as_predict(tmp_path):
+    data = dict(zip(("x", "y"), reviews(40, 0), strict=True))
+    model = untrained(
+        {"x": encoded("text", "auto_transformer", pretrained_model_name_or_path=tiny("bert"))},
+        {"y": "category"},
+    )
+    model.train(data)
+    export(model, tmp_path / "model.onnx", data)
+    assert_same(OnnxModel(tmp_path / "model.onnx", threads=1).predict(data), model.predict(data))
