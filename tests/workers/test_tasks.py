@@ -9,9 +9,10 @@ import pytest
 import torch
 from engine.tasks import AtStep, Regression, Steps, dataset, fitted, loader, trainer, weights
 from torch import nn
-from torch.utils.data import DataLoader, DistributedSampler
+from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 
 import colonnade
+from colonnade.engine.loaders import for_followers
 from colonnade.engine.shares import own_rows
 
 slow = pytest.mark.slow
@@ -65,6 +66,35 @@ def test_sparse_and_unused_weights():
     one, two = (fitted(Branches(), loader(), max_epochs=2, workers=count) for count in (1, 2))
     torch.testing.assert_close(one, two, atol=1e-6, rtol=1e-5)
     assert one[0] != 1 and one[1] == 1
+
+
+class Walkable(TensorDataset):
+    def __iter__(self):
+        return (self[at] for at in range(len(self)))
+
+
+@slow
+def test_a_dataset_that_can_also_be_iterated_is_read_by_row():
+    data = Walkable(*dataset().tensors)
+    assert for_followers(data) is data  # Or the ranks would wait for each other for good.
+    one, two = (fitted(Regression(), data, max_epochs=2, batch_size=5, workers=count) for count in (1, 2))
+    torch.testing.assert_close(one, two, atol=1e-6, rtol=1e-5)
+
+
+class Normed(Regression):
+    def __init__(self):
+        super().__init__()
+        self.norm = nn.BatchNorm1d(3)
+
+    def forward(self, x):
+        return super().forward(self.norm(x))
+
+
+@slow
+def test_batch_norm_takes_a_share_of_one_row():
+    task = Normed()
+    trainer(max_epochs=2, workers=2).fit(task, loader(7))  # The last batch has a row for each rank.
+    assert task.norm.num_batches_tracked == 2 and weights(task).isfinite().all()
 
 
 def by_rank(task, batch, index):

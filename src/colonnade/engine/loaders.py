@@ -34,7 +34,7 @@ def is_data_module(data: object) -> bool:
 
 def for_followers(data: Any) -> Any:
     """What the other ranks are sent of the data. A stream stays with rank 0, which deals it out."""
-    by_row = isinstance(data, Dataset) and not isinstance(data, Iterable)
+    by_row = isinstance(data, Dataset) and not isinstance(data, torch_data.IterableDataset)
     return data if data is None or by_row or is_data_module(data) or is_indexed(data) else []
 
 
@@ -56,7 +56,8 @@ def loader_of(data: Any, part: str, batch_size: int) -> Iterable[Any]:
             raise TrainingError(f"The data module {type(data).__name__} needs a method {part}_dataloader().")
         data = method()
     if isinstance(data, Dataset):
-        return DataLoader(data, batch_size, shuffle=part == "train" and not isinstance(data, Iterable))
+        streams = isinstance(data, torch_data.IterableDataset)
+        return DataLoader(data, batch_size, shuffle=part == "train" and not streams)
     several = data.values() if isinstance(data, Mapping) else data if isinstance(data, list | tuple) else ()
     if any(isinstance(each, DataLoader | Dataset) for each in several):
         raise TrainingError(f"The {part} data holds several loaders. Give one, or join their Datasets.")

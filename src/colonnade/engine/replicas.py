@@ -1,9 +1,11 @@
 """Keeping the ranks' copies of a task equal."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 
 import torch
+from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.parameter import is_lazy
 
 from colonnade.engine.group import Group
@@ -36,6 +38,22 @@ def start_equal(task: torch.nn.Module, runtime: Runtime) -> None:
     state = group.broadcast(torch.get_rng_state().numpy().tobytes())
     if group.rank:
         runtime.seed(int.from_bytes(hashlib.sha256(state + bytes(group.rank)).digest()[:7]))
+
+
+@contextmanager
+def lone_row(task: torch.nn.Module) -> Iterator[None]:
+    """A cut can leave a rank one row, which has no spread. Batch norm then uses its running statistics."""
+    with ExitStack() as undo:
+
+        def switch(norm: torch.nn.Module, inputs: tuple[torch.Tensor, ...]) -> None:
+            if norm.training and inputs and inputs[0].shape[1:2].numel() == inputs[0].numel():
+                undo.callback(norm.train)
+                norm.eval()
+
+        for module in task.modules():
+            if isinstance(module, _BatchNorm):
+                undo.enter_context(module.register_forward_pre_hook(switch))
+        yield
 
 
 def add_gradients(weights: Sequence[torch.Tensor], sums: list[float], group: Group) -> list[float]:

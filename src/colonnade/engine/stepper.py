@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from itertools import chain
 from typing import Any
 
@@ -12,7 +12,7 @@ from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from colonnade.engine.batches import count_rows, leaves
 from colonnade.engine.logs import Log
-from colonnade.engine.replicas import add_gradients
+from colonnade.engine.replicas import add_gradients, lone_row
 from colonnade.engine.runtime import Runtime
 from colonnade.engine.schedules import optimizers_of
 from colonnade.engine.settings import Settings
@@ -110,7 +110,8 @@ class Stepper:
 
     def _run(self, batch: Any, index: int) -> Any:
         self.stage.rows = count_rows(batch) or 1
-        with self.runtime.autocast():
+        lone = self.stage.rows == 1 and self.runtime.group.size > 1
+        with self.runtime.autocast(), lone_row(self.task) if lone else nullcontext():
             return self.task.training_step(self.runtime.move(batch), index)
 
     @contextmanager
