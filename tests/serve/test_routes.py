@@ -82,6 +82,31 @@ def test_ludwigs_forms(serve, model):
     assert_close(answer, {"index": [0, 1], "columns": list(expected), "data": [list(expected.values())] * 2})
 
 
+def test_what_curl_sends_as_a_form(serve):
+    data = {"city": ["Zürich", "São Paulo", "Bern"] * 20, "size": [1.0, 5.0, 9.0] * 20}
+    model = colonnade.Model(
+        {
+            "input_features": [{"name": "city", "type": "category"}],
+            "output_features": [{"name": "size", "type": "number"}],
+            "trainer": {"epochs": 1},
+        },
+        progress=False,
+    )
+    model.train(data)
+    client, row = serve(model), {"city": "São Paulo"}
+
+    def post(content):
+        return client.post("/predict", content=content, headers={"content-type": bodies.FORM})
+
+    forms = ["city=São Paulo".encode(), "city=S%C3%A3o+Paulo&other=é".encode()]
+    for content in [*forms, *(json.dumps(row).encode(each) for each in ("utf-8-sig", "utf-16"))]:
+        response = post(content)
+        assert "colonnade-notices" not in response.headers
+        assert_close(response.json(), model.predict_one(row))
+    for content in (b"", b'// note\n{"city": "a=b"}'):
+        assert "isn't valid JSON" in post(content).json()["error"]
+
+
 def test_odd_cells_are_named_to_their_sender_and_counted(serve, model):
     client = serve(model)
     odd = client.post("/predict", json=ROWS[0] | {"age": "abc", "job": "new", "since": None})

@@ -1,8 +1,11 @@
 """What a request's body holds: JSON, or a form as Ludwig's clients send it."""
 
 import json
+import re
+import string
 from collections.abc import AsyncIterator
 from typing import Any
+from urllib.parse import quote_from_bytes
 
 from starlette.datastructures import Headers, UploadFile
 from starlette.formparsers import FormParser, MultiPartException, MultiPartParser
@@ -12,6 +15,7 @@ from colonnade.errors import DataError, quote
 
 MAX_ROWS = 10_000
 FORM, MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
+_FIRST_FIELD = re.compile(rb'\s*[^\s{\["=][^\n{"=]*=')
 
 
 class RefusedError(Exception):
@@ -25,7 +29,7 @@ class RefusedError(Exception):
 def is_form(body: bytes, content_type: str) -> bool:
     """`curl -d` calls JSON a form, unless it is told better."""
     kind = content_type.partition(";")[0].strip().lower()
-    return kind == MULTIPART or (kind == FORM and body.lstrip()[:1] not in (b"{", b"["))
+    return kind == MULTIPART or (kind == FORM and _FIRST_FIELD.match(body) is not None)
 
 
 def parse_json(text: str | bytes) -> Any:
@@ -45,6 +49,8 @@ async def parse_form(body: bytes, content_type: str) -> dict[str, Any]:
         yield b""
 
     headers, parts = Headers({"content-type": content_type}), MULTIPART in content_type.lower()
+    if not parts and not body.isascii():  # `curl -d` sends UTF-8 as it is, which would be read as Latin-1.
+        body = quote_from_bytes(body, string.punctuation).encode()
     sizes: Any = {"max_fields": limits.MAX_COLUMNS, "max_part_size": len(body)}
     try:
         pieces: Any = stream()
