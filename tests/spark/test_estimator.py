@@ -69,6 +69,20 @@ def test_a_spelling_is_settled_once_for_all_partitions(classic, local, caplog):
     assert "1 unreadable (first in row 211: 'abc')" in caplog.text
 
 
+def test_a_column_that_starts_out_empty_is_spelled_as_its_later_cells(classic, local):
+    table = TABLE.take(np.arange(10_003) % 211).set_column(0, "id", pa.array(range(10_003)))
+    table = table.set_column(2, "income", pa.array([None] * 9_999 + [" ", "12.345,5", "41.234", "7"]))
+    result = SparkModel.loadFromLocal(local.folder).transform(classic.createDataFrame(table))
+    expected = local.predict(table, keep="id")
+    assert_same(answers(result, expected), expected)
+
+
+def test_a_folder_with_a_run_is_refused_in_the_estimators_words(classic, local):
+    estimator = Estimator(config=config(**STEPS), numTrainWorkers=2, outputDirectory=local.folder.parent)
+    with pytest.raises(colonnade.TrainingError, match=r"resume=True.*outputDirectory"):
+        estimator.fit(classic.createDataFrame(TABLE))
+
+
 def test_other_columns_pass_through_whatever_their_names_and_types(spark, local):
     moment = dt.datetime(2021, 3, 4, 5, 6, tzinfo=dt.UTC)
     table = TABLE.slice(0, 3).set_column(5, "since", pa.array([moment] * 3))

@@ -23,6 +23,10 @@ class RunFolder:
     def finished(self) -> bool:
         return self.model.exists() and not self.checkpoints.exists()
 
+    @property
+    def holds_run(self) -> bool:
+        return self.model.exists() or bool(self._saved())
+
     @contextlib.contextmanager
     def claimed(self, resume: bool, overwrite: bool) -> Iterator[None]:
         """Check that the run may write here, and mark the folder, so that any later kill can be resumed."""

@@ -17,7 +17,7 @@ from colonnade.config.files import read_config
 from colonnade.config.resolve import Config, resolve
 from colonnade.data.options import ReadOptions
 from colonnade.engine.runtime import Runtime
-from colonnade.errors import ConfigError
+from colonnade.errors import ConfigError, TrainingError
 from colonnade.features.windows import views, windowed
 from colonnade.model import saved
 from colonnade.model.model import read_options
@@ -128,6 +128,12 @@ def _train(
     run: Run, names: list[str], options: ReadOptions, batches: Iterator[pa.RecordBatch], runtime: Runtime
 ) -> tuple[dict[str, bytes], Statistics]:
     kept: list[saved.Trained] = []
+    folder = run.folder
+    if folder and not run.resume and runtime.group.first(lambda: folder.holds_run):
+        raise TrainingError(
+            f"{folder.path} holds an earlier run. Go on with it by resume=True, remove it, or choose another "
+            "outputDirectory."
+        )
     with tempfile.TemporaryFile(prefix="colonnade-") as file:
         table = windowed(TrainingTable(batches, names, options, runtime.group, file), run.config)
         statistics = replace(run, runtime=runtime)(Tables(table), kept.append, runtime.group)

@@ -163,7 +163,7 @@ class SparkModel(ml.Model, HasUseGpu, HasReading, Saved):
                 spelled |= set() if isinstance(dataset.schema[name].dataType, unspelled) else {name}
         read = [name for name in names if name in spelled and not dataset.isStreaming]
         count = min(SAMPLE_ROWS, max(SAMPLE_CELLS // len(names), 100))
-        head = columns.select(dataset, read).limit(count).toArrow() if read else pa.table({})
+        head = _head(columns.select(dataset, read), count) if read else pa.table({})
         empty = dataset.sparkSession.createDataFrame([], columns.select(dataset, names).schema)
         kinds = empty.limit(0).toArrow().schema.types
         arrays = [
@@ -171,3 +171,17 @@ class SparkModel(ml.Model, HasUseGpu, HasReading, Saved):
             for name, kind in zip(names, kinds, strict=True)
         ]
         return pa.RecordBatch.from_arrays(arrays, names=names)
+
+
+def _head(frame: DataFrame, count: int) -> pa.Table:
+    """As in a file, a column of text that starts out empty is judged by its first cells that aren't."""
+    head = frame.limit(count).toArrow()
+    for at, field in enumerate(frame.schema if len(head) == count else ()):
+        if isinstance(field.dataType, types.StringType) and not any(
+            text and text.strip() for text in head.column(at).to_pylist()
+        ):
+            filled = frame.select(field.name).where(functions.col(field.name).rlike(r"\S"))
+            later = filled.limit(count).toArrow().column(0)
+            padded = pa.chunked_array([*later.chunks, pa.nulls(count - len(later), later.type)])
+            head = head.set_column(at, field.name, padded)
+    return head
