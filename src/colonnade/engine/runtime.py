@@ -7,6 +7,7 @@ import random
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -35,6 +36,15 @@ def available_cores() -> int:
         if quota > 0:
             cores = min(cores, math.ceil(quota / period))
     return cores
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """glibc hands free memory back to the system past twice the largest block that it has seen freed.
+
+    Until it has seen a large one, it hands back each batch's activations, and faults them in again.
+    """
+    np.empty(2**24, np.uint8)
 
 
 def pick_device(name: str | torch.device = "auto") -> torch.device:
@@ -133,6 +143,7 @@ class Runtime:
     @contextmanager
     def session(self, seed: int | None = None) -> Iterator[None]:
         """Apply the settings, and give the caller's random state, threads and flags back afterwards."""
+        _keep_freed_memory()
         state, threads = self.random_state(), torch.get_num_threads()
         deterministic = torch.are_deterministic_algorithms_enabled()
         try:
