@@ -2,6 +2,7 @@
 
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -53,12 +54,13 @@ def numbers(model):
         {"numTrainWorkers": 2, "batchSize": 50, "learningRate": 0.01, "maxIter": 2},
     ],
 )
-def test_a_fit_is_that_on_pandas(spark, settings):
+def test_a_fit_is_that_on_pandas(spark, settings, monkeypatch):
     rows, estimator = table(3), LogisticRegression(weightCol="w", **settings)
-    before = set(Path(tempfile.gettempdir()).glob("colonnade-" + "?" * 32))
+    name = barrier.secrets.token_hex(16)
+    monkeypatch.setattr(barrier, "secrets", SimpleNamespace(token_hex=lambda size: name))
     found = numbers(estimator.fit(on(spark, rows)))
     np.testing.assert_allclose(found, numbers(estimator.setNumTrainWorkers(1).fit(rows)), atol=1e-8)
-    assert set(Path(tempfile.gettempdir()).glob("colonnade-" + "?" * 32)) <= before
+    assert not Path(tempfile.gettempdir(), f"colonnade-{name}").exists()
 
 
 @pytest.mark.parametrize("settings", [{}, {"batchSize": 3, "maxIter": 2}])

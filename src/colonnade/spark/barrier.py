@@ -49,6 +49,9 @@ def run_barrier(frame: DataFrame, workers: int, job: Job[T], use_gpu: bool = Fal
         if "arrier" not in str(error) or not _is_from_spark(error):
             raise
         raise WorkerError(f"Spark ended the training workers: {_reason(error)}") from error
+    finally:
+        if meeting:  # Stores that close at the same moment can each leave the file to the other.
+            Path(tempfile.gettempdir(), meeting).unlink(missing_ok=True)
     if not rows:  # Spark starts no task where it can tell from the query alone.
         raise DataError(f"There are no rows in {NAME}. Check the filters and joins that made it.")
     replies: dict[tuple[bool, int], list[bytes]] = {}
@@ -121,8 +124,7 @@ def _run(
 def _file_store(name: str, size: int) -> Any:
     """For the tasks of one JVM, which share a disk. Spark's own `allGather` takes a second to answer.
 
-    Spark never retries a barrier stage that gives a result, so a name is used once. The last store to go
-    removes the file. Nothing else may: a store waits for minutes on a folder that has vanished.
+    Spark never retries a barrier stage that gives a result, so a name is used once.
     """
     path = Path(tempfile.gettempdir(), name)
     path.touch(mode=0o600)
