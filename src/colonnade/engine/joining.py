@@ -64,9 +64,9 @@ def check_free() -> None:
         )
 
 
-def local_store(folder: Path, size: int) -> Any:
+def local_store(file: Path, size: int) -> Any:
     """Where the ranks of one host find each other, with no port."""
-    return distributed.FileStore(str(folder / "store"), size)  # type: ignore[attr-defined]
+    return distributed.FileStore(str(file), size)  # type: ignore[attr-defined]
 
 
 def listener(host: str, port: int = 0) -> socket.socket:

@@ -46,7 +46,7 @@ def main() -> None:
         try:
             job, device = shipping.unpack((folder / "job").read_bytes())
             (folder / f"{rank}.ready").touch()
-            store = local_store(folder, size)
+            store = local_store(folder / "store", size)
             group = membership.enter_context(joined(Group(rank, size, rank, size), store, device))
             job(group)
             group.gather(None)

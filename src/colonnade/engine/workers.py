@@ -63,7 +63,7 @@ def together(
     with _started(workers, shipping.pack((follower or job, device), same_host=True)) as crew:
         try:
             crew.wait_until_ready()
-            store = local_store(crew.folder, workers)
+            store = local_store(crew.folder / "store", workers)
             with joined(Group(0, workers, 0, workers, lost=crew.lost), store, device) as group:
                 result = job(group)
                 group.gather(None)  # So a worker that fails at the very end is noticed too.

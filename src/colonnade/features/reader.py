@@ -23,6 +23,11 @@ SAMPLE_ROWS = 10_000
 SAMPLE_CELLS = 1_000_000
 
 
+def sample_rows(columns: int) -> int:
+    """How many of a table's first rows settle its spellings."""
+    return min(SAMPLE_ROWS, max(SAMPLE_CELLS // columns, 100))
+
+
 class Column:
     """One feature's column."""
 
@@ -122,7 +127,7 @@ class Reader:
 
     def _read_head(self) -> pa.Table:
         assert self.source is not None
-        return self.source.head(self.names, min(SAMPLE_ROWS, max(SAMPLE_CELLS // len(self.names), 100)))
+        return self.source.head(self.names, sample_rows(len(self.names)))
 
     def _sample(self, position: int) -> pa.Array:
         """The cells that settle a column's spelling. If it starts out empty, the first that aren't."""

@@ -161,9 +161,8 @@ def make_trainer(prepared: Prepared, options: RunOptions) -> Trainer:
         callbacks=options.callbacks,
         progress=options.progress,
     )
-    trainer.runtime = replace(
-        trainer.runtime, group=runtime.group
-    )  # The run's own workers are there already.
+    # The run's own workers are there already.
+    trainer.runtime = replace(trainer.runtime, group=runtime.group)
     return trainer
 
 

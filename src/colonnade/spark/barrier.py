@@ -15,11 +15,10 @@ import pyarrow as pa
 from pyspark import BarrierTaskContext
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame
-from torch import distributed
 
 from colonnade.engine import shipping
 from colonnade.engine.group import SOLO, Group, PeerLostError
-from colonnade.engine.joining import STARTING, joined, listener, network_store
+from colonnade.engine.joining import STARTING, joined, listener, local_store, network_store
 from colonnade.engine.runtime import Runtime
 from colonnade.engine.worker import portable
 from colonnade.errors import ConfigError, DataError, WorkerError
@@ -128,7 +127,7 @@ def _file_store(name: str, size: int) -> Any:
     """
     path = Path(tempfile.gettempdir(), name)
     path.touch(mode=0o600)
-    return distributed.FileStore(str(path), size)  # type: ignore[attr-defined]
+    return local_store(path, size)
 
 
 def _exchange(store: Any, group: Group, message: str) -> list[str]:

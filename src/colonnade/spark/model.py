@@ -14,7 +14,7 @@ from colonnade.data.ipc import to_bytes
 from colonnade.engine.runtime import Runtime
 from colonnade.errors import DataError, ModelError, quote
 from colonnade.features.base import FeatureType
-from colonnade.features.reader import SAMPLE_CELLS, SAMPLE_ROWS
+from colonnade.features.reader import sample_rows
 from colonnade.features.windows import views
 from colonnade.metrics.snapshots import merged
 from colonnade.model import saved
@@ -162,8 +162,7 @@ class SparkModel(ml.Model, HasUseGpu, HasReading, Saved):
                 unspelled = UNSPELLED.get(feature.family, types.NumericType | types.ArrayType)
                 spelled |= set() if isinstance(dataset.schema[name].dataType, unspelled) else {name}
         read = [name for name in names if name in spelled and not dataset.isStreaming]
-        count = min(SAMPLE_ROWS, max(SAMPLE_CELLS // len(names), 100))
-        head = _head(columns.select(dataset, read), count) if read else pa.table({})
+        head = _head(columns.select(dataset, read), sample_rows(len(names))) if read else pa.table({})
         empty = dataset.sparkSession.createDataFrame([], columns.select(dataset, names).schema)
         kinds = empty.limit(0).toArrow().schema.types
         arrays = [

@@ -1,7 +1,7 @@
 """Puts compressed weights into a MIL program, in the exact form that was measured.
 
 This happens before coremltools optimizes the program. Otherwise it would fold a batch norm into a weight,
-or sum two tables, and the result would no longer be one of few values.
+or sum two tables, and the result would have many values.
 """
 
 from typing import Any
@@ -73,7 +73,7 @@ def _replace(old: Any, new: Any) -> Any:
 
 
 def _forget_values(main: Any, stored: set[Any]) -> None:
-    """What is computed from a stored weight is no longer a constant that later passes may fold."""
+    """Keeps later passes from folding what is computed from a stored weight into a constant."""
     for op in operations(main):
         if op.op_type != "shape" and stored.intersection(op.get_flattened_inputs()):
             for var in op.outputs:
