@@ -83,7 +83,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("export", "spark", "testing"):
+    if name in ("export", "llm", "sklearn", "spark", "testing", "tracking", "tune"):
         return importlib.import_module(f"colonnade.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'colonnade' has no attribute {name!r}")
