@@ -1,0 +1,5 @@
+"""`colonnade hyperopt`."""
+
+
+def hyperopt() -> None:
+    """Search for a better config."""
