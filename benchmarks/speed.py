@@ -33,7 +33,8 @@ def epoch(table: pyarrow.Table, folder: Path, repeats: int) -> None:
     options = training.RunOptions(0, RUNTIME, training.RunFolder(folder / "run"), progress=False)
     with ExitStack() as caches:
         own = resolve(config() | {"trainer": {"epochs": 1}})
-        prepared = training.prepare(own, Tables(open_source(table)), options, caches)
+        encoded = training.encode(own, Tables(open_source(table)), options, caches)
+        prepared = training.prepare(own, encoded, options, caches)
         network, ready = prepared.network, list(prepared.batches)
         start = {name: weight.clone() for name, weight in network.state_dict().items()}
 

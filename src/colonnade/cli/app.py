@@ -14,6 +14,7 @@ from colonnade.cli.evaluate import evaluate
 from colonnade.cli.export import export
 from colonnade.cli.export_schema import export_schema
 from colonnade.cli.forecast import forecast
+from colonnade.cli.hyperopt import hyperopt
 from colonnade.cli.init_config import init_config
 from colonnade.cli.inspect import inspect
 from colonnade.cli.predict import predict
@@ -31,6 +32,7 @@ COMMANDS: tuple[Callable[..., None], ...] = (
     predict,
     evaluate,
     forecast,
+    hyperopt,
     export,
     serve,
     inspect,

@@ -18,6 +18,10 @@ def predict(
     keep: Keep = None,
     batch_size: BatchSize = None,
     logits: Annotated[bool, option("logits", None, "Also write each output's logits.")] = False,
+    interval: Annotated[
+        float | None,
+        option("interval", "SHARE", "Also write bounds that hold this share of numbers, as 0.9."),
+    ] = None,
     no_guard_formulas: Annotated[
         bool, option("no_guard_formulas", None, "In CSV, put no apostrophe before text such as =A1.")
     ] = False,
@@ -38,6 +42,7 @@ def predict(
         output=output,
         keep=keep or (),
         logits=logits,
+        interval=interval,
         batch_size=batch_size,
         guard_formulas=not no_guard_formulas,
         **asdict(reading),

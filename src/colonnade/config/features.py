@@ -1,7 +1,7 @@
 """The entries of `input_features` and `output_features`."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
@@ -14,6 +14,8 @@ PARTS = ("preprocessing", "encoder", "decoder", "loss")
 OPTIONAL = ("column", "dependencies")  # Null stands for the default.
 TOKEN_LOSS = "sequence_softmax_cross_entropy"
 Reduce = Literal["sum", "mean", "avg", "max", "last", "concat", "attention", "none"] | None
+Share = Annotated[float, Field(ge=0, le=1)]
+Goal = Literal["f1", "accuracy", "balanced_accuracy"]
 
 
 class FeatureConfig(Section):
@@ -35,7 +37,9 @@ class OutputConfig(FeatureConfig):
     dependencies: list[str] = Field(default_factory=list, description="Outputs whose answers this one reads.")
     reduce_input: Reduce = Field(default="sum", description="For a combiner that gives a sequence.")
     reduce_dependencies: Reduce = "sum"
-    threshold: float | None = Field(default=None, ge=0, le=1)
+    threshold: Share | Goal | dict[Literal["precision", "recall"], Share] | None = Field(
+        default=None, description="A probability, a metric to fit it for, or a floor as {precision: 0.9}."
+    )
     top_k: PositiveInt | None = None
     calibration: bool | None = Field(default=None, description="Fit a temperature on held-out rows.")
     clip: tuple[float, float] | None = Field(default=None, description="Lowest and highest prediction.")
@@ -119,6 +123,12 @@ class FeatureResolver:
         output = validated(OutputConfig, section | {"metrics": list(metrics.values())}, path)
         if output.clip and output.clip[0] > output.clip[1]:
             raise ConfigError(f"{path}.clip: give the lowest value first.")
+        if isinstance(output.threshold, str | dict) and kind.cls.family != "binary":
+            raise ConfigError(f"{path}.threshold: give a number, or remove the key to fit the best F1.")
+        if isinstance(output.threshold, dict) and len(output.threshold) != 1:
+            raise ConfigError(
+                f"{path}.threshold: give one floor, as in {{precision: 0.9}} or {{recall: 0.9}}."
+            )
         return output
 
     def _start(self, given: Any, path: str, schema: type[FeatureConfig]) -> tuple[dict[str, Any], Component]:

@@ -16,6 +16,7 @@ from colonnade.config.features import (
 )
 from colonnade.config.files import read_config
 from colonnade.config.preprocessing import Preprocessing, resolve_preprocessing
+from colonnade.config.search import check_search
 from colonnade.config.steps import Needs
 from colonnade.config.trainer import TrainerConfig, resolve_trainer
 from colonnade.config.validation import check_keys, mapping, overlay, typed
@@ -34,6 +35,7 @@ KEYS = (
     "trainer",
     "preprocessing",
     "defaults",
+    "hyperopt",
     "backend",
     "ludwig_version",
 )
@@ -137,6 +139,7 @@ def _resolve(raw: dict[str, Any]) -> Config:
     needs.check(config.input_features, output_entries)
     _check_training(config)
     _resolve_validation(config)
+    check_search(raw)
     return config
 
 

@@ -151,6 +151,11 @@ class Declared(Subject):
 
 def _check_outputs(network: ModelType) -> None:
     for feature in network.layout.outputs:
+        if feature.type == "number" and feature.output_size > 1:
+            raise ExportError(
+                f"The output {quote(feature.name)} has several quantiles, and an export holds one value for "
+                "a number. Give each quantile an output of its own, or use `colonnade serve`."
+            )
         generates = feature.stepwise and (feature.output.source is None or type(network) is not Network)
         if generates or type(feature) not in ANSWERS:
             raise ExportError(
@@ -180,7 +185,7 @@ def _meaning(feature: Any) -> dict[str, Any]:
     labels = feature.labels.to_pylist()
     entry["classes"] = labels if isinstance(labels[0], str | int | float) else feature.classes
     if feature.type == "binary":
-        entry["threshold"] = feature.output.threshold
+        entry["threshold"] = feature.threshold
     if feature.type == "set":
         entry["thresholds"] = feature.thresholds
     return entry

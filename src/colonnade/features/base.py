@@ -12,8 +12,11 @@ from colonnade.config.features import FeatureConfig, OutputConfig
 from colonnade.data.cells.arrays import present
 from colonnade.data.cells.parsed import Context, Parsed
 from colonnade.data.ragged import Array, Ragged
+from colonnade.errors import quote
 from colonnade.features.notes import Notes
 from colonnade.metrics.accumulator import Accumulator
+
+HELD_OUT = "held_out"  # In a state: what is fitted after training, and so is no statistic of the table.
 
 
 class Parser(Protocol):
@@ -37,6 +40,7 @@ class Answer:
     # Of a stepwise output that was given its truth: the log probability of each step, and each row's loss.
     likelihoods: Ragged | None = None
     losses: NDArray[Any] | None = None
+    quantiles: NDArray[Any] | None = None  # Of a number with the quantile loss: `[rows, levels]`.
 
 
 class FeatureType:
@@ -139,6 +143,12 @@ class FeatureType:
     def calibrates(self) -> bool:
         """Whether `calibrate` has anything to fit."""
         return False
+
+    def calibration_notice(self, held_out: bool) -> str | None:
+        """What the user should hear at the end of training, given whether any row was held out."""
+        if self.calibrates and not held_out:
+            return f"The output {quote(self.name)} is not calibrated, since no row was held out."
+        return None
 
     def calibrate(self, logits: NDArray[np.float32], truth: NDArray[Any]) -> None:
         """Fit what `answer` needs on held-out rows, and keep it in `state`."""

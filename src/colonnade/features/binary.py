@@ -18,9 +18,10 @@ from colonnade.data.cells.labels import (
     truth,
 )
 from colonnade.errors import ConfigError, DataError, quote, suggest
-from colonnade.features.base import Answer, check_fill
+from colonnade.features.base import HELD_OUT, Answer, check_fill
 from colonnade.features.labelled import Labelled
 from colonnade.features.notes import Notes
+from colonnade.features.thresholds import fit_threshold
 from colonnade.features.vocabulary import LabelCounts, by_frequency
 from colonnade.registry import register_feature_type
 
@@ -71,6 +72,7 @@ class Binary(Labelled):
     }
     family = "binary"
     activation = "sigmoid"
+    fitted_threshold: float | None = None
 
     def __init__(
         self,
@@ -152,11 +154,11 @@ class Binary(Labelled):
         return sides[0]
 
     def state(self) -> dict[str, Any]:
-        return super().state() | {"has_missing": self.has_missing}
+        return super().state() | {"has_missing": self.has_missing, HELD_OUT: self.fitted_threshold}
 
     def load_state(self, state: dict[str, Any]) -> None:
         super().load_state(state)
-        self.has_missing = state["has_missing"]
+        self.has_missing, self.fitted_threshold = state["has_missing"], state.get(HELD_OUT)
 
     def missing(self, cells: pa.Array) -> NDArray[np.bool_]:
         return self.lookup(cells) == MISSING if hasattr(self, "keys") else super().missing(cells)
@@ -175,8 +177,35 @@ class Binary(Labelled):
         target, counts = super().target(truth)
         return target.astype(np.float32), counts
 
+    @property
+    def threshold(self) -> float:
+        """The probability of the true label from which on it is predicted."""
+        given = self.output.threshold
+        return given if isinstance(given, float) else self.fitted_threshold or 0.5
+
+    @property
+    def calibrates(self) -> bool:
+        return super().calibrates or not isinstance(self.output.threshold, float)
+
+    def calibrate(self, logits: NDArray[np.float32], truth: NDArray[np.int64]) -> None:
+        if self.output.calibration:
+            super().calibrate(logits, truth)
+        if isinstance(goal := self.output.threshold, str | dict):
+            counts, probabilities = self.target(truth)[1], self.answer(logits).probabilities
+            assert probabilities is not None
+            self.fitted_threshold = fit_threshold(probabilities[counts, 1], truth[counts], goal)
+
+    def calibration_notice(self, held_out: bool) -> str | None:
+        goal = self.output.threshold
+        if not held_out or isinstance(goal, float) or self.fitted_threshold is not None:
+            return super().calibration_notice(held_out)
+        return (
+            f"No threshold of the output {quote(self.name)} reaches {goal} on the held-out rows, so it is "
+            "0.5. Lower the floor, or add rows of both labels."
+        )
+
     def answer(self, logits: NDArray[np.float32]) -> Answer:
         logits = logits / np.float32(self.temperature)
         # Each side from its own logit, so that a probability near 0 keeps its digits.
         probabilities = np.exp(-np.logaddexp(0, logits * np.array([1, -1], np.float32)))
-        return Answer((probabilities[:, 1] >= self.output.threshold).astype(np.int64), logits, probabilities)
+        return Answer((probabilities[:, 1] >= self.threshold).astype(np.int64), logits, probabilities)

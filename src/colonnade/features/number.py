@@ -1,5 +1,6 @@
 """The `number` type."""
 
+import math
 from collections.abc import Callable
 from dataclasses import asdict
 from typing import Annotated, Any, Literal
@@ -11,8 +12,9 @@ from pydantic import Field
 
 from colonnade.data.cells.numbers import NumberParser
 from colonnade.data.cells.parsed import Context
-from colonnade.errors import DataError, quote
-from colonnade.features.base import Answer, FeatureType, Parser, check_fill
+from colonnade.errors import ConfigError, DataError, quote
+from colonnade.features.base import HELD_OUT, Answer, FeatureType, Parser, check_fill, to_arrow
+from colonnade.features.intervals import Intervals
 from colonnade.features.notes import Notes
 from colonnade.features.scale import Normalization, NumberStatistics, Scale
 from colonnade.registry import register_feature_type
@@ -64,6 +66,7 @@ class Number(FeatureType):
         self.fill_value, self.normalization = fill_value or 0.0, normalization
         self.scale = Scale()
         self.fill: float | None = None
+        self.intervals: Intervals | None = None
 
     def parser(self, sample: Callable[[], pa.Array], context: Context) -> Parser:
         return NumberParser.detect(sample(), context)
@@ -82,11 +85,13 @@ class Number(FeatureType):
         self.neutral = self.scale.median
 
     def state(self) -> dict[str, Any]:
-        return {"scale": asdict(self.scale), "fill": self.fill}
+        fitted = {HELD_OUT: asdict(self.intervals)} if self.intervals else {}
+        return {"scale": asdict(self.scale), "fill": self.fill} | fitted
 
     def load_state(self, state: dict[str, Any]) -> None:
         self.scale, self.fill = Scale(**state["scale"]), state["fill"]
         self.neutral = self.scale.median
+        self.intervals = Intervals(**state[HELD_OUT]) if HELD_OUT in state else None
 
     def encode(self, cells: NDArray[np.float64], notes: Notes) -> NDArray[np.float32]:
         return self.scale.apply(filled(cells, self.fill))
@@ -97,6 +102,61 @@ class Number(FeatureType):
     def target(self, truth: NDArray[np.float64]) -> tuple[NDArray[Any], NDArray[np.bool_]]:
         return super().target(self.scale.apply(truth))
 
+    @property
+    def levels(self) -> list[float]:
+        """Of the quantiles that an output predicts, rising."""
+        return sorted(set(self.output.loss["quantiles"])) if self.output.loss["type"] == "quantile" else []
+
+    @property
+    def output_size(self) -> int:  # type: ignore[override]
+        return len(self.levels) or 1
+
+    def _clipped(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
+        return np.clip(values, *self.output.clip) if self.output.clip else values
+
     def answer(self, logits: NDArray[np.float32]) -> Answer:
-        values = self.scale.undo(logits[:, 0])
-        return Answer(np.clip(values, *self.output.clip) if self.output.clip else values, logits)
+        if not (levels := self.levels):
+            return Answer(self._clipped(self.scale.undo(logits[:, 0])), logits)
+        quantiles = self._clipped(self.scale.undo(np.sort(logits)))  # Sorted, so that they never cross.
+        middle = min(range(len(levels)), key=lambda at: abs(levels[at] - 0.5))
+        return Answer(quantiles[:, middle], logits, quantiles=quantiles)
+
+    def columns(self, answer: Answer) -> dict[str, pa.Array]:
+        columns = super().columns(answer)
+        for at, level in enumerate(self.levels):
+            assert answer.quantiles is not None
+            columns[f"quantile_{level}"] = to_arrow(answer.quantiles[:, at])
+        return columns
+
+    @property
+    def calibrates(self) -> bool:
+        return True
+
+    def calibration_notice(self, held_out: bool) -> None:
+        """Nobody has asked for an interval yet. Whoever does is told."""
+
+    def _difficulty(self, answer: Answer) -> NDArray[np.float64]:
+        """What a row's error is expected to follow: how far its quantiles lie apart, or else its size."""
+        several = answer.quantiles is not None and self.output_size > 1
+        return np.ptp(np.asarray(answer.quantiles), axis=1) if several else answer.predictions
+
+    def calibrate(self, logits: NDArray[np.float32], truth: NDArray[np.float64]) -> None:
+        answer = self.answer(logits)
+        with np.errstate(over="ignore", invalid="ignore"):
+            errors, signs = np.abs(truth - answer.predictions), self._difficulty(answer)
+            known = np.isfinite(errors) & np.isfinite(signs)
+            usable = known.any() and np.isfinite(errors[known].sum())
+        self.intervals = Intervals.fit(signs[known], errors[known]) if usable else None
+
+    def interval(self, answer: Answer, level: float) -> dict[str, pa.Array]:
+        """The columns `lower` and `upper`, between which that share of the truths lie."""
+        rows = self.intervals.rows if self.intervals else 0
+        if self.intervals is None or self.intervals.rank(level) > rows:
+            raise ConfigError(
+                f"interval: {level} needs {math.ceil(round(level / (1 - level), 9)):,} held-out rows of the "
+                f"output {quote(self.name)}, and training had {rows:,}. Ask for a lower level, or "
+                "train with more rows or a larger validation set."
+            )
+        reach = self.intervals.reach(self._difficulty(answer), level)
+        ends = {"lower": answer.predictions - reach, "upper": answer.predictions + reach}
+        return {name: to_arrow(self._clipped(values)) for name, values in ends.items()}

@@ -11,6 +11,7 @@ import numpy as np
 
 from colonnade.config.resolve import Config
 from colonnade.engine.checkpoint import Checkpoints
+from colonnade.features.base import HELD_OUT
 from colonnade.features.layout import Layout
 from colonnade.model import saved
 from colonnade.model.run_folder import RunFolder
@@ -63,7 +64,7 @@ def _floats(layout: Layout) -> list[float]:
 
 def _with_floats(value: Any, change: Callable[[float], Any]) -> Any:
     if isinstance(value, dict):
-        return {key: _with_floats(item, change) for key, item in value.items()}
+        return {key: item if key == HELD_OUT else _with_floats(item, change) for key, item in value.items()}
     if isinstance(value, list) and value and not isinstance(value[0], str | int):  # A vocabulary is long.
         return [_with_floats(item, change) for item in value]
     return change(value) if isinstance(value, float) else value

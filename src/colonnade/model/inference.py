@@ -45,6 +45,7 @@ def consume(
     collect: bool = False,
     max_batches: int | None = None,
     progress: bool = True,
+    resume: bool = False,
 ) -> Results:
     """Run the step over its source once. It is scored if the step reads truths. Rank 0 has the results."""
     source, network, group, results = step.source, step.network, step.runtime.group, Results(list(step.kept))

@@ -61,7 +61,7 @@ class Model:
         check_workers(workers, self._runtime.device)
         self._workers, self._needs_test = workers, False
         self._trained: saved.Trained | None = None
-        self._single_rows: dict[bool, SingleRows] = {}
+        self._single_rows: dict[tuple[bool, float | None], SingleRows] = {}
 
     @classmethod
     def load(
@@ -166,26 +166,36 @@ class Model:
         output: StrPath | None = None,
         keep: str | Sequence[str] = (),
         logits: bool = False,
+        interval: float | None = None,
         batch_size: int | None = None,
         guard_formulas: bool = True,
+        resume: bool = False,
         **reading: Any,
     ) -> Any:
         """One row of predictions for each row, in order, after the columns in `keep`.
 
         Returns the kind of table that it was given, or else an Arrow table. With `output`, it streams to a
-        Parquet, CSV or JSON Lines file instead, and returns the number of rows.
+        Parquet, CSV or JSON Lines file instead, and returns the number of rows. With an `interval` such as
+        0.9, each number output gets the bounds that hold that share of the true values.
         """
-        step = {"keep": _listed(keep), "logits": logits, "batch_size": batch_size}
-        results = self._consume(
-            data, reading, step, output=output, guard_formulas=guard_formulas, collect=output is None
-        )
+        step = {"keep": _listed(keep), "logits": logits, "interval": interval, "batch_size": batch_size}
+        ends = {
+            "output": output,
+            "guard_formulas": guard_formulas,
+            "collect": output is None,
+            "resume": resume,
+        }
+        results = self._consume(data, reading, step, **ends)
         return results.rows if results.table is None else like(results.table, data, results.kept)
 
-    def predict_one(self, row: Mapping[str, Any], *, logits: bool = False) -> dict[str, Any]:
+    def predict_one(
+        self, row: Mapping[str, Any], *, logits: bool = False, interval: float | None = None
+    ) -> dict[str, Any]:
         """The predictions for one row, as a dict of plain Python values."""
-        if logits not in self._single_rows:
-            self._single_rows[logits] = SingleRows(Step(self.network, self._runtime, None, logits=logits))
-        return self._single_rows[logits].predict(row)
+        if (logits, interval) not in self._single_rows:
+            step = Step(self.network, self._runtime, None, logits=logits, interval=interval)
+            self._single_rows[logits, interval] = SingleRows(step)
+        return self._single_rows[logits, interval].predict(row)
 
     def evaluate(
         self,

@@ -20,6 +20,7 @@ from colonnade.errors import ConfigError, DataError, quote
 from colonnade.features.base import Answer, FeatureType, to_arrow
 from colonnade.features.layout import Layout
 from colonnade.features.notes import Notes, State
+from colonnade.features.number import Number
 from colonnade.features.reader import Reader
 from colonnade.features.tags import aligned
 from colonnade.features.written import Written
@@ -43,8 +44,12 @@ class Rows:
     activations: dict[str, NDArray[np.float32]] = field(default_factory=dict)
 
 
-def _columns(feature: FeatureType, answer: Answer, logits: bool) -> dict[str, pa.Array]:
+def _columns(
+    feature: FeatureType, answer: Answer, logits: bool, interval: float | None
+) -> dict[str, pa.Array]:
     columns = feature.columns(answer)
+    if interval is not None and isinstance(feature, Number):
+        columns |= feature.interval(answer, interval)
     if logits:
         columns["logits"] = to_arrow(answer.logits[:, 0] if feature.one_value else answer.logits)
     return columns
@@ -54,11 +59,15 @@ def _no_logits(feature: FeatureType) -> Any:
     return Written.nothing() if feature.stepwise else np.empty((0, feature.output_size), np.float32)
 
 
-def output_schema(layout: Layout, logits: bool) -> pa.Schema:
+def output_schema(layout: Layout, logits: bool, interval: float | None = None) -> pa.Schema:
+    if interval is not None and not (isinstance(interval, float) and 0 < interval < 1):
+        raise ConfigError(f"interval must be a share between 0 and 1, such as 0.9, not {quote(interval)}.")
+    if interval is not None and not any(isinstance(each, Number) for each in layout.outputs):
+        raise ConfigError("interval is for number outputs, and this model has none. Leave it out.")
     fields: dict[str, tuple[pa.DataType, str]] = {}
     for feature in layout.outputs:
         nothing = feature.answer(_no_logits(feature))
-        for suffix, column in _columns(feature, nothing, logits).items():
+        for suffix, column in _columns(feature, nothing, logits, interval).items():
             name = f"{feature.name}_{suffix}"
             if name in fields:
                 raise ConfigError(
@@ -83,13 +92,15 @@ class Step:
         *,
         keep: Sequence[str] = (),
         logits: bool = False,
+        interval: float | None = None,
         truths: bool = False,
         batch_size: int | None = None,
         layers: Sequence[str] | None = None,
     ) -> None:
         check_count("batch_size", batch_size)
         self.network, self.layout, self.runtime, self.source = network, network.layout, runtime, source
-        self.logits, self.scored = logits, self.layout.outputs if truths else []
+        self.logits, self.interval = logits, interval
+        self.scored = self.layout.outputs if truths else []
         self.batch_size = batch_size or default_batch_size(self.layout, network.config.trainer, runtime)
         self.reader = Reader(self.layout.inputs + self.scored, source, keep)
         self.generators = {
@@ -100,7 +111,7 @@ class Step:
         if self.taps:
             self.schema = pa.schema([(name, pa.list_(pa.float32())) for name in self.taps.taps])
         else:
-            self.schema = output_schema(self.layout, logits)
+            self.schema = output_schema(self.layout, logits, interval)
         if runtime.threads is None:  # One core is for reading and writing.
             self.runtime = replace(runtime, threads=threads_for(network, self.batch_size, runtime, spare=1))
         if source is not None and self.kept:
@@ -170,7 +181,7 @@ class Step:
         arrays = [rows.batch.data.column(position) for position in self.kept.values()]
         arrays += map(to_arrow, rows.activations.values())
         for feature in () if self.taps else self.layout.outputs:
-            arrays += _columns(feature, rows.answers[feature.name], self.logits).values()
+            arrays += _columns(feature, rows.answers[feature.name], self.logits, self.interval).values()
         return pa.RecordBatch.from_arrays(arrays, schema=self.schema)
 
     def stream(self, max_batches: int | None = None) -> Generator[Rows, None, None]:

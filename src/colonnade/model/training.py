@@ -22,6 +22,7 @@ from colonnade.features.layout import Layout
 from colonnade.features.reader import Reader
 from colonnade.model import saved
 from colonnade.model.batch_sizes import default_batch_size
+from colonnade.model.encoded import Encoded
 from colonnade.model.encoding import TrainingRows, array_name
 from colonnade.model.frozen import Embedder
 from colonnade.model.identity import STATISTICS, earlier_statistics, identify, round_to
@@ -62,7 +63,8 @@ class Prepared:
     notices: list[str]
 
 
-def prepare(config: Config, tables: Tables, options: RunOptions, caches: ExitStack) -> Prepared:
+def encode(config: Config, tables: Tables, options: RunOptions, caches: ExitStack) -> Encoded:
+    """The caches last as long as `caches` does."""
     layout, group = Layout(config), options.runtime.group
     for source in filter(None, (tables.validation, tables.test)):  # A missing column shouldn't wait.
         source.locate([feature.spec.column for feature in layout.features])
@@ -82,6 +84,11 @@ def prepare(config: Config, tables: Tables, options: RunOptions, caches: ExitSta
         notices += validation.notices
         if not validation_cache.rows:
             notices.append(f"No validation row of {tables.validation.name} has a target, so none is used.")
+    return Encoded(layout, cache, validation_cache, notices)
+
+
+def prepare(config: Config, encoded: Encoded, options: RunOptions, caches: ExitStack) -> Prepared:
+    layout, cache, validation_cache = encoded.layout_for(config), encoded.training, encoded.validation
     identity = identify(config, layout, (cache, validation_cache), options.seed)
     epoch_rows = rebalanced(cache, layout.outputs[0].name, config.preprocessing, options.seed)
     config = settle(config, layout, cache.rows if epoch_rows is None else len(epoch_rows))
@@ -110,7 +117,7 @@ def prepare(config: Config, tables: Tables, options: RunOptions, caches: ExitSta
         "validation": validation_cache.rows,
         "held_out_by_each_member": folds.shape[1],
     }
-    return Prepared(network, batches, held_out, identity, rows, list(dict.fromkeys(notices)))
+    return Prepared(network, batches, held_out, identity, rows, list(dict.fromkeys(encoded.notices)))
 
 
 def _bucketing(layout: Layout, cache: SharedCache, field: str | None) -> list[str]:
@@ -168,25 +175,29 @@ def make_trainer(prepared: Prepared, options: RunOptions) -> Trainer:
 
 def _finish(network: ModelType, held_out: ValidationBatches | None, runtime: Runtime) -> Statistics:
     """Calibrate the weights that were kept, and score them on the held-out rows."""
-    if held_out is None:
-        for feature in (each for each in network.layout.outputs if each.calibrates):
-            logger.warning(f"The output {quote(feature.name)} is not calibrated, since no row was held out.")
-        return {}
-    validation = Validation(network.layout, network.scores, MAX_LOGITS, runtime.group)
-    with torch.no_grad(), module_mode(network, training=False):
-        for _, batch in dealt(held_out, runtime.group):
-            validation.update(batch, network.held_out_logits(runtime.move(batch)))
-        return validation.result(network.config.total_name)[0]
+    statistics: Statistics = {}
+    if held_out is not None:
+        validation = Validation(network.layout, network.scores, MAX_LOGITS, runtime.group)
+        with torch.no_grad(), module_mode(network, training=False):
+            for _, batch in dealt(held_out, runtime.group):
+                validation.update(batch, network.held_out_logits(runtime.move(batch)))
+            statistics = validation.result(network.config.total_name)[0]
+    for feature in network.layout.outputs:
+        if notice := feature.calibration_notice(held_out is not None):
+            logger.warning(notice)
+    return statistics
 
 
-def train(config: Config, tables: Tables, options: RunOptions) -> tuple[saved.Trained, dict[str, Any] | None]:
+def train(
+    config: Config, tables: Tables, options: RunOptions, encoded: Encoded | None = None
+) -> tuple[saved.Trained, dict[str, Any] | None]:
     """The network and its training statistics, which are None where a resumed run had finished already."""
     start = time.monotonic()
     with (
         replace(options.runtime, threads=options.runtime.threads or 1).session(options.seed),
         ExitStack() as caches,
     ):
-        prepared = prepare(config, tables, options, caches)
+        prepared = prepare(config, encoded or encode(config, tables, options, caches), options, caches)
         network, folder, group = prepared.network, options.folder, options.runtime.group
         if folder is not None and options.resume and group.first(lambda: folder.finished):
             finished = group.first(partial(saved.load, folder.model))

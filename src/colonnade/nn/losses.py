@@ -14,6 +14,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 from torch.nn import functional
 
+from colonnade.features.number import Number
 from colonnade.features.sequence import Sequence
 from colonnade.features.set import Set
 from colonnade.nn.steps import NO_TARGET
@@ -50,6 +51,28 @@ class Huber(nn.Module):
 
     def forward(self, logits: Tensor, target: Tensor) -> Tensor:
         return _per_row(functional.huber_loss(logits, target, reduction="none", delta=self.delta))
+
+
+@register_loss("quantile", "number")
+class Pinball(nn.Module):
+    """The pinball loss, as the mean over the quantiles. With several, the logits are `[batch, quantiles]`."""
+
+    levels: Tensor
+
+    def __init__(
+        self,
+        feature: Number,
+        quantiles: Annotated[
+            list[Annotated[float, Field(gt=0, lt=1)]],
+            Field(min_length=1, max_length=99, description="The one nearest to 0.5 is the prediction."),
+        ] = [0.1, 0.5, 0.9],  # noqa: B006 - the feature reads it from the config
+    ) -> None:
+        super().__init__()
+        self.register_buffer("levels", torch.tensor(feature.levels), persistent=False)
+
+    def forward(self, logits: Tensor, target: Tensor) -> Tensor:
+        errors = target[:, None] - logits.view(len(target), len(self.levels))
+        return torch.maximum(self.levels * errors, (self.levels - 1) * errors).mean(1)
 
 
 class _Likelihood(nn.Module):

@@ -117,7 +117,7 @@ def label_columns(graph: Graph, probabilities: str, feature: Any, classes: list[
         return
     if feature.family == "binary":
         positive = graph.op("Gather", probabilities, np.int64(1), axis=1)
-        above = graph.op("GreaterOrEqual", positive, np.float32(feature.output.threshold))
+        above = graph.op("GreaterOrEqual", positive, np.float32(feature.threshold))
         chosen = graph.op("Cast", above, to=TensorProto.INT64)
     else:
         chosen = graph.op("ArgMax", probabilities, axis=1, keepdims=0)
