@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+U = TypeVar("U")
 DEPTH = 2
 _END: Any = object()
 
@@ -24,6 +25,23 @@ def read_ahead(items: Iterable[T], depth: int = DEPTH) -> Generator[T, None, Non
         pool.shutdown(cancel_futures=True)
         if isinstance(iterator, Generator):
             iterator.close()
+
+
+def map_ahead(
+    function: Callable[[T], U], items: Iterable[T], threads: int, start: Callable[[], object]
+) -> Generator[U, None, None]:
+    """`map` on several threads, in order. Each calls `start` first."""
+    pool = ThreadPoolExecutor(threads, "colonnade-run", start)
+    ahead: deque[Future[U]] = deque()
+    try:
+        for item in items:
+            ahead.append(pool.submit(function, item))
+            if len(ahead) > threads:
+                yield ahead.popleft().result()
+        while ahead:
+            yield ahead.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 @contextmanager

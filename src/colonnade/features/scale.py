@@ -1,8 +1,9 @@
 """A numeric column's statistics, and the scaling that is fitted on them."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -80,6 +81,14 @@ class Scale:
         scale._place_knots(scale.apply(statistics.histogram.values), statistics.histogram.counts[:, 0])
         return scale
 
+    @classmethod
+    def side_by_side(cls, scales: Sequence[Self]) -> Self:
+        """One whose `apply` takes `[rows, columns]`, of columns with no logarithm."""
+        arrays: dict[str, Any] = {
+            name: np.array([getattr(each, name) for each in scales]) for name in ("center", "spread", "limit")
+        }
+        return cls(**arrays)
+
     def _place_knots(self, values: NDArray[np.float32], counts: NDArray[np.int64]) -> None:
         frequent = np.argsort(-counts, kind="stable")[:BINS]
         if dominated := 2 * counts[frequent[0]] > counts.sum():
@@ -91,7 +100,7 @@ class Scale:
 
     def apply(self, values: NDArray[np.float64]) -> NDArray[np.float32]:
         # The bounds come first, in the column's own units, so that nothing overflows.
-        reach = min(self.limit * self.spread, 8e307)
+        reach = np.minimum(self.spread, 8e307 / self.limit) * self.limit
         if self.log:
             values = np.log1p(np.maximum(values, -1 + 1e-15))
         scaled = np.maximum(values, self.center - reach)

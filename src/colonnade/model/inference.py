@@ -1,27 +1,21 @@
-"""Where the prediction stream goes: to a file, to a table, to metrics, or to one dict."""
+"""Where the prediction stream goes: to a file, to a table or to metrics."""
 
 import logging
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from colonnade.data.background import write_behind
-from colonnade.data.frames import record_batch
 from colonnade.data.ipc import from_bytes, to_bytes
-from colonnade.data.open import open_source
 from colonnade.data.sinks import open_sink
-from colonnade.data.source import Batch
 from colonnade.engine.ordering import pieces
 from colonnade.engine.progress import Progress
 from colonnade.engine.runtime import module_mode
-from colonnade.errors import DataError, quote
-from colonnade.features.notes import Notes
-from colonnade.features.windows import views
+from colonnade.errors import DataError
 from colonnade.model.encoding import check_same_table
 from colonnade.model.scores import summarize
 from colonnade.model.step import Rows, Step
@@ -113,58 +107,3 @@ def _in_order(step: Step, deliver: Callable[[pa.RecordBatch], None]) -> Iterator
             yield send
         for _, data in held.ordered() if held else ():
             deliver(from_bytes(data))
-
-
-class SingleRows:
-    """The step, on one row at a time."""
-
-    def __init__(self, step: Step) -> None:
-        # A single row has no neighbours, so its cell is the whole window.
-        windows = views(step.network.config)
-        self.names = [windows[name].column if name in windows else name for name in step.reader.names]
-        self.step, self.wanted = step, set(self.names)
-        self.columns = list(step.reader.columns.values())
-        self.outputs = step.schema.names
-        self.first_row = np.zeros(1, np.int64)
-        self.reported: set[tuple[str, str]] = set()
-
-    def predict(self, row: Mapping[str, Any]) -> dict[str, Any]:
-        if not isinstance(row, Mapping):
-            if not hasattr(row, "to_dict") or getattr(row, "ndim", 0) != 1:
-                raise DataError(f"predict_one takes a dict of column names and values, not {quote(row)}.")
-            row = row.to_dict()  # A row of a pandas frame.
-        row, step = self._matched(row), self.step
-        answered = step.decode(step.run(step.encode(Batch(record_batch(row, self.names), self.first_row))))
-        for column in self.columns:
-            if column.notes.counts:
-                column.notes = self._report(column.where, column.notes)
-        for name, notes in step.generators.items():
-            if notes.counts:
-                step.generators[name] = self._report(f"Output {quote(name)}", notes)
-        return {
-            name: array.to_pylist()[0] for name, array in zip(self.outputs, answered.columns, strict=True)
-        }
-
-    def cells(self, row: Mapping[Any, Any]) -> list[Any]:
-        """In the order of `names`."""
-        return list(map(self._matched(row).__getitem__, self.names))
-
-    def _matched(self, row: Mapping[Any, Any]) -> Mapping[str, Any]:
-        if self.wanted <= row.keys():
-            return row
-        source = open_source({key: [None] for key in row} or {"": [None]})
-        source.name = "The row"
-        try:
-            found = source.locate(self.names)
-        except DataError as error:
-            raise DataError(f"{error} For a value that is missing, give None, or null in JSON.") from None
-        values = dict(zip(source.names, row.values(), strict=True))
-        return {name: values[own] for name, own in zip(self.names, found, strict=True)}
-
-    def _report(self, where: str, notes: Notes) -> Notes:
-        """A service may see the same oddity in every request, so each kind is reported once for a column."""
-        kinds = {(where, kind) for kind in list(notes.counts)}
-        if kinds - self.reported:
-            self.reported |= kinds
-            logger.warning(f"{where}: {notes.describe(numbered=False)}. Later ones are not reported.")
-        return Notes()

@@ -21,10 +21,11 @@ from colonnade.errors import ConfigError, ModelError, quote, suggest
 from colonnade.features.windows import views, windowed
 from colonnade.model import saved, taps
 from colonnade.model.forecast import Forecast, like_kind
-from colonnade.model.inference import Results, SingleRows, consume
+from colonnade.model.inference import Results, consume
 from colonnade.model.model_type import ModelType
 from colonnade.model.run_folder import RunFolder
 from colonnade.model.runs import Run
+from colonnade.model.single_rows import SingleRows
 from colonnade.model.splitting import Tables
 from colonnade.model.step import Step
 

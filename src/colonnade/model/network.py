@@ -22,7 +22,7 @@ from colonnade.nn.members import Steps, build, member_tensors
 from colonnade.nn.steps import side_by_side
 from colonnade.registry import lookup, register_model_type
 
-PROBE_ROWS = 3
+PROBE_ROWS, FEW_LOGITS = 3, 64
 
 
 @register_model_type("ecd")
@@ -117,5 +117,8 @@ def _pool(feature: FeatureType, logits: Tensor) -> Tensor:
     if len(logits) == 1 or feature.activation is None:
         return logits.mean(0)
     if feature.activation == "sigmoid":
-        return functional.logsigmoid(logits).logsumexp(0) - functional.logsigmoid(-logits).logsumexp(0)
+        sides = functional.logsigmoid(torch.stack([logits, -logits]))
+        # On a few values, the running sum's one call is quicker than the several that logsumexp makes.
+        true, false = sides.logcumsumexp(1)[:, -1] if logits.numel() <= FEW_LOGITS else sides.logsumexp(1)
+        return true - false
     return logits.log_softmax(-1).logsumexp(0).log_softmax(-1)

@@ -1,7 +1,7 @@
 """The one prediction step: encode a batch, run it, decode it."""
 
 from collections.abc import Generator, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
@@ -12,7 +12,7 @@ import pyarrow as pa
 import torch
 from numpy.typing import NDArray
 
-from colonnade.data.background import read_ahead
+from colonnade.data.background import map_ahead, read_ahead
 from colonnade.data.ragged import Array, concatenate
 from colonnade.data.source import Batch, Source
 from colonnade.engine.runtime import Runtime, module_mode
@@ -28,6 +28,7 @@ from colonnade.model.batch import TableBatch, to_inputs, to_tensor
 from colonnade.model.batch_sizes import cut, default_batch_size, read_rows
 from colonnade.model.model_type import ModelType
 from colonnade.model.plan import threads_for
+from colonnade.model.tabular import is_tabular, lanes_for, table_batch_size
 from colonnade.model.taps import Taps
 
 READ_LOGITS = 1_000_000
@@ -101,7 +102,10 @@ class Step:
         self.network, self.layout, self.runtime, self.source = network, network.layout, runtime, source
         self.logits, self.interval = logits, interval
         self.scored = self.layout.outputs if truths else []
+        self.tabular = is_tabular(network) and layers is None
         self.batch_size = batch_size or default_batch_size(self.layout, network.config.trainer, runtime)
+        if self.tabular and batch_size is None:
+            self.batch_size = table_batch_size(network, self.batch_size, runtime)
         self.reader = Reader(self.layout.inputs + self.scored, source, keep)
         self.generators = {
             each.name: Notes() for each in self.layout.outputs if each.stepwise and each.output.source is None
@@ -112,8 +116,10 @@ class Step:
             self.schema = pa.schema([(name, pa.list_(pa.float32())) for name in self.taps.taps])
         else:
             self.schema = output_schema(self.layout, logits, interval)
+        self.lanes = lanes_for(runtime) if self.tabular else 1
         if runtime.threads is None:  # One core is for reading and writing.
             self.runtime = replace(runtime, threads=threads_for(network, self.batch_size, runtime, spare=1))
+            self.lanes = max(self.lanes // (self.runtime.threads or 1), 1)
         if source is not None and self.kept:
             if clashes := self.kept.keys() & set(self.schema.names):
                 raise DataError(
@@ -193,11 +199,15 @@ class Step:
         rows = self.batch_size * (1 if max_batches else max(1, room // self.batch_size))
         group, read = self.runtime.group, partial(self.source.batches, self.reader.names, rows=rows)
         own = islice(read(), group.rank, max_batches, group.size) if max_batches else read(shard=group.shard)
-        encoded = read_ahead(map(self.encode, own))
-        try:
-            yield from map(self.run, encoded)
-        finally:
-            encoded.close()
+        with ExitStack() as threads:
+            if self.lanes > 1:  # Then parsing is the slowest part, and has a thread of its own.
+                own = threads.enter_context(closing(read_ahead(own)))
+            encoded = threads.enter_context(closing(read_ahead(map(self.encode, own))))
+            if self.lanes == 1:
+                yield from map(self.run, encoded)
+            else:
+                start = partial(torch.set_num_threads, self.runtime.threads or 1)
+                yield from map_ahead(self.run, encoded, self.lanes, start)
 
 
 def check_count(name: str, value: object) -> None:

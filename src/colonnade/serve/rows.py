@@ -13,7 +13,7 @@ from colonnade.data.frames import record_batch
 from colonnade.data.source import Batch
 from colonnade.errors import DataError, quote
 from colonnade.features.notes import Notes
-from colonnade.model.inference import SingleRows
+from colonnade.model.single_rows import SingleRows
 from colonnade.model.step import Step
 
 Row = list[Any]  # A cell for each of the model's columns.

@@ -1,0 +1,57 @@
+"""A shortcut for one row of finite numbers and of cells that earlier rows had."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from colonnade.data.ragged import Array
+from colonnade.features.layout import Layout
+from colonnade.features.number import Number
+from colonnade.features.scale import Scale
+
+MAX_CELLS, MAX_CHARACTERS = 20_000, 100  # Of what is remembered, in all columns together.
+EXACT = 2**53  # Up to here, a float holds an integer.
+
+
+def _key(cell: Any) -> Any:
+    """What the cell is remembered by. With its type, since 1 equals True."""
+    kind = type(cell)
+    return (kind, cell) if kind in (int, bool) or (kind is str and len(cell) <= MAX_CHARACTERS) else None
+
+
+class FamiliarRows:
+    """For a layout of stacked, built-in types. It gives what the features' own `encode` gave, or nothing."""
+
+    def __init__(self, layout: Layout) -> None:
+        numbers = [each for each in layout.inputs if isinstance(each, Number)]
+        self.numbers = [each.spec.column for each in numbers]
+        scales = [each.scale for each in numbers]
+        self.usable = not any(scale.log for scale in scales)
+        self.scale = Scale.side_by_side(scales)
+        self.groups = {key: own for key, own in layout.groups.items() if key != "number"}
+        self.known: dict[str, dict[Any, Any]] = {each.name: {} for each in layout.inputs}
+        self.room = MAX_CELLS
+
+    def encode(self, row: Mapping[str, Any]) -> dict[str, Array] | None:
+        values = [row[column] for column in self.numbers]
+        if not (self.usable and all(type(each) in (float, int) and -EXACT < each < EXACT for each in values)):
+            return None
+        try:
+            inputs: dict[str, Array] = {
+                key: np.array([[self.known[each.name][_key(row[each.spec.column])] for each in own]])
+                for key, own in self.groups.items()
+            }
+        except KeyError:
+            return None
+        if values:
+            inputs["number"] = self.scale.apply(np.array([values], np.float64))
+        return inputs
+
+    def learn(self, row: Mapping[str, Any], inputs: Mapping[str, Any], odd: Collection[str]) -> None:
+        """Remember how a row was encoded, but for the `odd` inputs, whose cells must be counted each time."""
+        for key, own in self.groups.items():
+            for feature, encoded in zip(own, inputs[key][0], strict=True):
+                cell, known = _key(row[feature.spec.column]), self.known[feature.name]
+                if self.room and cell is not None and cell not in known and feature.name not in odd:
+                    known[cell], self.room = encoded.copy(), self.room - 1
