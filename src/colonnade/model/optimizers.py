@@ -13,12 +13,12 @@ from colonnade.config.trainer import Scheduler, TrainerConfig
 from colonnade.engine.weights import dense_parameters, sparse_parameters
 from colonnade.nn.bags import BagTable
 from colonnade.nn.dense import Linear
-from colonnade.nn.optimizers import Muon, Shampoo, TableSteps
+from colonnade.nn.optimizers import DirectAdamW, Muon, Shampoo, TableSteps
 
 KINDS: dict[str, Any] = {
     "sgd": optim.SGD,
     "adam": optim.Adam,
-    "adamw": optim.AdamW,
+    "adamw": DirectAdamW,
     "radam": optim.RAdam,
     "adafactor": optim.Adafactor,
     "rmsprop": optim.RMSprop,
@@ -34,7 +34,9 @@ def _eager(kind: Any) -> Callable[..., optim.Optimizer]:
     """The optimizer without its wrappers for torch.compile, whose import takes longer than a short run."""
     names = ("add_param_group", "load_state_dict", "state_dict", "zero_grad")
     methods = {name: inspect.unwrap(getattr(kind, name)) for name in names}
-    return type(kind.__name__, (kind,), methods | {"step": torch.no_grad()(inspect.unwrap(kind.step))})
+    step = torch.no_grad()(inspect.unwrap(kind.step))
+    step.hooked = True  # Or torch wraps it for its profiler.
+    return type(kind.__name__.removeprefix("Direct"), (kind,), methods | {"step": step})
 
 
 def _ceiling(weight: Tensor) -> float:

@@ -1,17 +1,50 @@
-"""Optimizers for weight matrices of `[..., inputs, outputs]`, which treat an ensemble's members apart.
+"""Optimizers of our own. Those for matrices of `[..., inputs, outputs]` treat an ensemble's members apart.
 
-Both scale a step to the size of Adam's, so that one learning rate serves all the weights of a model.
+They scale a step to the size of Adam's, so that one learning rate serves all the weights of a model.
 """
 
+import inspect
 from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.optim import Optimizer
+from torch.optim import AdamW, Optimizer
 
 STEP_SIZE = 0.2  # The root mean square of a step of Adam at rate 1, roughly.
 DAMPING = 1e-4
+
+
+class DirectAdamW(AdamW):
+    """torch's fused AdamW, called without the checks that cost a small network a quarter of its step."""
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        teams = [[each for each in group["params"] if each.grad is not None] for group in self.param_groups]
+        if self.defaults["amsgrad"] or not all(each in self.state for team in teams for each in team):
+            inspect.unwrap(AdamW.step)(self)  # torch sets the state up.
+            return
+        for group, weights in zip(self.param_groups, teams, strict=True):
+            if not weights:
+                continue
+            states = [self.state[each] for each in weights]
+            steps = [each["step"] for each in states]
+            torch._foreach_add_(steps, 1)
+            torch._fused_adamw_(
+                weights,
+                [each.grad for each in weights],
+                [each["exp_avg"] for each in states],
+                [each["exp_avg_sq"] for each in states],
+                [],
+                steps,
+                lr=group["lr"],
+                beta1=group["betas"][0],
+                beta2=group["betas"][1],
+                weight_decay=group["weight_decay"],
+                eps=group["eps"],
+                amsgrad=False,
+                maximize=False,
+            )
 
 
 class MatrixOptimizer(Optimizer):
