@@ -1,0 +1,202 @@
+"""`Classifier` and `Regressor`."""
+
+import os
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import (
+    assert_all_finite,
+    check_array,
+    check_consistent_length,
+    check_is_fitted,
+    check_random_state,
+    column_or_1d,
+)
+
+from colonnade.config.files import read_config
+from colonnade.config.resolve import ConfigLike
+from colonnade.config.validation import mapping, typed
+from colonnade.data.cells.labels import label_key
+from colonnade.errors import ConfigError, quote, suggest
+from colonnade.model.model import Model
+from colonnade.sklearn.inputs import (
+    InputError,
+    checked,
+    free_name,
+    input_features,
+    nested,
+    row_weights,
+    to_table,
+)
+
+
+class _Estimator(BaseEstimator):
+    _types: ClassVar[tuple[str, ...]]
+
+    def __init__(
+        self,
+        config: ConfigLike | None = None,
+        *,
+        random_state: Any = 42,
+        device: str = "auto",
+        threads: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.config, self.random_state = config, random_state
+        self.device, self.threads, self.verbose = device, threads, verbose
+
+    def set_params(self, **params: Any) -> Self:
+        """A key of the config is named as in `config__trainer__learning_rate`."""
+        inner = {name: params.pop(name) for name in list(params) if name.startswith("config__")}
+        super().set_params(**params)
+        for name, value in inner.items():
+            plain = value.item() if isinstance(value, np.generic) else value
+            self.config = nested(self._config(), name.split("__")[1:], plain)
+        return self
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """A row's weight multiplies its loss, and a weight of 0 leaves the row out."""
+        vars(self).pop("model_", None)
+        if y is None:
+            raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        x, y = checked(self, X, fitting=True), column_or_1d(y, warn=True)
+        check_consistent_length(x, y)
+        config, table = self._config(), to_table(x)
+        self._columns = table.column_names
+        output = self._given_output(config)
+        name = output["name"] = free_name(str(output.get("name", "target")), self._columns)
+        output["column"] = name
+        table = table.append_column(name, pa.array(self._target(y, output)))
+        config["input_features"] = config.get("input_features") or input_features(x, table, name)
+        config["output_features"] = [output]
+        if sample_weight is not None:
+            if mapping(config.get("trainer"), "trainer").get("weight_column"):
+                raise ConfigError("trainer.weight_column and sample_weight both weight the rows. Keep one.")
+            column = free_name("sample_weight", table.column_names)
+            table = table.append_column(column, pa.array(row_weights(sample_weight, len(table))))
+            config = nested(config, ["trainer", "weight_column"], column)
+        seed = self.random_state
+        seed = seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31 - 1)
+        model = Model(
+            config, device=self.device, workers=1, threads=self.threads, progress=bool(self.verbose)
+        )
+        if model.train(table, random_seed=int(seed))["stopped"] == "interrupted":
+            raise KeyboardInterrupt  # Or a search would score this model, and go on to the next.
+        self.model_, self._output = model, name
+        return self
+
+    def _config(self) -> dict[str, Any]:
+        return (
+            read_config(self.config)
+            if isinstance(self.config, str | os.PathLike)
+            else mapping(self.config, "")
+        )
+
+    def _given_output(self, config: Mapping[str, Any]) -> dict[str, Any]:
+        outputs = config.get("output_features") or [{}]
+        if not isinstance(outputs, list | tuple) or len(outputs) > 1:
+            raise ConfigError(
+                "output_features: list one entry, which is y. For several, use colonnade.Model."
+            )
+        output = mapping(outputs[0], "output_features[0]")
+        if output.get("type", self._types[0]) not in self._types:
+            raise ConfigError(
+                f"output_features[0].type: a {type(self).__name__} predicts {' or '.join(self._types)}, not "
+                f"{quote(output['type'])}. Use another estimator, or colonnade.Model."
+            )
+        return output
+
+    def _target(self, y: NDArray[Any], output: dict[str, Any]) -> NDArray[Any]:
+        """The column to train on. It completes the output's entry."""
+        raise NotImplementedError
+
+    def _predicted(self, X: Any, part: str) -> pa.ChunkedArray:
+        check_is_fitted(self, "model_")
+        table = to_table(checked(self, X, fitting=False), self._columns)
+        return self.model_.predict(table)[f"{self._output}_{part}"]
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "model_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+
+class Classifier(ClassifierMixin, _Estimator):
+    """Predicts one label for each row of a matrix, or of a frame with columns of any type.
+
+    Args:
+        config: Any keys of a config, or a file with them. With no `input_features`, they are inferred.
+        random_state: The seed, a numpy RandomState, or None for numpy's own.
+        device, threads: As for `Model`.
+        verbose: Show progress.
+
+    Attributes:
+        model_: The trained `Model`. Its labels are positions in `classes_`.
+    """
+
+    _types = ("binary", "category")
+
+    def _target(self, y: NDArray[Any], output: dict[str, Any]) -> NDArray[Any]:
+        assert_all_finite(y, input_name="y")
+        if y.dtype == object and (missing := np.equal(y, np.array(None))).any():
+            raise InputError(f"y[{missing.argmax()}] is missing. Give it a label, or leave out the row.")
+        check_classification_targets(y)
+        # By position, since a table's cells "1" and "1.0" are one label, and "" is none.
+        self.classes_, positions = np.unique(y, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise InputError(f"y has one class, {quote(self.classes_.tolist()[0])}. Add rows of another.")
+        if output.get("preprocessing"):
+            raise ConfigError("output_features[0].preprocessing: the classes are those of y. Remove the key.")
+        output.setdefault("type", "binary" if len(self.classes_) == 2 else "category")
+        loss = typed(output.get("loss"), "output_features[0].loss")
+        if isinstance(weights := loss.get("class_weights"), Mapping | list):
+            output["loss"] = loss | {"class_weights": self._by_position(weights)}
+        return positions
+
+    def _by_position(self, weights: Mapping[Any, Any] | list[Any]) -> dict[int, Any]:
+        path, keys = (
+            "output_features[0].loss.class_weights",
+            [label_key(each) for each in self.classes_.tolist()],
+        )
+        if isinstance(weights, list):
+            if len(weights) != len(keys):
+                raise ConfigError(f"{path}: give one for each of the {len(keys)} classes, in sorted order.")
+            return dict(enumerate(weights))
+        for label in (each for each in weights if label_key(each) not in keys):
+            raise ConfigError(f"{path}: {quote(label)} isn't a class. {suggest(label, map(str, keys))}")
+        return {keys.index(label_key(label)): weight for label, weight in weights.items()}
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        positions = self._predicted(X, "predictions").to_numpy()
+        return self.classes_[positions]
+
+    def predict_proba(self, X: Any) -> NDArray[np.float32]:
+        """`[rows, classes]`, in the order of `classes_`. A class that no row trained has 0."""
+        lists = self._predicted(X, "probabilities").combine_chunks()
+        probabilities = np.zeros((len(lists), len(self.classes_)), np.float32)
+        probabilities[:, self.model_.classes(self._output)] = (
+            lists.flatten().to_numpy().reshape(len(lists), -1)
+        )
+        return probabilities
+
+
+class Regressor(RegressorMixin, _Estimator):
+    """Predicts one number for each row. It takes the arguments of `Classifier`, and has its `model_`."""
+
+    _types = ("number",)
+
+    def _target(self, y: NDArray[Any], output: dict[str, Any]) -> NDArray[Any]:
+        output["type"] = "number"
+        return check_array(y, dtype=np.float64, ensure_2d=False, input_name="y")
+
+    def predict(self, X: Any) -> NDArray[np.float64]:
+        return np.array(self._predicted(X, "predictions").to_numpy())
