@@ -1,5 +1,131 @@
 """`colonnade hyperopt`."""
 
+import json
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Annotated, Any
 
-def hyperopt() -> None:
-    """Search for a better config."""
+import typer
+
+from colonnade.cli.command import INTERRUPTED
+from colonnade.cli.figures import metrics_table
+from colonnade.cli.flags import CONFIG, DATASET, TARGET, Compute, RandomSeed, option
+from colonnade.cli.outputs import check_apart
+from colonnade.cli.terminal import count, say, table
+from colonnade.cli.train import Run, _data_and_config
+from colonnade.data.options import ReadOptions
+from colonnade.errors import ConfigError
+
+TRIALS_SHOWN = 5
+ENDINGS = {
+    "time_limit": " It stopped at the time budget. With a larger one, --resume goes on.",
+    "interrupted": " It was interrupted. --resume goes on.",
+    "exhausted": " It stopped when new trials only repeated earlier ones, or failed.",
+}
+
+
+@dataclass(frozen=True)
+class Search:
+    output_directory: Annotated[
+        str,
+        option("output_directory", "FOLDER", "For the best model and config, and all trials' statistics."),
+    ] = "results"
+    validation_set: Annotated[
+        str | None,
+        option("validation_set", "PATH", "The table that compares the trials. Default: 20% of the rows."),
+    ] = None
+    test_set: Annotated[str | None, option("test_set", "PATH", "A table to evaluate the winner on.")] = None
+    num_samples: Annotated[
+        int | None,
+        option("num_samples", "N", "Trials, or passes over a grid. Default: the config's, or 20.", min=1),
+    ] = None
+    time_limit: Annotated[float | None, option("time_limit", "SECONDS", "For the whole search.")] = None
+    workers: Annotated[int | None, option("workers", "N", "Trials that run side by side.", min=1)] = None
+    random_seed: RandomSeed = 42
+    resume: Annotated[bool, option("resume", None, "Go on with the search in the output directory.")] = False
+    overwrite: Annotated[bool, option("overwrite", None, "Replace what is in the output directory.")] = False
+
+
+def hyperopt(
+    *,
+    dataset: Annotated[list[str] | None, DATASET] = None,
+    config: Annotated[str | None, CONFIG] = None,
+    target: Annotated[list[str] | None, TARGET] = None,
+    training_set: Annotated[str | None, option("training_set", "PATH", "Another name for --dataset.")] = None,
+    search: Search,
+    compute: Compute,
+    reading: ReadOptions,
+    quiet: bool,
+) -> None:
+    """Search for a better config, and train the best one.
+
+    It follows the config's hyperopt section. With none, it searches around the default values.
+    """
+    if bool(dataset) == (training_set is not None):
+        raise ConfigError("Give the table to train on, as either --dataset or --training_set.")
+    if bool(target) == (config is not None):
+        raise ConfigError("Say what to predict, with either --target COLUMN or --config FILE.")
+    from colonnade import tune
+    from colonnade.tune.folder import SearchFolder
+
+    folder = SearchFolder(search.output_directory)
+    inputs = [
+        each
+        for each in (*(dataset or ()), training_set, search.validation_set, search.test_set, config)
+        if each
+    ]
+    for path in (folder.statistics, folder.best_config, folder.training_statistics, folder.test_statistics):
+        check_apart(path, inputs)
+    data, given = _data_and_config(Run(dataset, config, target, training_set=training_set), reading)
+    statistics = tune.hyperopt(
+        given, data, **asdict(search), **asdict(compute), **asdict(reading), report=True, progress=not quiet
+    )
+    files = {
+        "Model": folder.model,
+        "Config": folder.best_config,
+        "Trials": folder.statistics,
+        "Report": folder.report,
+    }
+    test = statistics.get("training", {}).get("test")
+    say(
+        *_summary(statistics),
+        metrics_table({"test": test}) if test else "",
+        "\n".join(f"{name + ':':<8}{path}" for name, path in files.items() if path.exists()),
+    )
+    if statistics["stopped"] == "interrupted":
+        raise typer.Exit(INTERRUPTED)
+
+
+def _shown(value: Any) -> str:
+    return (
+        f"{value:.4g}" if isinstance(value, float) else value if isinstance(value, str) else json.dumps(value)
+    )
+
+
+def _summary(statistics: Mapping[str, Any]) -> list[str]:
+    trials, section = statistics["hyperopt_results"], statistics["hyperopt_config"]
+    states = ", ".join(f"{number:,} {state}" for state, number in Counter(t["state"] for t in trials).items())
+    opening = (
+        f"Ran {count(len(trials), 'trial')}{states and f' ({states})'} in {statistics['seconds']:,.1f} s."
+        f"{ENDINGS.get(statistics['stopped'], '')}"
+    )
+    complete = [each for each in trials if each["state"] == "complete" and "same_as" not in each]
+    if not complete:
+        return [opening]
+    given = [each for each in complete if each["trial"] == statistics["baseline_trial"]]
+    shown = complete[:TRIALS_SHOWN] + [each for each in given if each not in complete[:TRIALS_SHOWN]]
+    rows = [
+        [section["metric"], *(f"{each['metric_score']:.5g}" for each in shown)],
+        *(
+            [
+                name,
+                *(_shown(each["parameters"][name]) if name in each["parameters"] else "" for each in shown),
+            ]
+            for name in section["parameters"]
+        ),
+    ]
+    header = ["trial", *(f"{each['trial']}{' (as given)' * (each in given)}" for each in shown)]
+    held_out = count(statistics["rows"]["validation"], "held-out row")
+    opening += f"\nThe best first, by the {section['metric']} of {section['output_feature']} on {held_out}:"
+    return [opening, table(header, rows)]

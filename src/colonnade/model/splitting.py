@@ -3,8 +3,11 @@
 import logging
 from dataclasses import dataclass
 
+import numpy as np
+
 from colonnade.config.preprocessing import Split
 from colonnade.config.resolve import Config
+from colonnade.data.hashing import lowest_rows
 from colonnade.data.source import Source
 from colonnade.data.splits import (
     TEST,
@@ -24,6 +27,7 @@ from colonnade.features.windows import Windows
 logger = logging.getLogger("colonnade")
 
 VALIDATION_SHARE, TEST_SHARE = 0.1, 0.2
+SEARCH_SHARE = 0.2  # Telling trials apart takes more rows than picking an epoch does.
 MAX_STRATIFIED_ROWS = 1_000_000  # Beyond this, chance balances the classes, in less memory.
 
 
@@ -34,7 +38,14 @@ class Tables:
     test: Source | None = None
 
 
-def split_tables(given: Tables, config: Config, seed: int, own_folds: bool, needs_test: bool) -> Tables:
+def split_tables(
+    given: Tables,
+    config: Config,
+    seed: int,
+    own_folds: bool,
+    needs_test: bool,
+    validation_share: float = VALIDATION_SHARE,
+) -> Tables:
     """Apply the config's split. With none, set aside only what the run needs and wasn't given."""
     source, preprocessing = given.training, config.preprocessing
     if isinstance(source, Windows) and source.slides:
@@ -44,7 +55,7 @@ def split_tables(given: Tables, config: Config, seed: int, own_folds: bool, need
         _check_horizons(tables, source)
         return tables
     if preprocessing.split is None:
-        validation = VALIDATION_SHARE if given.validation is None and not own_folds else 0.0
+        validation = validation_share if given.validation is None and not own_folds else 0.0
         test = TEST_SHARE if needs_test and given.test is None else 0.0
         if validation or test:
             split = _automatic(source, config, [1 - validation - test, validation, test])
@@ -52,6 +63,18 @@ def split_tables(given: Tables, config: Config, seed: int, own_folds: bool, need
         elif preprocessing.sample_ratio == 1 and preprocessing.sample_size is None:
             return given
     return _subsets(given, source, assign(source, preprocessing, seed, _date_format(config)), needs_test)
+
+
+def search_tables(given: Tables, config: Config, seed: int) -> Tables:
+    """Rows to train on and rows to compare models on, which don't depend on the model. No test row."""
+    in_time = isinstance(given.training, Windows) and given.training.slides
+    tables = split_tables(given, config, seed, in_time, False, SEARCH_SHARE)
+    if tables.validation is not None or not isinstance(training := tables.training, Subset):
+        return Tables(tables.training, tables.validation)
+    parts = training.parts.copy()  # The config's split has no validation rows.
+    rows = np.flatnonzero(parts == TRAINING)
+    parts[rows[lowest_rows(int(len(rows) * SEARCH_SHARE), len(rows), seed, "search")]] = VALIDATION
+    return Tables(*(Subset(training.source, parts, part) for part in (TRAINING, VALIDATION)))
 
 
 def _date_format(config: Config) -> str | None:

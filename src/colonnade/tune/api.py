@@ -1,0 +1,118 @@
+"""`hyperopt`, the way in."""
+
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+
+from colonnade.config.files import read_config
+from colonnade.config.resolve import ConfigLike, resolve
+from colonnade.config.study import Search, resolve_search
+from colonnade.config.validation import Section, mapping, validated
+from colonnade.engine import torchrun
+from colonnade.errors import ConfigError
+from colonnade.tune.folder import SearchFolder
+
+if TYPE_CHECKING:
+    from colonnade.engine.callbacks import Callback
+
+
+class _Arguments(Section):
+    num_samples: PositiveInt | None
+    time_limit: PositiveFloat | None
+    workers: PositiveInt | None
+    random_seed: NonNegativeInt
+
+
+def hyperopt(
+    config: ConfigLike,
+    data: Any,
+    *,
+    output_directory: str | os.PathLike[str],
+    validation_set: Any = None,
+    test_set: Any = None,
+    num_samples: int | None = None,
+    time_limit: float | None = None,
+    workers: int | None = None,
+    random_seed: int = 42,
+    resume: bool = False,
+    overwrite: bool = False,
+    report: bool = False,
+    callbacks: Sequence["Callback"] = (),
+    device: str = "auto",
+    threads: int | None = None,
+    progress: bool = True,
+    **reading: Any,
+) -> dict[str, Any]:
+    """Search the config's `hyperopt` section, or a default space, and train the best config.
+
+    The folder gets `model/`, `best_config.yaml` and `hyperopt_statistics.json`, which is also the result.
+    `num_samples`, `time_limit` and `workers` overrule the executor's `num_samples`, `time_budget_s` and
+    `max_concurrent_trials`. The other arguments are those of `Model` and its `train`. The test set scores
+    the final model alone.
+    """
+    start = time.monotonic()
+    if torchrun.place():
+        raise ConfigError("A search starts its own processes. Run it without torchrun, and give it workers.")
+    given = {"num_samples": num_samples, "time_limit": time_limit, "workers": workers}
+    own = validated(_Arguments, given | {"random_seed": random_seed}, "")
+    search, folder = _overruled(_read(config), own), SearchFolder(output_directory)
+    with folder.searched(resume, overwrite):  # Before the slow imports, so a kill during them can be resumed.
+        from colonnade.data.open import open_source
+        from colonnade.engine.runtime import Runtime
+        from colonnade.features.windows import windowed
+        from colonnade.model.model import read_options
+        from colonnade.model.splitting import Tables
+        from colonnade.tune.sitting import Sitting
+
+        base, runtime, options = search.base, Runtime.choose(device, threads), read_options(reading)
+        columns = [each.column for each in (*base.input_features, *base.output_features)]
+        tables = Tables(open_source(data, options, columns))
+        tables.validation, tables.test = (
+            None if each is None else open_source(each, options, columns)
+            for each in (validation_set, test_set)
+        )
+        for source in filter(None, (tables.training, tables.validation, tables.test)):
+            windowed(source, base).locate(columns)
+        return Sitting(
+            search,
+            tables,
+            folder,
+            runtime,
+            own.random_seed,
+            resume,
+            overwrite,
+            progress,
+            report,
+            callbacks,
+            start,
+        ).run()
+
+
+def _read(config: ConfigLike) -> Search:
+    is_file = isinstance(config, str | os.PathLike)
+    raw = read_config(config) if isinstance(config, str | os.PathLike) else mapping(config, "")
+    try:
+        resolve(raw | {"hyperopt": None})  # For its notices.
+        return resolve_search(raw)
+    except ConfigError as error:
+        if not is_file:
+            raise
+        raise ConfigError("\n".join(f"{config}: {line}" for line in str(error).split("\n"))) from None
+
+
+def _overruled(search: Search, own: _Arguments) -> Search:
+    given = {
+        "num_samples": own.num_samples,
+        "time_budget_s": own.time_limit,
+        "max_concurrent_trials": own.workers,
+    }
+    executor = search.executor.model_copy(update={key: value for key, value in given.items() if value})
+    if executor.num_samples == -1 and not executor.time_budget_s:
+        raise ConfigError(
+            "hyperopt.executor.num_samples: with -1 only time ends the search. Set time_budget_s."
+        )
+    return replace(search, executor=executor)

@@ -1,0 +1,177 @@
+"""One trial: train a variant of the config, and score it on the rows that all trials hold out."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from colonnade.config.resolve import Config
+from colonnade.config.study import Search
+from colonnade.config.variants import Variant, silenced, vary
+from colonnade.engine.callbacks import Callback
+from colonnade.engine.runtime import Runtime
+from colonnade.engine.task import Task
+from colonnade.engine.trainer import Trainer
+from colonnade.errors import ColonnadeError, ConfigError, DataError, TrainingError
+from colonnade.features.windows import views, windowed
+from colonnade.model import saved, training
+from colonnade.model.encoded import Encoded, encoding_key
+from colonnade.model.plan import settle
+from colonnade.model.scores import log_key
+from colonnade.model.splitting import Tables, search_tables
+
+logger = logging.getLogger("colonnade")
+
+KEPT_ENCODINGS = 4  # Each is a copy of the table on the temporary disk.
+
+Judge = Callable[[range, float], bool]  # Told the rungs just passed and the best score so far: prune?
+
+
+@dataclass(frozen=True)
+class Job:
+    number: int
+    values: dict[str, Any]
+    to_beat: float | None
+    deadline: float | None  # On the wall clock, which processes share.
+
+
+@dataclass
+class Outcome:
+    state: str  # complete, pruned or failed. Those that are to be redone: time_limit and interrupted.
+    parameters: dict[str, Any]
+    metric_score: float | None = None
+    epoch_scores: list[float] = field(default_factory=list)
+    validation: dict[str, Any] = field(default_factory=dict)
+    seconds: float = 0.0
+    error: str | None = None
+    config: dict[str, Any] | None = None  # Of a trial that may be the best,
+    model: dict[str, bytes] | None = None  # with its folder's files.
+
+
+class _Pruner(Callback):
+    def __init__(self, search: Search, judge: Judge) -> None:
+        self.objective, self.pruning, self.judge = search.objective, search.pruning, judge
+        self.start, self.passed = time.monotonic(), 0
+        self.scores: list[float] = []
+        self.best: float | None = None
+        self.pruned = False
+
+    def on_train_epoch_end(self, trainer: Trainer, task: Task) -> None:
+        key = log_key(self.objective.output_feature, self.objective.metric)
+        self.scores.append(score := trainer.history[-1]["validation"].get(key, math.nan))
+        if math.isfinite(score) and self.objective.better(score, self.best):
+            self.best = score
+        share = trainer.global_step / (trainer.estimated_stepping_batches or math.inf)
+        done = {"share": share, "epochs": len(self.scores), "seconds": time.monotonic() - self.start}
+        reached = int(done[self.pruning.unit] / self.pruning.rung + 1e-9)
+        if self.best is not None and reached > self.passed and self.pruning.type != "none":
+            poor, self.passed = self.judge(range(self.passed + 1, reached + 1), self.best), reached
+            if poor and share < 1:  # One that has done all the work may as well be scored.
+                self.pruned = trainer.should_stop = True
+
+
+@dataclass
+class Trials:
+    """Runs trials in one process. Those that read the columns alike share the encoded rows."""
+
+    search: Search
+    given: Tables
+    seed: int
+    runtime: Runtime
+    callbacks: Sequence[Callback] = ()
+    _encodings: dict[str, tuple[Tables, Encoded, ExitStack]] = field(default_factory=dict, init=False)
+
+    def encoded(self, config: Config, progress: bool = False) -> tuple[Tables, Encoded]:
+        key = encoding_key(config)
+        if key not in self._encodings:
+            if len(self._encodings) == KEPT_ENCODINGS:
+                self._encodings.pop(next(iter(self._encodings)))[2].close()
+            views(config)  # Checks them.
+            validation = self.given.validation and windowed(self.given.validation, config)
+            tables = search_tables(
+                Tables(windowed(self.given.training, config), validation), config, self.seed
+            )
+            options = training.RunOptions(self.seed, self.runtime, progress=progress)
+            with ExitStack() as caches, self.runtime.session(self.seed):
+                encoded = training.encode(config, tables, options, caches)
+                if not encoded.validation.rows:
+                    raise DataError(
+                        f"No row of {(tables.validation or tables.training).name} is left to compare the "
+                        "trials on. There are too few rows with a target: add some, or give a validation set."
+                    )
+                self._encodings[key] = tables, encoded, caches.pop_all()
+        self._encodings[key] = found = self._encodings.pop(key)  # The least recently used goes first.
+        return found[:2]
+
+    def close(self) -> None:
+        while self._encodings:
+            self._encodings.popitem()[1][2].close()
+
+    def run(self, job: Job, judge: Judge) -> Outcome:
+        start, outcome = time.monotonic(), Outcome("failed", job.values)
+        try:
+            with silenced():
+                self._train(job, judge, outcome)
+        except KeyboardInterrupt:
+            outcome.state = "interrupted"
+        except Exception as error:
+            logger.debug(f"Trial {job.number} failed.", exc_info=True)
+            known = isinstance(error, ColonnadeError)
+            outcome.state, outcome.error = (
+                "failed",
+                str(error) if known else f"{type(error).__name__}: {error}",
+            )
+        outcome.seconds = time.monotonic() - start
+        return outcome
+
+    def _train(self, job: Job, judge: Judge, outcome: Outcome) -> None:
+        search, objective = self.search, self.search.objective
+        variant = search.variant(job.values)
+        outcome.parameters = variant.values
+        if not search.compares(variant.config):
+            raise ConfigError(f"These values change how {objective.metric} is measured. Use another metric.")
+        tables, encoded = self.encoded(variant.config)
+        variant = self._limited(variant, encoded)
+        own, left = variant.config.trainer.time_limit or math.inf, (job.deadline or math.inf) - time.time()
+        deadline = None if min(own, left) == math.inf else time.monotonic() + min(own, left)
+        pruner = _Pruner(search, judge)
+        options = training.RunOptions(
+            self.seed, self.runtime, deadline=deadline, callbacks=[*self.callbacks, pruner], progress=False
+        )
+        trained, statistics = training.train(objective.measured_by(variant.config), tables, options, encoded)
+        assert statistics is not None
+        outcome.epoch_scores, stopped = pruner.scores, statistics["stopped"]
+        if stopped == "interrupted" or (stopped == "time_limit" and left < own):
+            outcome.state = stopped
+        elif pruner.pruned:
+            outcome.state, outcome.metric_score = "pruned", pruner.best
+        else:
+            outcome.validation = statistics["final_validation"]
+            if not math.isfinite(score := outcome.validation[objective.output_feature][objective.metric]):
+                raise TrainingError(
+                    f"Its {objective.metric} is undefined on the validation rows. Add rows, or choose "
+                    "another hyperopt.metric."
+                )
+            if objective.better(score, job.to_beat) or score == job.to_beat:
+                outcome.config, outcome.model = variant.raw, saved.to_files(trained)
+            outcome.state, outcome.metric_score = "complete", score
+
+    def _limited(self, variant: Variant, encoded: Encoded) -> Variant:
+        """A scheduler's `max_t` goes into the config, so that training it again gives the same model."""
+        pruning, config = self.search.pruning, variant.config
+        if pruning.limit is None:
+            return variant
+        trainer = settle(config, encoded.layout_for(config), encoded.training.rows).trainer
+        key, own, limit = "time_limit", trainer.time_limit or math.inf, pruning.limit
+        if pruning.unit == "epochs" and trainer.train_steps:
+            step_rows = int(trainer.batch_size) * trainer.gradient_accumulation_steps
+            key, own = "train_steps", trainer.train_steps
+            limit *= math.ceil(encoded.training.rows / step_rows)
+        elif pruning.unit == "epochs":
+            key, own = "epochs", int(trainer.epochs)
+        if own <= limit:
+            return variant
+        return replace(vary(variant.raw, {key: ("trainer", key)}, {key: limit}), values=variant.values)
