@@ -1,12 +1,16 @@
 """What the benchmarks share: the generated table, timing in turns, and measured commands."""
 
 import os
+import re
 import resource
 import subprocess
 import sys
+import tempfile
+import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -71,22 +75,53 @@ class Cost:
     wall: float
     cpu: float
     megabytes: float  # Peak resident memory.
+    unmapped: float  # The same without mapped files, sampled. 0 where there is no /proc.
+    started: float  # As `time.time` gives it.
 
     def __str__(self) -> str:
         return f"{self.wall:.1f} s, {self.cpu:.1f} CPU s, peak {self.megabytes:,.0f} MB"
 
 
-def command(*arguments: object, allocated_bytes: int | None = None) -> Cost:
-    """Run `colonnade` in a process of its own, perhaps with a cap on the memory that it may allocate."""
+def _unmapped(process: int) -> float:
+    try:
+        found = re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{process}/status").read_text())
+    except OSError:
+        return 0.0
+    return int(found[1]) * 1024 / 1e6 if found else 0.0
 
-    def cap() -> None:
-        if allocated_bytes:
-            resource.setrlimit(resource.RLIMIT_DATA, (allocated_bytes, allocated_bytes))
 
-    line, start = [sys.executable, "-m", "colonnade", *map(str, arguments), "--quiet"], time.perf_counter()
-    child = subprocess.Popen(line, stdout=subprocess.DEVNULL, preexec_fn=cap)
-    _, status, usage = os.wait4(child.pid, 0)
+def measured(
+    arguments: Sequence[object],
+    environment: Mapping[str, str] | None = None,
+    folder: Path | None = None,
+    allocated_bytes: int | None = None,
+) -> tuple[Cost, str]:
+    """A program's cost and its output, perhaps under a cap on the memory that it may allocate."""
+    line, samples, done = list(map(str, arguments)), [0.0], threading.Event()
+    cap = allocated_bytes and partial(resource.setrlimit, resource.RLIMIT_DATA, (allocated_bytes,) * 2)
+
+    def watch() -> None:
+        while not done.wait(0.05):
+            samples.append(_unmapped(child.pid))
+
+    with tempfile.TemporaryFile("w+", errors="replace") as output:
+        start = time.time()
+        child = subprocess.Popen(
+            line, stdout=output, stderr=output, env=environment, cwd=folder, preexec_fn=cap or None
+        )
+        threading.Thread(target=watch, daemon=True).start()
+        _, status, usage = os.wait4(child.pid, 0)
+        wall = time.time() - start
+        done.set()
+        output.seek(0)
+        text = output.read()
     if status:
-        raise SystemExit(f"This failed: {' '.join(line)}")
-    unit = 1 if sys.platform == "darwin" else 1024
-    return Cost(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * unit / 1e6)
+        raise SystemExit(f"{text[-3000:]}\nThis failed: {' '.join(line)}")
+    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+    return Cost(wall, usage.ru_utime + usage.ru_stime, peak, max(samples), start), text
+
+
+def command(*arguments: object, allocated_bytes: int | None = None) -> Cost:
+    """The cost of `colonnade` in a process of its own."""
+    line = [sys.executable, "-m", "colonnade", *arguments, "--quiet"]
+    return measured(line, allocated_bytes=allocated_bytes)[0]

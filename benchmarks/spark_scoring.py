@@ -2,7 +2,7 @@
 
 Usage: python benchmarks/spark_scoring.py [--rows 1000000] [--repeats 3] [--data DATASET_FOLDER]
 
-With `--data`, a folder as for accuracy.py, it also trains that dataset locally and on two Spark workers.
+With `--data`, a folder as for side_by_side.py, it also trains that dataset locally and on two Spark workers.
 """
 
 import argparse
