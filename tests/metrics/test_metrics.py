@@ -180,7 +180,7 @@ def test_long_curves_are_thinned():
 
 def test_many_classes_give_sparse_counts_and_no_curves(monkeypatch):
     feature = output("category", 50_000)
-    columns = np.array([49_999, 49_999, 3, 3]), np.zeros((4, 0)), np.array([49_998, 49_998, 3, 50_000])
+    columns = np.array([49_999, 49_999, 3, 3]), np.zeros((4, 50_000)), np.array([49_998, 49_998, 3, 50_000])
     accumulator = OverallStats(feature)
     accumulator.update(*columns)
     result = accumulator.result()

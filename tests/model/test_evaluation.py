@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 from sklearn import metrics
-from tables import customers
+from tables import assert_close, customers
 
 from colonnade import DataError
 
@@ -63,7 +63,7 @@ def test_max_batches_scores_the_first_rows(model):
 
 def test_rows_without_a_target_are_left_out_of_that_output_alone(model):
     found = model.evaluate(FRAME.assign(spend=FRAME["spend"].where(FRAME.index < 50)))
-    assert found["spend"] == pytest.approx(model.evaluate(FRAME[:50])["spend"], rel=1e-5)
+    assert_close(found["spend"], model.evaluate(FRAME[:50])["spend"])
     assert found["churn"]["accuracy"] == model.evaluate(FRAME)["churn"]["accuracy"]
 
 

@@ -258,7 +258,7 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path, step):
     settings = {"combiner": SMALL | {"dropout": 0.1}, "epochs": 3, "steps_per_checkpoint": 2}
     with pytest.raises(SystemExit):
         trained(DATA, run={"output_directory": tmp_path, "callbacks": [StopAt(step)]}, **settings)
-    resumed = trained(DATA, run={"output_directory": tmp_path, "resume": True}, **settings)
+    resumed = trained(DATA, run={"output_directory": tmp_path, "resume": True, "report": False}, **settings)
     unbroken = trained(DATA, **settings)
     assert same_weights(resumed, unbroken) and resumed.predict(DATA) == unbroken.predict(DATA)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["model", "training_statistics.json"]

@@ -11,6 +11,7 @@ from colonnade.cli.collect import collect_activations, collect_weights
 from colonnade.cli.command import command
 from colonnade.cli.components import components
 from colonnade.cli.evaluate import evaluate
+from colonnade.cli.explain import explain
 from colonnade.cli.export import export
 from colonnade.cli.export_schema import export_schema
 from colonnade.cli.forecast import forecast
@@ -24,6 +25,7 @@ from colonnade.cli.synthesize_dataset import synthesize_dataset
 from colonnade.cli.terminal import say
 from colonnade.cli.train import experiment, train
 from colonnade.cli.validate import validate
+from colonnade.cli.visualize import visualize
 from colonnade.version import __version__
 
 COMMANDS: tuple[Callable[..., None], ...] = (
@@ -31,6 +33,8 @@ COMMANDS: tuple[Callable[..., None], ...] = (
     experiment,
     predict,
     evaluate,
+    explain,
+    visualize,
     forecast,
     hyperopt,
     export,

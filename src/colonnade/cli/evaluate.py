@@ -5,7 +5,7 @@ from typing import Annotated
 
 from colonnade.cli.figures import class_tables, metrics_table
 from colonnade.cli.flags import BatchSize, Dataset, ModelPath, Workers, option
-from colonnade.cli.outputs import PREDICTIONS, check_apart
+from colonnade.cli.outputs import PREDICTIONS, Explain, NoReport, check_apart
 from colonnade.cli.terminal import say
 from colonnade.data.options import ReadOptions
 from colonnade.errors import ConfigError
@@ -17,11 +17,13 @@ def evaluate(
     model_path: ModelPath,
     dataset: Dataset,
     output_directory: Annotated[
-        str | None, option("output_directory", "FOLDER", "Write test_statistics.json here.")
+        str | None, option("output_directory", "FOLDER", "Write test_statistics.json and report.html here.")
     ] = None,
     save_predictions: Annotated[
         bool, option("save_predictions", None, f"Also write {PREDICTIONS} there.")
     ] = False,
+    no_report: NoReport = False,
+    explain: Explain = False,
     batch_size: BatchSize = None,
     max_batches: Annotated[int | None, option("max_batches", "N", "Stop after this many.", min=1)] = None,
     compute: Workers,
@@ -33,6 +35,10 @@ def evaluate(
     if output_directory is not None:
         folder = RunFolder(output_directory)
         files["Statistics"] = folder.test_statistics
+        if not no_report:
+            files["Report"] = folder.report
+        if explain:
+            files["Importance"] = folder.importance
         if save_predictions:
             files["Predictions"] = folder.path / PREDICTIONS
     elif save_predictions:
@@ -47,7 +53,9 @@ def evaluate(
         batch_size=batch_size,
         max_batches=max_batches,
         predictions=files.get("Predictions"),
+        report=not no_report,
+        explain=explain,
         **asdict(reading),
     )
-    written = "\n".join(f"{name}: {path}" for name, path in files.items())
+    written = "\n".join(f"{name}: {path}" for name, path in files.items() if path.is_file())
     say(metrics_table({"value": statistics}), *class_tables(statistics), written)

@@ -6,7 +6,7 @@ from typing import Any
 
 from colonnade.cli.terminal import count, table
 
-MAX_CLASSES_SHOWN = 20
+MAX_CLASSES_SHOWN, MAX_COLUMNS_SHOWN = 20, 40
 
 Metrics = Mapping[str, Mapping[str, Any]]
 
@@ -37,6 +37,21 @@ def class_tables(statistics: Metrics) -> list[str]:
                 for label, each in classes.items()
             ]
             tables.append(table([output, "rows", *figures], rows))
+    return tables
+
+
+def importance_tables(importance: Metrics) -> list[str]:
+    tables = []
+    for output, own in importance.items():
+        rows = [[name, each["mean"], each["std"]] for name, each in own["columns"].items()]
+        more = f"\nand {count(len(rows) - MAX_COLUMNS_SHOWN, 'more column')}" * (
+            len(rows) > MAX_COLUMNS_SHOWN
+        )
+        tables.append(
+            f"{output}: {own['metric']} is {own['value']:.5g} on {count(own['rows'], 'row')}. "
+            f"With one column shuffled, {own['repeats']} times, it worsens by:\n"
+            f"{table(['column', 'mean', 'std'], rows[:MAX_COLUMNS_SHOWN])}{more}"
+        )
     return tables
 
 

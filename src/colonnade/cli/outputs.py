@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from colonnade.cli.flags import option
 from colonnade.cli.terminal import emit, say
@@ -11,6 +11,8 @@ from colonnade.data.atomic import StrPath, atomic_file
 from colonnade.errors import ConfigError, DataError
 
 PREDICTIONS = "predictions.parquet"
+NoReport = Annotated[bool, option("no_report", None, "Write no report.html.")]
+Explain = Annotated[bool, option("explain", None, "Add importance, and a few rows' reasons, to the report.")]
 
 
 def check_apart(output: StrPath, inputs: Sequence[str]) -> None:

@@ -10,7 +10,7 @@ import typer
 from colonnade.cli.command import INTERRUPTED
 from colonnade.cli.figures import training_summary
 from colonnade.cli.flags import CONFIG, DATASET, TARGET, RandomSeed, Workers, option
-from colonnade.cli.outputs import check_apart
+from colonnade.cli.outputs import Explain, NoReport, check_apart
 from colonnade.cli.plugins import load_plugins
 from colonnade.cli.terminal import say
 from colonnade.data.options import ReadOptions
@@ -27,7 +27,7 @@ class Run:
     config: Annotated[str | None, CONFIG] = None
     target: Annotated[list[str] | None, TARGET] = None
     output_directory: Annotated[
-        str, option("output_directory", "FOLDER", "For the model, its statistics and checkpoints.")
+        str, option("output_directory", "FOLDER", "For the model, its statistics, report and checkpoints.")
     ] = "results"
     training_set: Annotated[str | None, option("training_set", "PATH", "Another name for --dataset.")] = None
     validation_set: Annotated[
@@ -40,6 +40,8 @@ class Run:
     ] = None
     resume: Annotated[bool, option("resume", None, "Go on with the run in the output directory.")] = False
     overwrite: Annotated[bool, option("overwrite", None, "Replace the run in the output directory.")] = False
+    no_report: NoReport = False
+    explain: Explain = False
 
 
 def train(run: Run, compute: Workers, reading: ReadOptions, plugin: list[str] | None, quiet: bool) -> None:
@@ -66,7 +68,7 @@ def _run(
         raise ConfigError("Say what to predict, with either --target COLUMN or --config FILE.")
     folder = RunFolder(run.output_directory)
     inputs = [*(run.dataset or ()), run.training_set, run.validation_set, run.test_set, run.config]
-    for path in (folder.training_statistics, folder.test_statistics):
+    for path in (folder.training_statistics, folder.test_statistics, folder.importance, folder.report):
         check_apart(path, [each for each in inputs if each])
     # Claimed before the slow imports, a plugin's among them, so that a kill during them can be resumed.
     with nullcontext() if is_follower() else folder.claimed(run.resume, run.overwrite):
@@ -84,11 +86,15 @@ def _run(
             time_limit=run.time_limit,
             resume=run.resume,
             overwrite=run.overwrite,
+            report=not run.no_report,
+            explain=run.explain,
             **asdict(reading),
         )
     files = [f"Model:      {folder.model}", f"Statistics: {folder.training_statistics}"]
     if "test" in statistics:
         files.append(f"Test:       {folder.test_statistics}")
+    if not run.no_report and folder.report.is_file():
+        files.append(f"Report:     {folder.report}")
     say(*training_summary(statistics, model.config), "\n".join(files))
     if statistics["stopped"] == "interrupted":
         raise typer.Exit(INTERRUPTED)

@@ -16,6 +16,31 @@ CURVE_CLASSES = 100
 CONFUSED_PAIRS = 2**20  # Enough for every dense matrix. Past it, `confusion_counts` is None.
 BINARY_POINTS = 500
 CATEGORY_POINTS = 100
+CALIBRATION_BINS = 10
+
+
+class Calibration(Accumulator):
+    """For each tenth of the range of a probability: its rows, their mean, and how often it came true."""
+
+    def __init__(self) -> None:
+        self.sums = np.zeros((3, CALIBRATION_BINS))
+
+    def update(self, probability: NDArray[Any], happened: NDArray[np.bool_]) -> None:
+        finite = np.isfinite(probability)
+        probability, happened = probability[finite].astype(np.float64), happened[finite]
+        bins = (probability * CALIBRATION_BINS).astype(np.int64).clip(0, CALIBRATION_BINS - 1)
+        self.sums += [np.bincount(bins, each, CALIBRATION_BINS) for each in (None, probability, happened)]
+
+    def merge(self, other: Self) -> None:
+        self.sums += other.sums
+
+    def result(self) -> dict[str, list[Any]]:
+        rows, probability, happened = self.sums[:, self.sums[0] > 0]
+        return {
+            "probability": (probability / rows).tolist(),
+            "observed": (happened / rows).tolist(),
+            "rows": rows.astype(np.int64).tolist(),
+        }
 
 
 class OverallStats(Accumulator):
@@ -27,6 +52,8 @@ class OverallStats(Accumulator):
         self.counts = ClassCounts(len(self.labels))
         self.pairs = Histogram(CONFUSED_PAIRS)
         self.curves = Curves(feature) if len(self.labels) <= CURVE_CLASSES else None
+        self.calibration = Calibration()
+        self.threshold = getattr(feature, "threshold", None) if self.binary else None
 
     def update(self, predictions: NDArray[Any], probabilities: NDArray[Any], target: NDArray[Any]) -> None:
         self.counts.update(predictions, target)
@@ -34,15 +61,19 @@ class OverallStats(Accumulator):
         self.pairs.update(target[known].astype(np.int64) * len(self.labels) + predictions[known])
         if self.curves:
             self.curves.update(probabilities, target)
+        claimed = np.ones_like(predictions) if self.binary else predictions
+        self.calibration.update(probabilities[np.arange(len(claimed)), claimed], target == claimed)
 
     def merge(self, other: Self) -> None:
         self.counts.merge(other.counts)
         self.pairs.merge(other.pairs)
+        self.calibration.merge(other.calibration)
         if self.curves and other.curves:
             self.curves.merge(other.curves)
 
     def result(self) -> dict[str, Any]:
         return {
+            "rows": int(self.counts.support.sum()),
             "labels": list(self.labels),
             "per_class_stats": self.counts.by_label(
                 self.labels, ("precision", "recall", "specificity", "f1")
@@ -50,6 +81,8 @@ class OverallStats(Accumulator):
             **self._confusion(),
             "unseen_class_rows": int(self.counts.support[-1]),
             **self._curves(),
+            "calibration_curve": self.calibration.result(),
+            **({} if self.threshold is None else {"threshold": self.threshold}),
         }
 
     def _confusion(self) -> dict[str, Any]:

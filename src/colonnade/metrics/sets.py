@@ -91,15 +91,19 @@ class SetStats(Accumulator):
 
     def __init__(self, feature: Output) -> None:
         self.labels, self.counts = list(feature.classes), MemberCounts(len(feature.classes))
+        self.rows = 0
 
     def update(self, predictions: NDArray[Any], probabilities: NDArray[Any], target: NDArray[Any]) -> None:
+        self.rows += len(target)
         self.counts.update(predictions, target)
 
     def merge(self, other: Self) -> None:
+        self.rows += other.rows
         self.counts.merge(other.counts)
 
     def result(self) -> dict[str, Any]:
         return {
+            "rows": self.rows,
             "labels": list(self.labels),
             "per_class_stats": self.counts.by_label(self.labels, ("precision", "recall", "f1")),
             "unseen_members": int(self.counts.support[-1]),

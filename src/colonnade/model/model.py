@@ -2,12 +2,11 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, Self
 
 from colonnade.config.resolve import Config, ConfigLike, resolve
-from colonnade.data.atomic import write_json
 from colonnade.data.frames import like
 from colonnade.data.open import open_source
 from colonnade.data.options import ReadOptions
@@ -20,9 +19,11 @@ from colonnade.engine.workers import check_workers, together
 from colonnade.errors import ConfigError, ModelError, quote, suggest
 from colonnade.features.windows import views, windowed
 from colonnade.model import saved, taps
+from colonnade.model.explaining.request import Request
 from colonnade.model.forecast import Forecast, like_kind
 from colonnade.model.inference import Results, consume
 from colonnade.model.model_type import ModelType
+from colonnade.model.reporting import check_explain, write_evaluation
 from colonnade.model.run_folder import RunFolder
 from colonnade.model.runs import Run
 from colonnade.model.single_rows import SingleRows
@@ -30,6 +31,7 @@ from colonnade.model.splitting import Tables
 from colonnade.model.step import Step
 
 StrPath = str | os.PathLike[str]
+Then = Callable[[Step, Results], None] | None
 
 
 class Model:
@@ -60,7 +62,7 @@ class Model:
         views(self._config)  # Checks them.
         self._runtime, self._progress = Runtime.choose(device, threads), progress
         check_workers(workers, self._runtime.device)
-        self._workers, self._needs_test = workers, False
+        self._workers = workers
         self._trained: saved.Trained | None = None
         self._single_rows: dict[tuple[bool, float | None], SingleRows] = {}
 
@@ -118,11 +120,15 @@ class Model:
         resume: bool = False,
         overwrite: bool = False,
         callbacks: Sequence[Callback] = (),
+        report: bool = True,
+        explain: bool = False,
+        _sets_test_aside: bool = False,
         **reading: Any,
     ) -> dict[str, Any]:
         """Train from a random start, and return the training statistics.
 
-        With an `output_directory`, the model, its statistics and checkpoints are written there.
+        With an `output_directory`, the model, its statistics, its `report` and checkpoints are written
+        there, and `explain` adds explanations to the report.
         `training_set` is another name for `data`. After Ctrl-C or the `time_limit`, in seconds, the model
         is the best so far, and the statistics say why it `stopped`.
         """
@@ -139,7 +145,9 @@ class Model:
             resume,
             overwrite,
             callbacks,
-            self._needs_test,
+            needs_test=_sets_test_aside,
+            report=report,
+            explain=explain,
         )
         tables = Tables(self._open(training_set if data is None else data, reading))
         tables.validation, tables.test = (
@@ -154,11 +162,7 @@ class Model:
 
         The statistics' `test` is the result of `evaluate` on those rows.
         """
-        self._needs_test = True
-        try:
-            return self.train(data, **arguments)
-        finally:
-            self._needs_test = False
+        return self.train(data, _sets_test_aside=True, **arguments)
 
     def predict(
         self,
@@ -180,7 +184,7 @@ class Model:
         0.9, each number output gets the bounds that hold that share of the true values.
         """
         step = {"keep": _listed(keep), "logits": logits, "interval": interval, "batch_size": batch_size}
-        ends = {
+        ends: dict[str, Any] = {
             "output": output,
             "guard_formulas": guard_formulas,
             "collect": output is None,
@@ -209,23 +213,66 @@ class Model:
         collect_predictions: bool = False,
         keep: str | Sequence[str] = (),
         logits: bool = False,
+        report: bool = True,
+        explain: bool = False,
         **reading: Any,
     ) -> Any:
         """The statistics, as `{output: {metric: value}, "combined": {"loss": value}}`.
 
         `predictions` is a file that they stream to in the same pass. With `collect_predictions`, the result
-        is the pair of the statistics and the predictions as a table.
+        is the pair of the statistics and the predictions as a table. `report` and `explain`: see `train`.
         """
+        check_explain(explain, report and output_directory is not None)
+        write = None
+        if output_directory is not None:
+            folder, run = RunFolder(output_directory), self._require().run
+            write = partial(write_evaluation, folder, run, report, explain, self._progress)
         step = {"keep": _listed(keep), "logits": logits, "batch_size": batch_size, "truths": True}
         results = self._consume(
-            data, reading, step, output=predictions, collect=collect_predictions, max_batches=max_batches
+            data,
+            reading,
+            step,
+            write,
+            output=predictions,
+            collect=collect_predictions,
+            max_batches=max_batches,
         )
-        if output_directory is not None and (self._workers == 1 or not is_follower()):
-            write_json(RunFolder(output_directory).test_statistics, results.statistics)
         if results.table is None:
             return results.statistics
-        evaluated = data.head(results.rows) if max_batches and hasattr(data, "head") else data
+        evaluated = _head(data, results.rows) if max_batches else data
         return results.statistics, like(results.table, evaluated, results.kept)
+
+    def explain(
+        self,
+        data: Any,
+        *,
+        per_row: bool = False,
+        output: StrPath | None = None,
+        max_rows: int | None = None,
+        metric: str | None = None,
+        keep: str | Sequence[str] = (),
+        label: Any = None,
+        baseline: Mapping[str, Any] | None = None,
+        orders: int | None = None,
+        random_seed: int = 42,
+        **reading: Any,
+    ) -> Any:
+        """For each output, how much its `metric` worsens when a column is shuffled among `max_rows` rows.
+
+        With `per_row` or an `output`, it gives, as `predict` does, what each column and token of the first
+        `max_rows` rows adds to the answer for the `baseline` row. `label` picks the class to explain.
+        """
+        per_row, kept = per_row or output is not None, _listed(keep) or None
+        if self._workers != 1 and is_follower():  # Rank 0 alone writes.
+            output = None
+        request = Request(per_row, output, max_rows, metric, kept, label, baseline, orders, random_seed)
+        arguments = self.network, self._runtime, self._open(data, reading), self._progress
+        if not per_row:
+            return request.importance(*arguments)
+        results = request.attributions(*arguments)
+        if results.table is None:
+            return results.rows
+        return like(results.table, _head(data, results.rows) if max_rows else data, results.kept)
 
     def forecast(
         self, data: Any, horizon: int | None = None, *, output: StrPath | None = None, **reading: Any
@@ -260,11 +307,11 @@ class Model:
         return taps.weights(self.network, _listed(layers))
 
     def _consume(
-        self, data: Any, reading: Mapping[str, Any], step: Mapping[str, Any], **ends: Any
+        self, data: Any, reading: Mapping[str, Any], step: Mapping[str, Any], then: Then = None, **ends: Any
     ) -> Results:
-        """`step` has the arguments of the `Step`, and `ends` those of `consume`."""
+        """`step` has the arguments of the `Step`, and `ends` those of `consume`. Rank 0 calls `then`."""
         ends["progress"] = self._progress
-        job = partial(_consume, self._require(), self._runtime, self._open(data, reading), step, ends)
+        job = partial(_consume, self._require(), self._runtime, self._open(data, reading), step, ends, then)
         return together(self._workers, self._runtime.device, job)
 
     @property
@@ -300,11 +347,23 @@ def _consume(
     source: Source,
     step: Mapping[str, Any],
     ends: Mapping[str, Any],
+    then: Then,
     group: Group,
 ) -> Results:
     runtime = runtime.within(group)
     network = trained.network if group.leads else trained.network.to(runtime.device)
-    return consume(Step(network, runtime, source, **step), **ends)
+    own = Step(network, runtime, source, **step)
+    results = consume(own, **ends)
+    if then is not None:
+        group.first(partial(then, own, results))
+    return results
+
+
+def _head(data: Any, rows: int) -> Any:
+    """The first rows of the tables that `like` takes kept columns from."""
+    if hasattr(data, "head"):
+        return data.head(rows)
+    return data.slice(0, rows) if hasattr(data, "slice") else data
 
 
 def _listed(names: str | Sequence[str]) -> list[str]:

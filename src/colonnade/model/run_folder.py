@@ -1,10 +1,12 @@
 """A training run's output folder. It needs no torch, so the command can claim it at once."""
 
 import contextlib
+import json
 import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from colonnade.errors import ColonnadeError, ConfigError, DataError, TrainingError, WorkerError
 
@@ -18,6 +20,8 @@ class RunFolder:
         self.checkpoints = self.path / "checkpoints"
         self.training_statistics = self.path / "training_statistics.json"
         self.test_statistics = self.path / "test_statistics.json"
+        self.importance = self.path / "importance.json"
+        self.report = self.path / "report.html"
 
     @property
     def finished(self) -> bool:
@@ -70,6 +74,25 @@ class RunFolder:
                 with contextlib.suppress(OSError):
                     folder.rmdir()
             raise
+
+    def read(self, path: Path) -> dict[str, Any]:
+        """One of the folder's JSON files, or nothing where it isn't there."""
+        try:
+            found = json.loads(path.read_bytes())
+        except (FileNotFoundError, NotADirectoryError):
+            return {}
+        except (ValueError, RecursionError):
+            found = None
+        if not isinstance(found, dict):
+            raise DataError(f"{path} is damaged. Restore it from a copy, or run train or evaluate again.")
+        return found
+
+    def training_of(self, run: dict[str, str]) -> dict[str, Any]:
+        """The training statistics here, if they are those of the model that this run made."""
+        with contextlib.suppress(ColonnadeError, OSError):
+            if run and self.read(self.model / "manifest.json").get("run") == run:
+                return self.read(self.training_statistics)
+        return {}
 
     def _saved(self) -> list[Path]:
         return list(self.checkpoints.glob("latest.safetensors"))

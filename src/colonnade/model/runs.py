@@ -1,6 +1,5 @@
 """A whole training run on one rank: claim the folder, split, train, save and test."""
 
-import json
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -16,13 +15,19 @@ from colonnade.engine.runtime import Runtime
 from colonnade.engine.stepper import DivergedError
 from colonnade.errors import ConfigError, quote
 from colonnade.model import saved, training
-from colonnade.model.inference import consume
+from colonnade.model.inference import Results, consume
 from colonnade.model.plan import has_folds
+from colonnade.model.reporting import Report, check_explain
 from colonnade.model.run_folder import RunFolder
 from colonnade.model.splitting import Tables, split_tables
 from colonnade.model.step import Step
 
 Statistics = dict[str, Any]
+
+
+def check_seed(seed: int) -> None:
+    if not hasattr(seed, "__index__") or not 0 <= seed < 2**63:
+        raise ConfigError(f"random_seed must be a whole number, 0 or more, not {quote(seed)}.")
 
 
 @dataclass(frozen=True)
@@ -37,11 +42,13 @@ class Run:
     overwrite: bool = False
     callbacks: Sequence[Callback] = ()
     needs_test: bool = False
+    report: bool = False
+    explain: bool = False
 
     def __post_init__(self) -> None:
-        seed, limit = self.seed, self.time_limit
-        if not hasattr(seed, "__index__") or not 0 <= seed < 2**63:
-            raise ConfigError(f"random_seed must be a whole number, 0 or more, not {quote(seed)}.")
+        check_seed(self.seed)
+        check_explain(self.explain, self.report and self.folder is not None)
+        limit = self.time_limit
         if limit is not None and not (isinstance(limit, int | float) and limit > 0):
             raise ConfigError(f"time_limit must be a number of seconds above 0, not {quote(limit)}.")
         if self.resume and self.folder is None:
@@ -76,19 +83,43 @@ class Run:
                 raise
             keep(trained)
             if statistics is None:
-                return in_folder(lambda folder: json.loads(folder.training_statistics.read_bytes()))
+                return in_folder(lambda folder: folder.read(folder.training_statistics))
             in_folder(lambda folder: _write_model(folder, trained, statistics))
+            tested = None
             if tables.test is not None and statistics["stopped"] != "interrupted":
                 step = Step(trained.network.to(runtime.device), runtime, tables.test, truths=True)
-                statistics["test"] = consume(step, progress=progress).statistics
+                tested = step, consume(step, progress=progress)
+                statistics["test"] = tested[1].statistics
                 in_folder(lambda folder: write_json(folder.test_statistics, statistics["test"]))
                 in_folder(lambda folder: write_json(folder.training_statistics, statistics))
+            if self.report:
+                in_folder(partial(self._report, trained, statistics, tables, tested, runtime))
             if statistics["stopped"] not in ("interrupted", "time_limit"):
                 in_folder(RunFolder.drop_checkpoints)
         return statistics
 
+    def _report(
+        self,
+        trained: saved.Trained,
+        statistics: Statistics,
+        tables: Tables,
+        tested: tuple[Step, Results] | None,
+        runtime: Runtime,
+        folder: RunFolder,
+    ) -> None:
+        report = Report(folder, trained.network, statistics)
+        if tested:
+            report.add_test(*tested)
+        if self.explain and statistics["stopped"] != "interrupted":
+            parts = {"test": tables.test, "validation": tables.validation, "training": tables.training}
+            part, source = next((part, source) for part, source in parts.items() if source is not None)
+            report.add_explanations(runtime, source, f"the {part} rows", self.progress)
+        report.write()
+
 
 def _write_model(folder: RunFolder, trained: saved.Trained, statistics: Statistics) -> None:
-    folder.test_statistics.unlink(missing_ok=True)
+    for stale in (folder.test_statistics, folder.importance, folder.report):
+        if stale.is_file():
+            stale.unlink()
     write_json(folder.training_statistics, statistics)
     saved.save(trained, folder.model)

@@ -11,6 +11,7 @@ from colonnade.errors import ComponentError, quote
 from colonnade.features.base import Answer, FeatureType
 from colonnade.metrics.accumulator import Accumulator
 from colonnade.metrics.metric import Metric
+from colonnade.metrics.residuals import NumberStats, TokenStats, VectorStats
 from colonnade.registry import lookup
 
 RowLoss = Callable[[FeatureType, NDArray[Any], NDArray[Any]], NDArray[Any]]
@@ -29,7 +30,7 @@ class Scores(Accumulator):
             if not issubclass(component.cls, Metric):
                 raise ComponentError(f"The {component} must be a subclass of colonnade.Metric.")
             self.metrics[component.name] = component.build(section, feature=feature)
-        self.overall = feature.overall_stats() if overall else None
+        self.overall = (feature.overall_stats() or _without_classes(feature)) if overall else None
 
     def fresh(self) -> "Scores":
         return Scores(self.feature, self.row_loss, self.overall is not None)
@@ -49,8 +50,9 @@ class Scores(Accumulator):
         rows = slice(None) if known.all() else known
         for name, metric in self.metrics.items():
             metric.update(self._read(answer, metric, name)[rows], truth[rows])
-        if self.overall is not None and answer.probabilities is not None:
-            self.overall.update(answer.predictions[rows], answer.probabilities[rows], truth[rows])
+        if self.overall is not None:
+            probabilities = None if answer.probabilities is None else answer.probabilities[rows]
+            self.overall.update(answer.predictions[rows], probabilities, truth[rows])
 
     def _read(self, answer: Answer, metric: Metric, name: str) -> NDArray[Any]:
         values = getattr(answer, metric.reads, None)
@@ -85,6 +87,15 @@ class Scores(Accumulator):
     def notices(self) -> list[str]:
         found = dict.fromkeys(metric.notice() for metric in self.metrics.values())
         return [f"Output {quote(self.feature.name)}: {text}" for text in found if text]
+
+
+def _without_classes(feature: FeatureType) -> Accumulator | None:
+    """The `overall_stats` of the built-in types that bring none of their own."""
+    if feature.type in ("sequence", "text"):
+        return TokenStats(feature.output_size)
+    if feature.type in ("vector", "timeseries"):
+        return VectorStats()
+    return NumberStats() if feature.type == "number" else None
 
 
 def summarize(scores: Sequence[Scores], total_name: str) -> dict[str, dict[str, Any]]:

@@ -1,0 +1,1 @@
+"""Pages and plots, drawn from plain statistics. matplotlib is imported when the first plot is drawn."""

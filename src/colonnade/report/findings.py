@@ -1,0 +1,93 @@
+"""What is known of one run, and the figures that sum it up."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import accumulate
+from typing import Any
+
+Figures = Mapping[str, Any]  # One output's metrics, and its `overall_stats`.
+RMSE = "root_mean_squared_error"
+HEADLINES = ("roc_auc", RMSE, "exact_match", "token_accuracy", "accuracy")
+
+
+@dataclass
+class Findings:
+    name: str
+    config: Mapping[str, Any] = field(default_factory=dict)
+    training: Mapping[str, Any] = field(default_factory=dict)  # As training_statistics.json.
+    test: Mapping[str, Figures] = field(default_factory=dict)  # As test_statistics.json.
+    importance: Mapping[str, Any] = field(default_factory=dict)  # As importance.json.
+    # The rest is known only to the process that read the rows.
+    tested_on: str = "the test rows"
+    cells: Mapping[str, Mapping[str, int]] | None = None  # For each feature, its odd test cells by kind.
+    notices: list[str] = field(default_factory=list)
+    explained_on: str = ""
+    baseline: str = ""  # The row that the examples are measured from, in words.
+    examples: Mapping[str, list[dict[str, Any]]] = field(default_factory=dict)
+
+    @property
+    def outputs(self) -> dict[str, Figures]:
+        """The test's figures, or else the held-out rows'. The total loss, which comes last, is left out."""
+        found = list((self.test or self.training.get("final_validation") or {}).items())[:-1]
+        named = [*(each["name"] for each in self.config.get("output_features", ())), *self.importance]
+        return dict(found) or {name: {} for name in named}
+
+    @property
+    def measured_on(self) -> str | None:
+        if self.test:
+            return self.tested_on
+        if not self.training.get("final_validation"):
+            return None
+        rows = self.training["rows"]["validation"]
+        return f"{rows:,} validation rows" if rows else "the rows that each member of the ensemble held out"
+
+
+def number(value: Any) -> float:
+    return math.nan if value is None else float(value)  # JSON has null for NaN.
+
+
+def metrics(figures: Figures) -> dict[str, float]:
+    return {name: number(own) for name, own in figures.items() if own is None or isinstance(own, int | float)}
+
+
+def overall(figures: Figures) -> Mapping[str, Any]:
+    found = figures.get("overall_stats")
+    return found if isinstance(found, Mapping) else {}
+
+
+def headline(figures: Figures) -> str:
+    """The metric that stands for an output. One that is undefined on these rows is passed over."""
+    defined = [name for name, value in metrics(figures).items() if math.isfinite(value) and name != "loss"]
+    usual = ("f1",) if "jaccard" in figures else HEADLINES
+    if "hits_at_k" in figures:
+        usual = ("accuracy",)
+    return next((name for name in (*usual, *defined) if name in defined), "loss")
+
+
+def baselines(figures: Figures) -> tuple[str, dict[str, float]]:
+    """The best answer that reads no input, in words, and the metrics that it would have on the same rows."""
+    stats = overall(figures)
+    if not (rows := stats.get("rows")):
+        return "", {}
+    if "target_std" in stats:
+        spread = number(stats["target_std"])
+        return "the mean", {RMSE: spread, "mean_squared_error": spread * spread, "r2": 0.0}
+    if "commonest_token_share" in stats:
+        return "the commonest token", {"token_accuracy": stats["commonest_token_share"]}
+    if "per_class_stats" not in stats:
+        return "", {}
+    support = [each["support"] for each in stats["per_class_stats"].values()]
+    if "unseen_members" in stats:
+        members, found = sum(support) + stats["unseen_members"], accumulate(sorted(support, reverse=True))
+        best = max(2 * hits / (size * rows + members) for size, hits in enumerate(found, 1))
+        return "the commonest members", {"f1": best}
+    values = {"accuracy": max(support) / rows, "roc_auc": 0.5}
+    if is_binary(stats):
+        values["average_precision"] = support[1] / rows
+    return "the commonest class", values
+
+
+def is_binary(stats: Mapping[str, Any]) -> bool:
+    """A category has a curve for each class, even where it has two."""
+    return "roc_curve" in stats and list(stats["roc_curve"] or ()) != stats["labels"]

@@ -1,0 +1,88 @@
+"""report.html: one run on one page."""
+
+from colonnade.data.atomic import StrPath
+from colonnade.report import tables
+from colonnade.report.findings import Figures, Findings, baselines, headline, metrics
+from colonnade.report.markup import MAX_TABLE_ROWS, Html, card, figure, section, table, tag, write_page
+from colonnade.report.plots import plots_of
+
+PLOTTED_OUTPUTS = 4  # Each takes about half a second.
+STOPS = {
+    "completed": "",
+    "early_stop": " It stopped early.",
+    "time_limit": " It stopped at the time limit.",
+    "interrupted": " It was interrupted.",
+}
+
+
+def write_report(run: Findings, path: StrPath) -> None:
+    outputs = run.outputs
+    names = list(outputs)
+    parts = [_output(run, name) for name in names[:PLOTTED_OUTPUTS]]
+    if rest := names[PLOTTED_OUTPUTS:]:
+        parts.append(_other_outputs({name: outputs[name] for name in rest}))
+    if run.config:
+        read = tag("div.grid", tables.columns_card(run), tables.notices_card(run))
+        parts.append(section("What was read", read, tables.config_details(run.config)))
+    more = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
+    write_page(path, f"Predicting {', '.join(names[:3])}{more}", _summary(run), parts)
+
+
+def _summary(run: Findings) -> list[Html]:
+    lines = []
+    if (own := run.training) and (epochs := len(own["epochs"])):
+        lines.append(
+            f"Trained for {epochs:,} epoch{'s' * (epochs != 1)} on {own['rows']['training']:,} rows, in "
+            f"{own['seconds']:,.1f} s.{STOPS.get(own['stopped'], ' It was stopped.')}"
+        )
+    if run.test:
+        lines.append(f"The figures are from {run.measured_on}.")
+    elif run.measured_on:
+        lines.append(
+            f"There was no test set. The figures are from {run.measured_on}, which also chose the best "
+            "epoch, so they may be a little too good."
+        )
+    else:
+        lines.append("No row was held out or tested, so nothing here says how good the model is.")
+    if run.explained_on:
+        lines.append(f"The explanations are from {run.explained_on}.")
+    return [tag("p.note", " ".join(lines))]
+
+
+def _tile(figures: Figures, metric: str) -> Html:
+    words, trivial = baselines(figures)
+    beside = tag("span", f"baseline {figure(trivial[metric])}") if metric in trivial else None
+    explains = metric in trivial and metric == headline(figures)
+    note = tag("p.note", f"The baseline always answers {words}.") if explains else None
+    return tag("div.tile", tag("h3", metric), tag("b", figure(metrics(figures)[metric])), beside, note)
+
+
+def _output(run: Findings, name: str) -> Html:
+    figures = run.outputs[name]
+    tiles, cards = [], [plot.card(name) for plot in plots_of([run], name)]
+    if found := metrics(figures):
+        seconds = (each for each in ("accuracy", "r2", "average_precision", "f1") if each in found)
+        tiles = [
+            _tile(figures, each) for each in dict.fromkeys([headline(figures), *seconds]) if each in found
+        ]
+        cards += [tables.metrics_card(figures), *tables.class_cards(figures)]
+    if samples := run.training.get("samples"):
+        cards.append(tables.samples_card(samples))
+    cards += map(tables.example_card, run.examples.get(name, ()))
+    baseline = tag("p.note", run.baseline) if name in run.examples else None
+    return section(
+        name * (len(run.outputs) > 1), tag("div.tiles", tiles[:3]), tag("div.grid", cards), baseline
+    )
+
+
+def _other_outputs(outputs: dict[str, Figures]) -> Html:
+    rows = [
+        [name, metric, value, baselines(figures)[1].get(metric)]
+        for name, figures in outputs.items()
+        for metric, value in metrics(figures).items()
+    ]
+    note = (
+        f"Only the first {PLOTTED_OUTPUTS} outputs have plots here. colonnade visualize saves any output's."
+    )
+    listed = table(["output", "metric", "model", "baseline"], rows, 10 * MAX_TABLE_ROWS)
+    return section("Other outputs", card("Metrics", listed, note=note))

@@ -1,0 +1,95 @@
+"""All the plots of one output, for one run or several."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from colonnade.report.canvas import LETTER, Plot, label, legend, name_axes
+from colonnade.report.class_plots import class_plots
+from colonnade.report.findings import Findings, headline, overall
+from colonnade.report.number_plots import number_plots
+from colonnade.report.style import BLUE, COLOURS, FAINT, INK
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MAX_BARS = 15
+
+
+def plots_of(runs: Sequence[Findings], output: str) -> list[Plot]:
+    runs = [run for run in runs if output in run.outputs]
+    found = []
+    if stats := {run.name: own for run in runs if (own := overall(run.outputs[output]))}:
+        found += [*class_plots(stats), *number_plots(stats)]
+    found += _learning(runs, output)
+    if len(runs) == 1 and output in runs[0].importance:
+        found.append(_importance(runs[0].importance[output]))
+    return found
+
+
+def _learning(runs: Sequence[Findings], output: str) -> Iterator[Plot]:
+    chosen = headline(runs[0].outputs[output])
+    for metric in dict.fromkeys(["loss", chosen]):
+        series = {}
+        for run in runs:
+            parts = {part: run.training.get(part, {}).get(output, {}) for part in ("training", "validation")}
+            found = {part: own[metric] for part, own in parts.items() if own.get(metric)}
+            if len(runs) == 1:
+                series = found
+            elif found:
+                series[run.name if "validation" in found else f"{run.name} (training)"] = [*found.values()][
+                    -1
+                ]
+        if series:
+            kept = sorted(set(runs[0].training["best_epochs"])) if len(runs) == 1 else []
+            yield _curves(metric, series, kept, len(runs) > 1)
+
+
+def _curves(metric: str, series: Mapping[str, list[Any]], kept: list[int], compared: bool) -> Plot:
+    def draw(axes: "Axes") -> None:
+        lines = []
+        colours = COLOURS[1:] if list(series) == ["validation"] else COLOURS
+        for values, colour in zip(series.values(), colours, strict=False):
+            marker = "." if len(values) < 20 else ""
+            lines += axes.plot(
+                range(1, len(values) + 1), np.array(values, float), color=colour, marker=marker
+            )
+        for epoch in kept:
+            axes.axvline(epoch, color=FAINT, linewidth=1, linestyle=":", zorder=1)
+        axes.locator_params("x", integer=True, min_n_ticks=1)
+        name_axes(axes, "epoch", label(metric, 32))
+        legend(axes, lines, list(series))
+
+    note = "Dotted lines mark the weights that were kept." if kept else ""
+    if compared:
+        note = "On each run's held-out rows."
+    elif list(series) == ["training", "validation"]:
+        note += " Any dropout and smoothing count in training alone."
+    name = "learning_curve" if metric == "loss" else "learning_curve_metric"
+    return Plot(name, f"Learning curve: {label(metric, 32)}", note, draw, left=52)
+
+
+def _importance(own: Mapping[str, Any]) -> Plot:
+    columns = dict(list(own["columns"].items())[:MAX_BARS])
+    names = [label(name, 20) for name in columns]
+    means, spreads = (np.array([each[key] for each in columns.values()], float) for key in ("mean", "std"))
+
+    def draw(axes: "Axes") -> None:
+        places = np.arange(len(names))
+        axes.barh(places, means, 0.7, color=BLUE, alpha=0.85)
+        axes.hlines(places, means - spreads, means + spreads, color=INK, linewidth=1)
+        axes.set_yticks(places, names)
+        axes.set_ylim(len(names) - 0.5, -0.5)
+        axes.grid(False, axis="y")
+        axes.locator_params("x", nbins=4)
+        name_axes(axes, f"{label(own['metric'], 26)} worsens by", "")
+
+    note = (
+        f"What shuffling a column costs, on {own['rows']:,} rows. The line is one standard deviation over "
+        f"{own['repeats']} shuffles."
+    )
+    if len(own["columns"]) > MAX_BARS:
+        note += f" The first {MAX_BARS} of {len(own['columns']):,} columns."
+    left = 12 + LETTER * max(map(len, names))
+    return Plot("importance", "Importance", note, draw, max(40 + 13 * len(names), 120), left)
