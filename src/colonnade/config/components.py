@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from colonnade.config.ludwig import without_ludwig_defaults
 from colonnade.config.validation import check_keys, join, validated
 from colonnade.registry import Component, Kind, lookup
 
@@ -42,6 +43,9 @@ def resolve_options(
 ) -> dict[str, Any]:
     """The options, checked, with every default filled in."""
     options = without_machinery(section, path, component.schema.model_fields)
+    if component.built_in:
+        owners = [f"{each} {component.name}" for each in (component.kind, *component.feature_types)]
+        options = without_ludwig_defaults(options, component.schema, path, component.kind, *owners)
     return validated(component.schema, options, path, beside).model_dump(mode="json")
 
 

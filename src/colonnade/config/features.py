@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from colonnade.config.components import resolve_component, resolve_options, without_machinery
+from colonnade.config.ludwig import without_ludwig_defaults
 from colonnade.config.validation import Section, check_keys, join, mapping, overlay, typed, validated
 from colonnade.errors import ConfigError, quote
 from colonnade.registry import Component, lookup
@@ -104,6 +105,8 @@ class FeatureResolver:
         own = kind.cls.output_defaults
         if not own:
             raise ConfigError(f"{path}.type: a {kind.name} column can be an input, but not an output.")
+        given = mapping(section.get("preprocessing"), f"{path}.preprocessing")
+        section["preprocessing"] = without_ludwig_defaults(given, Section, path, f"output {kind.name}")
         for part in ("preprocessing", "decoder", "loss"):
             section[part] = self._part(kind, part, section, path, output=True)
         for key in TYPE_KEYS:
@@ -132,7 +135,9 @@ class FeatureResolver:
         return output
 
     def _start(self, given: Any, path: str, schema: type[FeatureConfig]) -> tuple[dict[str, Any], Component]:
-        section = without_machinery(mapping(given, path), path)
+        section = without_ludwig_defaults(
+            without_machinery(mapping(given, path), path), schema, path, "feature"
+        )
         section = {key: value for key, value in section.items() if not (key in OPTIONAL and value is None)}
         for key in ("name", "column", "tied", "source"):
             if isinstance(section.get(key), int):

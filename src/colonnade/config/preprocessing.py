@@ -5,6 +5,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator, model_validator
 
+from colonnade.config.ludwig import without_ludwig_defaults
 from colonnade.config.validation import Section, mapping, typed, validated
 
 SplitType = Literal["random", "fixed", "stratify", "datetime", "hash", "ordered"]
@@ -71,6 +72,7 @@ class Preprocessing(Section):
 
 def resolve_preprocessing(given: Any) -> Preprocessing:
     section = mapping(given, "preprocessing")
+    section = without_ludwig_defaults(section, Preprocessing, "preprocessing", "preprocessing")
     if section.get("split") is not None:
         split = typed(section["split"], "preprocessing.split")
         section["split"] = validated(Split, split, "preprocessing.split")

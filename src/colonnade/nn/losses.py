@@ -162,6 +162,7 @@ class SequenceCrossEntropy(SoftmaxCrossEntropy):
         return (losses * real).sum(1) / real.sum(1).clamp(min=1)
 
 
+@register_loss("focal", ["binary", "category"])
 @register_loss("focal_loss", ["binary", "category"])
 class Focal(nn.Module):
     """The log loss, with less weight on the rows that are already right."""
