@@ -1,7 +1,6 @@
 """Name a table's input and output columns; get a trained model, its evaluation and its predictions."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from colonnade.errors import (
     ColonnadeError,
@@ -12,6 +11,7 @@ from colonnade.errors import (
     TrainingError,
     WorkerError,
 )
+from colonnade.lazy import on_first_use
 from colonnade.version import __version__
 
 if TYPE_CHECKING:
@@ -80,14 +80,8 @@ _HOMES = {
     "Trainer": "engine.trainer",
     "add_loss": "nn.auxiliary",
 } | {name: "registry" for name in __all__ if name.startswith("register_")}
-
-
-def __getattr__(name: str) -> Any:
-    if name in ("export", "llm", "sklearn", "spark", "testing", "tracking", "tune"):
-        return importlib.import_module(f"colonnade.{name}")
-    if name not in _HOMES:
-        raise AttributeError(f"module 'colonnade' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"colonnade.{_HOMES[name]}"), name)
+_WINGS = ("export", "sklearn", "spark", "testing", "tracking", "tune")
+__getattr__ = on_first_use(__name__, _HOMES | dict.fromkeys(_WINGS, ""))
 
 
 def __dir__() -> list[str]:

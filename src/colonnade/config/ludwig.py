@@ -150,7 +150,8 @@ def _lists(table: Table, scopes: Iterable[str], key: str, value: Any) -> bool:
 
 def _takes(schema: type[BaseModel], key: str, value: Any) -> bool:
     try:
-        TypeAdapter(schema.model_fields[key].annotation).validate_python(value)
+        annotation: Any = schema.model_fields[key].annotation
+        TypeAdapter(annotation).validate_python(value)
     except (KeyError, ValidationError):
         return False
     return True

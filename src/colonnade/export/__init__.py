@@ -1,7 +1,8 @@
 """Write a model as ONNX, Core ML or torch.export, with a check of the file and a report of what it cost."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from colonnade.lazy import on_first_use
 
 if TYPE_CHECKING:
     from colonnade.export.api import export
@@ -34,12 +35,7 @@ __all__ = [
 
 # Imported on first use, so that `Inputs` and `OnnxModel` work where there is no torch.
 _HOMES = {"ExportError": "failures", "Inputs": "inputs", "OnnxModel": "onnx.reader", "export": "api"}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module 'colonnade.export' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"colonnade.export.{_HOMES.get(name, 'measures')}"), name)
+__getattr__ = on_first_use(__name__, dict.fromkeys(__all__, "measures") | _HOMES)
 
 
 def __dir__() -> list[str]:

@@ -1,10 +1,10 @@
 """Training and scoring on Spark, classic or Connect. It needs the `spark` extra."""
 
-from importlib import import_module
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from colonnade.errors import missing_extra
+from colonnade.lazy import on_first_use
 
 if find_spec("pyspark") is None:
     raise missing_extra("spark", "colonnade.spark")
@@ -24,12 +24,7 @@ _HOMES = {
     "LogisticRegressionModel": "logistic.model",
     "SparkModel": "model",
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'colonnade.spark' has no attribute {name!r}")
-    return getattr(import_module(f"colonnade.spark.{_HOMES[name]}"), name)
+__getattr__ = on_first_use(__name__, _HOMES)
 
 
 def __dir__() -> list[str]:
