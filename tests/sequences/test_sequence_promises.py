@@ -46,6 +46,7 @@ def test_metrics_depend_neither_on_batches_nor_on_the_room_for_logits(model, mon
     monkeypatch.setattr(drafts, "MAX_LOGITS", 700)
     pieces = model.evaluate(DATA, batch_size=23)
     for name in ("tags", "back"):
+        assert pieces[name].pop("overall_stats") == whole[name].pop("overall_stats")
         assert pieces[name] == pytest.approx(whole[name], rel=1e-5)
         assert np.isfinite(model.statistics["validation"][name]["perplexity"]).all()
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sequences.words import SMALL_RNN, TAGS, WORDS, sentences, unseen
 from sklearn.metrics import accuracy_score, f1_score
-from tables import LINEAR, trained, untrained
+from tables import LINEAR, assert_close, trained, untrained
 
 from colonnade import ConfigError, DataError
 
@@ -63,7 +63,7 @@ def test_rows_with_the_wrong_number_of_tags_are_counted_and_named(caplog):
     assert any(note in each for each in model.statistics["notices"])
     caplog.clear()
     without = {name: cells[:4] + cells[5:] for name, cells in data.items()}
-    assert model.evaluate(data)["tags"] == pytest.approx(model.evaluate(without)["tags"])
+    assert_close(model.evaluate(data)["tags"], model.evaluate(without)["tags"])
     assert note in caplog.text
 
 
