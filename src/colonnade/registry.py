@@ -28,6 +28,8 @@ BUILT_IN: dict[Kind, str] = {
     "metric": "colonnade.metrics.builtin",
     "model_type": "colonnade.model.network",
 }
+# Built-ins that are imported only for a name that is otherwise unknown, as installed plugins are.
+WINGS: dict[Kind, str] = {"model_type": "colonnade.llm.network"}
 
 # Constructor arguments that Colonnade supplies. They are never config keys.
 SUPPLIED = frozenset({"feature", "features", "input_size", "input_sizes", "members", "layout", "config"})
@@ -129,6 +131,7 @@ def _register(kind: Kind, name: str, feature_types: str | Sequence[str] = ()) ->
         new = Component(kind, name, cls, types)
         if not new.built_in:
             importlib.import_module(BUILT_IN[kind])
+            _load_wing(kind)
             new.schema  # noqa: B018 - a constructor that can't be a schema fails where it is written
         for old in _components:
             if (old.kind, old.name) == (kind, name) and (not types or any(map(old.serves, types))):
@@ -191,6 +194,12 @@ def _load_entry_points() -> None:
             ) from error
 
 
+def _load_wing(kind: Kind) -> None:
+    if kind in WINGS:
+        importlib.import_module(BUILT_IN[kind])  # So that the order is always the same.
+        importlib.import_module(WINGS[kind])
+
+
 def _known(kind: Kind, feature_type: str | None) -> list[Component]:
     importlib.import_module(BUILT_IN[kind])
     found = [entry for entry in _components if entry.kind == kind and entry.serves(feature_type)]
@@ -202,6 +211,7 @@ def _known(kind: Kind, feature_type: str | None) -> list[Component]:
 
 def components(kind: Kind, feature_type: str | None = None) -> list[Component]:
     """Every component of a kind, installed plugins included."""
+    _load_wing(kind)
     _load_entry_points()
     return _known(kind, feature_type)
 

@@ -5,7 +5,8 @@ from colonnade.nn.pretrained import Pretrained
 from colonnade.registry import BUILT_IN, components
 from colonnade.testing import check_component
 
-BUILT_INS = [each for kind in BUILT_IN for each in components(kind) if each.built_in]
+# An LLM reads no table of numbers. tests/llm checks the same things of it.
+BUILT_INS = [each for kind in BUILT_IN for each in components(kind) if each.built_in and each.name != "llm"]
 TINY_MODELS = {"text": "bert", "image": "vit"}  # For an encoder that isn't named after one.
 
 

@@ -26,12 +26,12 @@ Reading = make_dataclass(
 def export(
     *,
     model_path: ModelPath,
-    output: Annotated[str, option("output", "PATH", "A .onnx or .pt2 file, or an .mlpackage.")],
+    output: Annotated[str, option("output", "PATH", "A .onnx or .pt2 file, an .mlpackage or a folder.")],
     dataset: Annotated[
-        list[str], option("dataset", "PATH...", "The table to check and score the export on.")
-    ],
+        list[str] | None, option("dataset", "PATH...", "The table to check and score the export on.")
+    ] = None,
     format: Annotated[
-        str | None, option("format", "NAME", "onnx, coreml or torch. Default: by the output's name.")
+        str | None, option("format", "NAME", "onnx, coreml, torch or transformers. Default: by the name.")
     ] = None,
     compress: Annotated[
         str | None,
@@ -55,7 +55,7 @@ def export(
 ) -> None:
     """Write a model as ONNX, Core ML or torch.export, and check the written file."""
     for path in (output, f"{output}.report.json"):
-        check_apart(path, [*dataset, *(training_set or ())])
+        check_apart(path, [*(dataset or ()), *(training_set or ())])
     from colonnade.export import api
     from colonnade.model import saved
     from colonnade.model.model import Model
@@ -64,7 +64,7 @@ def export(
     report = api.export(
         Model.load(model_path, device="cpu"),
         output,
-        dataset,
+        dataset or None,
         format=format,
         compress=compress,
         max_drop=max_drop,
@@ -74,6 +74,14 @@ def export(
         threads=threads,
         **asdict(reading),
     )
+    if report["format"] == "transformers":
+        check = report["check"]
+        say(
+            f"The check passed. It was run by {check['ran_by']} on {count(check['rows'], 'prompt')}, and the "
+            f"largest error in a probability is {check['largest_error']:.1e}.",
+            f"Export: {report['path']}\nReport: {report['path']}{api.REPORT_SUFFIX}",
+        )
+        return
     say(*_sizes(report), *_costs(report), _check(report["check"]), _written(report, api.REPORT_SUFFIX))
 
 

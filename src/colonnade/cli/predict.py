@@ -25,6 +25,9 @@ def predict(
     no_guard_formulas: Annotated[
         bool, option("no_guard_formulas", None, "In CSV, put no apostrophe before text such as =A1.")
     ] = False,
+    resume: Annotated[
+        bool, option("resume", None, "Keep finished rows as it goes, and use those of a stopped run.")
+    ] = False,
     compute: Workers,
     reading: ReadOptions,
     quiet: bool,
@@ -44,6 +47,7 @@ def predict(
         logits=logits,
         interval=interval,
         batch_size=batch_size,
+        resume=resume,
         guard_formulas=not no_guard_formulas,
         **asdict(reading),
     )

@@ -78,15 +78,16 @@ class Config:
         return list(graphlib.TopologicalSorter(graph).static_order())
 
     def components(self) -> Iterator[Component]:
+        """A model type with sections of its own has encoders and decoders that are no components."""
         yield lookup("model_type", self.model_type)
         if self.combiner:
             yield lookup("combiner", self.combiner["type"])
         for each in self.input_features:
             yield lookup("feature_type", each.type)
-            yield lookup("encoder", each.encoder["type"], each.type)
+            yield from filter(None, [find("encoder", each.encoder["type"], each.type)])
         for output in self.output_features:
             yield lookup("feature_type", output.type)
-            yield lookup("decoder", output.decoder["type"], output.type)
+            yield from filter(None, [find("decoder", output.decoder["type"], output.type)])
             yield lookup("loss", output.loss["type"], output.type)
             yield from (lookup("metric", metric["type"], output.type) for metric in output.metrics)
 
@@ -110,13 +111,25 @@ def _resolve(raw: dict[str, Any]) -> Config:
     _check_backend(raw.get("backend"))
     if "ludwig_version" in raw:
         note_machinery("ludwig_version")
+    if raw.get("combiner") and not model_type.cls.has_combiner:
+        raise ConfigError(f"combiner: the {model_type} has no combiner. Remove the section.")
+    if (own := getattr(model_type.cls, "_sections", None)) is None:
+        config = _resolve_sections(raw, model_type, options)
+    else:
+        config = own.resolve(raw, options)
+        _check_names(config)
+    _check_training(config)
+    _resolve_validation(config)
+    check_search(raw)
+    return config
+
+
+def _resolve_sections(raw: dict[str, Any], model_type: Component, options: dict[str, Any]) -> Config:
     combiner, defaults = None, model_type.cls.defaults
     if model_type.cls.has_combiner:
         section = overlay({"type": DEFAULT_COMBINER}, typed(raw.get("combiner"), "combiner"))
         combiner = resolve_component("combiner", section, "combiner")
         defaults = getattr(lookup("combiner", combiner["type"]).cls, "defaults", defaults)
-    elif raw.get("combiner"):
-        raise ConfigError(f"combiner: the {model_type} has no combiner. Remove the section.")
     resolver = FeatureResolver(defaults.get("features", {}), check_defaults(raw.get("defaults")))
     trainer = without_machinery(mapping(raw.get("trainer"), "trainer"), "trainer")
     input_entries, output_entries = _entries(raw, "input_features"), _entries(raw, "output_features")
@@ -137,9 +150,6 @@ def _resolve(raw: dict[str, Any]) -> Config:
     _resolve_ties(config, raw["input_features"])
     _check_dependencies(config)
     needs.check(config.input_features, output_entries)
-    _check_training(config)
-    _resolve_validation(config)
-    check_search(raw)
     return config
 
 

@@ -127,8 +127,8 @@ class _Builder:
         entry = _section(fields) | {"type": "object", "required": ["name", "type"], "allOf": cases}
         return {"type": "array", "minItems": 1, "items": entry}
 
-    def trainer(self) -> Schema:
-        fields, rate = self.named(TrainerConfig), self.fields(Rate)
+    def trainer(self, section: type[BaseModel] = TrainerConfig) -> Schema:
+        fields, rate = self.named(section), self.fields(Rate)
         optimizers = {name: _section(self.fields(model) | rate, False) for name, model in OPTIMIZERS.items()}
         fields["optimizer"] = _typed(optimizers, any_case=True)
         short_forms: dict[str, list[Schema]] = {
@@ -138,14 +138,42 @@ class _Builder:
         }
         return _section(fields | {key: {"anyOf": [fields[key], *own]} for key, own in short_forms.items()})
 
-    def preprocessing(self) -> Schema:
+    def preprocessing(self, section: type[BaseModel] = Preprocessing) -> Schema:
         split = self.named(Split)
-        return _section(
-            self.fields(Preprocessing) | {"split": {"anyOf": [_section(split, False), split["type"]]}}
-        )
+        return _section(self.fields(section) | {"split": {"anyOf": [_section(split, False), split["type"]]}})
+
+    def own_sections(self, models: Mapping[str, Any]) -> Schema:
+        """Of a model type whose features and trainer have keys of their own."""
+        inputs = _section(self.named(models["input_features"])) | {"required": ["name"]}
+        cases = [
+            _when("type", {"const": kind}, {"properties": {"decoder": {"anyOf": forms}}})
+            for kind, model in models["decoders"].items()
+            for forms in [[_section(self.fields(model)), {"type": "string"}]]
+        ]
+        fields = {key: {} for key in OutputConfig.model_fields} | {"type": {"enum": list(models["decoders"])}}
+        outputs = _section(fields) | {"required": ["name", "type"], "allOf": cases}
+        return {
+            "properties": {
+                "input_features": {"type": ["array", "null"], "items": inputs},
+                "output_features": {"type": "array", "minItems": 1, "items": outputs},
+                "trainer": self.trainer(models["trainer"]),
+                "preprocessing": self.preprocessing(models["preprocessing"]),
+            }
+        }
 
     def build(self) -> Schema:
         model_types = {each.name: self.options(each) for each in components("model_type")}
+        apart = {
+            each.name: self.own_sections(own.schemas)
+            for each in components("model_type")
+            if (own := getattr(each.cls, "_sections", None))
+        }
+        usual = {
+            "input_features": self.features(output=False),
+            "output_features": self.features(output=True),
+            "trainer": self.trainer(),
+            "preprocessing": self.preprocessing(),
+        }
         defaults = {
             kind.name: _section(self.parts(kind, True, bool(kind.cls.output_defaults)), False)
             for kind in components("feature_type")
@@ -156,20 +184,22 @@ class _Builder:
             "$schema": "https://json-schema.org/draft/2020-12/schema",
             "title": "Colonnade config",
             "type": "object",
-            "required": ["input_features", "output_features"],
+            "required": ["output_features"],
             "properties": {
                 "model_type": {"enum": list(model_types), "default": DEFAULT_MODEL_TYPE},
-                "input_features": self.features(output=False),
-                "output_features": self.features(output=True),
+                **{key: {} for key in usual},
                 "combiner": self.choice("combiner"),
-                "trainer": self.trainer(),
-                "preprocessing": self.preprocessing(),
                 "defaults": _section(defaults, False),
                 "backend": {"anyOf": [backend, local]},
             },
             "allOf": [
                 *(_when("model_type", {"const": name}, own) for name, own in model_types.items()),
                 _unless("model_type", model_types[DEFAULT_MODEL_TYPE]),
+                *(_when("model_type", {"const": name}, own) for name, own in apart.items()),
+                {
+                    "if": {"required": ["model_type"], "properties": {"model_type": {"enum": list(apart)}}},
+                    "else": {"required": ["input_features"], "properties": usual},
+                },
             ],
             "$defs": self.definitions,
         }

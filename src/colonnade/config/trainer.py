@@ -130,7 +130,9 @@ class TrainerConfig(Section):
     )
 
 
-def resolve_trainer(given: Any, defaults: Mapping[str, Any]) -> TrainerConfig:
+def resolve_trainer(
+    given: Any, defaults: Mapping[str, Any], schema: type[TrainerConfig] = TrainerConfig
+) -> TrainerConfig:
     """The user's section over the model's own defaults."""
     section = mapping(given, "trainer")
     optimizer = typed(section.get("optimizer"), "trainer.optimizer")
@@ -164,7 +166,7 @@ def resolve_trainer(given: Any, defaults: Mapping[str, Any]) -> TrainerConfig:
     _imply_exponential(
         section["learning_rate_scheduler"], mapping(given, "").get("learning_rate_scheduler") or {}
     )
-    trainer = validated(TrainerConfig, {**defaults, **section}, "trainer")
+    trainer = validated(schema, {**defaults, **section}, "trainer")
     if isinstance(trainer.batch_size, int) and trainer.batch_size > (
         trainer.max_batch_size or trainer.batch_size
     ):

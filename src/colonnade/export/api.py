@@ -15,7 +15,7 @@ from torch import nn
 from colonnade.data.atomic import write_json
 from colonnade.engine.runtime import Runtime
 from colonnade.errors import ColonnadeError, ComponentError, ConfigError, DataError, quote
-from colonnade.export import cost, formats, measures
+from colonnade.export import cost, formats, measures, pretrained
 from colonnade.export.check import check, check_copy
 from colonnade.export.compression import CANDIDATES, Method, parse
 from colonnade.export.declared import Declared
@@ -55,7 +55,8 @@ def export(
             Dataset, DataLoader or list of batches, each with the module's arguments and then the targets.
         example: For a module, a batch of its arguments: a tensor, or a tuple or dict of tensors.
         classes: For a module, the labels of its first output's values.
-        format: onnx, coreml or torch. By default it follows from .onnx, .mlpackage or .pt2.
+        format: onnx, coreml or torch. By default it follows from .onnx, .mlpackage or .pt2. An LLM has
+            only the format transformers: a folder, with its adapter merged in. `data` is optional there.
         compress: none, fp16, int8, palette8, 6, 4 or 2, or pruning, as in prune50 and prune50+palette4.
         max_drop: How far each output's main metric may fall, or by what share an error may rise. Without
             `compress`, the smallest variant within it is written.
@@ -65,6 +66,18 @@ def export(
         reading: Settings that overrule how a table's file is read.
     """
     place = Path(path).expanduser()
+    if pretrained.applies(model, format, place):
+        others = {
+            "example": example,
+            "classes": classes,
+            "compress": compress,
+            "max_drop": max_drop,
+            "deployment_target": deployment_target,
+            "finetune_epochs": finetune_epochs or None,
+            "training_set": training_set,
+        }
+        with Runtime.choose("cpu", threads).session():
+            return pretrained.export(model, place, data, reading, others, f"{place}{REPORT_SUFFIX}")
     kind = formats.find(format, place)
     methods = _methods(compress, max_drop, finetune_epochs, training_set)
     methods = _allowed(methods, kind, place, deployment_target)
@@ -146,7 +159,7 @@ def _subject(
     if isinstance(model, Model):
         if data is None or example is not None or classes is not None:
             raise ConfigError(
-                "A Model's export takes data, a table to check it on, and no example or classes."
+                "A Model's export takes data (--dataset), a table to check it on, and no example or classes."
             )
         return Declared(model, data, training_set, reading)
     if not isinstance(model, nn.Module):

@@ -1,13 +1,16 @@
 """A model's features, and how their arrays are grouped."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Protocol
 
 from colonnade.config.features import FeatureConfig
 from colonnade.config.resolve import Config
 from colonnade.data.ragged import ANY_LENGTH, Array, Ragged
 from colonnade.features.base import FeatureType
+from colonnade.features.notes import Notes
 from colonnade.registry import lookup
+
+JOINT = "joint"  # The one group of inputs that are encoded together.
 
 
 def build_feature(spec: FeatureConfig) -> FeatureType:
@@ -16,20 +19,42 @@ def build_feature(spec: FeatureConfig) -> FeatureType:
     return feature
 
 
+class Joint(Protocol):
+    """Encodes all inputs together, as a prompt does."""
+
+    def encode(self, cells: Mapping[str, Any], notes: Mapping[str, Notes]) -> dict[str, Array]: ...
+
+    def check(self, truth: Any, inputs: Mapping[str, Array], notes: Notes) -> None:
+        """Count the truths that don't fit beside their inputs."""
+
+    def state(self) -> dict[str, Any]: ...
+
+    def load_state(self, state: dict[str, Any]) -> None: ...
+
+
 class Layout:
     """Inputs of one type travel as one array of `[rows, columns, ...]`, so a wide table costs few calls."""
 
     def __init__(self, config: Config) -> None:
-        self.inputs = [build_feature(spec) for spec in config.input_features]
-        self.outputs = [build_feature(spec) for spec in config.output_features]
+        self.inputs: list[FeatureType]
+        self.outputs: list[FeatureType]
+        self.joint: Joint | None = None
+        if own := getattr(lookup("model_type", config.model_type).cls, "_sections", None):
+            self.inputs, self.outputs, self.joint = own.arrange(config)
+        else:
+            self.inputs = [build_feature(spec) for spec in config.input_features]
+            self.outputs = [build_feature(spec) for spec in config.output_features]
         self.groups: dict[str, list[FeatureType]] = {}
         self.places: dict[str, tuple[str, int]] = {}  # Each input's group, and its column there.
         # A cell's dtype and shape, once rows are encoded. A ragged one's shape starts with ANY_LENGTH.
         self.forms: dict[str, tuple[str, tuple[int, ...]]] = {}
+        if self.joint:
+            self.forms[JOINT] = "int32", (ANY_LENGTH,)
         # By input, what rebuilds its pretrained encoder without the model that it came from.
         self.architectures: dict[str, dict[str, Any]] = {}
         for position, feature in enumerate(self.inputs):
             key = feature.type if feature.stacked else f"{feature.type} {position}"
+            key = JOINT if self.joint else key
             group = self.groups.setdefault(key, [])
             self.places[feature.name] = key, len(group)
             group.append(feature)
@@ -56,7 +81,8 @@ class Layout:
             {"name": each.name, "convention": each.convention, "state": each.state()}
             for each in self.features
         ]
-        return {"features": features, "forms": self.forms, "architectures": self.architectures}
+        state = {"features": features, "forms": self.forms, "architectures": self.architectures}
+        return state | ({JOINT: self.joint.state()} if self.joint else {})
 
     def load_state(self, state: dict[str, Any]) -> None:
         self.forms = {key: (dtype, tuple(shape)) for key, (dtype, shape) in state["forms"].items()}
@@ -64,3 +90,5 @@ class Layout:
         for feature, saved in zip(self.features, state["features"], strict=True):
             feature.convention = saved["convention"]
             feature.load_state(saved["state"])
+        if self.joint:
+            self.joint.load_state(state[JOINT])

@@ -18,6 +18,7 @@ from colonnade.errors import ComponentError, DataError, quote
 from colonnade.features.base import FeatureType, Parser
 from colonnade.features.layout import Layout
 from colonnade.features.notes import Notes, State
+from colonnade.features.tags import aligned
 
 SAMPLE_ROWS = 10_000
 SAMPLE_CELLS = 1_000_000
@@ -140,6 +141,10 @@ class Reader:
 
     def inputs(self, layout: Layout, batch: Batch, cells: dict[str, Any] | None = None) -> dict[str, Array]:
         """The batch's inputs by group. `cells` are those that the caller has read already."""
+        if layout.joint:
+            own = {each.name: self.columns[each.name] for each in layout.inputs}
+            cells = cells or {name: column.cells(batch) for name, column in own.items()}
+            return layout.joint.encode(cells, {name: column.notes for name, column in own.items()})
         arrays: dict[str, Array] = {}
         for key, features in layout.groups.items():
             columns = [self.columns[feature.name] for feature in features]
@@ -153,6 +158,16 @@ class Reader:
             else:
                 arrays[key] = np.ascontiguousarray(np.array(encoded).swapaxes(0, 1))
         return arrays
+
+    def truth(
+        self, layout: Layout, feature: FeatureType, cells: Any, inputs: dict[str, Array], training: bool
+    ) -> Any:
+        """An output's cells as metrics see them, matched with the batch's inputs."""
+        notes = self.columns[feature.name].notes
+        truth = aligned(feature.truth(cells, notes, training), feature, layout, inputs, notes)
+        if layout.joint:
+            layout.joint.check(truth, inputs, notes)
+        return truth
 
     def notes(self) -> dict[str, State]:
         return {name: column.notes.state() for name, column in self.columns.items()}

@@ -76,6 +76,11 @@ class Sequence(Tokenized):
         written: Written = logits
         return Answer(written.codes, written.logs, np.exp(written.total), written.likelihoods, written.losses)
 
+    def note_answer(self, written: Written, notes: Notes) -> None:
+        """Count the rows that a generator didn't finish."""
+        limit = self.vocabulary.limit
+        notes.add(f"stopped at max_sequence_length, {limit:,} tokens", written.codes.lengths >= limit)
+
     def spelled(self, codes: Ragged) -> pa.Array:
         return to_lists(self.labels.take(to_arrow(codes.values - RESERVED)), codes.offsets)
 

@@ -16,6 +16,8 @@ from colonnade.features.token_codes import RESERVED, Vocabulary
 from colonnade.features.tokens import Limit, MostCommon, Strategy
 from colonnade.registry import register_feature_type
 
+UNSEEN = "\N{REPLACEMENT CHARACTER}"  # Stands for a true token that training never saw.
+
 
 @register_feature_type("text")
 class Text(Sequence):
@@ -69,6 +71,9 @@ class Text(Sequence):
     def spelled(self, codes: Ragged) -> pa.Array:
         glued = self._keeps_spaces or self.tokenizer == "characters"
         join, known = ("" if glued else SEPARATORS.get(self.tokenizer, " ")).join, self.vocabulary.tokens
-        tokens, ends = [known[code - RESERVED] for code in codes.values.tolist()], codes.offsets.tolist()
+        tokens, ends = (
+            [known[code - RESERVED] if code >= RESERVED else UNSEEN for code in codes.values.tolist()],
+            codes.offsets.tolist(),
+        )
         texts = [join(tokens[start:end]) for start, end in pairwise(ends)]
         return strings.array([text.lstrip(" ") for text in texts] if self._keeps_spaces else texts)

@@ -30,7 +30,7 @@ class Written:
     def joined(cls, parts: Sequence[Self]) -> Self:
         fields = zip(*(vars(part).values() for part in parts), strict=True)
         joined: list[Any] = [None if own[0] is None else concatenate(own) for own in fields]
-        return cls(*joined)
+        return type(parts[0])(*joined)
 
     def __len__(self) -> int:
         return len(self.codes)

@@ -1,5 +1,5 @@
 """Importing this registers the built-in metrics."""
 
-from colonnade.metrics import classification, ranking, regression, sequences, sets
+from colonnade.metrics import classification, ranking, regression, sequences, sets, texts
 
-__all__ = ["classification", "ranking", "regression", "sequences", "sets"]
+__all__ = ["classification", "ranking", "regression", "sequences", "sets", "texts"]

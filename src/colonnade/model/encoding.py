@@ -18,7 +18,7 @@ from colonnade.engine.progress import Progress
 from colonnade.errors import DataError, quote
 from colonnade.features.layout import Layout
 from colonnade.features.reader import Reader
-from colonnade.features.tags import aligned, check_matched
+from colonnade.features.tags import check_matched
 from colonnade.metrics.accumulator import Accumulator
 from colonnade.model.batch_sizes import read_rows
 from colonnade.model.shared_cache import SharedCache
@@ -141,10 +141,7 @@ class TrainingRows:
             arrays: Arrays = {array_name("input", key): array for key, array in inputs.items()}
             for feature in self.layout.outputs:
                 name = feature.name
-                notes = reader.columns[name].notes
-                truth = aligned(
-                    feature.truth(cells[name], notes, training), feature, self.layout, inputs, notes
-                )
+                truth = reader.truth(self.layout, feature, cells[name], inputs, training)
                 target, trains = feature.target(truth)
                 usable[name] += int(np.count_nonzero(trains))
                 share = trains * (1.0 if weights is None else weights)

@@ -15,8 +15,10 @@ from colonnade.data.sinks import open_sink
 from colonnade.engine.ordering import pieces
 from colonnade.engine.progress import Progress
 from colonnade.engine.runtime import module_mode
-from colonnade.errors import DataError
+from colonnade.errors import ConfigError, DataError
 from colonnade.model.encoding import check_same_table
+from colonnade.model.journal import Journal
+from colonnade.model.plan import is_slow
 from colonnade.model.scores import summarize
 from colonnade.model.step import Rows, Step
 
@@ -48,6 +50,11 @@ def consume(
     scores = network.scores(overall=True) if step.scored else []
     collected: list[pa.RecordBatch] = []
     delivers = output is not None or collect
+    if resume and output is None:
+        raise ConfigError("resume needs the output file of the run that was stopped.")
+    # Where rows are slow, keeping each piece costs nothing, so any run can be resumed.
+    keeps = (resume or is_slow(network)) and not (scores or step.taps)
+    journal = Journal(output, step, resume) if output is not None and keeps else None
     with ExitStack() as stack:
         stack.enter_context(step.runtime.session())
         stack.enter_context(module_mode(network, training=False))
@@ -66,7 +73,10 @@ def consume(
         total = max_batches * step.batch_size if max_batches else source.estimated_rows
         title = "Evaluating" if scores else "Predicting"
         bar = stack.enter_context(Progress(title, total, progress and group.leads))
-        with _in_order(step, deliver) as send, closing(step.stream(max_batches)) as stream:
+        with (
+            _in_order(step, deliver) as send,
+            closing(step.stream(max_batches, journal.run if journal else None)) as stream,
+        ):
             for rows in stream:
                 group.check()
                 for each in scores:
@@ -80,6 +90,8 @@ def consume(
         step.load_notes(notes)
         if scores and not results.rows:
             raise DataError(f"{source.name} has no rows to evaluate on.")
+    if journal:
+        journal.close()
     scores = [group.merge(each, each.fresh) for each in scores]
     if scores:
         results.statistics = summarize(scores, network.config.total_name)

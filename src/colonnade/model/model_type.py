@@ -1,7 +1,7 @@
 """The Task of a declared model. A subclass maps inputs to logits; losses and metrics come from the config."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any, ClassVar
 
@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from colonnade.config.features import LossWeights
 from colonnade.config.resolve import Config
 from colonnade.engine.task import EnsembleTask
+from colonnade.engine.weights import dense_parameters
 from colonnade.errors import ComponentError, quote
 from colonnade.features.base import FeatureType
 from colonnade.features.layout import Layout
@@ -37,6 +38,8 @@ class ModelType(EnsembleTask):
 
     has_combiner: ClassVar[bool] = False
     defaults: ClassVar[Mapping[str, Any]] = {}  # "trainer", and "features" by type, under the user's config.
+    # For a built-in whose features and trainer have keys of their own: `resolve`, `schemas` and `arrange`.
+    _sections: ClassVar[Any] = None
 
     def __init__(self, config: Config, layout: Layout) -> None:
         super().__init__()
@@ -48,6 +51,23 @@ class ModelType(EnsembleTask):
         self._loss_of = {
             feature.name: loss for feature, loss in zip(layout.outputs, self.losses, strict=True)
         }
+
+    @classmethod
+    def _needs_validation(cls, config: Config) -> bool:
+        return True
+
+    def _learns(self) -> bool:
+        """Whether there is anything for the Trainer to do."""
+        own_step = type(self).training_step is not ModelType.training_step
+        return own_step or any(weight.requires_grad for weight in self.parameters())
+
+    def _row_work(self) -> int:
+        """About how many multiply-adds a row takes."""
+        return sum(weight.numel() for weight in dense_parameters(self))
+
+    def _findings(self, held_out: Iterable[TableBatch]) -> dict[str, Any]:
+        """Further entries of the training statistics. Every rank is asked."""
+        return {}
 
     def columns(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Each input as an encoder would get it: `[batch]` integers, or `[batch, n]` floats with no NaN.

@@ -8,25 +8,31 @@ from typing import Any
 from colonnade.config.features import InputConfig
 from colonnade.config.resolve import Config
 from colonnade.engine.runtime import Runtime
-from colonnade.engine.weights import dense_parameters
 from colonnade.features.base import FeatureType
 from colonnade.features.layout import Layout
 from colonnade.model.model_type import ModelType
-from colonnade.registry import Kind, lookup
+from colonnade.registry import Kind, find, lookup
 
 MAX_EPOCHS = 60
 MAX_FULL_BATCH = 65_536
 # Multiply-adds in a forward pass that one more thread must have to itself. On less, threads mostly wait.
 WORK_PER_THREAD = 10**8
+SLOW_ROW_WORK = 10**9
 
 
 def _planner(config: Config) -> Any:
     return config.combiner and getattr(lookup("combiner", config.combiner["type"]).cls, "plan", None)
 
 
-def has_folds(config: Config) -> bool:
-    """Whether the members of an ensemble hold out rows of their own, so that no validation set is needed."""
+def deals_folds(config: Config) -> bool:
+    """Whether the members of an ensemble hold out rows of their own."""
     return bool(_planner(config))
+
+
+def has_folds(config: Config) -> bool:
+    """Whether no validation set is needed: the members have folds, or the model has no use for one."""
+    needs = getattr(lookup("model_type", config.model_type).cls, "_needs_validation", None)
+    return deals_folds(config) or bool(needs and not needs(config))
 
 
 def _plain_plan(layout: Layout, rows: int) -> dict[str, Any]:
@@ -46,7 +52,8 @@ def _parts(layout: Layout) -> Iterator[tuple[Kind, dict[str, Any], FeatureType]]
 def settle(config: Config, layout: Layout, rows: int) -> Config:
     plan: dict[str, Any] = {**(_planner(config) or _plain_plan)(layout, rows), "layout": layout}
     for kind, section, feature in _parts(layout):  # A part may bring a recipe of its own.
-        if adjust := getattr(lookup(kind, section["type"], feature.type).cls, "adjust_plan", None):
+        part = find(kind, section["type"], feature.type)
+        if adjust := part and getattr(part.cls, "adjust_plan", None):
             plan = adjust(plan, section, rows)
     combiner, trainer = config.combiner, config.trainer.model_copy()
     if combiner is not None:
@@ -67,5 +74,10 @@ def settle(config: Config, layout: Layout, rows: int) -> Config:
 
 def threads_for(network: ModelType, batch_size: int, runtime: Runtime, spare: int = 0) -> int:
     """As many threads as the matrix products of one batch can keep busy, leaving `spare` cores alone."""
-    work = batch_size * sum(weight.numel() for weight in dense_parameters(network))
-    return max(1, min(runtime.cores - spare, work // WORK_PER_THREAD))
+    cores = runtime.cores - (0 if is_slow(network) else spare)
+    return max(1, min(cores, batch_size * network._row_work() // WORK_PER_THREAD))
+
+
+def is_slow(network: ModelType) -> bool:
+    """Whether reading and writing a row cost nothing beside the network."""
+    return network._row_work() >= SLOW_ROW_WORK

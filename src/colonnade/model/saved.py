@@ -166,7 +166,22 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
     return manifest
 
 
+def untrained(config: Config) -> Trained:
+    """The model of a config that has nothing to learn from a table."""
+    own = getattr(lookup("model_type", config.model_type).cls, "_sections", None)
+    if reason := own.needs_table(config) if own else "Call train first, or open a saved one with Model.load.":
+        raise ModelError(f"This model isn't trained. {reason}")
+    layout = Layout(config)
+    for feature in layout.features:
+        feature.fit(feature.statistics(), from_text=True)
+    with Runtime(torch.device("cpu")).session():
+        return Trained(build_network(config, layout))
+
+
 def load(path: str | os.PathLike[str]) -> Trained:
+    """`path` may also be the config file of a model that needs no training."""
+    if Path(path).suffix.lower() in (".yaml", ".yml") and Path(path).expanduser().is_file():
+        return untrained(resolve(path))
     folder = locate(path)
     try:
         manifest = _read_manifest(folder)

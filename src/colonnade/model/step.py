@@ -1,6 +1,6 @@
 """The one prediction step: encode a batch, run it, decode it."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -22,7 +22,6 @@ from colonnade.features.layout import Layout
 from colonnade.features.notes import Notes, State
 from colonnade.features.number import Number
 from colonnade.features.reader import Reader
-from colonnade.features.tags import aligned
 from colonnade.features.written import Written
 from colonnade.model.batch import TableBatch, to_inputs, to_tensor
 from colonnade.model.batch_sizes import cut, default_batch_size, read_rows
@@ -43,6 +42,7 @@ class Rows:
     truths: dict[str, Any]
     answers: dict[str, Answer] = field(default_factory=dict)
     activations: dict[str, NDArray[np.float32]] = field(default_factory=dict)
+    decoded: pa.RecordBatch | None = None  # Where that is done already.
 
 
 def _columns(
@@ -131,9 +131,8 @@ class Step:
     def encode(self, batch: Batch) -> Rows:
         inputs, truths = self.reader.inputs(self.layout, batch), {}
         for feature in self.scored:
-            column = self.reader.columns[feature.name]
-            truth = feature.truth(column.cells(batch), column.notes, training=False)
-            truths[feature.name] = aligned(truth, feature, self.layout, inputs, column.notes)
+            cells = self.reader.columns[feature.name].cells(batch)
+            truths[feature.name] = self.reader.truth(self.layout, feature, cells, inputs, training=False)
         return Rows(batch, inputs, truths)
 
     def run(self, rows: Rows) -> Rows:
@@ -154,19 +153,14 @@ class Step:
                 values = self.taps.values(heard, len(parts))
                 rows.activations = {name: each[restore] for name, each in values.items()}
                 return rows
+            feature: Any
             for feature in self.layout.outputs:
                 own = [part[feature.name] for part in parts]
                 logits: Any = Written.joined(own) if feature.stepwise else concatenate(own)
                 rows.answers[feature.name] = feature.answer(logits := logits[restore])
                 if feature.name in self.generators:
-                    self._note_length(feature, logits.codes.lengths)
+                    feature.note_answer(logits, self.generators[feature.name])
         return rows
-
-    def _note_length(self, feature: Any, lengths: NDArray[Any]) -> None:
-        limit = feature.vocabulary.limit
-        self.generators[feature.name].add(
-            f"stopped at max_sequence_length, {limit:,} tokens", lengths >= limit
-        )
 
     def notes(self) -> dict[str, State]:
         """What was odd so far, in the cells and in the answers, for `load_notes` in another process."""
@@ -184,13 +178,17 @@ class Step:
         return self.reader.notices() + cut
 
     def decode(self, rows: Rows) -> pa.RecordBatch:
+        if rows.decoded is not None:
+            return rows.decoded
         arrays = [rows.batch.data.column(position) for position in self.kept.values()]
         arrays += map(to_arrow, rows.activations.values())
         for feature in () if self.taps else self.layout.outputs:
             arrays += _columns(feature, rows.answers[feature.name], self.logits, self.interval).values()
         return pa.RecordBatch.from_arrays(arrays, schema=self.schema)
 
-    def stream(self, max_batches: int | None = None) -> Generator[Rows, None, None]:
+    def stream(
+        self, max_batches: int | None = None, run: Callable[[Rows], Rows] | None = None
+    ) -> Generator[Rows, None, None]:
         """This rank's rows with their answers. The next rows are read and encoded meanwhile."""
         assert self.source is not None
         check_count("max_batches", max_batches)
@@ -204,7 +202,7 @@ class Step:
                 own = threads.enter_context(closing(read_ahead(own)))
             encoded = threads.enter_context(closing(read_ahead(map(self.encode, own))))
             if self.lanes == 1:
-                yield from map(self.run, encoded)
+                yield from map(run or self.run, encoded)
             else:
                 start = partial(torch.set_num_threads, self.runtime.threads or 1)
                 yield from map_ahead(self.run, encoded, self.lanes, start)

@@ -28,7 +28,7 @@ from colonnade.model.frozen import Embedder
 from colonnade.model.identity import STATISTICS, earlier_statistics, identify, round_to
 from colonnade.model.loaders import TrainingBatches, ValidationBatches, hold_out, rebalanced
 from colonnade.model.model_type import ModelType
-from colonnade.model.plan import has_folds, settle, threads_for
+from colonnade.model.plan import deals_folds, settle, threads_for
 from colonnade.model.run_folder import RunFolder
 from colonnade.model.scores import by_output, log_key
 from colonnade.model.shared_cache import SharedCache
@@ -98,7 +98,7 @@ def prepare(config: Config, encoded: Encoded, options: RunOptions, caches: ExitS
     cache, validation_cache = embedder.run(cache, validation_cache)
     bucketing = [embedder.renamed(name) for name in bucketing]
     folds = hold_out(
-        cache.rows if has_folds(config) and not validation_cache.rows else 0, network.members, options.seed
+        cache.rows if deals_folds(config) and not validation_cache.rows else 0, network.members, options.seed
     )
     batch_size = int(trainer.batch_size)
     held_out, size = None, default_batch_size(layout, trainer, options.runtime)
@@ -208,14 +208,14 @@ def train(
             logger.warning(notice)
         trainer = make_trainer(prepared, options)
         weights = sum(weight.numel() for weight in network.parameters() if weight.requires_grad)
-        if group.size > 1 and not weights:
+        if group.size > 1 and not weights and network._learns():
             raise ConfigError(
                 f"workers: the model type {quote(config.model_type)} has no trainable weights, and workers "
                 "share only gradients. Train it on one worker."
             )
         where = f"the {trainer.runtime.device}" if group.size == 1 else f"{group.size} workers"
-        logger.info(f"Training {weights:,} weights on {prepared.rows['training']:,} rows, on {where}.")
-        if weights or type(network).training_step is not ModelType.training_step:
+        if network._learns():
+            logger.info(f"Training {weights:,} weights on {prepared.rows['training']:,} rows, on {where}.")
             trainer.fit(
                 network,
                 prepared.batches,
@@ -223,7 +223,9 @@ def train(
                 resume=options.resume,
                 identity=prepared.identity,
             )
-        final = _finish(network.to(trainer.runtime.device), prepared.held_out, trainer.runtime)
+        with trainer.runtime.session():
+            final = _finish(network.to(trainer.runtime.device), prepared.held_out, trainer.runtime)
+            findings = network._findings(prepared.held_out or ())
     history = trainer.history
     statistics = {
         "training": by_output([epoch["training"] for epoch in history]),
@@ -237,6 +239,7 @@ def train(
         "rows": prepared.rows,
         "seconds": time.monotonic() - start,
         "notices": prepared.notices,
+        **findings,
     }
     run = {name: value for name, value in prepared.identity.items() if name != STATISTICS}
     return saved.Trained(network, run), statistics

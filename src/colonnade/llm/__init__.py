@@ -1,0 +1,1 @@
+"""`model_type: llm`: a causal language model, prompted or fine-tuned. It is used through `Model`."""

@@ -1,0 +1,152 @@
+"""Calling a causal model, with logits only where they are wanted."""
+
+import copy
+import inspect
+from collections.abc import Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from itertools import takewhile
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+Rows = Sequence[Sequence[int]]
+
+MIN_SHARED = 32  # Tokens that a shared start must save, to be worth a call of its own.
+MAX_LOGITS = 2**27
+_wanted: ContextVar[Tensor | None] = ContextVar("wanted", default=None)
+
+
+def _pick(head: torch.nn.Module, arguments: tuple[Any, ...]) -> tuple[Any, ...] | None:
+    """Before the head, so that whatever the model does to its logits after it is still done."""
+    wanted = _wanted.get()
+    return None if wanted is None else (arguments[0][wanted][None], *arguments[1:])
+
+
+@dataclass(frozen=True)
+class Past:
+    """What the model has read of a batch."""
+
+    cache: Any
+    mask: Tensor  # [rows, steps]. False for padding.
+
+    def select(self, rows: Tensor) -> "Past":
+        """It uses up this one."""
+        self.cache.reorder_cache(rows)
+        return replace(self, mask=self.mask[rows])
+
+    def fork(self) -> Any:
+        """A cache that can grow apart. Plain layers replace their tensors, and never write into them."""
+        cache = copy.copy(self.cache)
+        cache.layers = [copy.copy(layer) for layer in cache.layers]
+        return cache
+
+
+class Runner:
+    def __init__(self, model: Any, recomputes: bool) -> None:
+        from transformers import DynamicCache, DynamicLayer
+
+        self.model, self.size = model, model.config.get_text_config().vocab_size
+        self.recomputes = recomputes
+        names = inspect.signature(model.forward).parameters
+        self.cache_key = next(
+            (key for key in ("cache", "past_key_values", "cache_params") if key in names), ""
+        )
+        self.has_positions = "position_ids" in names
+        layers = {type(layer) for layer in DynamicCache(config=model.config).layers}
+        self.attends = not layers or any(issubclass(kind, DynamicLayer) for kind in layers)
+        # Full attention in every layer, by the mask and the positions that it is given. Then padding may lie
+        # anywhere, and tokens may branch. Windows, ALiBi and recurrent layers count on the plain order.
+        self.is_plain = (
+            self.has_positions
+            and getattr(model, "_supports_attention_backend", False)
+            and getattr(model.config, "_attn_implementation", None) in ("sdpa", "eager")
+            and layers == {DynamicLayer}
+        )
+        model.get_output_embeddings().register_forward_pre_hook(_pick)
+
+    def padded(self, rows: Rows, left: bool) -> tuple[Tensor, Tensor]:
+        """The ids, and the mask of those that are there."""
+        width = max(map(len, rows))
+        pads = [[-1] * (width - len(row)) for row in rows]
+        full = [[*pad, *row] if left else [*row, *pad] for row, pad in zip(rows, pads, strict=True)]
+        ids = torch.tensor(full, device=self.model.device)
+        return ids.clamp(min=0), ids >= 0
+
+    def call(self, ids: Tensor, wanted: Tensor, positions: Tensor | None, **more: Any) -> tuple[Tensor, Any]:
+        """`[wanted steps, size]` logits, and the cache."""
+        if self.has_positions and positions is not None:
+            more["position_ids"] = positions
+        if (cache := more.pop("cache", None)) is not None:
+            more[self.cache_key] = cache
+        token = _wanted.set(wanted)
+        try:
+            result = self.model(input_ids=ids, return_dict=True, **more)
+        finally:
+            _wanted.reset(token)
+        logits = result.logits
+        logits = (
+            logits[wanted] if logits.shape[:2] == wanted.shape else logits[0]
+        )  # Some go round their head.
+        return logits.float(), result.get(self.cache_key)
+
+    def read(self, ids: Tensor, mask: Tensor, past: Past | None) -> tuple[Tensor, Past]:
+        """Go on with these tokens, and give the logits of the next."""
+        whole = mask if past is None else torch.cat([past.mask, mask], 1)
+        positions = (whole.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
+        last = torch.zeros_like(mask)
+        last[:, -1] = True
+        seen = whole if self.attends else mask  # A recurrent model has no past steps to mask.
+        settings = {"attention_mask": seen.long(), "cache": past and past.cache, "use_cache": True}
+        logits, cache = self.call(ids, last, positions, **settings)
+        return logits, Past(cache, whole)
+
+    def _read_shared(self, prompts: Rows) -> tuple[int, Past | None]:
+        """What all prompts start with, such as the task and the examples, is read once."""
+        steps = zip(*(row[:-1] for row in prompts), strict=False)
+        shared = sum(1 for _ in takewhile(lambda step: len(set(step)) == 1, steps))
+        # Layers that are recomputed take no cache.
+        recomputes = self.model.training and self.recomputes
+        if not self.is_plain or recomputes or shared * (len(prompts) - 1) < MIN_SHARED:
+            return 0, None
+        _, past = self.read(*self.padded([prompts[0][:shared]], left=True), None)
+        return shared, past.select(torch.zeros(len(prompts), dtype=torch.long, device=self.model.device))
+
+    def start(self, prompts: Rows) -> tuple[Tensor, Past]:
+        """Read the prompts, and give the logits of each one's next token."""
+        shared, past = self._read_shared(prompts)
+        return self.read(*self.padded([row[shared:] for row in prompts], left=True), past)
+
+    def forced(self, prompts: Rows, answers: Rows) -> tuple[Tensor, Tensor]:
+        """For every token of the answers, end to end: its log probability, and the likeliest token there."""
+        rows = [[*prompt, *answer[:-1]] for prompt, answer in zip(prompts, answers, strict=True)]
+        shared, past = self._read_shared(prompts)
+        ids, mask = self.padded([row[shared:] for row in rows], left=False)
+        steps = torch.arange(shared, shared + ids.shape[1], device=ids.device).expand_as(ids)
+        starts, counts = (
+            torch.tensor([len(row) for row in own], device=ids.device)[:, None] for own in (prompts, answers)
+        )
+        wanted = (steps >= starts - 1) & (steps < starts - 1 + counts)
+        mask = mask if past is None else torch.cat([past.mask, mask], 1)
+        settings = {
+            "attention_mask": mask.long(),
+            "cache": past and past.cache,
+            "use_cache": past is not None,
+        }
+        logits, _ = self.call(ids, wanted, steps, **settings)
+        targets = torch.tensor(
+            [token for row in answers for token in row], dtype=torch.long, device=ids.device
+        )
+        return -functional.cross_entropy(logits, targets, reduction="none"), logits.detach().argmax(1)
+
+    def scored(self, prompts: Rows, answers: Rows) -> tuple[Tensor, Tensor]:
+        """As `forced`, in pieces whose logits fit in memory."""
+        size = max(MAX_LOGITS // (self.size * max(max(map(len, answers)), 1)), 1)
+        parts = [
+            self.forced(prompts[at : at + size], answers[at : at + size])
+            for at in range(0, len(prompts), size)
+        ]
+        logs, likeliest = zip(*parts, strict=True)
+        return torch.cat(logs), torch.cat(likeliest)

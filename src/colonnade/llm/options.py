@@ -1,0 +1,116 @@
+"""The config's sections for an LLM."""
+
+from typing import Any, Literal
+
+from pydantic import ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from colonnade.config.preprocessing import Preprocessing
+from colonnade.config.trainer import Fraction, TrainerConfig
+from colonnade.config.validation import Section
+
+Cell = str | bool | int | float
+
+
+class Prompt(Section):
+    template: str | None = Field(default=None, description="Text with {column} where a cell goes.")
+    task: str | None = Field(default=None, description="An instruction, before the first row or example.")
+    system: str | None = Field(default=None, description="The system message.")
+    examples: list[dict[str, Cell | None]] = Field(default=[], description="Rows with their answers.")
+    chat_template: bool | Literal["auto"] = Field(
+        default="auto", description="auto: if the model has one, and the template has no special token."
+    )
+
+
+class Generation(Section):
+    max_new_tokens: PositiveInt = 128
+    min_new_tokens: NonNegativeInt | None = None
+    stop_strings: list[str] | str = Field(default=[], description="The answer ends before any of these.")
+    do_sample: bool | None = Field(default=None, description="Default: if a key of sampling is set.")
+    temperature: NonNegativeFloat | None = None
+    top_k: NonNegativeInt | None = None
+    top_p: float | None = Field(default=None, gt=0, le=1)
+    min_p: Fraction | None = None
+    typical_p: float | None = Field(default=None, gt=0, le=1)
+    seed: NonNegativeInt = Field(default=0, description="With the prompt, it decides a row's sample.")
+    num_beams: PositiveInt = 1
+    length_penalty: float = Field(default=1.0, description="For beams.")
+    early_stopping: bool | Literal["never"] = Field(default=False, description="For beams.")
+    repetition_penalty: PositiveFloat = 1.0
+    no_repeat_ngram_size: NonNegativeInt = 0
+
+
+class Adapter(Section):
+    """Further keys are the options of peft's config for the type."""
+
+    model_config = ConfigDict(extra="allow")
+
+    type: str = "lora"
+    r: PositiveInt | None = None
+    alpha: PositiveFloat | None = None
+    dropout: Fraction | None = None
+    target_modules: list[str] | str | None = Field(default=None, description="Default: every linear layer.")
+
+
+class Quantization(Section):
+    bits: Literal[4, 8] = 4
+    llm_int8_threshold: NonNegativeFloat = 6.0
+    llm_int8_has_fp16_weight: Literal[False] = False
+    bnb_4bit_compute_dtype: Literal["float32", "float16", "bfloat16"] | None = None
+    bnb_4bit_use_double_quant: bool = True
+    bnb_4bit_quant_type: Literal["nf4", "fp4"] = "nf4"
+
+
+class Trainer(TrainerConfig):
+    type: Literal["none", "finetune"] | None = Field(
+        default=None, description="Default: finetune with an adapter or a key of training, else none."
+    )
+    enable_gradient_checkpointing: bool = Field(default=False, description="Less memory, and more time.")
+
+
+class Rows(Preprocessing):
+    global_max_sequence_length: int | None = Field(
+        default=None, ge=2, description="Tokens of a prompt and its answer. Default: the model's limit."
+    )
+
+
+class Reading(Section):
+    """A column's `preprocessing`."""
+
+    missing_value_strategy: Literal["auto", "fill_with_const", "drop_row"] = "auto"
+    fill_value: Cell | None = None
+    lowercase: bool = False
+    max_sequence_length: PositiveInt | None = Field(default=None, description="Tokens of a cell.")
+
+
+class Passthrough(Section):
+    type: Literal["passthrough"] = "passthrough"
+
+
+class Input(Section):
+    name: str = Field(min_length=1)
+    type: Literal["text", "number", "category", "binary", "date", "sequence", "set", "bag"] = "text"
+    column: str | None = None
+    preprocessing: Reading | None = None
+    encoder: Passthrough | Literal["passthrough"] | None = None
+    tied: None = None
+
+
+class Writer(Section):
+    """A text output's `decoder`."""
+
+    type: Literal["generator", "text_extractor"] = "generator"
+    regex: str | None = Field(default=None, min_length=1, description="The whole answer matches this.")
+    json_schema: dict[str, Any] | None = Field(default=None, description="The answer is JSON that fits this.")
+
+
+class Match(Section):
+    type: Literal["contains"] = "contains"
+    value: str = Field(min_length=1)
+
+
+class Chooser(Section):
+    """A category or binary output's `decoder`."""
+
+    type: Literal["category_extractor", "classifier"] = "category_extractor"
+    labels: list[Cell] | None = Field(default=None, description="Default: those of the training rows.")
+    match: dict[Any, Match | str] = Field(default={}, description="By label, the words that stand for it.")
