@@ -130,7 +130,7 @@ def test_setting_a_key_leaves_the_given_config_alone(tmp_path):
         ({"output_features": [{}, {}]}, {}, ConfigError, "list one entry"),
         ({"output_features": [{"loss": {"class_weights": {"c": 1}}}]}, {}, ConfigError, "'c' isn't a class"),
         ({}, {"sample_weight": [1, -1]}, ValueError, r"sample_weight\[1\] is negative"),
-        ({}, {"y": ["a", None]}, ValueError, r"y\[1\] is missing"),
+        ({}, {"y": ["a", None]}, ValueError, r"y\[1\] is None"),
     ],
 )
 def test_mistakes_are_named(config, arguments, error, message):

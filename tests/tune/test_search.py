@@ -42,7 +42,7 @@ def in_order(statistics, *keys):
 @pytest.fixture
 def search(tmp_path):
     def search(given, data=DATA, folder="out", **arguments):
-        settings = {"device": "cpu", "threads": 1, "progress": False} | arguments
+        settings = {"device": "cpu", "threads": 1, "progress": False, "report": False} | arguments
         return hyperopt(given, data, output_directory=tmp_path / folder, **settings)
 
     return search
@@ -93,6 +93,7 @@ def test_the_default_space_starts_with_the_config_as_given_and_keeps_what_it_set
     assert read_config(tmp_path / "one/best_config.yaml") == given
 
 
+@pytest.mark.slow
 def test_all_models_are_scored_on_the_same_rows_and_encoded_once_for_each_preprocessing(search, monkeypatch):
     encodings, truths, encode = [], [], training.encode
     monkeypatch.setattr(training, "encode", lambda *given: encodings.append(given) or encode(*given))
@@ -119,6 +120,7 @@ def test_all_models_are_scored_on_the_same_rows_and_encoded_once_for_each_prepro
 
 
 @pytest.mark.parametrize("parts", [[0, 0, 0, 1, 2], [0, 0, 0, 0, 2]], ids=["with validation", "without"])
+@pytest.mark.slow
 def test_test_rows_never_steer_it(search, parts):
     split = np.resize(parts, 150)
     flipped = np.where(split == 2, np.where(np.equal(DATA["churn"], "No"), "Yes", "No"), DATA["churn"])
@@ -130,6 +132,7 @@ def test_test_rows_never_steer_it(search, parts):
     assert sum(accuracies) == pytest.approx(1) and sum(one["rows"].values()) == 120
 
 
+@pytest.mark.slow
 def test_a_series_is_scored_on_its_last_rows_whatever_the_window(search):
     inputs = {"past": {"type": "timeseries", "column": "y", "preprocessing": {"window_size": 4}}}
     outputs = {"next": {"type": "timeseries", "column": "y", "preprocessing": {"horizon": 2}}}
@@ -150,6 +153,7 @@ def test_a_series_is_scored_on_its_last_rows_whatever_the_window(search):
     ],
     ids=["median", "scheduler", "none"],
 )
+@pytest.mark.slow
 def test_a_poor_trial_is_pruned(search, executor):
     base = BASE | {"trainer": {"epochs": 6, "batch_size": 128, "early_stop": -1}}
     statistics = search(
@@ -192,6 +196,7 @@ def test_every_sampler_draws_within_every_kind_of_space(search, section):
     assert {*dropouts} <= {0, 0.1, 0.2} and {*layers} <= {0, 1} and {*activations} <= {"tanh", None}
 
 
+@pytest.mark.slow
 def test_max_t_bounds_the_trials_and_the_best_config(search, tmp_path):
     statistics = search(declared({"trainer.epochs": grid(9)}, scheduler={"type": "fifo", "max_t": 3}))
     assert len(in_order(statistics, "epoch_scores")[0]) == 3
@@ -203,7 +208,8 @@ def test_a_failed_trial_is_recorded_and_a_repeat_is_not_trained(search, caplog):
         declared({"trainer.learning_rate": grid(0.1, 0.2, 0.2)}), callbacks=[AtFit(1, lambda: 1 / 0)]
     )
     failed, complete, repeat = sorted(statistics["hyperopt_results"], key=lambda each: each["trial"])
-    assert failed["error"] == "ZeroDivisionError: division by zero" and "Trial 1 of 3 failed" in caplog.text
+    assert failed["error"].startswith(f"ZeroDivisionError at {__file__}, line")
+    assert "Trial 1 of 3 failed" in caplog.text
     assert (repeat["same_as"], repeat["metric_score"]) == (2, complete["metric_score"])
     assert statistics["best_trial"] == 2
 
@@ -215,6 +221,7 @@ def test_all_failing_is_an_error_with_the_cause(search, tmp_path):
     assert not (tmp_path / "out/model").exists()
 
 
+@pytest.mark.slow
 def test_a_spent_budget_still_leaves_a_model_and_a_larger_one_goes_on(search, tmp_path, caplog):
     statistics = search(declared(num_samples=2, time_budget_s=1e-3))
     assert statistics["stopped"] == "time_limit" and not statistics["hyperopt_results"]
@@ -227,6 +234,7 @@ def test_a_spent_budget_still_leaves_a_model_and_a_larger_one_goes_on(search, tm
     )
 
 
+@pytest.mark.slow
 def test_a_budget_alone_ends_the_search_and_counts_across_sittings(search, monkeypatch):
     real, skipped = time.monotonic, []
     monkeypatch.setattr(time, "monotonic", lambda: real() + sum(skipped))
@@ -243,6 +251,7 @@ def test_ctrl_c_leaves_the_best_trials_model(search, tmp_path):
     assert colonnade.Model.load(tmp_path / "out").config["trainer"]["learning_rate"] == rate
 
 
+@pytest.mark.slow
 def test_only_the_same_search_resumes(search, tmp_path):
     given = declared(num_samples=1)
     with pytest.raises(TrainingError, match="no search to resume"):
@@ -275,6 +284,7 @@ def test_only_the_same_search_resumes(search, tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_the_storage_may_be_anywhere_and_a_damaged_one_is_named(search, tmp_path):
     path = tmp_path / "a b?c%20#d" / "all.db"
     given = declared(num_samples=1, storage=f"sqlite:///{path}")
@@ -394,13 +404,9 @@ def test_workers_run_side_by_side_outlive_one_that_dies_and_end_with_their_calle
 def test_the_command_searches_from_a_target_alone(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     pa.csv.write_csv(pa.table(DATA).select(["age", "job", "tier"]), "data.csv")
+    line = "hyperopt --dataset data.csv --test_set data.csv --target tier --num_samples 2 --threads 1"
     with pytest.raises(SystemExit) as ended:
-        main(
-            [
-                *"hyperopt --dataset data.csv --test_set data.csv --target tier --threads 1".split(" "),
-                "--num_samples=2",
-            ]
-        )
+        main(line.split())
     printed = capsys.readouterr()
     assert ended.value.code == 0, printed.err
     for text in (

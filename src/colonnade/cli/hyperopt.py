@@ -79,7 +79,7 @@ def hyperopt(
         check_apart(path, inputs)
     data, given = _data_and_config(Run(dataset, config, target, training_set=training_set), reading)
     statistics = tune.hyperopt(
-        given, data, **asdict(search), **asdict(compute), **asdict(reading), report=True, progress=not quiet
+        given, data, **asdict(search), **asdict(compute), **asdict(reading), progress=not quiet
     )
     files = {
         "Model": folder.model,
@@ -87,6 +87,8 @@ def hyperopt(
         "Trials": folder.statistics,
         "Report": folder.report,
     }
+    if not (statistics["best_trial"] or "training" in statistics):  # Any others are an earlier run's.
+        files = {"Trials": folder.statistics}
     test = statistics.get("training", {}).get("test")
     say(
         *_summary(statistics),

@@ -69,7 +69,12 @@ class Median(Scheduler):
     min_samples_required: PositiveInt = 3
 
 
-SCHEDULERS = {"none": Scheduler, "successive_halving": Halving, "hyperband": Bands, "median": Median}
+SCHEDULERS: dict[str, type[Scheduler]] = {
+    "none": Scheduler,
+    "successive_halving": Halving,
+    "hyperband": Bands,
+    "median": Median,
+}
 
 
 @dataclass(frozen=True)

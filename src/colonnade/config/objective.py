@@ -43,7 +43,8 @@ class Objective:
             return own, [each.top_k for each in outputs if self.metric == "hits_at_k"]
         ignored = (*TRAINING_ONLY, *["weight"] * (self.output_feature != config.total_name))
         losses = [{key: own for key, own in each.loss.items() if key not in ignored} for each in outputs]
-        return losses, [each.preprocessing for each in outputs], config.trainer.weight_column
+        tokens = config.model_options.get("base_model")  # An LLM's loss is for each of its own tokens.
+        return losses, [each.preprocessing for each in outputs], config.trainer.weight_column, tokens
 
 
 def scored_rows(config: Config) -> Any:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -62,7 +62,7 @@ class _Estimator(BaseEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """A row's weight multiplies its loss, and a weight of 0 leaves the row out."""
-        vars(self).pop("model_", None)
+        self.__dict__.pop("model_", None)
         if y is None:
             raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         x, y = checked(self, X, fitting=True), column_or_1d(y, warn=True)
@@ -146,9 +146,10 @@ class Classifier(ClassifierMixin, _Estimator):
     _types = ("binary", "category")
 
     def _target(self, y: NDArray[Any], output: dict[str, Any]) -> NDArray[Any]:
+        for row, label in enumerate(y if y.dtype == object else ()):
+            if not isinstance(label, str | Real | np.bool_) or label != label:
+                raise InputError(f"y[{row}] is {quote(label)}. Give it a label, or leave out the row.")
         assert_all_finite(y, input_name="y")
-        if y.dtype == object and (missing := np.equal(y, np.array(None))).any():
-            raise InputError(f"y[{missing.argmax()}] is missing. Give it a label, or leave out the row.")
         check_classification_targets(y)
         # By position, since a table's cells "1" and "1.0" are one label, and "" is none.
         self.classes_, positions = np.unique(y, return_inverse=True)

@@ -87,6 +87,6 @@ def free_name(name: str, taken: Collection[str]) -> str:
 
 def nested(section: Mapping[str, Any] | str | None, keys: list[str], value: Any) -> dict[str, Any]:
     """A copy of the section, with the value at those keys."""
-    copy = {"type": section} if isinstance(section, str) else dict(section or {})
+    copy: dict[str, Any] = {"type": section} if isinstance(section, str) else dict(section or {})
     copy[keys[0]] = nested(copy.get(keys[0]), keys[1:], value) if keys[1:] else value
     return copy

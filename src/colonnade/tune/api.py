@@ -40,7 +40,7 @@ def hyperopt(
     random_seed: int = 42,
     resume: bool = False,
     overwrite: bool = False,
-    report: bool = False,
+    report: bool = True,
     callbacks: Sequence["Callback"] = (),
     device: str = "auto",
     threads: int | None = None,

@@ -49,7 +49,7 @@ def with_default_space(search: Search, settled: Config) -> tuple[Search, dict[st
     combiner = ("num_fc_layers", "output_size", "dropout", "num_members")
     names = [*(f"trainer.{key}" for key in trainer), *(f"combiner.{key}" for key in combiner)]
     parameters, draws, values = {}, {}, settled.to_dict()
-    for name in names:
+    for name in names if at(values, ("trainer", "type")) != "none" else ():  # An LLM may be only prompted.
         value = at(values, tuple(name.split(".")))
         given = (at(search.raw, tuple(each.split("."))) for each in (name, OVERRULED_BY.get(name, name)))
         if type(value) in (int, float) and all(each in (None, "auto") for each in given):
@@ -57,7 +57,7 @@ def with_default_space(search: Search, settled: Config) -> tuple[Search, dict[st
             draws[name] = json.dumps(value) if space["space"] == "choice" else value
     if not parameters:
         raise ConfigError(
-            "hyperopt.parameters: the config sets every key of the default space, so there is nothing to "
-            "search. List the keys to search here."
+            "hyperopt.parameters: every key of the default space is set by the config, or means nothing to "
+            "this model. List the keys to search here."
         )
     return search.over(parameters), draws

@@ -168,7 +168,7 @@ def opened(
             storage=storage,
             study_name=name,
             pruner=_pruner(search.pruning),
-            direction=search.objective.goal,
+            direction="maximize" if search.objective.goal == "maximize" else "minimize",
             load_if_exists=True,
         )
         if "identity" not in (notes := study.user_attrs):

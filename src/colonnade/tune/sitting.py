@@ -2,24 +2,20 @@
 
 import json
 import logging
-import shutil
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from colonnade.config.resolve import resolve
 from colonnade.config.study import Search
 from colonnade.config.variants import silenced
 from colonnade.engine.callbacks import Callback
-from colonnade.engine.group import SOLO
 from colonnade.engine.runtime import Runtime
 from colonnade.errors import TrainingError
-from colonnade.features.windows import windowed
 from colonnade.model import saved
 from colonnade.model.identity import STATISTICS, identify
+from colonnade.model.model import Model
 from colonnade.model.plan import settle
-from colonnade.model.runs import Run
 from colonnade.model.splitting import Tables
 from colonnade.tune.default_space import with_default_space
 from colonnade.tune.driver import Driver
@@ -48,11 +44,14 @@ class Sitting:
     def run(self) -> dict[str, Any]:
         search, folder, base = self.search, self.folder, self.search.base
         saved.check_replaceable(folder.model)
-        with closing(Trials(search, self.tables, self.seed, self.runtime, self.callbacks)) as trials:
-            _, encoded = trials.encoded(base, self.progress)
+        with closing(
+            Trials(search, self.tables, self.seed, self.runtime, self.callbacks, self.progress)
+        ) as trials:
+            _, encoded = trials.encoded(base)
             for notice in encoded.notices:
                 logger.warning(notice)
-            rows, first = {"training": encoded.training.rows, "validation": encoded.validation.rows}, {}
+            rows = {"training": encoded.training.rows, "validation": encoded.validation.rows}
+            first: dict[str, Any] = {}
             identity = identify(base, encoded.layout, (encoded.training, encoded.validation), self.seed)
             del identity[STATISTICS]
             if not search.spaces:
@@ -62,10 +61,6 @@ class Sitting:
             with opened(
                 store, search, identity | _identity(search), self.resume, self.overwrite, begun
             ) as study:
-                if self.overwrite:
-                    folder.forget_training()
-                    folder.best_config.unlink(missing_ok=True)
-                    shutil.rmtree(folder.model, ignore_errors=True)
                 driver = Driver(Ledger(study, search, self.seed, first), folder, rows, self.start)
                 driver.write_statistics()
                 objective, done = search.objective, len(driver.ledger.records)
@@ -84,7 +79,7 @@ class Sitting:
             return Here(trials)
         trials.close()
         runtime = replace(self.runtime, threads=self.runtime.threads or 1)
-        return Processes(replace(trials, runtime=runtime), size)
+        return Processes(replace(trials, runtime=runtime, progress=False), size)
 
     def _finish(self, driver: Driver) -> dict[str, Any]:
         """The winner is trained as `train` would train it, on the rows that the trials held out too."""
@@ -121,15 +116,21 @@ class Sitting:
         ledger.note("trained", best and best["trial"])
         return driver.write_statistics(stopped=driver.stopped, training=training)
 
-    def _train(self, raw: dict[str, Any], limit: float | None) -> dict[str, Any]:
+    def _train(self, config: dict[str, Any], limit: float | None) -> dict[str, Any]:
+        device, threads = str(self.runtime.device), self.runtime.threads
         with silenced():
-            config = resolve(raw)
-        tables = Tables(windowed(self.tables.training, config))
-        tables.validation, tables.test = (
-            each and windowed(each, config) for each in (self.tables.validation, self.tables.test)
+            model = Model(config, device=device, workers=1, threads=threads, progress=self.progress)
+        return model.train(
+            self.tables.training,
+            validation_set=self.tables.validation,
+            test_set=self.tables.test,
+            output_directory=self.folder.path,
+            random_seed=self.seed,
+            time_limit=limit,
+            overwrite=True,
+            callbacks=self.callbacks,
+            report=self.report,
         )
-        settings = config, self.runtime, self.progress, self.seed, self.folder, limit
-        return Run(*settings, overwrite=True, callbacks=self.callbacks, report=self.report)(tables, id, SOLO)
 
 
 def _identity(search: Search) -> dict[str, str]:

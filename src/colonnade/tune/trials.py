@@ -1,8 +1,8 @@
 """One trial: train a variant of the config, and score it on the rows that all trials hold out."""
 
-import logging
 import math
 import time
+import traceback
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -22,8 +22,6 @@ from colonnade.model.encoded import Encoded, encoding_key
 from colonnade.model.plan import settle
 from colonnade.model.scores import log_key
 from colonnade.model.splitting import Tables, search_tables
-
-logger = logging.getLogger("colonnade")
 
 KEPT_ENCODINGS = 4  # Each is a copy of the table on the temporary disk.
 
@@ -82,9 +80,10 @@ class Trials:
     seed: int
     runtime: Runtime
     callbacks: Sequence[Callback] = ()
+    progress: bool = False
     _encodings: dict[str, tuple[Tables, Encoded, ExitStack]] = field(default_factory=dict, init=False)
 
-    def encoded(self, config: Config, progress: bool = False) -> tuple[Tables, Encoded]:
+    def encoded(self, config: Config) -> tuple[Tables, Encoded]:
         key = encoding_key(config)
         if key not in self._encodings:
             if len(self._encodings) == KEPT_ENCODINGS:
@@ -94,7 +93,7 @@ class Trials:
             tables = search_tables(
                 Tables(windowed(self.given.training, config), validation), config, self.seed
             )
-            options = training.RunOptions(self.seed, self.runtime, progress=progress)
+            options = training.RunOptions(self.seed, self.runtime, progress=self.progress)
             with ExitStack() as caches, self.runtime.session(self.seed):
                 encoded = training.encode(config, tables, options, caches)
                 if not encoded.validation.rows:
@@ -118,12 +117,7 @@ class Trials:
         except KeyboardInterrupt:
             outcome.state = "interrupted"
         except Exception as error:
-            logger.debug(f"Trial {job.number} failed.", exc_info=True)
-            known = isinstance(error, ColonnadeError)
-            outcome.state, outcome.error = (
-                "failed",
-                str(error) if known else f"{type(error).__name__}: {error}",
-            )
+            outcome.state, outcome.error = "failed", _cause(error)
         outcome.seconds = time.monotonic() - start
         return outcome
 
@@ -139,7 +133,11 @@ class Trials:
         deadline = None if min(own, left) == math.inf else time.monotonic() + min(own, left)
         pruner = _Pruner(search, judge)
         options = training.RunOptions(
-            self.seed, self.runtime, deadline=deadline, callbacks=[*self.callbacks, pruner], progress=False
+            self.seed,
+            self.runtime,
+            deadline=deadline,
+            callbacks=[*self.callbacks, pruner],
+            progress=self.progress,
         )
         trained, statistics = training.train(objective.measured_by(variant.config), tables, options, encoded)
         assert statistics is not None
@@ -175,3 +173,10 @@ class Trials:
         if own <= limit:
             return variant
         return replace(vary(variant.raw, {key: ("trainer", key)}, {key: limit}), values=variant.values)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, ColonnadeError):
+        return str(error)
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__} at {place.filename}, line {place.lineno}: {error}"
