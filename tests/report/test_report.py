@@ -41,6 +41,7 @@ def test_without_a_test_it_says_so_and_evaluate_keeps_the_curves_of_its_own_mode
     held_out = model.train(customers(), output_directory=tmp_path)["final_validation"]["churn"]
     page = Page(tmp_path / "report.html")
     assert "There was no test set" in page.text and page.row("roc_auc")[0] == f"{held_out['roc_auc']:.4f}"
+    assert page.plots == BINARY_PLOTS + LEARNING
     colonnade.Model.load(tmp_path).evaluate(customers(50, seed=1), output_directory=tmp_path)
     page = Page(tmp_path / "report.html")
     assert page.plots == BINARY_PLOTS + LEARNING and "no test set" not in page.text

@@ -1,5 +1,7 @@
 """The list of commands, and the entry point."""
 
+import atexit
+import gc
 import io
 import sys
 from collections.abc import Callable, Sequence
@@ -114,5 +116,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command, and raise SystemExit with its status."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # A config or a table can hold any script, in any locale.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    if (
+        arguments is None
+    ):  # The process is ours. Searching torch's many objects for cycles would cost it 0.4 s.
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
     run = typer.main.get_command(build_app())
     run(spread(command_first(sys.argv[1:] if arguments is None else arguments)), prog_name="colonnade")

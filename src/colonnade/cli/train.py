@@ -34,6 +34,9 @@ class Run:
         str | None, option("validation_set", "PATH", "The table that picks the best epoch.")
     ] = None
     test_set: Annotated[str | None, option("test_set", "PATH", "A table to evaluate on at the end.")] = None
+    preset: Annotated[
+        str | None, option("preset", "NAME", "fast, balanced or best. Overrules the config's.")
+    ] = None
     random_seed: RandomSeed = 42
     time_limit: Annotated[
         float | None, option("time_limit", "SECONDS", "Then stop, and keep the best model so far.")
@@ -74,9 +77,10 @@ def _run(
     with nullcontext() if is_follower() else folder.claimed(run.resume, run.overwrite):
         load_plugins(plugin)
         data, config = _data_and_config(run, reading)
+        from colonnade.config.resolve import resolve
         from colonnade.model.model import Model
 
-        model = Model(config, **asdict(compute), progress=not quiet)
+        model = Model(resolve(config).with_preset(run.preset), **asdict(compute), progress=not quiet)
         statistics = getattr(model, method)(
             data,
             validation_set=run.validation_set,

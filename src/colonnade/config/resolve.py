@@ -3,7 +3,7 @@
 import graphlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from colonnade.config.components import note_machinery, resolve_component, resolve_options, without_machinery
@@ -27,8 +27,12 @@ ConfigLike = Mapping[str, Any] | str | os.PathLike[str]
 
 DEFAULT_MODEL_TYPE = "ecd"
 DEFAULT_COMBINER = "ensemble"
+DEFAULT_PRESET = "balanced"
+# Multiples of the members and of the steps, where they are "auto".
+PRESETS = {"fast": 0.5, DEFAULT_PRESET: 1, "best": 2}
 KEYS = (
     "model_type",
+    "preset",
     "input_features",
     "output_features",
     "combiner",
@@ -51,11 +55,25 @@ class Config:
     combiner: dict[str, Any] | None  # None for a model type that has none.
     trainer: TrainerConfig
     preprocessing: Preprocessing
+    preset: str = DEFAULT_PRESET
+
+    def with_preset(self, name: Any) -> "Config":
+        """None keeps its own."""
+        if name is None:
+            return self
+        if not isinstance(name, str) or name not in PRESETS:
+            raise ConfigError(f"preset: {quote(name)} is unknown. {suggest(name, PRESETS)}")
+        if self.combiner is None and name != DEFAULT_PRESET:
+            raise ConfigError(
+                f"preset: the model type {quote(self.model_type)} has none. Set trainer.epochs."
+            )
+        return replace(self, preset=name)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values that resolve to this config again."""
         return {
             "model_type": self.model_type,
+            **({"preset": self.preset} if self.combiner else {}),
             **self.model_options,
             "input_features": [each.model_dump(mode="json") for each in self.input_features],
             "output_features": [each.model_dump(mode="json") for each in self.output_features],
@@ -121,7 +139,7 @@ def _resolve(raw: dict[str, Any]) -> Config:
     _check_training(config)
     _resolve_validation(config)
     check_search(raw)
-    return config
+    return config.with_preset(raw.get("preset"))
 
 
 def _resolve_sections(raw: dict[str, Any], model_type: Component, options: dict[str, Any]) -> Config:

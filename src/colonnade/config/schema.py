@@ -11,7 +11,7 @@ from colonnade.config.components import MACHINERY
 from colonnade.config.features import TYPE_KEYS, InputConfig, LossWeights, OutputConfig
 from colonnade.config.files import NAME_KEYS, OPTIONAL_NAME_KEYS
 from colonnade.config.preprocessing import Preprocessing, Split
-from colonnade.config.resolve import BACKEND_KEYS, DEFAULT_MODEL_TYPE, KEYS
+from colonnade.config.resolve import BACKEND_KEYS, DEFAULT_MODEL_TYPE, DEFAULT_PRESET, KEYS, PRESETS
 from colonnade.config.trainer import OPTIMIZERS, Rate, TrainerConfig
 from colonnade.registry import Component, Kind, components
 
@@ -188,6 +188,7 @@ class _Builder:
             "properties": {
                 "model_type": {"enum": list(model_types), "default": DEFAULT_MODEL_TYPE},
                 **{key: {} for key in usual},
+                "preset": {"enum": [*PRESETS, None], "default": DEFAULT_PRESET},
                 "combiner": self.choice("combiner"),
                 "defaults": _section(defaults, False),
                 "backend": {"anyOf": [backend, local]},

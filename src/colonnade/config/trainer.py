@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
+from colonnade.config.ludwig import without_ludwig_defaults
 from colonnade.config.validation import Section, mapping, one_of, overlay, typed, validated
 from colonnade.errors import ConfigError
 
@@ -75,6 +76,7 @@ OPTIMIZERS: dict[str, type[Optimizer]] = {
 }
 # Optimizers whose steps are on another scale than Adam's, which a combiner's own rate is meant for.
 OWN_RATES = {"sgd": 0.03, "adafactor": 0.01, "rmsprop": 1e-3, "lbfgs": 1.0}
+BLIND_RATE = 1e-3  # Of L-BFGS with no line search, which diverges at full steps.
 
 
 class Scheduler(Section):
@@ -134,11 +136,15 @@ def resolve_trainer(
     given: Any, defaults: Mapping[str, Any], schema: type[TrainerConfig] = TrainerConfig
 ) -> TrainerConfig:
     """The user's section over the model's own defaults."""
-    section = mapping(given, "trainer")
+    section = without_ludwig_defaults(mapping(given, "trainer"), schema, "trainer", "trainer")
     optimizer = typed(section.get("optimizer"), "trainer.optimizer")
     optimizer = overlay({"type": "adamw"}, defaults.get("optimizer", {}), optimizer)
     if isinstance(optimizer["type"], str):
         optimizer["type"] = optimizer["type"].lower()
+        own = OPTIMIZERS.get(optimizer["type"], Optimizer)
+        optimizer = without_ludwig_defaults(
+            optimizer, own, "trainer.optimizer", f"optimizer {optimizer['type']}"
+        )
     if (rate := optimizer.pop("lr", None)) is not None:
         if section.get("learning_rate", "auto") not in ("auto", rate):
             raise ConfigError("trainer.learning_rate and trainer.optimizer.lr differ. Keep one of them.")
@@ -157,12 +163,17 @@ def resolve_trainer(
         }
     if section.get("learning_rate", "auto") == "auto":
         section["learning_rate"] = OWN_RATES.get(kind, defaults.get("learning_rate", 1e-3))
+        if kind == "lbfgs" and optimizer["line_search_fn"] is None:
+            section["learning_rate"] = BLIND_RATE
     if section.get("gradient_accumulation_steps") == "auto":
         section["gradient_accumulation_steps"] = 1
     if type(clipping := section.get("gradient_clipping")) in (int, float):
         section["gradient_clipping"] = {"clipglobalnorm": clipping}
     for key in ("learning_rate_scheduler", "gradient_clipping"):
         section[key] = {**defaults.get(key, {}), **mapping(section.get(key), f"trainer.{key}")}
+    section["learning_rate_scheduler"] = without_ludwig_defaults(
+        section["learning_rate_scheduler"], Scheduler, "trainer.learning_rate_scheduler", "scheduler"
+    )
     _imply_exponential(
         section["learning_rate_scheduler"], mapping(given, "").get("learning_rate_scheduler") or {}
     )

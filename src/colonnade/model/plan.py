@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from colonnade.config.features import InputConfig
-from colonnade.config.resolve import Config
+from colonnade.config.resolve import PRESETS, Config
 from colonnade.engine.runtime import Runtime
 from colonnade.features.base import FeatureType
 from colonnade.features.layout import Layout
@@ -49,12 +49,20 @@ def _parts(layout: Layout) -> Iterator[tuple[Kind, dict[str, Any], FeatureType]]
             yield "decoder", feature.output.decoder, feature
 
 
+def _scaled(plan: dict[str, Any], factor: float) -> dict[str, Any]:
+    combiner = dict(plan.get("combiner", {}))
+    if "num_members" in combiner:
+        combiner["num_members"] = max(int(combiner["num_members"] * factor), 1)
+    return plan | {"combiner": combiner, "steps": plan["steps"] * factor}
+
+
 def settle(config: Config, layout: Layout, rows: int) -> Config:
     plan: dict[str, Any] = {**(_planner(config) or _plain_plan)(layout, rows), "layout": layout}
     for kind, section, feature in _parts(layout):  # A part may bring a recipe of its own.
         part = find(kind, section["type"], feature.type)
         if adjust := part and getattr(part.cls, "adjust_plan", None):
             plan = adjust(plan, section, rows)
+    plan = _scaled(plan, factor := PRESETS[config.preset])
     combiner, trainer = config.combiner, config.trainer.model_copy()
     if combiner is not None:
         combiner = combiner | {
@@ -65,7 +73,7 @@ def settle(config: Config, layout: Layout, rows: int) -> Config:
         trainer.batch_size = min(size, trainer.max_batch_size or size)
     epoch_steps = math.ceil(rows / (trainer.batch_size * trainer.gradient_accumulation_steps))
     if trainer.epochs == "auto":
-        trainer.epochs = min(max(round(plan["steps"] / epoch_steps), 1), MAX_EPOCHS)
+        trainer.epochs = min(max(round(plan["steps"] / epoch_steps), 1), int(MAX_EPOCHS * factor))
     if trainer.average_decay == "auto":
         steps = trainer.train_steps or trainer.epochs * epoch_steps
         trainer.average_decay = round(1 - 1 / min(max(steps / 20, 1), 1000), 4)

@@ -177,7 +177,8 @@ def _finish(network: ModelType, held_out: ValidationBatches | None, runtime: Run
     """Calibrate the weights that were kept, and score them on the held-out rows."""
     statistics: Statistics = {}
     if held_out is not None:
-        validation = Validation(network.layout, network.scores, MAX_LOGITS, runtime.group)
+        scores = partial(network.scores, overall=True)
+        validation = Validation(network.layout, scores, MAX_LOGITS, runtime.group)
         with torch.no_grad(), module_mode(network, training=False):
             for _, batch in dealt(held_out, runtime.group):
                 validation.update(batch, network.held_out_logits(runtime.move(batch)))
