@@ -1,4 +1,4 @@
-"""Each part that Ludwig 0.17 has too trains with all of its documented keys spelled out, at their defaults."""
+"""Each part that Ludwig 0.17 has too trains with all its documented keys, at their defaults."""
 
 import json
 from pathlib import Path

@@ -42,7 +42,7 @@ def test_the_flag_overrules_the_config_and_is_saved(tmp_path):
 
 
 def test_a_preset_that_means_nothing_is_refused():
-    with pytest.raises(colonnade.ConfigError, match="preset: 'bets' is unknown. Did you mean 'best'"):
+    with pytest.raises(colonnade.ConfigError, match=r"preset: 'bets' is unknown\. Did you mean 'best'"):
         colonnade.Model(TWO_COLUMNS | {"preset": "bets"})
     features = {key: [{"name": key, "type": "text"}] for key in ("input_features", "output_features")}
     with pytest.raises(colonnade.ConfigError, match="preset: the model type 'llm' has none"):
