@@ -60,6 +60,15 @@ def test_the_loss_and_its_gradients_equal_those_of_transformers(kind):
         assert np.allclose(ours[f"model.{name}"], (weight - 0.2 * weight.grad).detach(), atol=1e-5), name
 
 
+def test_rows_without_an_answer_are_predicted_and_not_scored():
+    model, holed = trained(), DATA | {"answer": [None, " ", *DATA["answer"][2:]]}
+    expected = model.evaluate({name: cells[2:] for name, cells in DATA.items()})["answer"]
+    for size in (1, 5):
+        statistics, table = model.evaluate(holed, batch_size=size, collect_predictions=True)
+        assert statistics["answer"] == pytest.approx(expected, rel=1e-4)
+        assert table["answer_predictions"] == model.predict(DATA)["answer_predictions"]
+
+
 def test_accumulated_and_recomputed_gradients_equal_those_of_one_batch():
     data = DATA | {"weight": [1 + at % 4 for at in range(12)]}
     settings = {"adapter": LORA, "preprocessing": ALL_TRAIN, "prompt": {"task": "red green blue cat dog"}}

@@ -114,7 +114,8 @@ def test_a_model_of_format_1_gives_its_answers(monkeypatch):
     monkeypatch.chdir(HERE / "saved")
     expected = json.loads(Path("expected.json").read_text())
     found = colonnade.Model.load("v1").predict(expected["rows"]).to_pylist()
-    assert found == [pytest.approx(row, rel=1e-3) for row in expected["predictions"]]
+    for row, own in zip(expected["predictions"], found, strict=True):
+        assert own == row | {"answer_probability": pytest.approx(row["answer_probability"], rel=1e-3)}
 
 
 def test_a_models_own_code_runs_only_on_the_users_word(tmp_path, monkeypatch):
@@ -162,6 +163,8 @@ def test_the_commands(tmp_path, monkeypatch, capsys):
     found = json.loads(run("inspect --model_path run --json"))
     assert 0 < found["trainable_parameters"] < found["parameters"] / 4
     assert "The check passed" in run("export --model_path run --format transformers --output merged")
+    run("synthesize_dataset --config llm.yaml --rows 5 --output made.csv")
+    assert "5 rows" in run("predict --model_path run --dataset made.csv --output out.jsonl --logits")
     assert "type: finetune" in run("render_config --config llm.yaml")
 
 

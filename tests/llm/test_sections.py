@@ -46,7 +46,7 @@ output_features:
     decoder:
       type: category_extractor
       match: {low: {type: contains, value: bad}, high: {type: contains, value: good}}
-prompt: {task: Is the review good or bad?}
+prompt: {task: Is the review good or bad}
 generation: {temperature: 0.1, top_p: 0.75, top_k: 40, num_beams: 4, max_new_tokens: 5}
 trainer: {type: none}
 """

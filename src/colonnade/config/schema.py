@@ -150,7 +150,8 @@ class _Builder:
             for kind, model in models["decoders"].items()
             for forms in [[_section(self.fields(model)), {"type": "string"}]]
         ]
-        fields = {key: {} for key in OutputConfig.model_fields} | {"type": {"enum": list(models["decoders"])}}
+        fields: Schema = {key: {} for key in OutputConfig.model_fields}
+        fields["type"] = {"enum": list(models["decoders"])}
         outputs = _section(fields) | {"required": ["name", "type"], "allOf": cases}
         return {
             "properties": {

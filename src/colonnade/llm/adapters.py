@@ -48,6 +48,7 @@ def _library() -> Any:
 def resolve(given: Mapping[str, Any] | str | None) -> dict[str, Any] | None:
     if given is None:
         return None
+    own: dict[str, Any]
     own = {"type": given} if isinstance(given, str) else {k: v for k, v in given.items() if v is not None}
     if (kind := own["type"]) not in TYPES:
         raise ConfigError(f"adapter.type: {quote(kind)} is not supported. {suggest(kind, TYPES)}")

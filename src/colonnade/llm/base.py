@@ -1,6 +1,7 @@
 """The base model: where it is, which revision, its tokenizer and its weights."""
 
 import hashlib
+import json
 import os
 import tempfile
 import warnings
@@ -43,6 +44,11 @@ def _fingerprint(folder: Path) -> str:
     return digest.hexdigest()[:40]
 
 
+def _without_kernels(section: dict[str, Any]) -> dict[str, Any]:
+    """A key such as attn_implementation can name code on the hub."""
+    return {key: value for key, value in section.items() if "implementation" not in key}
+
+
 class Base:
     """Nothing is read until it is asked for."""
 
@@ -51,10 +57,14 @@ class Base:
         self.saved: dict[str, Any] | None = None
 
     def state(self, whole: bool) -> dict[str, Any]:
-        """With `whole`, the files that make the base unnecessary."""
+        """With `whole`, the files that make the base unnecessary, unless it has code of its own."""
         if self.saved is not None:
             return self.saved
-        return self.origin | ({"files": self._own_files} if whole else {})
+        has_code = any(
+            type(each).__module__.startswith("transformers_modules") for each in (self.config, self.tokenizer)
+        )
+        has_code = has_code or (self.trusted and hasattr(self.config, "auto_map"))
+        return self.origin | ({"files": self._own_files} if whole and not has_code else {})
 
     def refused(self, problem: str) -> ColonnadeError:
         kind = ConfigError if self.saved is None else ModelError
@@ -129,9 +139,11 @@ class Base:
         """The arguments of a `from_pretrained`."""
         origin, settings = self.origin, {"trust_remote_code": self.trusted}
         if "files" in origin:
+            config = json.loads(origin["files"]["config.json"], object_hook=_without_kernels)
+            files = origin["files"] | {"config.json": json.dumps(config)}
             with tempfile.TemporaryDirectory(prefix="colonnade-") as folder:
-                for name in origin["files"].keys() & OWN_FILES:
-                    Path(folder, name).write_text(origin["files"][name], encoding="utf-8")
+                for name in files.keys() & OWN_FILES:
+                    Path(folder, name).write_text(files[name], encoding="utf-8")
                 yield folder, settings
         elif origin["folder"]:
             yield origin["folder"], settings

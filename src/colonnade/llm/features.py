@@ -42,6 +42,8 @@ class Field(FeatureType):
         self.missing_value_strategy = check_fill(own["missing_value_strategy"], own["fill_value"])
         fills = self.missing_value_strategy == "fill_with_const" and own["fill_value"] is not None
         self.fill = str(own["fill_value"]) if fills else ""
+        if spec.type == "number":
+            self.family = "number"  # type: ignore[misc]
         self.lowercase, self.limit = own["lowercase"], own["max_sequence_length"]
 
     def parser(self, sample: Callable[[], pa.Array], context: Context) -> Parser | None:

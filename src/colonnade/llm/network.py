@@ -67,7 +67,7 @@ class LanguageModel(ModelType):
         self.tuner = [adapters.attach(self.model, own)] if own else []  # In a list, it is no second child.
         frozen = {id(each) for each in base if not each.requires_grad} if own or not self._learns() else set()
         tensors = chain(self.named_parameters(), self.named_buffers())
-        stored = super().state_dict().keys()
+        stored = super().state_dict().keys() | dict(self.named_parameters())
         self.own_names = [name for name, each in tensors if name in stored and id(each) not in frozen]
         if recomputes := getattr(config.trainer, "enable_gradient_checkpointing", False) and self._learns():
             _recompute(self.model)

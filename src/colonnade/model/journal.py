@@ -40,7 +40,7 @@ class Journal:
             )
 
     def run(self, rows: Rows) -> Rows:
-        step, cells = self.step, hashlib.sha256(repr(rows.batch.data.to_pydict()).encode())
+        step, cells = self.step, hashlib.sha256(to_bytes(rows.batch.data))
         path = self.folder / f"{self.run_key}-{rows.batch.rows[0]}-{cells.hexdigest()[:24]}.piece"
         if self.resume and path.is_file():
             checksum, _, content = path.read_bytes().partition(b"\n")
