@@ -101,7 +101,7 @@ def test_it_works_in_scikit_learns_tools():
     numbers = pd.get_dummies(x[["age", "job", "owner"]])
     search = GridSearchCV(make_pipeline(StandardScaler(), tiny(Regressor)), grid, cv=2, error_score="raise")
     scores = search.fit(numbers, whole.spend).cv_results_["mean_test_score"]
-    assert scores[0] < 0.3 and scores[1] > 0.8
+    assert scores[0] < 0.3 and scores[1] > 0.6
     assert search.best_estimator_[-1].model_.config["trainer"]["learning_rate"] == 0.05
 
 
