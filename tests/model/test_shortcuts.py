@@ -6,6 +6,7 @@ import threading
 import numpy as np
 import pyarrow as pa
 import pytest
+import torch
 from tables import assert_same, customers, rows_of, trained
 
 from colonnade import Model
@@ -74,3 +75,14 @@ def test_batches_that_run_at_once_come_out_in_order_and_leave_no_thread(folder, 
     with pytest.raises(ZeroDivisionError):
         model.predict(data, batch_size=7)
     assert set(threading.enumerate()) <= before
+
+
+def test_one_row_runs_on_one_thread_and_leaves_the_callers_setting(folder):
+    model, seen, before = Model.load(folder), [], torch.get_num_threads()
+    model.network.register_forward_hook(lambda *_: seen.append(torch.get_num_threads()))
+    torch.set_num_threads(3)
+    try:
+        model.predict_one(rows_of(customers(1))[0])
+        assert (seen, torch.get_num_threads()) == ([1], 3)
+    finally:
+        torch.set_num_threads(before)

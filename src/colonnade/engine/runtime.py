@@ -144,23 +144,32 @@ class Runtime:
     def session(self, seed: int | None = None) -> Iterator[None]:
         """Apply the settings, and give the caller's random state, threads and flags back afterwards."""
         _keep_freed_memory()
-        state, threads = self.random_state(), torch.get_num_threads()
+        state = self.random_state()
         deterministic = torch.are_deterministic_algorithms_enabled()
         try:
-            if self.threads is not None:
-                torch.set_num_threads(self.threads)
             if self.deterministic and not deterministic:
                 torch.use_deterministic_algorithms(True)
             if seed is not None:
                 self.seed(seed)
-            with torch.cuda.device(self.device) if self.device.type == "cuda" else _NOTHING:
+            place = torch.cuda.device(self.device) if self.device.type == "cuda" else _NOTHING
+            with self.own_threads(), place:
                 yield
         finally:
             self.set_random_state(state)
-            if torch.get_num_threads() != threads:
-                torch.set_num_threads(threads)
             if self.deterministic and not deterministic:
                 torch.use_deterministic_algorithms(False)
+
+    @contextmanager
+    def own_threads(self) -> Iterator[None]:
+        """On a busy machine, threads that wait for each other make a small call a hundred times as slow."""
+        before = torch.get_num_threads()
+        if self.threads not in (None, before):
+            torch.set_num_threads(self.threads or 1)
+        try:
+            yield
+        finally:
+            if torch.get_num_threads() != before:
+                torch.set_num_threads(before)
 
     def seed(self, seed: int) -> None:
         # torch.manual_seed would also reseed devices whose state we don't give back.

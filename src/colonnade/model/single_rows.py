@@ -40,7 +40,8 @@ class SingleRows:
                 raise DataError(f"predict_one takes a dict of column names and values, not {quote(row)}.")
             row = row.to_dict()  # A row of a pandas frame.
         step = self.step
-        answered = step.decode(step.run(self._encode(self._matched(row))))
+        with step.runtime.own_threads():
+            answered = step.decode(step.run(self._encode(self._matched(row))))
         for name, notes in step.generators.items():
             if notes.counts:
                 step.generators[name] = self._report(f"Output {quote(name)}", notes)
