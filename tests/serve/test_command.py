@@ -1,5 +1,6 @@
 """`colonnade serve` as a process."""
 
+import asyncio
 import json
 import os
 import re
@@ -14,6 +15,7 @@ import pytest
 from tables import assert_close, customers, rows_of, trained
 
 from colonnade.cli import main
+from colonnade.serve import listening
 from colonnade.serve.listening import is_public
 
 
@@ -55,12 +57,31 @@ def test_it_listens_on_loopback_and_answers_what_it_began_before_it_ends(model, 
             server.kill()
 
 
-def test_a_taken_port_and_an_empty_key_are_mistakes(model, capsys):
+def test_an_interval_is_in_the_answers_and_in_the_schema(model, monkeypatch):
+    row, found = rows_of(customers())[0], {}
+
+    async def ask(app):
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://test") as client:
+            found["answer"] = (await client.post("/predict", json=row)).json()
+            found["schemas"] = (await client.get("/openapi.json")).json()["components"]["schemas"]
+
+    monkeypatch.setattr(listening, "run", lambda app, *_: asyncio.run(ask(app)))
+    with pytest.raises(SystemExit) as exit:
+        main(["serve", "--model_path", str(model.folder), "--port", "0", "--interval", "0.8"])
+    assert exit.value.code == 0
+    assert_close(found["answer"], model.predict_one(row, interval=0.8))
+    assert found["answer"]["spend_lower"] < found["answer"]["spend_upper"]
+    assert found["schemas"]["Prediction"]["required"] == list(found["answer"])
+
+
+def test_a_taken_port_an_empty_key_and_a_bad_interval_are_mistakes(model, capsys):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         flags = ["serve", "--model_path", str(model.folder), "--port", str(taken.getsockname()[1])]
         for more, message in (
             ([], "Choose another --host or --port"),
             (["--api_key", ""], "API key is empty"),
+            (["--interval", "90"], "between 0 and 1"),
+            (["--interval", "0.9999"], "held-out rows"),
         ):
             with pytest.raises(SystemExit) as exit:
                 main(flags + more)

@@ -66,6 +66,16 @@ def test_a_cell_is_read_the_same_beside_cells_of_other_types(serve, model):
     assert_close(answers, [model.predict_one(row) for row in rows])
 
 
+def test_true_is_the_number_1_as_it_is_for_predict(serve, model, caplog):
+    client, row = serve(model), ROWS[0] | {"age": True}
+    caplog.clear()
+    expected, response = model.predict([row]).to_pylist()[0], client.post("/predict", json=row)
+    assert_close(response.json(), expected)
+    assert_close(expected, model.predict_one(row | {"age": 1}))
+    assert "'age'" not in caplog.text and "colonnade-notices" not in response.headers
+    jsonschema.validate(row, client.get("/openapi.json").json()["components"]["schemas"]["Row"])
+
+
 def test_ludwigs_forms(serve, model):
     client, row = serve(model), {name: ROWS[1][name] for name in (*INPUTS, "tags")}
     expected = model.predict_one(row | {"age": None})

@@ -23,6 +23,9 @@ def serve(
     ] = None,
     max_body_mb: Annotated[float, option("max_body_mb", "MB", "The largest request.", min=0.001)] = 32,
     max_queue: Annotated[int, option("max_queue", "N", "Requests that may wait at once.", min=1)] = 1024,
+    interval: Annotated[
+        float | None, option("interval", "SHARE", "Also give bounds that hold this share of numbers, as 0.9.")
+    ] = None,
     compute: Compute,
 ) -> None:
     """Answer predictions over HTTP."""
@@ -40,7 +43,7 @@ def serve(
     from colonnade.serve.guards import Capacity
 
     runtime = Runtime.choose(compute.device, compute.threads)
-    step = Step(saved.load(model_path).network.to(runtime.device), runtime, None)
+    step = Step(saved.load(model_path).network.to(runtime.device), runtime, None, interval=interval)
     with step.runtime.session(), listening.bind(host, port) as socket:
         if api_key is None and listening.is_public(socket.getsockname()[0]):
             logger.warning(

@@ -17,7 +17,7 @@ NUMBERS: Schema = {
     "description": "A list of numbers, oldest first for a series.",
 }
 CELLS: dict[str, Schema] = {
-    "number": {"type": ["number", "string"]},
+    "number": {"type": ["number", "string", "boolean"]},
     "binary": {"type": ["string", "boolean", "number"]},
     "category": {"type": ["string", "number", "boolean"]},
     "date": {"type": ["string", "number"], "examples": ["2025-03-14"]},
