@@ -95,10 +95,12 @@ def score(dataset: str, folder: str) -> None:
         columns[f"{target}_probabilities_{task['positive']}"] = [
             pair[1] for pair in found[f"{own}_probabilities"]
         ]
-    elif task["task"] == "tagging":  # Its tags start with one for the start symbol.
+    elif task["task"] == "tagging":
         lengths = test[next(iter(task["columns"]))].str.split().map(len)
         tags = zip(columns[f"{target}_predictions"], lengths, strict=True)
-        columns[f"{target}_predictions"] = [list(row[1 : length + 1]) for row, length in tags]
+        columns[f"{target}_predictions"] = [
+            list(row[int(row[0] == "<SOS>") :][:length]) for row, length in tags
+        ]
     Path(folder).mkdir(parents=True, exist_ok=True)
     pd.DataFrame(columns).to_parquet(Path(folder, "predictions.parquet"))
     print(json.dumps({"cpu_s": cpu, "stopped": clock.stopped}))

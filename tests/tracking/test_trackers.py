@@ -1,3 +1,4 @@
+import json
 import shutil
 import sqlite3
 from collections import defaultdict
@@ -8,6 +9,7 @@ import torch
 from tables import LINEAR, config, customers
 
 import colonnade
+from colonnade.cli import main
 from colonnade.tracking import MLflow, TensorBoard, event_files, mlflow_runs
 
 
@@ -203,3 +205,15 @@ def test_a_missing_extra_is_named(module, kind, monkeypatch):
     monkeypatch.setattr(module, "find_spec", lambda name: None)
     with pytest.raises(colonnade.ColonnadeError, match=rf'pip install "\.\[{kind.__name__.lower()}\]"'):
         kind()
+
+
+@pytest.mark.slow
+def test_the_train_command_takes_both_stores(tmp_path, flows):
+    (tmp_path / "data.json").write_text(json.dumps(customers()))
+    (tmp_path / "config.json").write_text(json.dumps(config(combiner=LINEAR)))
+    flags = ["--tensorboard", "logs", "--mlflow", flows.uri, "--no_report"]
+    with pytest.raises(SystemExit, match="0"):
+        main(["train", "--dataset", "data.json", "--config", "config.json", *flags])
+    for store in (Boards(tmp_path), Flows(flows.uri, "colonnade")):
+        [run] = store.runs()
+        assert len(run["validation/churn/loss"]) == 2

@@ -10,12 +10,11 @@ import typer
 
 from colonnade.cli.command import INTERRUPTED
 from colonnade.cli.figures import metrics_table
-from colonnade.cli.flags import CONFIG, DATASET, TARGET, Compute, RandomSeed, option
+from colonnade.cli.flags import Compute, RandomSeed, option
 from colonnade.cli.outputs import check_apart
+from colonnade.cli.sources import Sources
 from colonnade.cli.terminal import count, say, table
-from colonnade.cli.train import Run, _data_and_config
 from colonnade.data.options import ReadOptions
-from colonnade.errors import ConfigError
 
 TRIALS_SHOWN = 5
 ENDINGS = {
@@ -49,10 +48,7 @@ class Search:
 
 def hyperopt(
     *,
-    dataset: Annotated[list[str] | None, DATASET] = None,
-    config: Annotated[str | None, CONFIG] = None,
-    target: Annotated[list[str] | None, TARGET] = None,
-    training_set: Annotated[str | None, option("training_set", "PATH", "Another name for --dataset.")] = None,
+    sources: Sources,
     search: Search,
     compute: Compute,
     reading: ReadOptions,
@@ -62,22 +58,14 @@ def hyperopt(
 
     It follows the config's hyperopt section. With none, it searches around the default values.
     """
-    if bool(dataset) == (training_set is not None):
-        raise ConfigError("Give the table to train on, as either --dataset or --training_set.")
-    if bool(target) == (config is not None):
-        raise ConfigError("Say what to predict, with either --target COLUMN or --config FILE.")
     from colonnade import tune
     from colonnade.tune.folder import SearchFolder
 
     folder = SearchFolder(search.output_directory)
-    inputs = [
-        each
-        for each in (*(dataset or ()), training_set, search.validation_set, search.test_set, config)
-        if each
-    ]
+    inputs = sources.paths(search.validation_set, search.test_set)
     for path in (folder.statistics, folder.best_config, folder.training_statistics, folder.test_statistics):
         check_apart(path, inputs)
-    data, given = _data_and_config(Run(dataset, config, target, training_set=training_set), reading)
+    data, given = sources.data_and_config(reading)
     statistics = tune.hyperopt(
         given, data, **asdict(search), **asdict(compute), **asdict(reading), progress=not quiet
     )

@@ -1,35 +1,28 @@
 """`colonnade train` and `colonnade experiment`."""
 
-import logging
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from colonnade.cli.command import INTERRUPTED
 from colonnade.cli.figures import training_summary
-from colonnade.cli.flags import CONFIG, DATASET, TARGET, RandomSeed, Workers, option
+from colonnade.cli.flags import RandomSeed, Workers, option
 from colonnade.cli.outputs import Explain, NoReport, check_apart
 from colonnade.cli.plugins import load_plugins
+from colonnade.cli.sources import Sources
 from colonnade.cli.terminal import say
 from colonnade.data.options import ReadOptions
 from colonnade.engine.torchrun import is_follower
-from colonnade.errors import ConfigError
 from colonnade.model.run_folder import RunFolder
-
-logger = logging.getLogger("colonnade")
 
 
 @dataclass(frozen=True)
 class Run:
-    dataset: Annotated[list[str] | None, DATASET] = None
-    config: Annotated[str | None, CONFIG] = None
-    target: Annotated[list[str] | None, TARGET] = None
     output_directory: Annotated[
         str, option("output_directory", "FOLDER", "For the model, its statistics, report and checkpoints.")
     ] = "results"
-    training_set: Annotated[str | None, option("training_set", "PATH", "Another name for --dataset.")] = None
     validation_set: Annotated[
         str | None, option("validation_set", "PATH", "The table that picks the best epoch.")
     ] = None
@@ -45,41 +38,52 @@ class Run:
     overwrite: Annotated[bool, option("overwrite", None, "Replace the run in the output directory.")] = False
     no_report: NoReport = False
     explain: Explain = False
+    tensorboard: Annotated[
+        str | None, option("tensorboard", "FOLDER", "Record each epoch there, for TensorBoard.")
+    ] = None
+    mlflow: Annotated[
+        str | None, option("mlflow", "URI", "Record the run in this store, as in sqlite:///mlflow.db.")
+    ] = None
 
 
-def train(run: Run, compute: Workers, reading: ReadOptions, plugin: list[str] | None, quiet: bool) -> None:
+def train(
+    sources: Sources, run: Run, compute: Workers, reading: ReadOptions, plugin: list[str] | None, quiet: bool
+) -> None:
     """Train a model, from a config or from --target alone."""
-    _run("train", run, compute, reading, plugin, quiet)
+    _run("train", sources, run, compute, reading, plugin, quiet)
 
 
 def experiment(
-    run: Run, compute: Workers, reading: ReadOptions, plugin: list[str] | None, quiet: bool
+    sources: Sources, run: Run, compute: Workers, reading: ReadOptions, plugin: list[str] | None, quiet: bool
 ) -> None:
     """Train, then evaluate on test rows.
 
     Without --test_set or a split in the config, 20% of the rows are set aside for the test.
     """
-    _run("experiment", run, compute, reading, plugin, quiet)
+    _run("experiment", sources, run, compute, reading, plugin, quiet)
 
 
 def _run(
-    method: str, run: Run, compute: Workers, reading: ReadOptions, plugin: list[str] | None, quiet: bool
+    method: str,
+    sources: Sources,
+    run: Run,
+    compute: Workers,
+    reading: ReadOptions,
+    plugin: list[str] | None,
+    quiet: bool,
 ) -> None:
-    if bool(run.dataset) == (run.training_set is not None):
-        raise ConfigError("Give the table to train on, as either --dataset or --training_set.")
-    if bool(run.target) == (run.config is not None):
-        raise ConfigError("Say what to predict, with either --target COLUMN or --config FILE.")
     folder = RunFolder(run.output_directory)
-    inputs = [*(run.dataset or ()), run.training_set, run.validation_set, run.test_set, run.config]
     for path in (folder.training_statistics, folder.test_statistics, folder.importance, folder.report):
-        check_apart(path, [each for each in inputs if each])
+        check_apart(path, sources.paths(run.validation_set, run.test_set))
     # Claimed before the slow imports, a plugin's among them, so that a kill during them can be resumed.
     with nullcontext() if is_follower() else folder.claimed(run.resume, run.overwrite):
         load_plugins(plugin)
-        data, config = _data_and_config(run, reading)
+        data, config = sources.data_and_config(reading)
         from colonnade.config.resolve import resolve
         from colonnade.model.model import Model
+        from colonnade.tracking import MLflow, TensorBoard
 
+        trackers = ((TensorBoard, run.tensorboard), (MLflow, run.mlflow))
         model = Model(resolve(config).with_preset(run.preset), **asdict(compute), progress=not quiet)
         statistics = getattr(model, method)(
             data,
@@ -90,6 +94,7 @@ def _run(
             time_limit=run.time_limit,
             resume=run.resume,
             overwrite=run.overwrite,
+            callbacks=[kind(place) for kind, place in trackers if place],
             report=not run.no_report,
             explain=run.explain,
             **asdict(reading),
@@ -102,18 +107,3 @@ def _run(
     say(*training_summary(statistics, model.config), "\n".join(files))
     if statistics["stopped"] == "interrupted":
         raise typer.Exit(INTERRUPTED)
-
-
-def _data_and_config(run: Run, reading: ReadOptions) -> tuple[Any, Any]:
-    data = run.dataset or run.training_set
-    if not run.target:
-        return data, run.config
-    from colonnade.data.open import open_source
-    from colonnade.features.inference import infer_config
-
-    source = open_source(data, reading, run.target)
-    inferred = infer_config(source, run.target)
-    logger.info(inferred.summary())
-    for notice in inferred.notices:
-        logger.warning(notice)
-    return source, inferred.config

@@ -22,6 +22,7 @@ from colonnade.model.encoded import Encoded, encoding_key
 from colonnade.model.plan import settle
 from colonnade.model.scores import log_key
 from colonnade.model.splitting import Tables, search_tables
+from colonnade.report.findings import metrics
 
 KEPT_ENCODINGS = 4  # Each is a copy of the table on the temporary disk.
 
@@ -147,7 +148,7 @@ class Trials:
         elif pruner.pruned:
             outcome.state, outcome.metric_score = "pruned", pruner.best
         else:
-            outcome.validation = statistics["final_validation"]
+            outcome.validation = {name: metrics(own) for name, own in statistics["final_validation"].items()}
             if not math.isfinite(score := outcome.validation[objective.output_feature][objective.metric]):
                 raise TrainingError(
                     f"Its {objective.metric} is undefined on the validation rows. Add rows, or choose "

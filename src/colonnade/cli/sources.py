@@ -1,0 +1,42 @@
+"""What a command trains on: a table, and a config that is given or inferred."""
+
+import logging
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from colonnade.cli.flags import CONFIG, DATASET, TARGET, option
+from colonnade.data.options import ReadOptions
+from colonnade.errors import ConfigError
+
+logger = logging.getLogger("colonnade")
+
+
+@dataclass(frozen=True)
+class Sources:
+    dataset: Annotated[list[str] | None, DATASET] = None
+    config: Annotated[str | None, CONFIG] = None
+    target: Annotated[list[str] | None, TARGET] = None
+    training_set: Annotated[str | None, option("training_set", "PATH", "Another name for --dataset.")] = None
+
+    def __post_init__(self) -> None:
+        if bool(self.dataset) == (self.training_set is not None):
+            raise ConfigError("Give the table to train on, as either --dataset or --training_set.")
+        if bool(self.target) == (self.config is not None):
+            raise ConfigError("Say what to predict, with either --target COLUMN or --config FILE.")
+
+    def paths(self, *others: str | None) -> list[str]:
+        return [each for each in (*(self.dataset or ()), self.training_set, self.config, *others) if each]
+
+    def data_and_config(self, reading: ReadOptions) -> tuple[Any, Any]:
+        data = self.dataset or self.training_set
+        if not self.target:
+            return data, self.config
+        from colonnade.data.open import open_source
+        from colonnade.features.inference import infer_config
+
+        source = open_source(data, reading, self.target)
+        inferred = infer_config(source, self.target)
+        logger.info(inferred.summary())
+        for notice in inferred.notices:
+            logger.warning(notice)
+        return source, inferred.config
