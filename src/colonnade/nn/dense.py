@@ -32,6 +32,14 @@ ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
 }
 
 
+class Overrides(Section):
+    """One layer's own settings."""
+
+    def over(self, shared: dict[str, Any]) -> dict[str, Any]:
+        fields = type(self).model_fields
+        return shared | {key: value for key, value in self if value != fields[key].default}
+
+
 class Layer(Section):
     """An entry of `fc_layers`. What it leaves out comes from the stack."""
 

@@ -7,9 +7,8 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional
 
-from colonnade.config.validation import Section
 from colonnade.features.base import FeatureType
-from colonnade.nn.dense import Activation, DenseStack, Dropout, Initializer, Norm
+from colonnade.nn.dense import Activation, DenseStack, Dropout, Initializer, Norm, Overrides
 from colonnade.nn.encoders.sequences import FAMILIES, StepEncoder
 from colonnade.nn.steps import masked, on_real_steps
 from colonnade.registry import register_encoder
@@ -18,7 +17,7 @@ Padding = Literal["same", "valid", "causal"]
 Pooling = Literal["max", "mean", "avg", "average"]
 
 
-class ConvLayer(Section):
+class ConvLayer(Overrides):
     """An entry of `conv_layers`. What it leaves out comes from the encoder."""
 
     filter_size: PositiveInt | None = None
@@ -34,10 +33,6 @@ class ConvLayer(Section):
     norm: Norm | Literal["inherit"] = "inherit"
     dropout: Dropout | None = None
     use_bias: bool | None = None
-
-    def over(self, shared: dict[str, Any]) -> dict[str, Any]:
-        fields = type(self).model_fields
-        return shared | {key: value for key, value in self if value != fields[key].default}
 
 
 ConvLayers = Annotated[

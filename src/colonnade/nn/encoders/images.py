@@ -8,11 +8,19 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional
 
-from colonnade.config.validation import Section
 from colonnade.errors import ConfigError, quote
 from colonnade.features.base import FeatureType
 from colonnade.features.layout import Layout
-from colonnade.nn.dense import ACTIVATIONS, Activation, DenseStack, Dropout, Initializer, Layers, Norm
+from colonnade.nn.dense import (
+    ACTIVATIONS,
+    Activation,
+    DenseStack,
+    Dropout,
+    Initializer,
+    Layers,
+    Norm,
+    Overrides,
+)
 from colonnade.registry import register_encoder
 
 Size = PositiveInt | tuple[PositiveInt, PositiveInt]
@@ -25,7 +33,7 @@ LAST_SIDE = 4  # By default, pooling halves an image until it is no larger.
 SMALL_SIDE, MAX_CHANNELS, MAX_MEMBERS = 32, 128, 2
 
 
-class ConvLayer(Section):
+class ConvLayer(Overrides):
     """An entry of `conv_layers`. What it leaves out comes from the encoder."""
 
     out_channels: PositiveInt | None = None
@@ -44,10 +52,6 @@ class ConvLayer(Section):
     pool_stride: Size | None = None
     pool_padding: Margin | None = None
     pool_dilation: Size | None = None
-
-    def over(self, shared: dict[str, Any]) -> dict[str, Any]:
-        unset = {key: field.default for key, field in type(self).model_fields.items()}
-        return shared | {key: value for key, value in self if value != unset[key]}
 
 
 class BatchNorm(nn.BatchNorm2d):
