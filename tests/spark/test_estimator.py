@@ -9,14 +9,14 @@ import pytest
 from pyspark.ml import Pipeline, PipelineModel
 from pyspark.ml.evaluation import BinaryClassificationEvaluator
 from pyspark.ml.feature import VectorAssembler
-from pyspark.ml.tuning import CrossValidator, ParamGridBuilder
+from pyspark.ml.tuning import CrossValidator, CrossValidatorModel, ParamGridBuilder
 from pyspark.sql import functions
 from tables import LINEAR, assert_close, assert_same, config, customers, same_weights, trained
 from torch import nn
 from workers.parts import CUSTOM, register
 
 import colonnade
-from colonnade.spark import Estimator, SparkModel
+from colonnade.spark import Estimator, LogisticRegression, LogisticRegressionModel, SparkModel
 from colonnade.testing import temporary_registrations
 
 DATA = customers(211)
@@ -38,6 +38,15 @@ def local(tmp_path_factory):
     return model
 
 
+@pytest.fixture(scope="module")
+def learned(tmp_path_factory):
+    """The probabilities of `local` lie so close together that rounding reorders them."""
+    model = trained(TABLE, epochs=4)
+    model.folder = tmp_path_factory.mktemp("learned") / "model"
+    model.save(model.folder)
+    return model
+
+
 def test_two_workers_reach_the_weights_of_a_local_run(spark, local, caplog):
     frame = spark.createDataFrame(TABLE).repartitionByRange(5, "id").sortWithinPartitions("id")
     model = Estimator(config=config(**STEPS), numTrainWorkers=2).fit(frame)
@@ -48,13 +57,13 @@ def test_two_workers_reach_the_weights_of_a_local_run(spark, local, caplog):
 
 
 @pytest.mark.parametrize(("rows", "partitions"), [(211, 1), (211, 7), (1, 3)])
-def test_any_partitioning_gives_the_local_answers(spark, local, rows, partitions):
-    table, model = TABLE.slice(0, rows), SparkModel.loadFromLocal(local.folder)
-    frame, expected = spark.createDataFrame(table).repartition(partitions), local.predict(table, keep="id")
+def test_any_partitioning_gives_the_local_answers(spark, learned, rows, partitions):
+    table, model = TABLE.slice(0, rows), SparkModel.loadFromLocal(learned.folder)
+    frame, expected = spark.createDataFrame(table).repartition(partitions), learned.predict(table, keep="id")
     result = model.transform(frame)
     assert result.columns == frame.columns + expected.column_names[1:]
     assert_same(answers(result, expected), expected)
-    assert_close(model.evaluate(frame), local.evaluate(table))
+    assert_close(model.evaluate(frame), learned.evaluate(table))
 
 
 def test_a_spelling_is_settled_once_for_all_partitions(classic, local, caplog):
@@ -67,6 +76,54 @@ def test_a_spelling_is_settled_once_for_all_partitions(classic, local, caplog):
     caplog.clear()
     model.evaluate(frame)
     assert "1 unreadable (first in row 211: 'abc')" in caplog.text
+
+
+def test_an_interval_is_added_and_saved(spark, local, tmp_path):
+    frame, model = spark.createDataFrame(TABLE), SparkModel.loadFromLocal(local.folder)
+    with pytest.raises(colonnade.ConfigError, match="between 0 and 1"):
+        model.transform(frame, {model.interval: 90})
+    assert model.getInterval() is None and "spend_lower" not in model.transform(frame).columns
+    model.setInterval(0.8).save(str(tmp_path / "stage"))
+    expected = local.predict(TABLE, keep="id", interval=0.8)
+    assert "spend_lower" in expected.column_names
+    assert_same(answers(SparkModel.load(str(tmp_path / "stage")).transform(frame), expected), expected)
+
+
+def test_labels_may_differ_only_in_case(classic, tmp_path):
+    table = TABLE.append_column("y", pa.array(["a" if each == "Yes" else "A" for each in DATA["churn"]]))
+    local = trained(table, {"age": "number"}, {"y": "binary"}, LINEAR)
+    local.save(tmp_path / "model")
+    expected = local.predict(table, keep="id")
+    assert {"y_probabilities_a", "y_probabilities_A"} <= set(expected.column_names)
+    result = SparkModel.loadFromLocal(tmp_path / "model").transform(classic.createDataFrame(table))
+    assert_same(answers(result, expected), expected)
+
+
+def test_messages_name_params_and_no_flags(classic, local, caplog, tmp_path):
+    table = TABLE.set_column(5, "since", pa.array(["03/04/2021"] * 211))
+    frame = classic.createDataFrame(table.set_column(2, "income", pa.array(["1,5"] + ["41.234"] * 210)))
+    model = SparkModel.loadFromLocal(local.folder)
+    with pytest.raises(colonnade.DataError, match=r"Pass reading=\{'date_order': 'dmy'\} or"):
+        model.evaluate(frame)
+    model.setReading({"date_order": "mdy"}).evaluate(frame)
+    assert "reading={'decimal': '.'}" in caplog.text and " --" not in caplog.text
+    with pytest.raises(colonnade.ConfigError, match=r"^reading\['decimal'\] can't be"):
+        model.setReading({"decimal": ";"}).transform(frame)
+    with pytest.raises(colonnade.ColonnadeError, match=r"Give the outputDirectory .* leave out resume"):
+        Estimator(config=config(), outputDirectory=tmp_path, resume=True).fit(frame)
+
+
+@pytest.mark.parametrize("kind", [Estimator, SparkModel, LogisticRegression, LogisticRegressionModel])
+def test_each_param_has_a_setter_that_sets_it_alone_and_a_getter(kind):
+    values = {"config": config(), "reading": {"decimal": ","}, "solver": "sgd", "outputDirectory": "run"}
+    values |= dict.fromkeys(("useGpu", "resume"), True)
+    values |= dict.fromkeys(("fitIntercept", "standardization"), False)
+    values |= dict.fromkeys(("seed", "numTrainWorkers", "maxIter", "batchSize"), 3)
+    for name in (each.name for each in kind().params):
+        stage, title = kind(), name[0].upper() + name[1:]
+        value = values.get(name, "own" if name.endswith("Col") else 0.25)
+        assert getattr(stage, f"set{title}")(value) is stage and getattr(stage, f"get{title}")() == value
+        assert [each.name for each in stage.params if stage.isSet(each)] == [name]
 
 
 def test_a_column_that_starts_out_empty_is_spelled_as_its_later_cells(classic, local):
@@ -188,7 +245,7 @@ def test_saving_replaces_only_when_told_to(spark, local, tmp_path):
     assert same_weights(SparkModel.load(path).toLocal(), local)
 
 
-def test_a_cross_validator_picks_the_better_config(spark):
+def test_a_cross_validator_picks_the_better_config_and_is_saved(spark, tmp_path):
     frame = spark.createDataFrame(TABLE).withColumn("y", (functions.col("churn") == "Yes").cast("int"))
     blind, seeing = (
         config(inputs, {"y": "binary"}) for inputs in ({"income": "number"}, {"job": "category"})
@@ -200,9 +257,15 @@ def test_a_cross_validator_picks_the_better_config(spark):
         evaluator=BinaryClassificationEvaluator(rawPredictionCol="y_probabilities_1", labelCol="y"),
         numFolds=2,
         parallelism=2,
-    ).fit(frame)
+    )
+    search.save(str(tmp_path / "unfitted"))
+    search = CrossValidator.load(str(tmp_path / "unfitted")).fit(frame)
     assert search.avgMetrics[1] > search.avgMetrics[0] + 0.1
     assert search.bestModel.toLocal().config["input_features"][0]["name"] == "job"
+    search.save(str(tmp_path / "fitted"))
+    loaded = CrossValidatorModel.load(str(tmp_path / "fitted"))
+    assert loaded.avgMetrics == search.avgMetrics
+    assert same_weights(loaded.bestModel.toLocal(), search.bestModel.toLocal())
 
 
 def test_mistakes_are_named_and_the_session_lives_on(spark, local):

@@ -61,8 +61,17 @@ def plainly(frame: DataFrame, names: Sequence[str]) -> list[Column]:
     return [readable(frame, name).alias(f"c{at}") for at, name in enumerate(names)]
 
 
-def select(frame: DataFrame, names: Sequence[str], *more: Column) -> DataFrame:
-    return frame.select(*plainly(frame, names), *more)
+def select(frame: DataFrame, names: Sequence[str]) -> DataFrame:
+    return frame.select(*plainly(frame, names))
+
+
+def in_blocks(frame: DataFrame, workers: int, bits: int) -> DataFrame:
+    """A partition for each worker, of blocks of `2 ** bits` neighbouring rows. Each row gets its `place`.
+
+    Dealing rows in turn would make Spark sort them first.
+    """
+    numbered = frame.withColumn("place", functions.monotonically_increasing_id())
+    return numbered.repartition(workers, functions.shiftright("place", bits))
 
 
 _TYPES: Mapping[Any, types.DataType] = {
@@ -80,9 +89,13 @@ _TYPES: Mapping[Any, types.DataType] = {
 
 
 def for_spark(schema: pa.Schema) -> tuple[pa.Schema, list[types.StructField]]:
-    """The types that prediction columns are cast to. A float is a double, as MLlib's evaluators need."""
-    arrow = pa.schema([(each.name, _widened(each.type)) for each in schema])
-    return arrow, [types.StructField(each.name, _spark_type(each.type, each.name)) for each in arrow]
+    """The types that prediction columns are cast to. A float is a double, as MLlib's evaluators need.
+
+    The names are plain, since Spark can't tell apart the fields of two labels that differ only in case.
+    """
+    kinds = [(f"c{at}", _widened(each.type), each.name) for at, each in enumerate(schema)]
+    fields = [types.StructField(plain, _spark_type(kind, name)) for plain, kind, name in kinds]
+    return pa.schema([(plain, kind) for plain, kind, _ in kinds]), fields
 
 
 def _widened(kind: pa.DataType) -> pa.DataType:

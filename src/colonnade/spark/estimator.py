@@ -1,6 +1,5 @@
 """`Estimator`: any config, fitted on a DataFrame."""
 
-import logging
 import os
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -30,8 +29,7 @@ from colonnade.spark.model import SparkModel
 from colonnade.spark.params import HasNumTrainWorkers, HasReading, HasUseGpu, param, to_json
 from colonnade.spark.persistence import Saved
 from colonnade.spark.training_rows import TrainingTable, spread
-
-logger = logging.getLogger("colonnade")
+from colonnade.spark.wording import naming_params, warn
 
 
 def _to_config(value: Any) -> dict[str, Any]:
@@ -93,21 +91,18 @@ class Estimator(ml.Estimator, HasNumTrainWorkers, HasUseGpu, HasReading, Saved):
     def setResume(self, value: bool) -> Self:
         return self.setParams(resume=value)
 
+    @naming_params()
     def _fit(self, dataset: DataFrame) -> SparkModel:
         config, options = resolve(self.getConfig()), read_options(self.getReading())
         views(config)  # Checks them.
         check_frame(dataset, "Estimator.fit")
-        names, workers, path = (
-            locate(dataset, _columns(config)),
-            self.getNumTrainWorkers(),
-            self.getOutputDirectory(),
-        )
+        names = locate(dataset, _columns(config))
+        workers, path = self.getNumTrainWorkers(), self.getOutputDirectory()
         folder = None if path is None else RunFolder(os.path.abspath(os.path.expanduser(path)))
         run = Run(config, Runtime.choose("cpu"), False, self.getSeed(), folder, resume=self.getResume())
         job = partial(_train, run, names, options)
         files, statistics = run_barrier(spread(dataset, names, workers), workers, job, self.getUseGpu())
-        for notice in statistics["notices"]:
-            logger.warning(notice)
+        warn(statistics["notices"])
         model = SparkModel._of(saved.from_files(files, "the fitted model"), statistics)
         return self._copyValues(model)
 

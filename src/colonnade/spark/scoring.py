@@ -1,9 +1,9 @@
 """The prediction step, on one partition."""
 
-import logging
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from typing import Any
 
 import cloudpickle
 import pyarrow as pa
@@ -14,15 +14,16 @@ from colonnade.data.ipc import from_bytes
 from colonnade.data.options import ReadOptions
 from colonnade.data.source import Source
 from colonnade.engine.runtime import Runtime
+from colonnade.errors import DataError
 from colonnade.features.windows import windowed
-from colonnade.metrics.snapshots import snapshot
+from colonnade.metrics.snapshots import merged, snapshot
 from colonnade.model.saved import Trained
+from colonnade.model.scores import summarize
 from colonnade.model.step import Rows, Step
 from colonnade.spark.barrier import task_runtime
 from colonnade.spark.columns import NAME
 from colonnade.spark.parcels import Parcel
-
-logger = logging.getLogger("colonnade")
+from colonnade.spark.wording import warn
 
 
 class Partition(Source):
@@ -62,11 +63,13 @@ class Scorer:
     sample: bytes
     options: ReadOptions
     use_gpu: bool
+    interval: float | None
 
     def step(self, trained: Trained, runtime: Runtime, truths: bool) -> tuple[Step, Partition]:
         partition, network = Partition(from_bytes(self.sample), self.options), trained.network
         source = windowed(partition, network.config)
-        return Step(network.to(runtime.device), runtime, source, truths=truths), partition
+        step = Step(network.to(runtime.device), runtime, source, interval=self.interval, truths=truths)
+        return step, partition
 
     def _start(self, batches: Iterator[Sequence[pa.Array]], truths: bool) -> Step:
         step, partition = self.step(self.parcel.open(), task_runtime(TaskContext.get(), self.use_gpu), truths)
@@ -76,9 +79,8 @@ class Scorer:
     def predict(self, added: pa.Schema, cells: Iterator[pa.StructArray]) -> Iterator[pa.StructArray]:
         step = self._start((each.flatten() for each in cells), truths=False)
         for rows in _run(step):
-            yield step.decode(rows).cast(added).to_struct_array()
-        for notice in step.notices():
-            logger.warning(f"In partition {TaskContext.get().partitionId()}: {notice}")
+            yield step.decode(rows).rename_columns(added.names).cast(added).to_struct_array()
+        warn(f"In partition {TaskContext.get().partitionId()}: {notice}" for notice in step.notices())
 
     def evaluate(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """One row, with the states of the partition's accumulators."""
@@ -91,6 +93,29 @@ class Scorer:
         if count:
             state = TaskContext.get().partitionId(), count, step.notes(), [snapshot(each) for each in scores]
             yield pa.record_batch({"state": [cloudpickle.dumps(state)]})
+
+
+def merged_statistics(step: Step, states: list[bytes]) -> dict[str, dict[str, Any]]:
+    """On the driver, from what `Scorer.evaluate` gave for each partition."""
+    if not states:
+        raise DataError(f"{NAME} has no rows to evaluate on.")
+    parts = sorted(map(cloudpickle.loads, states), key=lambda part: part[0])
+    notes, start = [], 0
+    for _, count, own, _ in parts:  # Each partition has numbered its rows from 1.
+        notes.append(
+            {
+                name: (counts, {kind: (start + row, cell) for kind, (row, cell) in examples.items()})
+                for name, (counts, examples) in own.items()
+            }
+        )
+        start += count
+    step.load_notes(notes)
+    scores = [
+        merged([part[-1][at] for part in parts], each.fresh)
+        for at, each in enumerate(step.network.scores(overall=True))
+    ]
+    warn(step.notices() + [text for each in scores for text in each.notices()])
+    return summarize(scores, step.network.config.total_name)
 
 
 def _run(step: Step) -> Generator[Rows, None, None]:

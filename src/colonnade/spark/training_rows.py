@@ -7,24 +7,21 @@ from typing import IO
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame, functions
+from pyspark.sql import DataFrame
 
 from colonnade.data import values
 from colonnade.data.ipc import from_bytes, to_bytes
 from colonnade.data.options import ReadOptions
 from colonnade.data.source import Source
 from colonnade.engine.group import Group
-from colonnade.spark.columns import NAME, select
+from colonnade.spark.columns import NAME, in_blocks, select
 
 BLOCK_BITS = 12  # So many neighbouring rows travel together.
 
 
 def spread(frame: DataFrame, names: Sequence[str], workers: int) -> DataFrame:
     """One partition for each worker, with each row's place in the frame as the last column."""
-    numbered = select(frame, names, functions.monotonically_increasing_id().alias("place"))
-    return numbered.repartition(workers, functions.shiftright("place", BLOCK_BITS)).sortWithinPartitions(
-        "place"
-    )
+    return in_blocks(select(frame, names), workers, BLOCK_BITS).sortWithinPartitions("place")
 
 
 class TrainingTable(Source):

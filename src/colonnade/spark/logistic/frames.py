@@ -14,7 +14,7 @@ from pyspark.ml.linalg import DenseVector, SparseVector
 from pyspark.sql import Column, DataFrame, functions, types
 
 from colonnade.errors import DataError, quote, suggest
-from colonnade.spark.columns import column, is_vector
+from colonnade.spark.columns import column, in_blocks, is_vector
 from colonnade.spark.logistic.options import Names
 from colonnade.spark.logistic.vectors import DENSE
 
@@ -71,11 +71,9 @@ def spark_examples(frame: DataFrame, names: Names, workers: int) -> DataFrame:
         *spark_vectors(frame, names.features),
         _spark_numbers(frame, names.label, "labelCol"),
         _spark_numbers(frame, names.weight, "weightCol") if names.weight else functions.lit(1.0),
-        functions.monotonically_increasing_id(),
     ]
-    plain = frame.select(*(each.alias(field) for each, field in zip(columns, FIELDS, strict=True)))
-    # Dealing rows in turn would make Spark sort them first.
-    return plain.repartition(workers, functions.shiftright("place", BLOCK_BITS))
+    plain = frame.select(*(each.alias(field) for each, field in zip(columns, FIELDS[:-1], strict=True)))
+    return in_blocks(plain, workers, BLOCK_BITS)
 
 
 def _lists(parts: list[Any], dtype: type, missing: Any = None) -> pa.Array:
