@@ -158,11 +158,11 @@ def test_compression_needs_no_coremltools_and_core_ml_names_its_extra():
 import sys
 sys.modules["coremltools"] = None
 import torch
-from colonnade.export import compression, coreml, own
+from colonnade.export import compression, export, own
 subject = own.Own(torch.nn.Linear(40, 40), torch.ones(2, 40))
 compressed = compression.compress(subject, "palette4")
 print(*compressed.tensors)
-coreml.write(subject, compressed, "never.mlpackage")
+export(subject.model, "never.mlpackage", example=torch.ones(2, 40))
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout == "model.weight\n" and 'pip install ".[coreml]"' in done.stderr

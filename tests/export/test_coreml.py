@@ -12,11 +12,12 @@ from torch import nn
 from colonnade.errors import ColonnadeError, ConfigError, DataError, ModelError
 from colonnade.export import Inputs, coreml, distinct_values, export
 from colonnade.export.compression import compress, parse
-from colonnade.export.coreml import running
+from colonnade.export.coreml import running, targets
 from colonnade.export.coreml.library import coremltools
 from colonnade.export.coreml.names import identifiers
 from colonnade.export.coreml.package import read_spec
 from colonnade.export.coreml.replay import Replay, ReplayError
+from colonnade.export.coreml.writing import write
 from colonnade.export.own import Own
 
 slow = pytest.mark.slow
@@ -43,7 +44,7 @@ def written(folder, name="none", target=None):
     torch.manual_seed(0)
     subject, path = Own(Net(), torch.randn(4, 32, 6)), folder / "net.mlpackage"
     compressed = compress(subject, name)
-    coreml.write(subject, compressed, path, target)
+    write(subject, compressed, path, target)
     return subject, compressed, path
 
 
@@ -127,7 +128,7 @@ def test_an_op_that_the_replay_lacks_is_named(tmp_path):
             return nn.functional.grid_sample(image, grid, align_corners=True)
 
     subject, path = Own(Sampler(), (torch.rand(2, 1, 4, 4), torch.rand(2, 3, 3, 2))), tmp_path / "a.mlpackage"
-    coreml.write(subject, compress(subject, "none"), path)
+    write(subject, compress(subject, "none"), path)
     with pytest.raises(ReplayError, match=r"resample op.*macOS"):
         Replay(path)
 
@@ -145,14 +146,16 @@ def test_a_part_that_does_not_convert_is_named_and_nothing_is_written(tmp_path):
 
 @slow
 def test_a_package_is_replaced_and_nothing_else_is(tmp_path):
-    first = coreml.weight_bytes(written(tmp_path)[2])
-    subject, compressed, path = written(tmp_path, "palette2")
-    assert coreml.weight_bytes(path) < first / 10 and list(tmp_path.iterdir()) == [path]
+    net, example, path = Net(), torch.randn(4, 32, 6), tmp_path / "net.mlpackage"
+    first = export(net, path, example=example)["bytes"]["weights"]
+    export(net, path, example=example, compress="palette2")
+    assert coreml.weight_bytes(path) < first / 10
+    assert sorted(each.name for each in tmp_path.iterdir()) == [path.name, f"{path.name}.report.json"]
     files = [each for each in path.rglob("*") if each.is_file()]
     assert len(files) == 3 and len({each.stat().st_mode for each in files}) == 1
     (other := tmp_path / "notes.mlpackage").mkdir()
     with pytest.raises(DataError, match="not a Core ML package"):
-        coreml.write(subject, compressed, other)
+        export(net, other, example=example)
     with pytest.raises(ModelError, match="not a Core ML package"):
         coreml.runner(other)
 
@@ -168,7 +171,7 @@ def test_a_package_is_replaced_and_nothing_else_is(tmp_path):
 )
 def test_what_a_target_cannot_store_is_refused(path, name, target, message):
     with pytest.raises(ConfigError, match=message):
-        coreml.check(path, parse(name), target)
+        targets.check(path, parse(name), target)
 
 
 def test_names_become_distinct_identifiers():
@@ -220,11 +223,12 @@ def test_a_palettized_model_has_at_most_16_values_in_a_tensor_and_a_fifth_of_the
 @slow
 def test_coremltools_is_quiet_and_is_left_as_it_was(tmp_path):
     script = """
-import sys, torch
+import pathlib, sys, torch
 from colonnade.export import compression, coreml, own
+from colonnade.export.coreml import writing
 assert "coremltools" not in sys.modules
 subject = own.Own(torch.nn.Linear(40, 40), torch.ones(2, 40))
-coreml.write(subject, compression.compress(subject, "int8"), "a.mlpackage")
+writing.write(subject, compression.compress(subject, "int8"), pathlib.Path("a.mlpackage"))
 coreml.runner("a.mlpackage")
 from coremltools.converters.mil.frontend.torch import ops, torch_op_registry
 assert torch_op_registry._TORCH_OPS_REGISTRY.get_func("matmul") is ops.matmul
@@ -234,7 +238,7 @@ assert torch_op_registry._TORCH_OPS_REGISTRY.get_func("matmul") is ops.matmul
 
 
 @slow
-@pytest.mark.parametrize(("newest", "expected"), [(9, coreml.CORE_ML), (8, coreml.REPLAY)])
+@pytest.mark.parametrize(("newest", "expected"), [(9, running.CORE_ML), (8, running.REPLAY)])
 def test_a_mac_uses_core_ml_unless_it_is_older_than_the_target(package, newest, expected, monkeypatch):
     """Core ML is mocked here, so this shows the choice and the names, and nothing of Apple's runtime."""
     subject, _, path = package
@@ -253,5 +257,5 @@ def test_a_mac_uses_core_ml_unless_it_is_older_than_the_target(package, newest, 
 def test_core_ml_itself_agrees(tmp_path):
     subject, _, path = written(tmp_path, "palette4", "macOS13")
     name, run = coreml.runner(path)
-    assert name == coreml.CORE_ML
+    assert name == running.CORE_ML
     assert_agrees(subject, run, 5)

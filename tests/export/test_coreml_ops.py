@@ -12,6 +12,7 @@ from torch.nn import functional
 from colonnade.cli import main
 from colonnade.export import coreml, export
 from colonnade.export.compression import compress
+from colonnade.export.coreml.writing import write
 from colonnade.export.own import Own
 
 pytestmark = pytest.mark.slow
@@ -133,7 +134,7 @@ def test_the_package_agrees_with_torch(case, tmp_path):
     module, example = (make() for make in CASES[case])
     subject, path = Own(module, example), tmp_path / "model.mlpackage"
     compressed = compress(subject, "int8")
-    coreml.write(subject, compressed, path)
+    write(subject, compressed, path)
     _, run = coreml.runner(path)
     for probe in subject.probes:
         if probe.kind == "data":

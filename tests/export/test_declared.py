@@ -12,7 +12,7 @@ import pyarrow.csv
 import pyarrow.parquet
 import pytest
 import torch
-from tables import INPUTS, assert_same, customers, trained
+from tables import INPUTS, assert_same, column, customers, trained
 
 import colonnade
 from colonnade import registry
@@ -134,6 +134,7 @@ def test_the_report_is_saved_and_covers_odd_rows(model, exported):
     assert set(findings) == {(against, kind) for against in ("the torch model", "predict") for kind in kinds}
     assert all(each["batch_sizes"][0] == 1 < each["batch_sizes"][-1] for each in findings.values())
     assert findings["predict", "data"]["bound"] == 1e-5
+    assert saved["outputs"]["churn_probabilities"]["rows"] == 150
     assert saved["bytes"]["after"] == path.stat().st_size
     auc = model.evaluate(table(150, seed=1))["churn"]["roc_auc"]
     assert saved["metrics"]["churn"]["before"] == pytest.approx(auc, abs=1e-4)
@@ -205,9 +206,10 @@ def test_a_torch_program_runs_from_its_metadata(model, tmp_path):
     assert program.example_inputs is None
 
 
-def test_max_drop_refuses_what_costs_too_much(model, tmp_path):
+def test_max_drop_refuses_what_costs_too_much(model, tmp_path, caplog):
     with pytest.raises(ExportError, match=r"max_drop is 0\.001"):
         export(model, tmp_path / "a.pt2", table(), compress="prune99", max_drop=0.001)
+    assert caplog.text.count("column 'income'") == 1
     with pytest.raises(colonnade.DataError, match="true answers"):
         export(model, tmp_path / "a.pt2", {k: v for k, v in table().items() if k != "churn"}, max_drop=0.1)
     assert not list(tmp_path.iterdir())
@@ -233,6 +235,32 @@ def test_a_generator_is_refused_by_name(tmp_path):
     model = trained(table(30), {"age": "number"}, {"note": "sequence"}, {"type": "concat"}, epochs=1)
     with pytest.raises(ExportError, match="output 'note', with the decoder 'generator'"):
         export(model, tmp_path / "model.onnx", table(30))
+
+
+def quantiles(*levels):
+    return {"type": "number", "loss": {"type": "quantile", "quantiles": list(levels)}}
+
+
+def test_onnx_honours_a_fitted_threshold_and_a_single_quantile(tmp_path):
+    rows = customers(300)
+    rows["spend"] = [(each - 100) * 1e5 for each in rows["spend"]]  # Some are tiny beside their spread.
+    outputs = {"churn": {"type": "binary", "threshold": {"recall": 0.99}}, "spend": quantiles(0.9)}
+    model = trained(rows, {"age": "number", "income": "number"}, outputs, epochs=6)
+    export(model, path := tmp_path / "model.onnx", rows)
+    found, expected = OnnxModel(path, threads=1).predict(rows), model.predict(rows)
+    assert found.schema == expected.schema
+    positive = column(found, "churn_predictions") == "Yes"
+    assert (positive != (column(found, "churn_probabilities_Yes") >= 0.5)).any()
+    assert found["churn_predictions"].equals(expected["churn_predictions"])
+    for name in ("spend_predictions", "spend_quantile_0.9"):
+        np.testing.assert_allclose(found[name], expected[name], atol=1e-5 * np.std(rows["spend"]))
+
+
+def test_several_quantiles_are_refused_by_name(tmp_path):
+    model = trained(table(30), {"age": "number"}, {"spend": quantiles(0.1, 0.9)}, epochs=1)
+    with pytest.raises(ExportError, match="output 'spend' has several quantiles"):
+        export(model, tmp_path / "model.onnx", table(30))
+    assert not list(tmp_path.iterdir())
 
 
 def command(*arguments):

@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from colonnade.errors import ConfigError, DataError
-from colonnade.export import measures
+from colonnade.export import cost, measures
+from colonnade.export.subject import Score
 
 
 def test_a_shared_weight_counts_once_and_a_frozen_one_counts():
@@ -82,3 +83,8 @@ def test_bad_arguments_are_named():
         measures.distinct_values([1], -1)
     with pytest.raises(ConfigError, match="torch module"):
         measures.parameter_count("model")
+
+
+@pytest.mark.parametrize(("before", "after"), [(2.0, 3.0), (-2.0, -1.0)])
+def test_an_error_that_rises_is_a_drop_also_below_zero(before, after):
+    assert cost._change(Score("own", before, False), Score("own", after, False))["drop"] == 0.5

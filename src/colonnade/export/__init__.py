@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from colonnade.lazy import on_first_use
 
 if TYPE_CHECKING:
+    from colonnade.export import coreml
     from colonnade.export.api import export
     from colonnade.export.failures import ExportError
     from colonnade.export.inputs import Inputs
@@ -25,6 +26,7 @@ __all__ = [
     "OnnxModel",
     "bytes_on_disk",
     "changed_share",
+    "coreml",
     "distinct_values",
     "export",
     "largest_error",
@@ -35,7 +37,7 @@ __all__ = [
 
 # Imported on first use, so that `Inputs` and `OnnxModel` work where there is no torch.
 _HOMES = {"ExportError": "failures", "Inputs": "inputs", "OnnxModel": "onnx.reader", "export": "api"}
-__getattr__ = on_first_use(__name__, dict.fromkeys(__all__, "measures") | _HOMES)
+__getattr__ = on_first_use(__name__, dict.fromkeys(__all__, "measures") | _HOMES | {"coreml": ""})
 
 
 def __dir__() -> list[str]:

@@ -56,9 +56,9 @@ def _unit(unit: float | None, probe: Probe, expected: NDArray[Any]) -> float | N
 
 def _labels_differ(entry: dict[str, Any], probabilities: NDArray[Any], labels: NDArray[Any]) -> bool:
     """Whether a file's labels are not those that its own probabilities stand for."""
-    if "thresholds" in entry:
-        return not np.array_equal(labels, probabilities >= np.float32(entry["thresholds"]))
-    return labels.tolist() != np.array(entry["classes"], object)[chosen(entry, probabilities)].tolist()
+    own = chosen(entry, probabilities)
+    expected = own if "thresholds" in entry else np.array(entry["classes"], object)[own]
+    return labels.tolist() != expected.tolist()
 
 
 def chosen(entry: dict[str, Any], values: NDArray[Any]) -> NDArray[Any]:
@@ -96,7 +96,8 @@ def _against_predict(
         if name in labels:
             yield name, np.inf if whole and name not in found else 0.0
         elif whole or name in units:
-            yield name, _error(expected, found.get(name), _unit(units.get(name, 1.0), probe, expected))
+            like = name if name in units else f"{name.rpartition('_quantile_')[0]}_predictions"
+            yield name, _error(expected, found.get(name), _unit(units.get(like, 1.0), probe, expected))
 
 
 def check_copy(subject: Subject) -> None:

@@ -12,6 +12,7 @@ from colonnade.export import measures
 from colonnade.export.check import chosen
 from colonnade.export.compression import Compressed, Method, compress
 from colonnade.export.failures import ExportError
+from colonnade.export.formats import quietly
 from colonnade.export.subject import Arrays, Score, Subject
 
 logger = logging.getLogger("colonnade")
@@ -34,7 +35,8 @@ class Variant:
 def _change(before: Score, after: Score | None) -> dict[str, Any]:
     """A score drops by its difference. An error is in the column's units, so it drops by its share."""
     value = after.value if after and after.metric == before.metric else np.nan
-    drop = before.value - value if before.higher_is_better else (value - before.value) / (before.value or 1.0)
+    size = abs(before.value) or 1.0
+    drop = before.value - value if before.higher_is_better else (value - before.value) / size
     drop = np.inf if np.isnan(drop) else drop
     return {"metric": before.metric, "before": before.value, "after": value, "drop": drop}
 
@@ -51,7 +53,8 @@ def choose(
         if method != Method():
             logger.info(f"Compressing as {method.name}{', with fine-tuning' * bool(epochs)}.")
         compressed = compress(subject, method, epochs)
-        after = subject.scores() if compressed.tensors else before
+        with quietly():  # The notices about the table's cells have been given once.
+            after = subject.scores() if compressed.tensors else before
         variant = Variant(
             subject, compressed, {name: _change(own, after.get(name)) for name, own in before.items()}
         )
@@ -67,7 +70,7 @@ def choose(
 
 
 def _answers(subject: Subject) -> Arrays:
-    batches = [subject.run(probe.arrays) for probe in subject.probes if probe.kind == "data"]
+    batches = [subject.run(probe.arrays) for probe in subject.probes if not probe.repeats]
     answers = {}
     for entry in subject.metadata["outputs"]:
         parts = [each[entry["name"]] for each in batches]

@@ -21,7 +21,7 @@ from colonnade.export import portable, recipe
 from colonnade.export.columns import ANSWERS, Columns, Units
 from colonnade.export.failures import ExportError
 from colonnade.export.probes import probes
-from colonnade.export.subject import Port, Score, Subject
+from colonnade.export.subject import SEED, Port, Score, Subject
 from colonnade.features.windows import windowed
 from colonnade.model.encoding import TrainingRows
 from colonnade.model.inference import consume
@@ -34,7 +34,6 @@ from colonnade.registry import lookup
 from colonnade.version import __version__
 
 TUNING_RATE = 0.1  # Of the rate that the model was trained at.
-SEED = 42
 
 
 class Declared(Subject):
@@ -75,10 +74,10 @@ class Declared(Subject):
             "colonnade_version": __version__,
             "series_column": self.network.config.preprocessing.series_column,
             "inputs": [
-                _entry(port) | recipe.describe(feature)
+                port.entry() | recipe.describe(feature)
                 for port, feature in zip(self.inputs, layout.inputs, strict=True)
             ],
-            "outputs": [_entry(port) | _meaning(feature) for port, feature in outputs],
+            "outputs": [port.entry() | _meaning(feature) for port, feature in outputs],
         }
 
     def _open(self, data: Any, reading: Mapping[str, Any]) -> Source:
@@ -172,10 +171,6 @@ def _port(feature: Any, answer: nn.Module) -> Port:
         return Port(f"{feature.name}_probabilities", "float32", (*rows, len(feature.labels)), 1.0)
     shape = (None,) if answer.single else (None, feature.output_size)
     return Port(f"{feature.name}_predictions", "float32", shape, float(np.max(answer.scale.spread)))
-
-
-def _entry(port: Port) -> dict[str, Any]:
-    return {"name": port.name, "dtype": port.dtype, "shape": list(port.shape)}
 
 
 def _meaning(feature: Any) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from colonnade.data.atomic import atomic_file, atomic_folder
 from colonnade.errors import ConfigError, DataError, quote, suggest
 from colonnade.export.compression import Method
+from colonnade.export.coreml import targets
 
 
 class Format(NamedTuple):
@@ -22,15 +23,11 @@ class Format(NamedTuple):
     home: str  # A module with `write`, `runner` and `weight_bytes`.
 
     def load(self) -> Any:
-        module = importlib.import_module(f"colonnade.export.{self.home}")
-        if self is CORE_ML:  # A missing library shouldn't wait for the fine-tuning.
-            with module.library.coremltools():
-                pass
-        return module
+        return importlib.import_module(f"colonnade.export.{self.home}")
 
 
 ONNX = Format("onnx", "ONNX", ".onnx", "onnx.writer")
-CORE_ML = Format("coreml", "Core ML", ".mlpackage", "coreml")
+CORE_ML = Format("coreml", "Core ML", ".mlpackage", "coreml.backend")
 TORCH = Format("torch", "torch.export", ".pt2", "torch_file")
 FORMATS = {each.name: each for each in (ONNX, CORE_ML, TORCH)}
 
@@ -51,9 +48,7 @@ def find(name: str | None, path: Path) -> Format:
 
 def check_place(kind: Format, path: Path, method: Method, target: str | None) -> None:
     if kind is CORE_ML:
-        from colonnade.export import coreml
-
-        coreml.check(path, method, target)
+        targets.check(path, method, target)
         if path.exists() and not (path / "Manifest.json").is_file():
             raise DataError(f"{path} exists and is not a Core ML package. Choose another name.")
     elif target is not None:
@@ -75,7 +70,7 @@ def placing(draft: Path, path: Path) -> Iterator[None]:
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """The exporters warn about their own insides, and print whole graphs when they fail."""
+    """No logs or warnings. The exporters warn about their insides, and print whole graphs when they fail."""
     level = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:

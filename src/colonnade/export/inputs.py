@@ -25,8 +25,8 @@ class Inputs:
 
     def __init__(self, metadata: str | Mapping[str, Any]) -> None:
         try:
-            self.metadata = json.loads(metadata) if isinstance(metadata, str) else dict(metadata)
-            version, self._entries = self.metadata["format_version"], self.metadata["inputs"]
+            self._metadata = json.loads(metadata) if isinstance(metadata, str) else dict(metadata)
+            version, self._entries = self._metadata["format_version"], self._metadata["inputs"]
         except (ValueError, KeyError, TypeError):
             raise ModelError(
                 "This is not an export's metadata, which is under the key 'colonnade'."
@@ -44,7 +44,7 @@ class Inputs:
         except TypeError as error:
             raise ConfigError(f"That is not a reading setting: {error}.") from None
         source = open_source(data, options, [entry["column"] for entry in self._entries])
-        source = with_windows(source, self.metadata)
+        source = with_windows(source, self._metadata)
         reader = Reader(self._features, source)
         rows = min(BATCH_ROWS, max(BATCH_BYTES // max(each.cell_bytes for each in self._features), 16))
         for batch in source.batches(reader.names, rows=rows):

@@ -11,16 +11,6 @@ from numpy.typing import NDArray
 
 from colonnade.errors import ConfigError, DataError, quote
 
-__all__ = [
-    "bytes_on_disk",
-    "changed_share",
-    "distinct_values",
-    "largest_error",
-    "parameter_count",
-    "psnr",
-    "sparsity",
-]
-
 
 def parameter_count(module: torch.nn.Module) -> int:
     """The numbers in a module's parameters, frozen ones too. A shared tensor counts once."""

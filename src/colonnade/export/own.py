@@ -17,12 +17,11 @@ from colonnade.engine.trainer import Trainer
 from colonnade.errors import ComponentError, ConfigError, DataError, quote
 from colonnade.export import portable
 from colonnade.export.recipe import FORMAT_VERSION
-from colonnade.export.subject import Port, Probe, Score, Subject
+from colonnade.export.subject import SEED, Port, Probe, Score, Subject
 from colonnade.version import __version__
 
 BATCH_ROWS, BATCHES = 64, 32
 LARGE = 100.0  # Times the example's floats.
-SEED = 42
 
 
 def _narrowed(x: Tensor) -> Tensor:
@@ -134,8 +133,7 @@ class Own(Subject):
         return {own: _narrowed(x) for own, x in outputs.items()}
 
     def _entry(self, port: Port) -> dict[str, Any]:
-        entry = {"name": port.name, "dtype": port.dtype, "shape": list(port.shape)}
-        return entry | ({"classes": self.classes[port.name]} if port.name in self.classes else {})
+        return port.entry() | ({"classes": self.classes[port.name]} if port.name in self.classes else {})
 
     def _batches(self) -> Iterator[tuple[list[Tensor], Any]]:
         """The data's arguments and targets."""
@@ -158,15 +156,16 @@ class Own(Subject):
             yield [_narrowed(x.detach().cpu()) for x in items[:count]], next(iter(items[count:]), None)
 
     def _probes(self, example: list[Tensor]) -> Iterator[Probe]:
-        batches = [("data", own) for own, _ in islice(self._batches(), BATCHES)] or [("data", example)]
+        def probe(kind: str, tensors: list[Tensor], repeats: bool = True) -> Probe:
+            arrays = {port.name: x.numpy().copy() for port, x in zip(self.inputs, tensors, strict=True)}
+            return Probe(kind, arrays, repeats=repeats)
+
+        batches = [own for own, _ in islice(self._batches(), BATCHES)] or [example]
+        yield from (probe("data", own, repeats=False) for own in batches)
         for rows in (1, 7):
-            few = [x[torch.arange(rows) % len(x)] for x in batches[0][1]]
-            batches += [
-                ("data", few),
-                ("very large", [x * LARGE if x.is_floating_point() else x for x in few]),
-            ]
-        for kind, own in batches:
-            yield Probe(kind, {port.name: x.numpy().copy() for port, x in zip(self.inputs, own, strict=True)})
+            few = [x[torch.arange(rows) % len(x)] for x in batches[0]]
+            yield probe("data", few)
+            yield probe("very large", [x * LARGE if x.is_floating_point() else x for x in few])
 
     def fit(self, task: Task, callbacks: Sequence[Callback], epochs: int) -> None:
         if self.training_set is None:

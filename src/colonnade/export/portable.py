@@ -50,9 +50,8 @@ class TabledCurves(Curves):
     def adopt(self) -> None:
         width = self.line.shape[-1]
         self.values = tuned(self.table().detach()[:, :width].clone(), decay=False)
-        for name in ("line", "frequencies", "phases", "amplitudes", "steps", "spikes"):
-            delattr(self, name)
-        for name in ("levels", "inside", "is_gap", "is_spike"):
+        buffers = "levels", "inside", "is_gap", "is_spike"
+        for name in ("line", "frequencies", "phases", "amplitudes", "steps", "spikes", *buffers):
             delattr(self, name)
         self._kept = None
 

@@ -1,6 +1,7 @@
 """The rows that a declared model's export is checked on: the table's own, and odd ones made from them."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -81,4 +82,4 @@ def probes(step: Step) -> Iterator[Probe]:
         picked = np.arange(rows) % len(batches[0])
         few = Batch(batches[0].data.take(picked), batches[0].rows[picked])
         for kind in ("data", "missing", "unseen", "very large"):
-            yield _probe(step, kind, few)
+            yield replace(_probe(step, kind, few), repeats=True)

@@ -17,6 +17,8 @@ from colonnade.engine.task import Task
 
 Arrays = dict[str, NDArray[Any]]
 
+SEED = 42  # Of fine-tuning.
+
 
 @dataclass(frozen=True)
 class Port:
@@ -26,6 +28,10 @@ class Port:
     dtype: str  # float32 or int32.
     shape: tuple[int | None, ...]  # None is any size: first the batch, then the length of a padded input.
     unit: float | None = None  # An output's errors count against this, by default its largest value.
+
+    def entry(self) -> dict[str, Any]:
+        """As the metadata has it."""
+        return {"name": self.name, "dtype": self.dtype, "shape": list(self.shape)}
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,7 @@ class Probe:
     # Of a declared model: the columns that ONNX takes raw, and the columns that `predict` gives.
     raw: Arrays = field(default_factory=dict)
     predicted: Arrays = field(default_factory=dict)
+    repeats: bool = False  # Its rows are made from those of an earlier batch.
 
     @property
     def rows(self) -> int:

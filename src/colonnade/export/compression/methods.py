@@ -36,11 +36,8 @@ class Method:
             return self.precision
         return f"prune{self.pruned}" + ("" if self.kind == "fp32" else f"+{self.precision}")
 
-    def __str__(self) -> str:
-        return self.name
 
-
-def parse(text: str | Method | None) -> Method:
+def parse(text: str | Method) -> Method:
     """The method with a name such as `int8`, `prune50` or `prune75+palette4`."""
     if isinstance(text, Method):
         return text

@@ -10,6 +10,8 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn import functional
 
+from colonnade.export.portable import log_sigmoid
+
 aten = torch.ops.aten
 
 
@@ -21,7 +23,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         aten.clip.Tensor: _clamp,
         aten.searchsorted.Tensor: _searchsorted,
         aten.bucketize.Tensor: lambda x, edges, **options: _searchsorted(edges, x, **options),
-        aten.log_sigmoid.default: lambda x: x.clamp(max=0) - (1 + (-x.abs()).exp()).log(),
+        aten.log_sigmoid.default: log_sigmoid,
         aten.adaptive_avg_pool1d.default: _adaptive_mean,
         aten.adaptive_avg_pool2d.default: _adaptive_mean,
         aten.pad.default: _pad,

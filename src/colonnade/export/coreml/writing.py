@@ -1,16 +1,13 @@
 """Writes a subject as an `.mlpackage`."""
 
 import json
-import os
 import shutil
-import tempfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from torch.export import ExportedProgram
 
-from colonnade.errors import ColonnadeError, ComponentError, DataError, quote
 from colonnade.export.compression import Compressed
 from colonnade.export.coreml.library import coremltools
 from colonnade.export.coreml.names import identifiers
@@ -22,28 +19,12 @@ from colonnade.export.subject import Subject
 MAX_BATCH_SIZE, MAX_LENGTH = 1024, 8192
 
 
-def write(
-    subject: Subject, compressed: Compressed, path: str | os.PathLike[str], target: str | int | None = None
-) -> None:
-    """Write the module with the weights in their stored forms. All arithmetic stays in float32.
-
-    The package appears only once it is whole, and replaces an earlier package of that name.
-    """
-    path, release = Path(path), check(path, compressed.method, target)
-    if path.exists() and not (path / "Manifest.json").is_file():
-        raise DataError(f"{quote(str(path), 200)} exists and is not a Core ML package. Choose another name.")
+def write(subject: Subject, compressed: Compressed, path: Path, target: str | int | None = None) -> None:
+    """Write the module with the weights in their stored forms. All arithmetic stays in float32."""
+    release = check(path, compressed.method, target)
     about = _metadata(subject, compressed, release)
     with coremltools() as library:
-        try:
-            model = _converted(library, subject, compressed, about, release)
-        except ColonnadeError:
-            raise
-        except Exception as error:
-            reason = (str(error).strip() or type(error).__name__).splitlines()[0][:400]
-            raise ComponentError(
-                f"The model can't be converted to Core ML for iOS{release}: {reason}. Write that part in "
-                "other operations, or export the model as ONNX."
-            ) from error
+        model = _converted(library, subject, compressed, about, release)
         _describe(model, about)
         _save(model, path)
 
@@ -68,9 +49,8 @@ def convert(program: ExportedProgram) -> None:
 def _metadata(subject: Subject, compressed: Compressed, release: int) -> dict[str, Any]:
     names = iter(identifiers([port.name for port in (*subject.inputs, *subject.outputs)]))
     about = dict(subject.metadata)
-    for side, ports in (("inputs", subject.inputs), ("outputs", subject.outputs)):
-        entries = zip(about[side], ports, strict=True)
-        about[side] = [entry | {"coreml_name": next(names)} for entry, _ in entries]
+    for side in ("inputs", "outputs"):
+        about[side] = [entry | {"coreml_name": next(names)} for entry in about[side]]
     lengths = [
         size
         for probe in subject.probes
@@ -145,15 +125,8 @@ def _describe(model: Any, about: dict[str, Any]) -> None:
 def _save(model: Any, path: Path) -> None:
     model._mil_program = None  # Or coremltools adds a map for debuggers, which it can't make of a loop.
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as folder:
-            model.save(str(draft := Path(folder, "new.mlpackage")))
-            for each in draft.rglob("*.mlmodel"):  # It began as a temporary file, that only we can read.
-                shutil.copymode(draft / "Manifest.json", each)
-            if path.exists():
-                path.rename(Path(folder, "old"))
-            draft.rename(path)
-    except OSError as error:
-        raise DataError(f"Can't write {quote(str(path), 200)}: {error}. Choose another place.") from error
+        model.save(str(path))
+        for each in path.rglob("*.mlmodel"):  # It began as a temporary file, that only we can read.
+            shutil.copymode(path / "Manifest.json", each)
     finally:  # coremltools would keep its own copy until the process ends.
         shutil.rmtree(model.package_path, ignore_errors=True)

@@ -155,6 +155,7 @@ def quantity_column(graph: Graph, logits: str, feature: Any) -> None:
     for kind, bound in zip(("Max", "Min"), feature.output.clip or (), strict=False):
         if bound is not None:
             x = graph.op(kind, x, float(bound))
-    graph.output(
-        f"{feature.name}_predictions", x, np.float64, (None,) if single else (None, feature.output_size)
-    )
+    shape = (None,) if single else (None, feature.output_size)
+    graph.output(f"{feature.name}_predictions", x, np.float64, shape)
+    for level in feature.levels if single else ():  # At most one, which is the prediction.
+        graph.output(f"{feature.name}_quantile_{level}", x, np.float64)

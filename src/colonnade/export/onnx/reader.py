@@ -1,5 +1,6 @@
 """Running an exported ONNX file on a table, without torch."""
 
+import json
 import os
 from pathlib import Path
 from typing import Any
@@ -36,7 +37,7 @@ class OnnxModel:
         metadata = self._session.get_modelmeta().custom_metadata_map.get(METADATA_KEY)
         if metadata is None:
             raise ModelError(f"{path} was not exported by Colonnade. Run it with ONNX Runtime itself.")
-        self._inputs = Inputs(metadata)
+        self._inputs, self._outputs = Inputs(metadata), json.loads(metadata)["outputs"]
         self._names = [each.name for each in self._session.get_outputs()]
 
     def predict(self, data: Any, **reading: Any) -> Any:
@@ -60,7 +61,7 @@ class OnnxModel:
     def _table(self, values: list[NDArray[Any]]) -> pa.Table:
         """ONNX has no lists of differing lengths, so those of sets and taggers are made here."""
         columns: dict[str, Any] = dict(zip(self._names, values, strict=True))
-        for entry in self._inputs.metadata["outputs"]:
+        for entry in self._outputs:
             name = f"{entry['feature']}_predictions"
             if entry["type"] == "set":
                 columns[name] = _lists(
