@@ -86,3 +86,17 @@ def test_one_row_runs_on_one_thread_and_leaves_the_callers_setting(folder):
         assert (seen, torch.get_num_threads()) == ([1], 3)
     finally:
         torch.set_num_threads(before)
+
+
+def test_a_prediction_on_several_cores_keeps_its_pieces_under_resume(folder, monkeypatch, tmp_path, caplog):
+    monkeypatch.setattr(runtime, "available_cores", lambda: 4)
+    monkeypatch.setattr(batch_sizes, "READ_ROWS", 10)
+    model, calls = Model.load(folder), []
+    hook = model.network.register_forward_hook(lambda *_: calls.append(1 / (3 - len(calls))))
+    settings = {"output": tmp_path / "out.csv", "batch_size": 10, "resume": True}
+    with pytest.raises(ZeroDivisionError):
+        model.predict(customers(50), **settings)
+    hook.remove()
+    with caplog.at_level(logging.INFO):
+        assert model.predict(customers(50), **settings) == 50
+    assert "30 rows were taken from a run that was stopped" in caplog.text

@@ -65,7 +65,7 @@ def export(
             "bytes": {"after": measures.bytes_on_disk(folder)},
             "check": check | {"passed": True},
         }
-    write_json(report_path, report)
+        write_json(report_path, report)  # First, since the next export knows the folder by it.
     return report
 
 

@@ -79,8 +79,7 @@ def consume(
         ):
             for rows in stream:
                 group.check()
-                for each in scores:
-                    each.update(rows.answers[each.feature.name], rows.truths[each.feature.name])
+                rows.score(scores)
                 if delivers:
                     send(rows)
                 results.rows += len(rows.batch)
@@ -97,8 +96,7 @@ def consume(
         results.statistics = summarize(scores, network.config.total_name)
     if collect:
         results.table = pa.Table.from_batches(collected, step.schema)
-    notices = step.notices() + [text for each in scores for text in each.notices()]
-    for notice in notices + (sink.notices() if sink else []):
+    for notice in step.notices(scores) + (sink.notices() if sink else []):
         logger.warning(notice)
     return group.publish(results)
 

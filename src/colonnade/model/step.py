@@ -27,6 +27,7 @@ from colonnade.model.batch import TableBatch, to_inputs, to_tensor
 from colonnade.model.batch_sizes import cut, default_batch_size, read_rows
 from colonnade.model.model_type import ModelType
 from colonnade.model.plan import threads_for
+from colonnade.model.scores import Scores
 from colonnade.model.tabular import is_tabular, lanes_for, table_batch_size
 from colonnade.model.taps import Taps
 
@@ -43,6 +44,10 @@ class Rows:
     answers: dict[str, Answer] = field(default_factory=dict)
     activations: dict[str, NDArray[np.float32]] = field(default_factory=dict)
     decoded: pa.RecordBatch | None = None  # Where that is done already.
+
+    def score(self, scores: Sequence[Scores]) -> None:
+        for each in scores:
+            each.update(self.answers[each.feature.name], self.truths[each.feature.name])
 
 
 def _columns(
@@ -171,11 +176,11 @@ class Step:
         for name, notes in self.generators.items():
             notes.load([part[f"{name}\0"] for part in parts])
 
-    def notices(self) -> list[str]:
+    def notices(self, scores: Sequence[Scores] = ()) -> list[str]:
         cut = [
             f"Output {quote(name)}: {own.describe()}." for name, own in self.generators.items() if own.counts
         ]
-        return self.reader.notices() + cut
+        return self.reader.notices() + cut + [text for each in scores for text in each.notices()]
 
     def decode(self, rows: Rows) -> pa.RecordBatch:
         if rows.decoded is not None:
@@ -201,7 +206,7 @@ class Step:
             if self.lanes > 1:  # Then parsing is the slowest part, and has a thread of its own.
                 own = threads.enter_context(closing(read_ahead(own)))
             encoded = threads.enter_context(closing(read_ahead(map(self.encode, own))))
-            if self.lanes == 1:
+            if run or self.lanes == 1:
                 yield from map(run or self.run, encoded)
             else:
                 start = partial(torch.set_num_threads, self.runtime.threads or 1)

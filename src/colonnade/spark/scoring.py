@@ -88,8 +88,7 @@ class Scorer:
         scores = step.network.scores(overall=True)
         for rows in _run(step):
             count += len(rows.batch)
-            for each in scores:
-                each.update(rows.answers[each.feature.name], rows.truths[each.feature.name])
+            rows.score(scores)
         if count:
             state = TaskContext.get().partitionId(), count, step.notes(), [snapshot(each) for each in scores]
             yield pa.record_batch({"state": [cloudpickle.dumps(state)]})
@@ -114,7 +113,7 @@ def merged_statistics(step: Step, states: list[bytes]) -> dict[str, dict[str, An
         merged([part[-1][at] for part in parts], each.fresh)
         for at, each in enumerate(step.network.scores(overall=True))
     ]
-    warn(step.notices() + [text for each in scores for text in each.notices()])
+    warn(step.notices(scores))
     return summarize(scores, step.network.config.total_name)
 
 
