@@ -112,6 +112,8 @@ def test_users_text_stays_text(run, refused):
     assert "[red]a[/red]" in out and "b\\x1b[2Jc" in out and "d\\u202ee" in out
     assert "\x1b" not in out + run("inspect", "--dataset", "t.csv", "--json").out
     assert "[b]\\x1b[2J" in refused("validate", "--config", "[b]\x1b[2J")
+    Path("t.csv").rename("t\x1b[2J.csv")  # A name is printed outside any table.
+    assert "t\\x1b[2J.csv" in run("inspect", "--dataset", "t\x1b[2J.csv").out
 
 
 def test_tables_align_wide_letters_and_keep_a_row_on_its_line():

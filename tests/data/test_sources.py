@@ -171,6 +171,17 @@ def test_mistakes_are_named(tmp_path):
             open_source(data)
 
 
+def test_too_many_columns_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_COLUMNS", 3)
+    table = pa.table({name: [1, 2] for name in "abcd"})
+    pq.write_table(table, tmp_path / "t.parquet")
+    (tmp_path / "t.csv").write_text("a,b,c,d\n1,2,3,4\n")
+    (tmp_path / "t.jsonl").write_text('{"a": 1, "b": 2, "c": 3, "d": 4}\n')
+    for data in (table, table.to_pydict(), table.to_pylist(), *tmp_path.iterdir()):
+        with pytest.raises(DataError, match="more columns than the limit of 3"):
+            open_source(data).head()
+
+
 def test_limits_hold_for_typed_tables(monkeypatch):
     monkeypatch.setattr(limits, "MAX_CELL_BYTES", 100)
     with pytest.raises(DataError, match="row 2, column 'a': the cell is larger"):

@@ -2,6 +2,7 @@
 
 import json
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
@@ -10,6 +11,7 @@ from sklearn import metrics
 from tables import assert_close, customers
 
 from colonnade import DataError
+from colonnade.model import batch_sizes, inference
 
 FRAME = pd.DataFrame(customers(150, seed=7))
 
@@ -48,10 +50,26 @@ def test_metrics_equal_scikit_learns(model):
 
 
 @pytest.mark.parametrize("batch_size", [1, 37])
-def test_metrics_do_not_depend_on_the_batch_size(model, batch_size):
-    assert plain(model.evaluate(FRAME, batch_size=batch_size)) == pytest.approx(
-        plain(model.evaluate(FRAME)), rel=1e-5
-    )
+def test_metrics_do_not_depend_on_the_batch_size(model, batch_size, monkeypatch):
+    whole = model.evaluate(FRAME)
+    monkeypatch.setattr(batch_sizes, "READ_ROWS", 1)  # Or the metrics would get all rows at once.
+    assert plain(model.evaluate(FRAME, batch_size=batch_size)) == pytest.approx(plain(whole), rel=1e-5)
+
+
+def test_what_the_metrics_hold_does_not_grow_with_the_rows(model, monkeypatch):
+    """The rows repeat, since exact curves may grow with the distinct scores."""
+    summarize, sizes = inference.summarize, []
+
+    def measured(scores, name):
+        results = summarize(scores, name)
+        sizes.append(len(cloudpickle.dumps([vars(each) | {"row_loss": None} for each in scores])))
+        return results
+
+    monkeypatch.setattr(inference, "summarize", measured)
+    monkeypatch.setattr(batch_sizes, "READ_ROWS", 750)
+    for times in (10, 100):
+        model.evaluate(pd.concat([FRAME] * times), batch_size=150)
+    assert sizes[1] - sizes[0] < 90 * 150  # Less than a byte for each further row.
 
 
 def test_max_batches_scores_the_first_rows(model):

@@ -1,7 +1,10 @@
 """A row has one answer, and every row has one."""
 
 import json
+import os
 import threading
+import weakref
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,12 +13,13 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
-from tables import LINEAR, assert_same, column, customers, rows_of, trained, untrained
+from tables import INPUTS, LINEAR, assert_same, column, customers, rows_of, trained, untrained
 
 from colonnade import ConfigError, DataError, Model, ModelError
 from colonnade.data.frames import open_frame
 from colonnade.data.options import ReadOptions
 from colonnade.model import batch_sizes
+from colonnade.model.step import Step
 
 ODD = {
     "age": [None, "abc", "inf", "1e300", "-1e300", "30"],
@@ -65,6 +69,12 @@ def test_neighbours_and_order_change_no_answer(model):
     table = pa.table(customers(50, seed=3))
     order = np.random.default_rng(0).permutation(50)[:20]
     assert_same(model.predict(table.take(order)), model.predict(table).take(order))
+
+
+def test_the_order_of_columns_and_further_ones_change_no_answer(model):
+    data = customers(20, seed=3)
+    others = {"age_2": data["income"]} | dict(reversed(data.items()))
+    assert_same(model.predict(others), model.predict({name: data[name] for name in INPUTS}))
 
 
 def test_predict_one_gives_the_plain_values_of_predict(model):
@@ -175,6 +185,50 @@ def test_streaming_reads_only_a_few_batches_ahead(model, tmp_path, monkeypatch):
     with model.network.combiner.register_forward_hook(lambda *_: leads.append(read[0] - len(leads))):
         model.predict(source, output=tmp_path / "out.parquet", batch_size=10)
     assert len(leads) == 50 and max(leads) <= 4
+
+
+@pytest.mark.parametrize("call", ["predict", "evaluate", "collect_activations"])
+def test_only_a_few_batches_are_held_at_once(model, tmp_path, monkeypatch, call):
+    monkeypatch.setattr(batch_sizes, "READ_ROWS", 10)
+    monkeypatch.setattr("colonnade.data.sinks._GROUP_ROWS", 20)
+    source, output = tmp_path / "in.parquet", tmp_path / "out.csv"
+    pq.write_table(pa.table(customers(800)), source)
+    decode, made, held = Step.decode, [], []
+
+    def watched(step, rows):
+        decoded = decode(step, rows)
+        arrays = [*rows.activations.values(), *(each.logits for each in rows.answers.values())]
+        made.append([weakref.ref(each) for each in (rows, decoded, *arrays)])
+        held.append(sum(any(each() is not None for each in batch) for batch in made))
+        return decoded
+
+    monkeypatch.setattr(Step, "decode", watched)
+    arguments = {
+        "predict": {"output": output},
+        "evaluate": {"predictions": output},
+        "collect_activations": {"output": output, "layers": "last_hidden"},
+    }
+    getattr(model, call)(source, batch_size=10, **arguments[call])
+    assert len(held) == 80 and max(held) <= 12
+
+
+def test_nothing_is_written_beside_the_input(tmp_path, monkeypatch):
+    folder, run = tmp_path / "data", tmp_path / "run"
+    folder.mkdir()
+    monkeypatch.chdir(folder)
+    table = pa.table(customers(40))
+    pyarrow.csv.write_csv(table, "in.csv")
+    pq.write_table(table, "in.parquet")
+    Path("in.jsonl").write_text("\n".join(map(json.dumps, table.to_pylist())))
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    os.utime(folder, (0, 0))  # So that a file which comes and goes shows too.
+    for path in before:
+        model = trained(path, epochs=1, run={"output_directory": run / path.name, "report": False})
+        model.predict(path, output=run / "out.csv")
+        model.evaluate(path)
+        model.collect_activations(path, "last_hidden")
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+    assert folder.stat().st_mtime == 0
 
 
 def test_a_failure_leaves_the_old_output_and_the_mode(model, tmp_path):

@@ -264,6 +264,14 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path, step):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["model", "training_statistics.json"]
 
 
+def test_checkpoints_need_no_setting(tmp_path, monkeypatch):
+    for name in ("SHORTEST_GAP", "LONGEST_GAP"):
+        monkeypatch.setattr(f"colonnade.engine.checkpoint.{name}", 0)
+    with pytest.raises(SystemExit):
+        trained(DATA, run={"output_directory": tmp_path, "callbacks": [StopAt(2)]})
+    assert (tmp_path / "checkpoints" / "latest.safetensors").exists()
+
+
 def test_resuming_another_run_is_refused(tmp_path):
     run = {"output_directory": tmp_path / "run", "resume": True}
     with pytest.raises(TrainingError, match="no run to resume"):

@@ -18,8 +18,9 @@ def csv(path, columns):
     return path
 
 
-def test_one_notice_for_each_column_counts_its_odd_cells(model, notices):
-    data = customers(6) | {"age": ["1", "", "abc", "inf", "NA", "2"], "job": ["x", "y", None, *["clerk"] * 3]}
+def test_one_notice_for_each_column_counts_its_odd_cells(model, notices, monkeypatch):
+    monkeypatch.setattr("colonnade.model.batch_sizes.READ_ROWS", 2)  # So the counts span several batches.
+    data = customers(6) | {"age": ["1", "", "abc", "inf", "NA", "2"], "job": ["x", None, "y", *["clerk"] * 3]}
     model.predict(data, batch_size=2)
     age, job = notices()
     assert "'age': 2 missing, 2 unreadable (first in row 3: 'abc')" in age
@@ -111,6 +112,18 @@ def test_a_class_seen_only_in_evaluation_is_an_error(model):
     answers = model.predict(data)["tier_predictions"].to_pylist()
     statistics = model.evaluate(data | {"tier": ["new"] * 10 + answers[10:]})["tier"]
     assert statistics["accuracy"] == 0.8 and np.isfinite(statistics["loss"])
+
+
+def test_too_many_classes_are_refused(monkeypatch):
+    monkeypatch.setattr("colonnade.features.category.MAX_CLASSES", 2)
+    with pytest.raises(DataError, match="'y' has 3 classes, and the limit is 2"):
+        trained({"x": [1, 2, 3] * 9, "y": list("abc") * 9}, X, {"y": "category"}, LINEAR)
+
+
+def test_too_many_different_labels_are_refused(monkeypatch):
+    monkeypatch.setattr("colonnade.features.vocabulary.MAX_DISTINCT", 20)
+    with pytest.raises(DataError, match="'x' has more distinct values than the limit of 20"):
+        trained({"x": range(30), "y": range(30)}, {"x": "category"}, {"y": "number"}, LINEAR)
 
 
 def test_a_binary_output_with_three_labels_is_refused():
