@@ -111,3 +111,13 @@ def test_each_problem_names_the_file(file):
         [str(path), "trainer.epocs"],
         [str(path), "trainer.batchsize"],
     ]
+
+
+@pytest.mark.parametrize(
+    "key", ["source", "series_column", "bucketing_field", "main_sequence_feature", "output_feature"]
+)
+def test_a_name_stays_as_written_wherever_it_is_referred_to(file, key):
+    assert read_config(file(f"a: {{{key}: 1.50}}\nb: {{{key}: null}}")) == {
+        "a": {key: "1.50"},
+        "b": {key: None},
+    }

@@ -8,6 +8,7 @@ from PIL import Image
 from tables import assert_same, column, trained
 
 import colonnade
+from colonnade.data import pictures
 from colonnade.data.pictures import ORIENTATION, Frame, as_png, picture_of, shape_of
 from colonnade.errors import ConfigError, DataError
 from media.samples import encoded, stripes
@@ -86,7 +87,7 @@ def test_the_shape_follows_the_keys_and_else_the_training_rows(shapes, keys, exp
     assert list(model.network.layout.forms.values()) == [("uint8", expected)]
 
 
-@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.filterwarnings("error::PIL.Image.DecompressionBombWarning")
 @pytest.mark.parametrize("side", [13_000, 100_000])
 def test_too_many_pixels_are_refused_from_the_header(side):
     small = encoded(GREY)
@@ -96,6 +97,15 @@ def test_too_many_pixels_are_refused_from_the_header(side):
         DataError, match=r"column 'image', row 2: .* more pixels than the limit of 150,000,000"
     ):
         fitted([small, huge])
+
+
+@pytest.mark.filterwarnings("error::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize("kind", ["PNG", "TIFF"])
+def test_pillow_does_not_warn_of_a_size_within_the_limit(kind, monkeypatch):
+    Image.new("L", (12, 12), 7).save(file := io.BytesIO(), kind)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    with pictures.picture_of(file) as picture:
+        assert pictures.Frame(1, 1, 1).pixels(picture).item() == 7
 
 
 def test_conv_layers_are_built_as_written():

@@ -136,3 +136,9 @@ def test_setting_a_key_leaves_the_given_config_alone(tmp_path):
 def test_mistakes_are_named(config, arguments, error, message):
     with pytest.raises(error, match=message):
         Classifier(config).fit([[0.5], [1.5]], **{"y": ["a", "b"]} | arguments)
+
+
+def test_a_key_of_a_listed_feature_is_set_by_its_position():
+    model = Regressor({"output_features": [{"name": "y", "type": "number"}]})
+    model.set_params(config__output_features__0__loss="huber")
+    assert model.config == {"output_features": [{"name": "y", "type": "number", "loss": "huber"}]}

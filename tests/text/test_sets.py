@@ -146,3 +146,10 @@ def test_an_output_with_too_many_classes_is_refused():
     outputs = {"meals": {"type": "set", "preprocessing": {"most_common": 10**6}}}
     with pytest.raises(colonnade.DataError, match="'meals' has 51,000 classes, and the limit is 50,000"):
         untrained(BASKET, outputs).train(data)
+
+
+def test_a_null_input_is_counted_as_missing_and_an_empty_set_is_not(model, caplog):
+    for cells in (["egg", None, ""], [["egg"], None, []]):
+        caplog.clear()
+        model.predict({"basket": cells})
+        assert "column 'basket': 1 missing" in caplog.text

@@ -116,9 +116,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command, and raise SystemExit with its status."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # A config or a table can hold any script, in any locale.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-    if (
-        arguments is None
-    ):  # The process is ours. Searching torch's many objects for cycles would cost it 0.4 s.
+    if arguments is None:
+        # The process is ours. Searching torch's many objects for cycles would cost it 0.4 s.
         gc.set_threshold(50_000)
         atexit.register(gc.freeze)
     run = typer.main.get_command(build_app())

@@ -1,18 +1,14 @@
 """Training and test statistics as text."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
 from colonnade.cli.terminal import count, table
+from colonnade.report.findings import number
 
 MAX_CLASSES_SHOWN, MAX_COLUMNS_SHOWN = 20, 40
 
 Metrics = Mapping[str, Mapping[str, Any]]
-
-
-def _number(value: float | None) -> float:
-    return math.nan if value is None else value  # JSON has null for NaN.
 
 
 def metrics_table(columns: Mapping[str, Metrics]) -> str:
@@ -22,7 +18,7 @@ def metrics_table(columns: Mapping[str, Metrics]) -> str:
     for output in outputs[:1] if len(outputs) == 2 else outputs:
         found = [each.get(output, {}) for each in columns.values()]
         for metric in dict.fromkeys(name for each in found for name in each if name != "overall_stats"):
-            rows.append([output, metric, *(_number(each.get(metric)) for each in found)])
+            rows.append([output, metric, *(number(each.get(metric)) for each in found)])
     return table(["output", "metric", *columns], rows) if rows else ""
 
 
@@ -33,7 +29,7 @@ def class_tables(statistics: Metrics) -> list[str]:
         classes = metrics.get("overall_stats", {}).get("per_class_stats", {})
         if 0 < len(classes) <= MAX_CLASSES_SHOWN:
             rows = [
-                [label, each["support"], *(_number(each[name]) for name in figures)]
+                [label, each["support"], *(number(each[name]) for name in figures)]
                 for label, each in classes.items()
             ]
             tables.append(table([output, "rows", *figures], rows))

@@ -63,7 +63,8 @@ def hyperopt(
 
     folder = SearchFolder(search.output_directory)
     inputs = sources.paths(search.validation_set, search.test_set)
-    for path in (folder.statistics, folder.best_config, folder.training_statistics, folder.test_statistics):
+    replaced = (folder.training_statistics, folder.test_statistics, folder.report, folder.importance)
+    for path in (folder.statistics, folder.best_config, *replaced):
         check_apart(path, inputs)
     data, given = sources.data_and_config(reading)
     statistics = tune.hyperopt(

@@ -18,7 +18,17 @@ MAX_DEPTH = 50
 
 # These hold names of columns, which stay as written even where they look like numbers or null.
 NAME_KEYS = {"name"}
-OPTIONAL_NAME_KEYS = {"column", "tied", "weight_column", "validation_field"}
+OPTIONAL_NAME_KEYS = {
+    "column",
+    "tied",
+    "source",
+    "weight_column",
+    "series_column",
+    "validation_field",
+    "bucketing_field",
+    "main_sequence_feature",
+    "output_feature",
+}
 NAME_LIST_KEYS = {"dependencies"}
 
 # YAML 1.2's plain values. PyYAML's own follow 1.1, where `1e-3` is text, `no` is false and `010` is 8.

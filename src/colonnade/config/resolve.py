@@ -2,7 +2,7 @@
 
 import graphlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,10 +12,16 @@ from colonnade.config.features import (
     InputConfig,
     OutputConfig,
     check_defaults,
-    resolve_metric,
 )
 from colonnade.config.files import read_config
 from colonnade.config.preprocessing import Preprocessing, resolve_preprocessing
+from colonnade.config.rules import (
+    check_dependencies,
+    check_names,
+    check_training,
+    resolve_ties,
+    resolve_validation,
+)
 from colonnade.config.search import check_search
 from colonnade.config.steps import Needs
 from colonnade.config.trainer import TrainerConfig, resolve_trainer
@@ -135,9 +141,9 @@ def _resolve(raw: dict[str, Any]) -> Config:
         config = _resolve_sections(raw, model_type, options)
     else:
         config = own.resolve(raw, options)
-        _check_names(config)
-    _check_training(config)
-    _resolve_validation(config)
+        check_names(config)
+    check_training(config)
+    resolve_validation(config)
     check_search(raw)
     return config.with_preset(raw.get("preset"))
 
@@ -164,9 +170,9 @@ def _resolve_sections(raw: dict[str, Any], model_type: Component, options: dict[
             without_machinery(mapping(raw.get("preprocessing"), "preprocessing"), "preprocessing")
         ),
     )
-    _check_names(config)
-    _resolve_ties(config, raw["input_features"])
-    _check_dependencies(config)
+    check_names(config)
+    resolve_ties(config, raw["input_features"])
+    check_dependencies(config)
     needs.check(config.input_features, output_entries)
     return config
 
@@ -186,125 +192,3 @@ def _check_backend(given: Any) -> None:
                 f"backend.type: {quote(backend['type'])} is not supported. Use local, or remove it."
             )
         note_machinery("backend")
-
-
-def _reads_ahead(output: OutputConfig) -> bool:
-    """Whether an output is its column's later rows, which the row's own cell doesn't give away."""
-    ask = getattr(lookup("feature_type", output.type).cls, "reads_ahead", None)
-    return bool(ask and ask(output.preprocessing))
-
-
-def _check_names(config: Config) -> None:
-    seen: dict[str, str] = {}
-    targets = {output.column for output in config.output_features if not _reads_ahead(output)}
-    for key, features in (
-        ("input_features", config.input_features),
-        ("output_features", config.output_features),
-    ):
-        for index, feature in enumerate(features):
-            path = f"{key}[{index}]"
-            if key == "input_features" and feature.column in targets:
-                raise ConfigError(
-                    f"{path}: the column {quote(feature.column)} is an output too, so it would give the "
-                    "answer away. Remove it from the inputs."
-                )
-            if seen.setdefault(feature.name, path) != path:
-                raise ConfigError(
-                    f"{path}.name: {quote(feature.name)} already names {seen[feature.name]}. To read a "
-                    "column twice, give each feature its own name and the same `column`."
-                )
-
-
-def _resolve_ties(config: Config, entries: Sequence[Mapping[str, Any]]) -> None:
-    inputs = {each.name: each for each in config.input_features}
-    for index, feature in enumerate(config.input_features):
-        if feature.tied is None:
-            continue
-        path, others = f"input_features[{index}].tied", inputs.keys() - {feature.name}
-        if feature.tied not in others:
-            choices = suggest(feature.tied, sorted(others))
-            raise ConfigError(f"{path}: no other input is named {quote(feature.tied)}. {choices}")
-        leader = inputs[feature.tied]
-        if leader.tied is not None:
-            raise ConfigError(
-                f"{path}: {quote(leader.name)} is itself tied. Tie both to one input that isn't."
-            )
-        if leader.type != feature.type:
-            raise ConfigError(f"{path}: {quote(leader.name)} is a {leader.type}. Tied inputs have one type.")
-        for part in ("encoder", "preprocessing"):
-            own, shared = getattr(feature, part), getattr(leader, part)
-            for key in typed(entries[index].get(part), path):
-                if own.get(key) != shared.get(key):
-                    raise ConfigError(
-                        f"input_features[{index}].{part}.{key}: a tied input has the {part} of "
-                        f"{quote(leader.name)}. Set it there, and remove it here."
-                    )
-        feature.encoder, feature.preprocessing = leader.encoder, leader.preprocessing
-
-
-def _check_dependencies(config: Config) -> None:
-    names = [output.name for output in config.output_features]
-    for index, output in enumerate(config.output_features):
-        for name in output.dependencies:
-            if name not in names:
-                raise ConfigError(
-                    f"output_features[{index}].dependencies: no output is named {quote(name)}. "
-                    f"{suggest(name, names)}"
-                )
-    try:
-        config.output_order()
-    except graphlib.CycleError as error:
-        circle = " -> ".join(map(quote, error.args[1]))
-        raise ConfigError(f"output_features: the dependencies form a circle, {circle}. Remove one.") from None
-
-
-def _check_training(config: Config) -> None:
-    outputs, preprocessing = config.output_features, config.preprocessing
-    if not any(output.loss["weight"] for output in outputs):
-        raise ConfigError("output_features: every loss.weight is 0, so nothing would be learned. Raise one.")
-    inputs, field = [each.name for each in config.input_features], config.trainer.bucketing_field
-    if field is not None and field not in inputs:
-        raise ConfigError(
-            f"trainer.bucketing_field: no input is named {quote(field)}. {suggest(field, inputs)}"
-        )
-    for key in ("oversample_minority", "undersample_majority"):
-        if getattr(preprocessing, key) and [output.type for output in outputs] != ["binary"]:
-            raise ConfigError(
-                f"preprocessing.{key} needs one output, of type binary. Else use loss.class_weights."
-            )
-
-
-def _measures(output: OutputConfig, metric: str) -> bool:
-    """A plugin's loss is reported under its own name too."""
-    if metric == output.loss["type"] and not lookup("loss", metric, output.type).built_in:
-        return True
-    return any(each["type"] == metric for each in output.metrics)
-
-
-def _resolve_validation(config: Config) -> None:
-    """Settle which value picks the best epoch: by default, the total loss."""
-    trainer, outputs = config.trainer, {output.name: output for output in config.output_features}
-    metric = trainer.validation_metric = trainer.validation_metric or "loss"
-    field = trainer.validation_field
-    if field is None and metric != "loss":
-        having = [name for name, each in outputs.items() if _measures(each, metric)]
-        having = having or [name for name, each in outputs.items() if find("metric", metric, each.type)]
-        if len(having or outputs) > 1:
-            raise ConfigError(
-                f"trainer.validation_field: name the output whose {quote(metric)} picks the best epoch."
-            )
-        field = next(iter(having or outputs))
-    field = trainer.validation_field = field or config.total_name
-    if field == config.total_name:
-        if metric != "loss":
-            raise ConfigError(
-                f"trainer.validation_metric: {field} has only a loss. Name an output in validation_field."
-            )
-        return
-    if field not in outputs:
-        choices = suggest(field, [*outputs, config.total_name])
-        raise ConfigError(f"trainer.validation_field: no output is named {quote(field)}. {choices}")
-    output = outputs[field]
-    if metric != "loss" and not _measures(output, metric):
-        lookup("metric", metric, output.type, "trainer.validation_metric")
-        output.metrics.append(resolve_metric(metric, output.type, "trainer.validation_metric"))

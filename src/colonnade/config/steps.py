@@ -12,9 +12,8 @@ TOKENS = "sequence"
 WITH_STEPS = {TOKENS, "timeseries", "audio"}  # Types, or their families.
 READER = {"type": "rnn"}
 TAGGED_READER = READER | {"embedding_size": 96, "state_size": 96, "dropout": 0.3}
-TAGGED_TOKENS = (
-    1_000_000  # A tagger answers for every token, so its rows are not cut unless that is asked for.
-)
+# A tagger answers for every token, so its rows are not cut unless that is asked for.
+TAGGED_TOKENS = 1_000_000
 LIMIT = "max_sequence_length"
 
 

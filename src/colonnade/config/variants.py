@@ -40,7 +40,9 @@ def locate(name: str, base: Config, path: str) -> Keys:
     for prefix, keys in sorted(starts, key=lambda start: -len(start[0])):
         if (rest := name.removeprefix(prefix).split("."))[0] in FEATURE_KEYS:
             return (*keys, *rest)
-    sections = [key for key in (*base.to_dict(), "defaults", "preset") if key not in FEATURE_LISTS]
+    sections = [
+        key for key in base.to_dict() | dict.fromkeys(["defaults", "preset"]) if key not in FEATURE_LISTS
+    ]
     if (first := name.partition(".")[0]) in sections:
         return tuple(name.split("."))
     if starts:
@@ -59,7 +61,7 @@ def vary(raw: Mapping[str, Any], places: Mapping[str, Keys], values: Mapping[str
     varied, kept = _merged({}, raw), dict(values)
     for name in sorted(values, key=lambda name: len(places[name])):
         if places[name]:
-            varied = _with(varied, places[name], values[name])
+            varied = with_value(varied, places[name], values[name])
         elif isinstance(values[name], Mapping):
             varied = _merged(varied, values[name])
         else:
@@ -105,17 +107,20 @@ def _names(message: str, keys: Keys) -> bool:
     return f"\n{reduce(join, keys, '')}: unknown key" in f"\n{message}"
 
 
-def _with(section: Any, keys: Keys, value: Any) -> Any:
+def with_value(section: Any, keys: Keys, value: Any) -> Any:
+    """A copy of the section, with the value at those keys."""
     if not keys:
         return _merged(None, value)
     key, rest = keys[0], keys[1:]
-    if isinstance(section, list):
+    if isinstance(section, list | tuple):
         if not str(key).isdecimal() or int(key) >= len(section):
             raise ConfigError(f"{quote(key)} is no position in a list of {len(section)}, counted from 0.")
-        return [_with(own, rest, value) if place == int(key) else own for place, own in enumerate(section)]
+        return [
+            with_value(own, rest, value) if place == int(key) else own for place, own in enumerate(section)
+        ]
     section = {"type": section} if isinstance(section, str) else section
-    section = section if isinstance(section, dict) else {}
-    return section | {key: _with(section.get(key), rest, value)}
+    section = dict(section) if isinstance(section, Mapping) else {}
+    return section | {key: with_value(section.get(key), rest, value)}
 
 
 def _merged(under: Any, over: Any) -> Any:

@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from colonnade.errors import DataError, suggest
 
+URL = re.compile(r"[A-Za-z][\w+.-]+://")
 _EXTENSIONS = {
     **dict.fromkeys((".csv", ".psv"), "csv"),
     **dict.fromkeys((".tsv", ".tab"), "tsv"),
@@ -107,7 +108,7 @@ def find_files(location: str) -> list[File]:
     """The file at a path or URI, or the tables in a folder or under a glob, in natural order."""
     if location.startswith("file://"):
         location = local_path(location)
-    if re.match(r"[A-Za-z][\w+.-]+://", location):
+    if URL.match(location):
         return _remote(location)
     path = os.path.expanduser(location)
     if os.path.isfile(path):

@@ -16,13 +16,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from colonnade.data import limits
-from colonnade.data.files import local_path
+from colonnade.data.files import URL, local_path
 from colonnade.errors import quote
 
 Content = BinaryIO | NDArray[Any]
 
 SILENCE_SECONDS, DOWNLOAD_SECONDS = 20, 120
-_URL = re.compile(r"[A-Za-z][\w+.-]+://")
 _BASE64 = re.compile(r"(?:data:[^,]{0,100};base64,)?([A-Za-z0-9+/]{32,}+={0,2})")
 
 
@@ -87,7 +86,7 @@ def opened(cell: Any, folder: str | None, allow_urls: bool) -> Iterator[Content]
         if (data := _decoded(cell)) is None:
             raise UnreadableError("paths and URLs are not opened")
         yield io.BytesIO(data)
-    elif _URL.match(cell) and not cell.startswith("file://"):
+    elif URL.match(cell) and not cell.startswith("file://"):
         yield io.BytesIO(_fetch(cell, allow_urls))
     else:
         with _file(cell, folder) as file:

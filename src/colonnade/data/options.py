@@ -1,8 +1,9 @@
 """How to read a table. Every setting is optional, and overrules what would be detected."""
 
 import codecs
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, fields
+from typing import Any
 
 from colonnade.errors import ConfigError, quote, suggest
 
@@ -71,6 +72,16 @@ class ReadOptions:
         value = getattr(self, name)
         if value is not None:
             object.__setattr__(self, name, aliases.get(value.lower(), value))
+
+
+def read_options(given: Mapping[str, Any]) -> ReadOptions:
+    names = [field.name for field in fields(ReadOptions)]
+    for name in given.keys() - names:
+        raise ConfigError(
+            f"{quote(name)} is neither an argument of this method nor a reading setting. "
+            f"{suggest(name, names)}"
+        )
+    return ReadOptions(**given)
 
 
 def _is_mark(text: str | None) -> bool:

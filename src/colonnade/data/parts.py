@@ -1,6 +1,5 @@
 """Several files read as one table, with the columns that hive-style folder names add."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -10,12 +9,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from colonnade.data import strings, values
+from colonnade.data.cells.labels import PLAIN_INTEGER
 from colonnade.data.names import fold
 from colonnade.data.source import Source
 from colonnade.errors import DataError, quote
 
 _MAX_NOTICES = 20
-_PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
 class PartsSource(Source):
@@ -50,7 +49,7 @@ class PartsSource(Source):
                 raise DataError(f"{first.name} and {part.name} share no column. Name the files of one table.")
             self._columns.append(own)
         for key in {key: None for found in partitions for key in found if key not in kinds}:
-            whole = all(_PLAIN_INTEGER.fullmatch(found.get(key) or "0") for found in partitions)
+            whole = all(PLAIN_INTEGER.fullmatch(found.get(key) or "0") for found in partitions)
             kinds[key] = pa.int64() if whole and self.typed else pa.string()
         self.schema = values.plain_schema(kinds, kinds.values(), name)
         self._gaps: list[str] = []

@@ -2,8 +2,10 @@
 
 import io
 import sys
+import threading
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
 FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF", "JPEG2000")
 ORIENTATION, ON_ITS_SIDE = 0x0112, (5, 6, 7, 8)  # EXIF's tag, and its values that swap height and width.
 BICUBIC = 3
+_filtering = threading.Lock()  # The filters of warnings belong to the whole process.
 
 
 @cache
@@ -73,13 +76,12 @@ def picture_of(content: Content) -> Iterator["Image"]:
     library = pillow()
     too_large = TooLargeError(f"has more pixels than the limit of {limits.MAX_PIXELS:,}. Scale it down.")
     try:
-        if isinstance(content, np.ndarray):
-            picture = _from_array(content)
-        else:
-            picture = library.open(content, formats=[name for name in FORMATS if name in library.OPEN])
-        if picture.width * picture.height > limits.MAX_PIXELS:
+        picture = _from_array(content) if isinstance(content, np.ndarray) else _opened(content)
+        if (pixels := picture.width * picture.height) > limits.MAX_PIXELS:
             raise too_large
-        yield picture
+        # A TIFF warns again when it is decoded.
+        with _unwarned() if pixels > (library.MAX_IMAGE_PIXELS or pixels) else nullcontext():
+            yield picture
     except library.DecompressionBombError:
         raise too_large from None
     except library.UnidentifiedImageError:
@@ -88,6 +90,18 @@ def picture_of(content: Content) -> Iterator["Image"]:
         raise
     except Exception:  # Each of Pillow's decoders fails in its own way.
         raise UnreadableError("the image is damaged or cut short") from None
+
+
+@contextmanager
+def _unwarned() -> Iterator[None]:
+    """Pillow warns of sizes that are within our own limit."""
+    with _filtering, warnings.catch_warnings(action="ignore", category=pillow().DecompressionBombWarning):
+        yield
+
+
+def _opened(file: Any) -> "Image":
+    with _unwarned():
+        return pillow().open(file, formats=[name for name in FORMATS if name in pillow().OPEN])
 
 
 def shape_of(picture: "Image") -> tuple[int, int, int]:

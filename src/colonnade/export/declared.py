@@ -11,6 +11,7 @@ from torch import nn
 
 from colonnade.data.cache import Cache
 from colonnade.data.open import open_source
+from colonnade.data.options import read_options
 from colonnade.data.source import Source
 from colonnade.engine.callbacks import Callback
 from colonnade.engine.runtime import Runtime
@@ -26,7 +27,7 @@ from colonnade.features.windows import windowed
 from colonnade.model.encoding import TrainingRows
 from colonnade.model.inference import consume
 from colonnade.model.loaders import TrainingBatches, hold_out
-from colonnade.model.model import Model, read_options
+from colonnade.model.model import Model
 from colonnade.model.model_type import ModelType
 from colonnade.model.network import Network
 from colonnade.model.step import Step

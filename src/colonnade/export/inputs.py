@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colonnade.data.open import open_source
-from colonnade.data.options import ReadOptions
-from colonnade.errors import ConfigError, ModelError
+from colonnade.data.options import read_options
+from colonnade.errors import ModelError
 from colonnade.export.recipe import FORMAT_VERSION, UNSEEN_LABEL, as_tensor, rebuild, with_windows
 from colonnade.features.labelled import Labelled
 from colonnade.features.reader import Column, Reader
@@ -39,11 +39,7 @@ class Inputs:
 
     def batches(self, data: Any, **reading: Any) -> Iterator[dict[str, NDArray[Any]]]:
         """For each batch of a table's rows, the arrays by name, in the order of the model's inputs."""
-        try:
-            options = ReadOptions(**reading)
-        except TypeError as error:
-            raise ConfigError(f"That is not a reading setting: {error}.") from None
-        source = open_source(data, options, [entry["column"] for entry in self._entries])
+        source = open_source(data, read_options(reading), [entry["column"] for entry in self._entries])
         source = with_windows(source, self._metadata)
         reader = Reader(self._features, source)
         rows = min(BATCH_ROWS, max(BATCH_BYTES // max(each.cell_bytes for each in self._features), 16))

@@ -7,12 +7,13 @@ from typing import Any
 
 from colonnade.data.atomic import atomic_folder, write_json
 from colonnade.data.open import open_source
+from colonnade.data.options import read_options
 from colonnade.errors import ConfigError, DataError, quote
 from colonnade.export import measures
 from colonnade.export.failures import ExportError
 from colonnade.features.reader import Reader
 from colonnade.model.batch import to_tensor
-from colonnade.model.model import Model, read_options
+from colonnade.model.model import Model
 
 NAME = "transformers"
 CHECKED_ROWS = 8

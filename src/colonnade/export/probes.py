@@ -10,7 +10,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from colonnade.data import strings
-from colonnade.data.cells.labels import label_key, plain
+from colonnade.data.cells.arrays import plain
+from colonnade.data.cells.labels import label_key
 from colonnade.data.ragged import Ragged
 from colonnade.data.source import Batch
 from colonnade.errors import DataError

@@ -154,7 +154,7 @@ class FeatureType:
         """Fit what `answer` needs on held-out rows, and keep it in `state`."""
 
     def overall_stats(self) -> Accumulator | None:
-        """An accumulator of figures for each class, given predictions, probabilities and truths."""
+        """An accumulator of figures beyond the metrics, given predictions, probabilities and truths."""
         return None
 
     def answer(self, logits: NDArray[np.float32]) -> Answer:

@@ -199,9 +199,10 @@ class Binary(Labelled):
         goal = self.output.threshold
         if not held_out or isinstance(goal, float) or self.fitted_threshold is not None:
             return super().calibration_notice(held_out)
+        fix = "Add" if isinstance(goal, str) else "Lower the floor, or add"
         return (
             f"No threshold of the output {quote(self.name)} reaches {goal} on the held-out rows, so it is "
-            "0.5. Lower the floor, or add rows of both labels."
+            f"0.5. {fix} rows of both labels."
         )
 
     def answer(self, logits: NDArray[np.float32]) -> Answer:

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from colonnade.data.ragged import Array
+from colonnade.data.values import EXACT_INTEGERS
 from colonnade.features.layout import Layout
 from colonnade.features.number import Number
 from colonnade.features.scale import Scale
 
 MAX_CELLS, MAX_CHARACTERS = 20_000, 100  # Of what is remembered, in all columns together.
-EXACT = 2**53  # Up to here, a float holds an integer.
 
 
 def _key(cell: Any) -> Any:
@@ -35,7 +35,8 @@ class FamiliarRows:
 
     def encode(self, row: Mapping[str, Any]) -> dict[str, Array] | None:
         values = [row[column] for column in self.numbers]
-        if not (self.usable and all(type(each) in (float, int) and -EXACT < each < EXACT for each in values)):
+        exact = all(type(each) in (float, int) and abs(each) < EXACT_INTEGERS for each in values)
+        if not (self.usable and exact):
             return None
         try:
             inputs: dict[str, Array] = {

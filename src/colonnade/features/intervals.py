@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 
 MAX_BINS, BIN_ROWS = 8, 200
 MAX_SCORES = 1_000
-FLOOR = (
-    0.05  # Of the mean error. No row's unit is smaller, so a bin that was right by luck claims no certainty.
-)
+# Of the mean error. No row's unit is smaller, so a bin that was right by luck claims no certainty.
+FLOOR = 0.05
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """What the `binary` and `category` types share: classes, and the way back to their labels."""
 
-import re
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from colonnade.data import strings
-from colonnade.data.cells.labels import MISSING, UNSEEN, LabelIndex, label_key
+from colonnade.data.cells.labels import MISSING, PLAIN_INTEGER, UNSEEN, LabelIndex, label_key
 from colonnade.errors import ConfigError, quote, suggest
 from colonnade.features.base import Answer, FeatureType, to_arrow
 from colonnade.features.calibration import fit_temperature
@@ -18,7 +17,6 @@ from colonnade.features.vocabulary import LabelCounts
 from colonnade.metrics.overall import OverallStats
 
 MAX_PROBABILITY_COLUMNS = 100
-PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
 def typed_labels(labels: list[str]) -> pa.Array:

@@ -17,6 +17,7 @@ from colonnade.features.base import HELD_OUT, Answer, FeatureType, Parser, check
 from colonnade.features.intervals import Intervals
 from colonnade.features.notes import Notes
 from colonnade.features.scale import Normalization, NumberStatistics, Scale
+from colonnade.metrics.residuals import NumberStats
 from colonnade.registry import register_feature_type
 
 Strategy = Annotated[
@@ -113,6 +114,9 @@ class Number(FeatureType):
 
     def _clipped(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
         return np.clip(values, *self.output.clip) if self.output.clip else values
+
+    def overall_stats(self) -> NumberStats:
+        return NumberStats()
 
     def answer(self, logits: NDArray[np.float32]) -> Answer:
         if not (levels := self.levels):

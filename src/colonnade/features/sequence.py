@@ -15,6 +15,7 @@ from colonnade.features.notes import Notes
 from colonnade.features.token_codes import PADDING, RESERVED, Vocabulary
 from colonnade.features.tokens import Tokenized
 from colonnade.features.written import Written
+from colonnade.metrics.residuals import TokenStats
 from colonnade.registry import register_feature_type
 
 
@@ -71,6 +72,9 @@ class Sequence(Tokenized):
 
     def target(self, truth: Any) -> tuple[Any, NDArray[np.bool_]]:
         return truth, self.known(truth)
+
+    def overall_stats(self) -> TokenStats:
+        return TokenStats(self.output_size)
 
     def answer(self, logits: Any) -> Answer:
         written: Written = logits

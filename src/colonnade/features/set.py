@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from colonnade.data.cells.arrays import present
 from colonnade.data.cells.parsed import Context
 from colonnade.data.ragged import Ragged
 from colonnade.errors import DataError, quote
@@ -61,7 +62,11 @@ class Set(Bag):
         return super().missing(cells) if drops else np.zeros(len(cells), np.bool_)
 
     def cells(self, array: pa.Array, context: Context, notes: Notes) -> pa.Array:
-        return super().cells(array, context, notes) if self.fill_value else array
+        if self.fill_value or self.missing_value_strategy == "drop_row":
+            return super().cells(array, context, notes)
+        if not self.is_output:
+            notes.add("missing", ~present(array))
+        return array
 
     def fit(self, statistics: TokenCounts, from_text: bool) -> None:
         super().fit(statistics, from_text)

@@ -18,6 +18,7 @@ from colonnade.features.number import Number, filled
 from colonnade.features.scale import LIMIT
 from colonnade.metrics.accumulator import Accumulator
 from colonnade.metrics.column_moments import BOUND, ColumnMoments
+from colonnade.metrics.residuals import VectorStats
 from colonnade.registry import register_feature_type
 
 MAX_SIZE = 1_000_000
@@ -167,6 +168,9 @@ class Vector(FeatureType):
 
     def target(self, truth: NDArray[np.float64]) -> tuple[NDArray[Any], NDArray[np.bool_]]:
         return super().target(self.scaled(truth))
+
+    def overall_stats(self) -> VectorStats:
+        return VectorStats()
 
     def answer(self, logits: NDArray[np.float32]) -> Answer:
         values = logits.astype(np.float64) * self.spread + self.center

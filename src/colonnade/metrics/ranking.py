@@ -6,7 +6,6 @@ from typing import Any, Self
 
 from numpy.typing import NDArray
 
-from colonnade.errors import quote
 from colonnade.metrics.curves import Curve, Curves
 from colonnade.metrics.metric import Metric, Output
 from colonnade.registry import register_metric
@@ -19,7 +18,6 @@ class _Area(Metric):
     reads = "probabilities"
 
     def __init__(self, feature: Output) -> None:
-        self.output = feature.name
         self.curves = Curves(feature)
 
     @abstractmethod
@@ -40,7 +38,7 @@ class _Area(Metric):
             return None
         # The same words from both metrics, so that they can be shown once.
         return (
-            f"Output {quote(self.output)} has more than {self.curves.limit:,} distinct scores for a class, "
+            f"a class has more than {self.curves.limit:,} distinct scores, "
             "so roc_auc and average_precision are computed from binned scores and are not exact."
         )
 

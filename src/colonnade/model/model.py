@@ -1,6 +1,5 @@
 """`Model`, the object that users hold."""
 
-import dataclasses
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -9,7 +8,7 @@ from typing import Any, Self
 from colonnade.config.resolve import Config, ConfigLike, resolve
 from colonnade.data.frames import like
 from colonnade.data.open import open_source
-from colonnade.data.options import ReadOptions
+from colonnade.data.options import read_options
 from colonnade.data.source import Source
 from colonnade.engine.callbacks import Callback
 from colonnade.engine.group import Group
@@ -368,13 +367,3 @@ def _head(data: Any, rows: int) -> Any:
 
 def _listed(names: str | Sequence[str]) -> list[str]:
     return [names] if isinstance(names, str) else [str(name) for name in names]
-
-
-def read_options(given: Mapping[str, Any]) -> ReadOptions:
-    names = [field.name for field in dataclasses.fields(ReadOptions)]
-    for name in given.keys() - names:
-        raise ConfigError(
-            f"{quote(name)} is neither an argument of this method nor a reading setting. "
-            f"{suggest(name, names)}"
-        )
-    return ReadOptions(**given)

@@ -11,7 +11,6 @@ from colonnade.errors import ComponentError, quote
 from colonnade.features.base import Answer, FeatureType
 from colonnade.metrics.accumulator import Accumulator
 from colonnade.metrics.metric import Metric
-from colonnade.metrics.residuals import NumberStats, TokenStats, VectorStats
 from colonnade.registry import lookup
 
 RowLoss = Callable[[FeatureType, NDArray[Any], NDArray[Any]], NDArray[Any]]
@@ -30,7 +29,7 @@ class Scores(Accumulator):
             if not issubclass(component.cls, Metric):
                 raise ComponentError(f"The {component} must be a subclass of colonnade.Metric.")
             self.metrics[component.name] = component.build(section, feature=feature)
-        self.overall = (feature.overall_stats() or _without_classes(feature)) if overall else None
+        self.overall = feature.overall_stats() if overall else None
 
     def fresh(self) -> "Scores":
         return Scores(self.feature, self.row_loss, self.overall is not None)
@@ -87,15 +86,6 @@ class Scores(Accumulator):
     def notices(self) -> list[str]:
         found = dict.fromkeys(metric.notice() for metric in self.metrics.values())
         return [f"Output {quote(self.feature.name)}: {text}" for text in found if text]
-
-
-def _without_classes(feature: FeatureType) -> Accumulator | None:
-    """The `overall_stats` of the built-in types that bring none of their own."""
-    if feature.type in ("sequence", "text"):
-        return TokenStats(feature.output_size)
-    if feature.type in ("vector", "timeseries"):
-        return VectorStats()
-    return NumberStats() if feature.type == "number" else None
 
 
 def summarize(scores: Sequence[Scores], total_name: str) -> dict[str, dict[str, Any]]:

@@ -38,9 +38,8 @@ def _learning(runs: Sequence[Findings], output: str) -> Iterator[Plot]:
             if len(runs) == 1:
                 series = found
             elif found:
-                series[run.name if "validation" in found else f"{run.name} (training)"] = [*found.values()][
-                    -1
-                ]
+                name = run.name if "validation" in found else f"{run.name} (training)"
+                series[name] = found.get("validation") or found["training"]
         if series:
             kept = sorted(set(runs[0].training["best_epochs"])) if len(runs) == 1 else []
             yield _curves(metric, series, kept, len(runs) > 1)

@@ -3,7 +3,7 @@
 INK, MUTED, RULE, FAINT = "#1d2733", "#5b6775", "#dde2e8", "#9aa5b1"
 # Okabe and Ito's, which stay apart under the common kinds of colour blindness.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333", "#8c6d31")
-BLUE, ORANGE, GREEN = COLOURS[:3]
+BLUE = COLOURS[0]
 
 STYLE = f"""
 *{{box-sizing:border-box}}

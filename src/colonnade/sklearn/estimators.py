@@ -22,6 +22,7 @@ from sklearn.utils.validation import (
 from colonnade.config.files import read_config
 from colonnade.config.resolve import ConfigLike
 from colonnade.config.validation import mapping, typed
+from colonnade.config.variants import with_value
 from colonnade.data.cells.labels import label_key
 from colonnade.errors import ConfigError, quote, suggest
 from colonnade.model.model import Model
@@ -30,7 +31,6 @@ from colonnade.sklearn.inputs import (
     checked,
     free_name,
     input_features,
-    nested,
     row_weights,
     to_table,
 )
@@ -57,7 +57,7 @@ class _Estimator(BaseEstimator):
         super().set_params(**params)
         for name, value in inner.items():
             plain = value.item() if isinstance(value, np.generic) else value
-            self.config = nested(self._config(), name.split("__")[1:], plain)
+            self.config = with_value(self._config(), tuple(name.split("__")[1:]), plain)
         return self
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -80,7 +80,7 @@ class _Estimator(BaseEstimator):
                 raise ConfigError("trainer.weight_column and sample_weight both weight the rows. Keep one.")
             column = free_name("sample_weight", table.column_names)
             table = table.append_column(column, pa.array(row_weights(sample_weight, len(table))))
-            config = nested(config, ["trainer", "weight_column"], column)
+            config = with_value(config, ("trainer", "weight_column"), column)
         seed = self.random_state
         seed = seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31 - 1)
         model = Model(

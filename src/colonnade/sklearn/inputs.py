@@ -1,7 +1,7 @@
 """scikit-learn's `X` and `sample_weight`, as a table and its input features."""
 
 import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -83,10 +83,3 @@ def free_name(name: str, taken: Collection[str]) -> str:
     while name in taken:
         name += "_"
     return name
-
-
-def nested(section: Mapping[str, Any] | str | None, keys: list[str], value: Any) -> dict[str, Any]:
-    """A copy of the section, with the value at those keys."""
-    copy: dict[str, Any] = {"type": section} if isinstance(section, str) else dict(section or {})
-    copy[keys[0]] = nested(copy.get(keys[0]), keys[1:], value) if keys[1:] else value
-    return copy

@@ -14,12 +14,11 @@ from pyspark.sql import DataFrame
 
 from colonnade.config.files import read_config
 from colonnade.config.resolve import Config, resolve
-from colonnade.data.options import ReadOptions
+from colonnade.data.options import ReadOptions, read_options
 from colonnade.engine.runtime import Runtime
 from colonnade.errors import ConfigError, TrainingError
 from colonnade.features.windows import views, windowed
 from colonnade.model import saved
-from colonnade.model.model import read_options
 from colonnade.model.run_folder import RunFolder
 from colonnade.model.runs import Run, Statistics
 from colonnade.model.splitting import Tables

@@ -10,11 +10,12 @@ from pyspark.ml.param import TypeConverters
 from pyspark.sql import DataFrame, functions, types
 
 from colonnade.data.ipc import to_bytes
+from colonnade.data.options import read_options
 from colonnade.engine.runtime import Runtime
 from colonnade.errors import DataError, ModelError, quote
 from colonnade.features.windows import views
 from colonnade.model import saved
-from colonnade.model.model import Model, read_options
+from colonnade.model.model import Model
 from colonnade.spark import columns
 from colonnade.spark.params import HasReading, HasUseGpu, param
 from colonnade.spark.parcels import Sender

@@ -62,9 +62,9 @@ def hyperopt(
     search, folder = _overruled(_read(config), own), SearchFolder(output_directory)
     with folder.searched(resume, overwrite):  # Before the slow imports, so a kill during them can be resumed.
         from colonnade.data.open import open_source
+        from colonnade.data.options import read_options
         from colonnade.engine.runtime import Runtime
         from colonnade.features.windows import windowed
-        from colonnade.model.model import read_options
         from colonnade.model.splitting import Tables
         from colonnade.tune.sitting import Sitting
 

@@ -15,10 +15,9 @@ from numpy.typing import NDArray
 from colonnade.data.cells.arrays import NUMERIC, TEXT, by_distinct, plain, present
 from colonnade.data.cells.parsed import FEW
 
-__all__ = ["MISSING", "MISSING_WORDS", "UNSEEN", "LabelIndex", "label_key", "loose_key", "plain", "truth"]
-
 MISSING = -1
 UNSEEN = -2
+PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 # Missing in a number or date column. In a category column all but the blank are labels.
 MISSING_WORDS = frozenset(
