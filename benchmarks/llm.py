@@ -47,7 +47,7 @@ def main() -> None:
         "generation": {"max_new_tokens": given.max_new_tokens},
     }
     ours = colonnade.Model(config, device="cpu", threads=given.threads, progress=False)
-    ours.train([{"prompt": "", "answer": "-"}])
+    ours.train([{"prompt": "-", "answer": "-"}])
     tokenizer = transformers.AutoTokenizer.from_pretrained(BASE, padding_side="left")
     theirs = transformers.AutoModelForCausalLM.from_pretrained(BASE, dtype=torch.float32)
     for model in (theirs, ours.network.model):  # The first call pages the weights in.
@@ -73,9 +73,8 @@ def main() -> None:
     jobs = {"transformers' generate": generate, "Colonnade": predict}
     compare(f"{given.rows} prompts, on {given.threads} threads", "1.3 or more", given.repeats, jobs)
     same = sum(one == other for one, other in zip(written["ours"], written["theirs"], strict=True))
-    print(
-        f"Prompts of {min(written['lengths'])} to {max(written['lengths'])} tokens. The same text in {same} rows."
-    )
+    lengths = written["lengths"]
+    print(f"Prompts of {min(lengths)} to {max(lengths)} tokens. The same text in {same} rows.")
     if same < given.rows:
         raise SystemExit("The texts differ.")
 

@@ -1,6 +1,6 @@
 """Zero-shot, few-shot and fine-tuned accuracy on 10 intents of Banking77.
 
-    python benchmarks/llm_intents.py FOLDER [--rows 30] [--test_rows 20]
+    python benchmarks/llm_intents.py FOLDER [--rows 20] [--test_rows 20]
 
 FOLDER has train.csv and test.csv, with the columns text and category. The intents are every eighth in
 alphabetical order. Rows are drawn with a fixed seed, and no setting was chosen on the test rows.
@@ -33,7 +33,7 @@ def by_intent(path: Path) -> dict[str, Rows]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--rows", type=int, default=30, help="Of each intent, to fine-tune on.")
+    parser.add_argument("--rows", type=int, default=20, help="Of each intent, to fine-tune on.")
     parser.add_argument("--test_rows", type=int, default=20, help="Of each intent. There are 40.")
     parser.add_argument("--threads", type=int)
     given = parser.parse_args()
