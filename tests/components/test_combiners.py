@@ -126,7 +126,8 @@ def test_ghost_norm_trains_on_pieces_and_on_one_row():
 
 def test_the_sparsity_loss_makes_tabnet_choose_fewer_inputs():
     def entropy(sparsity):
-        model = trained(customers(300), outputs=CHURN, combiner={"type": "tabnet", "sparsity": sparsity})
+        combiner = {"type": "tabnet", "sparsity": sparsity}
+        model = trained(customers(300), outputs=CHURN, combiner=combiner, epochs=4)
         return model.statistics["training"]["combined"]["added_loss"][-1] / sparsity
 
     assert entropy(10.0) < 0.8 * entropy(1e-9)

@@ -92,7 +92,7 @@ def test_binary_metrics_equal_scikit_learns(unseen, ties):
         "specificity": sk.recall_score(positive, predictions, pos_label=0),
         "f1": sk.f1_score(positive, predictions),
         "roc_auc": sk.roc_auc_score(positive, probabilities[:, 1]),
-        "average_precision": sk.average_precision_score(positive, probabilities[:, 1]),
+        "average_precision": sk.average_precision_score(positive, probabilities[:, 1].astype(float)),
     }
     check(output("binary"), columns, expected)
 
@@ -107,7 +107,7 @@ def test_category_metrics_equal_scikit_learns(unseen, ties):
         expected[name] = getattr(sk, f"{name}_score")(target, predictions, average="macro", zero_division=0)
     for name in ("roc_auc", "average_precision"):
         score = getattr(sk, f"{name}_score")
-        expected[name] = np.mean([score(target == c, probabilities[:, c]) for c in range(4)])
+        expected[name] = np.mean([score(target == c, probabilities[:, c].astype(float)) for c in range(4)])
     check(output("category", 5), columns, expected)
 
 
@@ -163,7 +163,7 @@ def test_short_curves_are_scikit_learns():
         "true_positive_rate": true.tolist(),
         "thresholds": [None, *thresholds[1:].tolist()],
     }
-    precision, recall, _ = sk.precision_recall_curve(target, probabilities[:, 1])
+    precision, recall, _ = sk.precision_recall_curve(target, probabilities[:, 1].astype(float))
     assert result["precision_recall_curve"]["precision"] == precision[::-1].tolist()
     assert result["precision_recall_curve"]["recall"] == recall[::-1].tolist()
     assert result["curves_exact"] is True

@@ -5,8 +5,9 @@ from typing import Annotated
 
 from colonnade.cli.figures import class_tables, metrics_table
 from colonnade.cli.flags import BatchSize, Dataset, ModelPath, Workers, option
-from colonnade.cli.outputs import PREDICTIONS, Explain, NoReport, check_apart
+from colonnade.cli.outputs import PREDICTIONS, Explain, NoReport
 from colonnade.cli.terminal import say
+from colonnade.data.atomic import check_apart
 from colonnade.data.options import ReadOptions
 from colonnade.errors import ConfigError
 from colonnade.model.run_folder import RunFolder

@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 from colonnade.cli.figures import importance_tables
 from colonnade.cli.flags import Compute, Dataset, Keep, ModelPath, RandomSeed, option
-from colonnade.cli.outputs import check_apart, output_file
+from colonnade.cli.outputs import output_file
 from colonnade.cli.terminal import count, say
-from colonnade.data.atomic import write_json
+from colonnade.data.atomic import check_apart, write_json
 from colonnade.data.options import ReadOptions
 from colonnade.engine.torchrun import is_follower
 from colonnade.errors import ConfigError, quote

@@ -6,8 +6,8 @@ from dataclasses import asdict, make_dataclass
 from typing import Annotated, Any
 
 from colonnade.cli.flags import ModelPath, group_flags, option
-from colonnade.cli.outputs import check_apart
 from colonnade.cli.terminal import count, say, table
+from colonnade.data.atomic import check_apart
 from colonnade.data.options import ReadOptions
 
 MAX_TENSORS_SHOWN = 12

@@ -4,8 +4,9 @@ from dataclasses import asdict
 from typing import Annotated
 
 from colonnade.cli.flags import TABLE_OUTPUT, Compute, Dataset, ModelPath, option
-from colonnade.cli.outputs import check_apart, output_file, output_folder
+from colonnade.cli.outputs import output_file, output_folder
 from colonnade.cli.terminal import count, say
+from colonnade.data.atomic import check_apart
 from colonnade.data.options import ReadOptions
 
 FORECAST = "forecast.parquet"

@@ -11,9 +11,9 @@ import typer
 from colonnade.cli.command import INTERRUPTED
 from colonnade.cli.figures import metrics_table
 from colonnade.cli.flags import Compute, RandomSeed, option
-from colonnade.cli.outputs import check_apart
 from colonnade.cli.sources import Sources
 from colonnade.cli.terminal import count, say, table
+from colonnade.data.atomic import check_apart
 from colonnade.data.options import ReadOptions
 
 TRIALS_SHOWN = 5

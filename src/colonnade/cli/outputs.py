@@ -2,28 +2,16 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Annotated, Any
 
 from colonnade.cli.flags import option
 from colonnade.cli.terminal import emit, say
-from colonnade.data.atomic import StrPath, atomic_file
-from colonnade.errors import ConfigError, DataError
+from colonnade.data.atomic import atomic_file, check_apart
+from colonnade.errors import ConfigError
 
 PREDICTIONS = "predictions.parquet"
 NoReport = Annotated[bool, option("no_report", None, "Write no report.html.")]
 Explain = Annotated[bool, option("explain", None, "Add importance, and a few rows' reasons, to the report.")]
-
-
-def check_apart(output: StrPath, inputs: Sequence[str]) -> None:
-    """Refuse an output that is an input, or that would become a part of an input folder."""
-    target = Path(os.path.realpath(os.path.expanduser(output)))
-    for given in inputs:
-        source = Path(os.path.realpath(os.path.expanduser(given)))
-        if source.is_dir() and source in target.parents:
-            raise DataError(f"The output {output} is inside the input folder {given}. Choose another output.")
-        if source.is_file() and target.exists() and source.samefile(target):
-            raise DataError(f"The output {output} is the input file {given}. Choose another output.")
 
 
 def deliver(document: str, output: str | None, inputs: Sequence[str] = ()) -> None:

@@ -5,8 +5,8 @@ import logging
 from typing import Annotated
 
 from colonnade.cli.flags import TABLE_OUTPUT, ConfigPath, RandomSeed, option
-from colonnade.cli.outputs import check_apart
 from colonnade.cli.terminal import count, say
+from colonnade.data.atomic import check_apart
 
 logger = logging.getLogger("colonnade")
 

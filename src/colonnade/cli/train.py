@@ -9,10 +9,11 @@ import typer
 from colonnade.cli.command import INTERRUPTED
 from colonnade.cli.figures import training_summary
 from colonnade.cli.flags import RandomSeed, Workers, option
-from colonnade.cli.outputs import Explain, NoReport, check_apart
+from colonnade.cli.outputs import Explain, NoReport
 from colonnade.cli.plugins import load_plugins
 from colonnade.cli.sources import Sources
 from colonnade.cli.terminal import say
+from colonnade.data.atomic import check_apart
 from colonnade.data.options import ReadOptions
 from colonnade.engine.torchrun import is_follower
 from colonnade.model.run_folder import RunFolder

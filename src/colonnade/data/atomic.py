@@ -7,7 +7,7 @@ import os
 import secrets
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,17 @@ from colonnade.errors import DataError
 
 StrPath = str | os.PathLike[str]
 _CURRENT_FOLDER, _EXCHANGE = -100, 2  # AT_FDCWD; RENAME_EXCHANGE on Linux and RENAME_SWAP on macOS
+
+
+def check_apart(output: StrPath, inputs: Sequence[str]) -> None:
+    """Refuse an output that is an input, or that would become a part of an input folder."""
+    target = Path(os.path.realpath(os.path.expanduser(output)))
+    for given in inputs:
+        source = Path(os.path.realpath(os.path.expanduser(given)))
+        if source.is_dir() and source in target.parents:
+            raise DataError(f"The output {output} is inside the input folder {given}. Choose another output.")
+        if source.is_file() and target.exists() and source.samefile(target):
+            raise DataError(f"The output {output} is the input file {given}. Choose another output.")
 
 
 @contextlib.contextmanager

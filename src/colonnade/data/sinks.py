@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from colonnade.data import limits, rendering, values
-from colonnade.data.atomic import StrPath, atomic_file
+from colonnade.data.atomic import StrPath, atomic_file, check_apart
 from colonnade.data.strings import content, literal
 from colonnade.errors import DataError, quote
 
@@ -145,10 +145,7 @@ class _DelimitedSink(_TextSink):
 def check_output(path: StrPath, inputs: Sequence[str] = ()) -> None:
     """Refuse a path that `open_sink` would refuse, before any work is done."""
     _format(path)
-    for source in inputs:
-        with contextlib.suppress(OSError):
-            if os.path.samefile(os.path.realpath(os.path.expanduser(path)), source):
-                raise DataError(f"The output {path} is the input file {source}. Choose another output.")
+    check_apart(path, inputs)
 
 
 def _format(path: StrPath) -> tuple[str, str | None]:

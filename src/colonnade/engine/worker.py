@@ -20,10 +20,11 @@ from colonnade.errors import ColonnadeError, WorkerError
 WATCH_SECONDS = 0.5
 
 
-def _die_with(parent: int, folder: Path) -> None:
+def die_with(parent: int, folder: Path | None = None) -> None:
     while os.getppid() == parent:
         time.sleep(WATCH_SECONDS)
-    shutil.rmtree(folder, ignore_errors=True)
+    if folder is not None:
+        shutil.rmtree(folder, ignore_errors=True)
     os._exit(1)
 
 
@@ -40,7 +41,7 @@ def portable(error: BaseException, rank: int) -> bytes:
 
 def main() -> None:
     folder, (rank, size, parent) = Path(sys.argv[2]), map(int, sys.argv[3:])
-    threading.Thread(target=_die_with, args=(parent, folder), daemon=True).start()
+    threading.Thread(target=die_with, args=(parent, folder), daemon=True).start()
     status = 0
     with ExitStack() as membership:
         try:
@@ -56,7 +57,7 @@ def main() -> None:
                 (folder / f"{rank}.tmp").write_bytes(portable(error, rank))
                 (folder / f"{rank}.tmp").replace(folder / f"{rank}.error")
     if os.getppid() != parent:
-        _die_with(parent, folder)
+        die_with(parent, folder)
     sys.stdout.flush()
     sys.stderr.flush()
     os._exit(status)  # Tearing torch down would keep the caller waiting.

@@ -180,8 +180,8 @@ class Binary(Labelled):
     @property
     def threshold(self) -> float:
         """The probability of the true label from which on it is predicted."""
-        given = self.output.threshold
-        return given if isinstance(given, float) else self.fitted_threshold or 0.5
+        given, fitted = self.output.threshold, self.fitted_threshold
+        return given if isinstance(given, float) else 0.5 if fitted is None else fitted
 
     @property
     def calibrates(self) -> bool:

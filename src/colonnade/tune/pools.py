@@ -14,12 +14,12 @@ from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any
 
 from colonnade.engine import shipping
+from colonnade.engine.worker import die_with
 from colonnade.errors import ColonnadeError, ConfigError, WorkerError
 from colonnade.tune.trials import Job, Outcome, Trials
 
 Judge = Callable[[int, range, float], bool]  # As a trial's, after its number.
 
-WATCH_SECONDS = 0.5
 # Before any import of ours, so that the worker finds the modules that its caller found.
 BOOT = "import json,sys; sys.path[:]=json.loads(sys.argv[1]); import colonnade.tune.pools as p; p.work()"
 
@@ -133,16 +133,10 @@ def _tell(worker: _Worker, message: Any) -> None:
         worker.pipe.send(message)
 
 
-def _die_with(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(WATCH_SECONDS)
-    os._exit(1)
-
-
 def work() -> None:
     pipe: Any = Connection(int(sys.argv[2]))
     os.set_inheritable(pipe.fileno(), False)
-    threading.Thread(target=_die_with, args=[int(sys.argv[3])], daemon=True).start()
+    threading.Thread(target=die_with, args=[int(sys.argv[3])], daemon=True).start()
 
     def ask(kind: str, message: Any = None) -> Any:
         try:
