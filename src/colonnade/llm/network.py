@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable, Mapping
 from itertools import chain
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -40,7 +40,7 @@ ROW_TOKENS = 32  # A guess, for the number of threads.
 class LanguageModel(ModelType):
     """A causal language model from the Hugging Face hub or a folder, prompted or fine-tuned."""
 
-    _sections = sections
+    _sections: ClassVar[Any] = sections
 
     def __init__(
         self,
