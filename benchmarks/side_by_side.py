@@ -30,6 +30,7 @@ def main() -> None:
     parser.add_argument("--work", type=Path, required=True)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--datasets", nargs="+", help="Default: all.")
+    parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3], help="Of Colonnade's runs.")
     parser.add_argument("--rows", type=int, default=1_000_000, help="Of the generated table.")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="Datasets that train at once.")
     parser.add_argument("--ludwig_python", default="python3.12")

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import wave
 import zipfile
 from importlib.metadata import metadata
 from pathlib import Path
@@ -22,10 +23,13 @@ def command(*arguments, status=0):
 
 
 def training(name, input, **keys):
-    config = {"input_features": [{"name": "customer_id"} | input]} | keys
-    config["output_features"] = [{"name": "churned", "type": "binary"}]
+    config = {
+        "input_features": [{"name": name} | input],
+        "output_features": [{"name": "y", "type": "binary"}],
+    }
+    config |= keys
     Path(f"{name}.json").write_text(json.dumps(config))
-    return ["train", "--config", f"{name}.json", *TRAIN, "--output_directory", name]
+    return ["train", "--config", f"{name}.json", "--dataset", "cells.csv", "--output_directory", name]
 
 
 assert Path(colonnade.__file__).is_relative_to(sys.prefix)
@@ -38,13 +42,20 @@ assert "<svg" in Path("run/report.html").read_text(encoding="utf-8")
 
 with zipfile.ZipFile("book.xlsx", "w") as book:
     book.writestr("xl/workbook.xml", "")
-pretrained = {"type": "auto_transformer", "pretrained_model_name_or_path": "."}
+Path("dot.ppm").write_bytes(b"P5 1 1 255 x")
+with wave.open("hum.wav", "wb") as sound:
+    sound.setparams((1, 2, 8000, 0, "NONE", ""))
+    sound.writeframes(bytes(1600))
+Path("cells.csv").write_text(
+    "text,llm,vision,audio,y\n" + "a,a,dot.ppm,hum.wav,0\nb,b,dot.ppm,hum.wav,1\n" * 20
+)
+command(*training("vision", {"type": "image"}))  # Pillow comes with matplotlib.
+pretrained = {"type": "auto_transformer", "pretrained_model_name_or_path": "some/encoder"}
 COMMANDS = {
     "excel": ["inspect", "--dataset", "book.xlsx"],
     "text": training("text", {"type": "text", "encoder": pretrained}),
-    "vision": training("vision", {"type": "image"}),
     "audio": training("audio", {"type": "audio"}),
-    "llm": training("llm", {"type": "text"}, model_type="llm", base_model="."),
+    "llm": training("llm", {"type": "text"}, model_type="llm", base_model="some/llm"),
     "onnx": ["export", *MODEL, *TEST, "--format", "onnx", "--output", "model.onnx"],
     "coreml": ["export", *MODEL, *TEST, "--format", "coreml", "--output", "model.mlpackage"],
     "serve": ["serve", *MODEL],
@@ -63,6 +74,6 @@ for extra, call in CALLS.items():
     except colonnade.ColonnadeError as error:
         messages[extra] = str(error)
 # bitsandbytes is asked for only once the llm extra is there.
-for extra in set(metadata("colonnade").get_all("Provides-Extra")) - {"all", "dev", "bitsandbytes"}:
+for extra in set(metadata("colonnade").get_all("Provides-Extra")) - {"all", "dev", "vision", "bitsandbytes"}:
     assert f'pip install ".[{extra}]"' in messages[extra], messages[extra]
 print(f"Colonnade {colonnade.__version__} works on Python {sys.version.split()[0]}, with no extras.")

@@ -8,7 +8,6 @@ from typing import Any
 
 from peers.bench import HERE, Bench, table
 
-SEEDS = (1, 2, 3)
 PRESETS = ("fast", "balanced", "best")
 PEERS = {
     "catboost": "CatBoost",
@@ -59,12 +58,13 @@ def _means(bench: Bench, preset: str) -> dict[str, Result]:
     jobs = {
         f"{name} {preset} {seed}": partial(_ours, bench, name, preset, seed)
         for name in bench.datasets
-        for seed in SEEDS
+        for seed in bench.seeds
     }
     found = _all(bench, jobs)
     return {
         name: {
-            key: mean(found[f"{name} {preset} {seed}"][key] for seed in SEEDS) for key in ("score", "cpu_s")
+            key: mean(found[f"{name} {preset} {seed}"][key] for seed in bench.seeds)
+            for key in ("score", "cpu_s")
         }
         for name in bench.datasets
     }

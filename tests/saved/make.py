@@ -29,7 +29,7 @@ CONFIG = {
         {"name": "clicks", "type": "sequence", "encoder": {"type": "rnn", "state_size": 2, **NARROW}},
     ],
     "output_features": [
-        {"name": "churn", "type": "binary"},
+        {"name": "churn", "type": "binary", "threshold": "f1"},
         {"name": "spend", "type": "number"},
         {"name": "tier", "type": "category"},
         {"name": "offers", "type": "set"},
@@ -70,11 +70,12 @@ def main():
     questions += [dict.fromkeys(table[0]), table[0] | {"job": "new", "note": "unheard of", "clicks": "back"}]
     colonnade.Model(CONFIG, device="cpu").train(table, output_directory=folder / "run", time_limit=1e-9)
     shutil.rmtree(folder / "run" / "model")
-    (folder / "run" / "training_statistics.json").unlink()
+    for name in ("training_statistics.json", "report.html"):
+        (folder / "run" / name).unlink()
     model = colonnade.Model(CONFIG, device="cpu")
     model.train(table)
     model.save(folder / "model")
-    answers = model.predict(pa.Table.from_pylist(questions)).to_pylist()
+    answers = model.predict(pa.Table.from_pylist(questions), interval=0.5).to_pylist()
     expected = {"config": CONFIG, "table": table, "questions": questions, "answers": answers}
     (folder / "expected.json").write_text(json.dumps(expected) + "\n")
 

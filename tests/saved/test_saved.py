@@ -22,7 +22,8 @@ def expected(version):
 
 def assert_answers(model, version, within):
     known = expected(version)
-    for found, answer in zip(model.predict(known["questions"]).to_pylist(), known["answers"], strict=True):
+    answers = model.predict(known["questions"], interval=0.5).to_pylist()
+    for found, answer in zip(answers, known["answers"], strict=True):
         for name, value in answer.items():
             labels = name.endswith("_predictions") and not isinstance(value, float)
             if not labels:

@@ -27,12 +27,19 @@ class Encoded:
 
 
 def encoding_key(config: Config) -> str:
-    """All that the encoded rows depend on, but for the tables and their split."""
+    """All that the encoded rows depend on, but for the tables and the seed."""
     features = [
         each.model_dump(include=READING) for each in (*config.input_features, *config.output_features)
     ]
     weights = [
         (each.loss["class_weights"], each.loss["positive_class_weight"]) for each in config.output_features
     ]
-    model = (config.model_type, config.model_options, config.trainer.weight_column)
+    model: list[object] = [
+        config.model_type,
+        config.model_options,
+        config.trainer.weight_column,
+        config.preprocessing,
+    ]
+    if config.combiner is None:  # An LLM's prompts follow its decoder, and whether it is fine-tuned.
+        model += [getattr(config.trainer, "type", None), *(each.decoder for each in config.output_features)]
     return json.dumps([features, weights, model], sort_keys=True, default=str)

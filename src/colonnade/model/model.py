@@ -15,7 +15,7 @@ from colonnade.engine.group import Group
 from colonnade.engine.runtime import Runtime
 from colonnade.engine.torchrun import is_follower
 from colonnade.engine.workers import check_workers, together
-from colonnade.errors import ConfigError, ModelError, quote, suggest
+from colonnade.errors import ConfigError, quote, suggest
 from colonnade.features.windows import views, windowed
 from colonnade.model import saved, taps
 from colonnade.model.explaining.request import Request
@@ -330,9 +330,8 @@ class Model:
 
     def _require(self) -> saved.Trained:
         if self._trained is None:
-            raise ModelError(
-                "This model isn't trained. Call train first, or open a saved one with Model.load."
-            )
+            self._adopt(saved.untrained(self._config))  # It refuses any config that has something to learn.
+        assert self._trained is not None
         return self._trained
 
     def _adopt(self, trained: saved.Trained) -> None:
