@@ -88,6 +88,8 @@ def test_a_config_that_lists_its_labels_is_a_model(tmp_path):
     assert model.classes("label") == [3, 1] and model.predict_one({"question": "red"})[
         "label_predictions"
     ] in (3, 1)
+    row = {"question": "red"}
+    assert colonnade.Model(path, progress=False).predict_one(row) == model.predict_one(row)
     model.save(tmp_path / "model")
     assert_same(colonnade.Model.load(tmp_path / "model").predict(DATA), model.predict(DATA))
     for change, message in ((config(LABEL), "List its labels"), (config(adapter="lora"), "train it first")):

@@ -199,6 +199,7 @@ class Step:
         check_count("max_batches", max_batches)
         width = self.taps.width if self.taps else sum(each.kept_logits for each in self.layout.outputs)
         room = min(read_rows(self.layout), READ_LOGITS // max(width, 1))
+        room //= min(self.lanes, 2)  # With more pieces on their way, each is smaller.
         rows = self.batch_size * (1 if max_batches else max(1, room // self.batch_size))
         group, read = self.runtime.group, partial(self.source.batches, self.reader.names, rows=rows)
         own = islice(read(), group.rank, max_batches, group.size) if max_batches else read(shard=group.shard)
