@@ -305,6 +305,17 @@ def test_mixed_precision_trains_and_predicts_in_float32():
     assert_same(model.predict(DATA, batch_size=1), model.predict(DATA))
 
 
+@pytest.mark.parametrize(("width", "mixed"), [(16, False), (1024, True)])
+def test_a_cpu_with_bfloat16_uses_it_only_for_a_large_network(monkeypatch, width, mixed):
+    monkeypatch.setattr("colonnade.engine.runtime.has_fast_bfloat16", lambda device: True)
+    combiner = {"type": "concat", "num_fc_layers": 2, "output_size": width}
+    auto, told = (
+        trained(DATA, combiner=combiner, use_mixed_precision=choice, train_steps=2, batch_size=128)
+        for choice in ("auto", True)
+    )
+    assert same_weights(auto, told) == mixed
+
+
 def test_calibration_undoes_label_smoothing():
     data = {"x": list("abc") * 100, "y": list("abc") * 100}
     sure = [

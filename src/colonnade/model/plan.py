@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 from colonnade.config.features import InputConfig
 from colonnade.config.resolve import PRESETS, Config
@@ -18,6 +18,8 @@ MAX_FULL_BATCH = 65_536
 # Multiply-adds in a forward pass that one more thread must have to itself. On less, threads mostly wait.
 WORK_PER_THREAD = 10**8
 SLOW_ROW_WORK = 10**9
+# Multiply-adds in a batch from which bfloat16 pays on a CPU. On far less, its casts can double a step's time.
+BFLOAT16_WORK = 10**8
 
 
 def _planner(config: Config) -> Any:
@@ -84,6 +86,13 @@ def threads_for(network: ModelType, batch_size: int, runtime: Runtime, spare: in
     """As many threads as the matrix products of one batch can keep busy, leaving `spare` cores alone."""
     cores = runtime.cores - (0 if is_slow(network) else spare)
     return max(1, min(cores, batch_size * network._row_work() // WORK_PER_THREAD))
+
+
+def precision_for(network: ModelType, batch_size: int, runtime: Runtime) -> bool | Literal["auto"]:
+    """The Trainer's `mixed_precision`. Its "auto" asks only what the hardware has."""
+    asked = network.config.trainer.use_mixed_precision
+    small = runtime.device.type == "cpu" and batch_size * network._row_work() < BFLOAT16_WORK
+    return False if asked == "auto" and small else asked
 
 
 def is_slow(network: ModelType) -> bool:

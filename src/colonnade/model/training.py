@@ -28,7 +28,7 @@ from colonnade.model.frozen import Embedder
 from colonnade.model.identity import STATISTICS, earlier_statistics, identify, round_to
 from colonnade.model.loaders import TrainingBatches, ValidationBatches, hold_out, rebalanced
 from colonnade.model.model_type import ModelType
-from colonnade.model.plan import deals_folds, settle, threads_for
+from colonnade.model.plan import deals_folds, precision_for, settle, threads_for
 from colonnade.model.run_folder import RunFolder
 from colonnade.model.scores import by_output, log_key
 from colonnade.model.shared_cache import SharedCache
@@ -152,7 +152,7 @@ def make_trainer(prepared: Prepared, options: RunOptions) -> Trainer:
         workers=1,
         threads=runtime.threads
         or threads_for(prepared.network, prepared.batches.batch_size // runtime.group.size, runtime),
-        mixed_precision=own.use_mixed_precision,
+        mixed_precision=precision_for(prepared.network, prepared.batches.batch_size, runtime),
         accumulate_grad_batches=own.gradient_accumulation_steps,
         clip_global_norm=own.gradient_clipping.clipglobalnorm,
         clip_norm=own.gradient_clipping.clipnorm,
