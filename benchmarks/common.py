@@ -82,9 +82,9 @@ class Cost:
         return f"{self.wall:.1f} s, {self.cpu:.1f} CPU s, peak {self.megabytes:,.0f} MB"
 
 
-def _unmapped(process: int) -> float:
+def _megabytes(process: int, field: str) -> float:
     try:
-        found = re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{process}/status").read_text())
+        found = re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{process}/status").read_text())
     except OSError:
         return 0.0
     return int(found[1]) * 1024 / 1e6 if found else 0.0
@@ -97,12 +97,12 @@ def measured(
     allocated_bytes: int | None = None,
 ) -> tuple[Cost, str]:
     """A program's cost and its output, perhaps under a cap on the memory that it may allocate."""
-    line, samples, done = list(map(str, arguments)), [0.0], threading.Event()
+    line, samples, done = list(map(str, arguments)), [[0.0, 0.0]], threading.Event()
     cap = allocated_bytes and partial(resource.setrlimit, resource.RLIMIT_DATA, (allocated_bytes,) * 2)
 
     def watch() -> None:
         while not done.wait(0.05):
-            samples.append(_unmapped(child.pid))
+            samples.append([_megabytes(child.pid, field) for field in ("VmHWM", "RssAnon")])
 
     with tempfile.TemporaryFile("w+", errors="replace") as output:
         start = time.time()
@@ -117,8 +117,10 @@ def measured(
         text = output.read()
     if status:
         raise SystemExit(f"{text[-3000:]}\nThis failed: {' '.join(line)}")
-    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
-    return Cost(wall, usage.ru_utime + usage.ru_stime, peak, max(samples), start), text
+    peak, unmapped = np.max(samples, axis=0).tolist()
+    if sys.platform == "darwin":  # On Linux, ru_maxrss is never below this process's own peak.
+        peak = usage.ru_maxrss / 1e6
+    return Cost(wall, usage.ru_utime + usage.ru_stime, peak, unmapped, start), text
 
 
 def command(*arguments: object, allocated_bytes: int | None = None) -> Cost:
