@@ -170,3 +170,8 @@ colonnade.Model({PLAIN | {"adapter": "lora"}}).train({{"x": ["a"] * 20, "y": ["b
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.stderr.strip().endswith('pip install ".[llm]"')
+
+
+def test_a_base_model_without_a_model_type_is_told_to_name_it():
+    with pytest.raises(ConfigError, match="Add model_type: llm"):
+        resolve({"base_model": "some/model", "output_features": [{"name": "answer", "type": "text"}]})

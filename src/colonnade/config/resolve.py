@@ -130,6 +130,8 @@ def resolve(config: ConfigLike | Config) -> Config:
 
 def _resolve(raw: dict[str, Any]) -> Config:
     name = raw.get("model_type")
+    if name is None and "base_model" in raw:
+        raise ConfigError("base_model is a key of LLMs. Add model_type: llm.")
     model_type = lookup("model_type", DEFAULT_MODEL_TYPE if name is None else name, path="model_type")
     options = resolve_options(model_type, {key: raw[key] for key in raw if key not in KEYS}, "", KEYS)
     _check_backend(raw.get("backend"))
