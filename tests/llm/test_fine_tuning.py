@@ -186,7 +186,8 @@ def test_plain_transformers_has_the_loss_of_the_adapter_and_other_exports_are_re
 
 
 @pytest.mark.parametrize("bits", [4, 8])
-def test_an_adapter_trains_on_quantized_weights(bits, tmp_path):
+def test_an_adapter_trains_on_quantized_weights(bits, tmp_path, monkeypatch):
+    monkeypatch.setattr("bitsandbytes.nn.modules.has_avx512bf16", lambda: True)  # On any CPU.
     trainer = {"epochs": 2, "learning_rate": 0.02, "batch_size": 6}
     model = trained(DATA, adapter=LORA, quantization={"bits": bits}, trainer=trainer, preprocessing=ALL_TRAIN)
     assert any(f"{bits}bit" in type(each).__name__.lower() for each in model.network.modules())

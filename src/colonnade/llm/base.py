@@ -204,6 +204,11 @@ class Base:
             )
         if report["missing_keys"]:
             raise self.refused(f"lacks weights of a causal model, such as {min(report['missing_keys'])}.")
+        # On CPUs with bfloat16, bitsandbytes would repack 4-bit weights at their first evaluation. That
+        # rounds their scales, so answers would depend on the machine, and it fails for some shapes.
+        for part in model.modules():
+            if hasattr(part, "support_avx512bf16_for_cpu"):
+                part.support_avx512bf16_for_cpu = False
         return model.eval()
 
     def _quantization(self, library: Any) -> dict[str, Any]:
