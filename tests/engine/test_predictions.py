@@ -242,7 +242,10 @@ from engine.tasks import Steps, trainer
 for count in (100, 500):
     batches = (torch.rand(500, 100, dtype=torch.float64) for _ in range(count))
     trainer().predict(Steps(lambda task, batch, _: batch), batches, predictions=sys.argv[1])
-    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
+    if sys.platform == "darwin":
+        print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20)
+    else:  # Linux's ru_maxrss starts at the parent's peak, which would hide any growth.
+        print(int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 2**10)
 """
 
 
