@@ -72,6 +72,7 @@ READING = {
     "date_order": ("ORDER", "dmy or mdy, for dates such as 03/04/2025."),
     "excel_epoch": ("YEAR", "1900 or 1904, for dates written as Excel's day numbers."),
     "empty_rows": ("RULE", "keep or skip the rows that have no value."),
+    "keep_totals": (None, "Read totals and subtotals as data."),
     "allow_urls": (None, "Fetch the images and audio that cells name by an http or https URL."),
 }
 

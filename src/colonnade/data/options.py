@@ -30,6 +30,7 @@ class ReadOptions:
     date_order: str | None = None
     excel_epoch: int | None = None  # The year that serial dates count from. A workbook states its own.
     empty_rows: str | None = None  # "keep" or "skip"
+    keep_totals: bool = False  # Read rows that add up other rows as data.
     allow_urls: bool = False  # Fetch the images and sounds that cells name by URL.
 
     def __post_init__(self) -> None:
@@ -37,6 +38,7 @@ class ReadOptions:
             self._require(name, isinstance(getattr(self, name), str), "text")
         self._require("header", isinstance(self.header, bool), "true or false")
         self._require("strict", isinstance(self.strict, bool), "true or false")
+        self._require("keep_totals", isinstance(self.keep_totals, bool), "true or false")
         self._require("allow_urls", isinstance(self.allow_urls, bool), "true or false")
         self._require("skip_rows", type(self.skip_rows) is int and self.skip_rows >= 0, "0 or more")
         self._require("excel_epoch", self.excel_epoch in (1900, 1904), "1900 or 1904")

@@ -16,6 +16,8 @@ from colonnade.data.names import fold
 from colonnade.data.options import ReadOptions
 from colonnade.errors import ConfigError, DataError, quote, suggest
 
+_SHIFTED = b"colonnade.shifted"
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -24,6 +26,18 @@ class Batch:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+
+def mark_shifted(chunk: pa.RecordBatch, positions: Sequence[int]) -> pa.RecordBatch:
+    """The chunk, with a note that the cells of the rows at these positions are not under their columns."""
+    if not len(positions):
+        return chunk
+    return chunk.replace_schema_metadata({_SHIFTED: np.asarray(positions, np.int64).tobytes()})
+
+
+def shifted_in(chunk: pa.RecordBatch) -> NDArray[np.int64]:
+    """The positions that `mark_shifted` noted."""
+    return np.frombuffer((chunk.schema.metadata or {}).get(_SHIFTED, b""), np.int64)
 
 
 class Source(ABC):
