@@ -63,21 +63,25 @@ def rows(count, seed):
         }
 
 
-def main():
-    folder = Path(__file__).with_name(f"v{FORMAT_VERSION}")
+def write(name, config, table, questions):
+    folder = Path(__file__).with_name(name)
     folder.mkdir()
-    table, questions = list(rows(48, seed=0)), list(rows(5, seed=1))
-    questions += [dict.fromkeys(table[0]), table[0] | {"job": "new", "note": "unheard of", "clicks": "back"}]
-    colonnade.Model(CONFIG, device="cpu").train(table, output_directory=folder / "run", time_limit=1e-9)
+    colonnade.Model(config, device="cpu").train(table, output_directory=folder / "run", time_limit=1e-9)
     shutil.rmtree(folder / "run" / "model")
-    for name in ("training_statistics.json", "report.html"):
-        (folder / "run" / name).unlink()
-    model = colonnade.Model(CONFIG, device="cpu")
+    for file in ("training_statistics.json", "report.html"):
+        (folder / "run" / file).unlink()
+    model = colonnade.Model(config, device="cpu")
     model.train(table)
     model.save(folder / "model")
     answers = model.predict(pa.Table.from_pylist(questions), interval=0.5).to_pylist()
-    expected = {"config": CONFIG, "table": table, "questions": questions, "answers": answers}
+    expected = {"config": config, "table": table, "questions": questions, "answers": answers}
     (folder / "expected.json").write_text(json.dumps(expected) + "\n")
+
+
+def main():
+    table, questions = list(rows(48, seed=0)), list(rows(5, seed=1))
+    questions += [dict.fromkeys(table[0]), table[0] | {"job": "new", "note": "unheard of", "clicks": "back"}]
+    write(f"v{FORMAT_VERSION}", CONFIG, table, questions)
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from colonnade.model import saved
 
 HERE = Path(__file__).parent
 VERSIONS = [f"v{number}" for number in range(1, saved.FORMAT_VERSION + 1)]
+EXAMPLES = [*VERSIONS, "v1_rules"]  # The last is of a table that later formats fit in another way.
 
 
 def expected(version):
@@ -32,7 +33,7 @@ def assert_answers(model, version, within):
                 assert found[name] == value, name
 
 
-@pytest.mark.parametrize("version", VERSIONS)
+@pytest.mark.parametrize("version", EXAMPLES)
 def test_a_model_of_each_version_predicts_as_it_did(version, tmp_path):
     model = colonnade.Model.load(HERE / version / "model", device="cpu")
     assert_answers(model, version, 1e-5)
@@ -40,7 +41,7 @@ def test_a_model_of_each_version_predicts_as_it_did(version, tmp_path):
     assert_answers(colonnade.Model.load(tmp_path / "again", device="cpu"), version, 1e-5)
 
 
-@pytest.mark.parametrize("version", VERSIONS)
+@pytest.mark.parametrize("version", EXAMPLES)
 def test_a_checkpoint_of_each_version_resumes(version, tmp_path, caplog):
     known, run = expected(version), shutil.copytree(HERE / version / "run", tmp_path / "run")
     model = colonnade.Model(known["config"], device="cpu", threads=1, progress=False)
@@ -48,6 +49,15 @@ def test_a_checkpoint_of_each_version_resumes(version, tmp_path, caplog):
         model.train(known["table"], output_directory=run, resume=True)
     assert "Resuming after step 1." in caplog.text
     assert_answers(model, version, 0.02)  # Another processor rounds the remaining steps in its own way.
+
+
+def test_a_run_keeps_its_format_however_often_it_is_resumed(tmp_path):
+    known, run = expected("v1_rules"), shutil.copytree(HERE / "v1_rules" / "run", tmp_path / "run")
+    for limit in (1e-9, None, None):  # It stops again, then finishes, and then is found finished.
+        model = colonnade.Model(known["config"], device="cpu", threads=1, progress=False)
+        model.train(known["table"], output_directory=run, resume=True, time_limit=limit, report=False)
+        assert model.classes("outcome") == ["fraud", "legit"]
+    assert_answers(model, "v1_rules", 0.02)
 
 
 @pytest.fixture

@@ -16,6 +16,7 @@ from colonnade.errors import quote
 from colonnade.features.notes import Notes
 from colonnade.metrics.accumulator import Accumulator
 
+FORMAT_VERSION = 2  # Of saved models, and of the rules by which their features are fitted.
 HELD_OUT = "held_out"  # In a state: what is fitted after training, and so is no statistic of the table.
 
 
@@ -70,6 +71,9 @@ class FeatureType:
     name: str
     type: str
     convention: dict[str, Any] | None = None  # How the training file spelled its cells.
+    # The format whose rules `fit` applies. It is an older one only while a run of that format is resumed,
+    # since the features must then come out as they did. What a loaded feature does follows from its state.
+    format_version: int = FORMAT_VERSION
 
     @property
     def is_output(self) -> bool:

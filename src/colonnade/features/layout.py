@@ -6,7 +6,7 @@ from typing import Any, Protocol
 from colonnade.config.features import FeatureConfig
 from colonnade.config.resolve import Config
 from colonnade.data.ragged import ANY_LENGTH, Array, Ragged
-from colonnade.features.base import FeatureType
+from colonnade.features.base import FORMAT_VERSION, FeatureType
 from colonnade.features.notes import Notes
 from colonnade.registry import lookup
 
@@ -35,7 +35,7 @@ class Joint(Protocol):
 class Layout:
     """Inputs of one type travel as one array of `[rows, columns, ...]`, so a wide table costs few calls."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, format_version: int = FORMAT_VERSION) -> None:
         self.inputs: list[FeatureType]
         self.outputs: list[FeatureType]
         self.joint: Joint | None = None
@@ -44,6 +44,8 @@ class Layout:
         else:
             self.inputs = [build_feature(spec) for spec in config.input_features]
             self.outputs = [build_feature(spec) for spec in config.output_features]
+        for feature in self.features:
+            feature.format_version = format_version
         self.groups: dict[str, list[FeatureType]] = {}
         self.places: dict[str, tuple[str, int]] = {}  # Each input's group, and its column there.
         # A cell's dtype and shape, once rows are encoded. A ragged one's shape starts with ANY_LENGTH.

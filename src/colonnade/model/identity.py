@@ -5,24 +5,26 @@ import hashlib
 import json
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from colonnade.config.resolve import Config
 from colonnade.engine.checkpoint import Checkpoints
-from colonnade.features.base import HELD_OUT
+from colonnade.features.base import FORMAT_VERSION, HELD_OUT
 from colonnade.features.layout import Layout
 from colonnade.model import saved
 from colonnade.model.run_folder import RunFolder
 from colonnade.model.shared_cache import SharedCache
 
 STATISTICS = "set of statistics"  # In a checkpoint's identity. A saved model has them in its features.
+FORMAT = "format version"  # The identity of a run of format 1 has no such part.
 
 
 def identify(config: Config, layout: Layout, caches: Sequence[SharedCache], seed: int) -> dict[str, str]:
     """By the name that an error gives each part."""
     return {
+        FORMAT: str(layout.outputs[0].format_version),
         "seed": str(seed),
         "set of data": _digest([*(cache.digest() for cache in caches), _vocabularies(layout)]),
         **{f"config: {path}": _digest(value) for path, value in _settings(config).items()},
@@ -30,15 +32,28 @@ def identify(config: Config, layout: Layout, caches: Sequence[SharedCache], seed
     }
 
 
-def earlier_statistics(folder: RunFolder) -> list[float]:
+class EarlierRun(NamedTuple):
+    """What it takes to fit the features as the run that is resumed did. By default there is no such run."""
+
+    format_version: int = FORMAT_VERSION
+    statistics: Sequence[float] = ()
+
+
+def earlier_run(folder: RunFolder) -> EarlierRun:
+    """The run in the folder, whether it was stopped or has finished."""
     if folder.finished:
-        return _floats(saved.load(folder.model).network.layout)
-    state = Checkpoints(folder.path).load()
-    text = state["identity"].get(STATISTICS, "") if state else ""
-    return np.frombuffer(base64.b64decode(text), "<f8").tolist()
+        trained = saved.load(folder.model)
+        identity, statistics = trained.run, _floats(trained.network.layout)
+    elif state := Checkpoints(folder.path).load():
+        identity = state["identity"]
+        statistics = np.frombuffer(base64.b64decode(identity.get(STATISTICS, "")), "<f8").tolist()
+    else:
+        return EarlierRun()
+    # The rules of a later format are unknown here, so its run is refused for having another identity.
+    return EarlierRun(min(int(identity.get(FORMAT, 1)), FORMAT_VERSION), statistics)
 
 
-def round_to(layout: Layout, earlier: list[float]) -> None:
+def round_to(layout: Layout, earlier: Sequence[float]) -> None:
     """Take the stopped run's statistics where ours are nearly those.
 
     Another number of workers adds in another order, and so ends a few bits apart. Other data still shows in

@@ -18,13 +18,13 @@ from colonnade.data.atomic import atomic_folder
 from colonnade.engine.checkpoint import save_tensors
 from colonnade.engine.runtime import Runtime
 from colonnade.errors import ComponentError, ConfigError, ModelError, quote
+from colonnade.features.base import FORMAT_VERSION
 from colonnade.features.layout import Layout
 from colonnade.model.model_type import ModelType
 from colonnade.model.step import output_schema
 from colonnade.registry import find, lookup
 from colonnade.version import __version__
 
-FORMAT_VERSION = 1
 MANIFEST, CONFIG, FEATURES, WEIGHTS = "manifest.json", "config.json", "features.json", "weights.safetensors"
 FILES = (CONFIG, FEATURES, WEIGHTS)
 

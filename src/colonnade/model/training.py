@@ -25,7 +25,7 @@ from colonnade.model.batch_sizes import default_batch_size
 from colonnade.model.encoded import Encoded
 from colonnade.model.encoding import TrainingRows, array_name
 from colonnade.model.frozen import Embedder
-from colonnade.model.identity import STATISTICS, earlier_statistics, identify, round_to
+from colonnade.model.identity import STATISTICS, EarlierRun, earlier_run, identify, round_to
 from colonnade.model.loaders import TrainingBatches, ValidationBatches, hold_out, rebalanced
 from colonnade.model.model_type import ModelType
 from colonnade.model.plan import deals_folds, precision_for, settle, threads_for
@@ -65,13 +65,15 @@ class Prepared:
 
 def encode(config: Config, tables: Tables, options: RunOptions, caches: ExitStack) -> Encoded:
     """The caches last as long as `caches` does."""
-    layout, group = Layout(config), options.runtime.group
+    group, folder = options.runtime.group, options.folder
+    earlier = group.first(partial(earlier_run, folder)) if options.resume and folder else EarlierRun()
+    layout = Layout(config, earlier.format_version)
     for source in filter(None, (tables.validation, tables.test)):  # A missing column shouldn't wait.
         source.locate([feature.spec.column for feature in layout.features])
     training = TrainingRows(tables.training, config, layout, group, options.progress)
     training.fit()
-    if options.resume and options.folder:
-        round_to(layout, group.first(partial(earlier_statistics, options.folder)))
+    if earlier.statistics:
+        round_to(layout, earlier.statistics)
     output_schema(layout, logits=True)
     if tables.test is not None:
         Reader(layout.features, tables.test)  # Nor should a spelling that is ambiguous.
