@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from colonnade import telemetry
 from colonnade.errors import (
     ColonnadeError,
     ComponentError,
@@ -13,6 +14,8 @@ from colonnade.errors import (
 )
 from colonnade.lazy import on_first_use
 from colonnade.version import __version__
+
+telemetry.turn_off()  # Here, since every process of ours imports this module before any library.
 
 if TYPE_CHECKING:
     from colonnade.engine.callbacks import Callback

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import psutil
@@ -271,11 +272,8 @@ def test_only_the_same_search_resumes(search, tmp_path):
     ]:
         with pytest.raises(TrainingError, match=message):
             search(other, **{"resume": True} | arguments)
-    with (
-        SearchFolder(tmp_path / "out").searched(True, False),
-        pytest.raises(TrainingError, match="Another search"),
-    ):
-        search(given, resume=True)
+    with SearchFolder(tmp_path / "out").searched(True, False), ThreadPoolExecutor() as other:
+        assert "Another run is writing" in str(other.submit(search, given, resume=True).exception())
     written = model.stat().st_mtime_ns
     assert search(given, resume=True)["hyperopt_results"] == first["hyperopt_results"]
     assert model.stat().st_mtime_ns == written

@@ -44,7 +44,7 @@ def serve(
 
     runtime = Runtime.choose(compute.device, compute.threads)
     step = Step(saved.load(model_path).network.to(runtime.device), runtime, None, interval=interval)
-    with step.runtime.session(), listening.bind(host, port) as socket:
+    with step.runtime.applied(), listening.bind(host, port) as socket:
         if api_key is None and listening.is_public(socket.getsockname()[0]):
             logger.warning(
                 f"Anyone who can reach {host} can use the model. Set {KEY_VARIABLE} to require a key."

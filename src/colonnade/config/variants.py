@@ -1,6 +1,7 @@
 """A config with other values at some of its dotted paths."""
 
 import logging
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -138,13 +139,13 @@ def _merged(under: Any, over: Any) -> Any:
 @contextmanager
 def silenced() -> Iterator[None]:
     """What the config as written has said needn't be said again for each variant."""
-    logger = logging.getLogger("colonnade")
+    logger, thread = logging.getLogger("colonnade"), threading.get_ident()
 
-    def nothing(record: logging.LogRecord) -> bool:
-        return False
+    def from_another_thread(record: logging.LogRecord) -> bool:
+        return threading.get_ident() != thread
 
-    logger.addFilter(nothing)
+    logger.addFilter(from_another_thread)
     try:
         yield
     finally:
-        logger.removeFilter(nothing)
+        logger.removeFilter(from_another_thread)

@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
+from colonnade.engine import turns
+
 if TYPE_CHECKING:
     from colonnade.engine.task import Task
     from colonnade.engine.trainer import Trainer
@@ -39,4 +41,5 @@ class Callback:
 
 def notify(trainer: "Trainer", hook: str, *arguments: Any) -> None:
     for callback in trainer.callbacks:
-        getattr(callback, hook)(trainer, *arguments)
+        with turns.in_callback():
+            getattr(callback, hook)(trainer, *arguments)

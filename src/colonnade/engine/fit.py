@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from torch.nn.parameter import is_lazy
 
+from colonnade.engine import turns
 from colonnade.engine.callbacks import Callback, notify
 from colonnade.engine.checkpoint import Checkpoints
 from colonnade.engine.evaluation import Evaluation
@@ -114,6 +115,7 @@ class Fit:
         batches = enumerate(self.epochs.iterate(trainer.current_epoch, self.position), self.position)
         start = time.monotonic() - self.seconds
         while step := list(islice(batches, settings.accumulate_grad_batches)):
+            turns.let_others_in()
             outputs = self.stepper.step(step, trainer.global_step + 1)
             trainer.global_step += 1
             self.position += len(step)

@@ -4,6 +4,7 @@ import logging
 import math
 import os
 import random
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -14,7 +15,7 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from colonnade.engine import torchrun
+from colonnade.engine import torchrun, turns
 from colonnade.engine.batches import moved
 from colonnade.engine.group import SOLO, Group
 from colonnade.errors import ConfigError, quote
@@ -22,6 +23,8 @@ from colonnade.errors import ConfigError, quote
 logger = logging.getLogger("colonnade")
 
 _NOTHING = nullcontext()
+# For each thread that is within `own_threads`, torch's thread count from before any of them changed it.
+_usual_threads: dict[int, int] = {}
 
 
 def available_cores() -> int:
@@ -45,6 +48,11 @@ def _keep_freed_memory() -> None:
     Until it has seen a large one, it hands back each batch's activations, and faults them in again.
     """
     np.empty(2**24, np.uint8)
+
+
+def _set_threads(count: int) -> None:
+    if torch.get_num_threads() != count:  # Setting it empties torch's caches.
+        torch.set_num_threads(count)
 
 
 def pick_device(name: str | torch.device = "auto") -> torch.device:
@@ -140,36 +148,50 @@ class Runtime:
         if self.device.type in state:
             torch.get_device_module(self.device).set_rng_state(state[self.device.type], self.device)
 
+    def global_state(self) -> dict[str, Any]:
+        """What belongs to the whole process, and a session may change."""
+        strict = torch.are_deterministic_algorithms_enabled()
+        return {"random": self.random_state(), "deterministic": strict}
+
+    def set_global_state(self, state: Mapping[str, Any]) -> None:
+        self.set_random_state(state["random"])
+        if state["deterministic"] != torch.are_deterministic_algorithms_enabled():
+            torch.use_deterministic_algorithms(state["deterministic"])
+
     @contextmanager
     def session(self, seed: int | None = None) -> Iterator[None]:
-        """Apply the settings, and give the caller's random state, threads and flags back afterwards."""
-        _keep_freed_memory()
-        state = self.random_state()
-        deterministic = torch.are_deterministic_algorithms_enabled()
-        try:
-            if self.deterministic and not deterministic:
+        """Apply the settings, and give the caller's random state, threads and flags back afterwards.
+
+        The sessions of several threads take turns, so none draws from another's random stream.
+        """
+        with turns.turn(restored=self), self.applied():
+            if self.deterministic and not torch.are_deterministic_algorithms_enabled():
                 torch.use_deterministic_algorithms(True)
             if seed is not None:
                 self.seed(seed)
-            place = torch.cuda.device(self.device) if self.device.type == "cuda" else _NOTHING
-            with self.own_threads(), place:
-                yield
-        finally:
-            self.set_random_state(state)
-            if self.deterministic and not deterministic:
-                torch.use_deterministic_algorithms(False)
+            yield
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        """The device and the threads alone. Work that draws no random number needs no more, and no turn."""
+        _keep_freed_memory()
+        with self.own_threads(), torch.cuda.device(self.device) if self.device.type == "cuda" else _NOTHING:
+            yield
 
     @contextmanager
     def own_threads(self) -> Iterator[None]:
         """On a busy machine, threads that wait for each other make a small call a hundred times as slow."""
-        before = torch.get_num_threads()
-        if self.threads not in (None, before):
-            torch.set_num_threads(self.threads or 1)
+        ident, before = threading.get_ident(), torch.get_num_threads()
+        if outermost := ident not in _usual_threads:
+            # torch keeps a count for each thread, but starts a new one at the count that any thread set last.
+            before = _usual_threads[ident] = next(iter(_usual_threads.copy().values()), before)
         try:
+            _set_threads(self.threads or before)
             yield
         finally:
-            if torch.get_num_threads() != before:
-                torch.set_num_threads(before)
+            _set_threads(before)
+            if outermost:
+                _usual_threads.pop(ident, None)
 
     def seed(self, seed: int) -> None:
         # torch.manual_seed would also reseed devices whose state we don't give back.

@@ -3,13 +3,15 @@
 import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, TypeVar
 
 import torch
 
+from colonnade.data.locks import hold_folder
+from colonnade.data.temporary import remove_abandoned
 from colonnade.engine.callbacks import Callback, notify
 from colonnade.engine.evaluation import Evaluation
 from colonnade.engine.fit import Fit
@@ -141,9 +143,20 @@ class Trainer:
             raise ConfigError(
                 f"resume is True or False, not {quote(resume)}. default_root_dir names the run."
             )
+        remove_abandoned()
         return self._together(Trainer._fit, task, [data, validation_data], resume, identity or {})
 
     def _fit(
+        self, task: Task, data: Any, validation_data: Any, resume: bool, identity: Mapping[str, str]
+    ) -> list[dict[str, Any]]:
+        with ExitStack() as held:
+            if root := self.settings.default_root_dir:
+                # Rank 0 alone writes there, and the others learn of a refusal from it.
+                hold = hold_folder(root.expanduser(), fitting=True)
+                self.runtime.group.first(partial(held.enter_context, hold))
+            return self._train(task, data, validation_data, resume, identity)
+
+    def _train(
         self, task: Task, data: Any, validation_data: Any, resume: bool, identity: Mapping[str, str]
     ) -> list[dict[str, Any]]:
         settings = self.settings

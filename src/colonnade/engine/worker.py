@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import shutil
 import sys
 import threading
 import time
@@ -12,6 +11,7 @@ from pathlib import Path
 
 import cloudpickle
 
+from colonnade.data.temporary import remove_abandoned
 from colonnade.engine import shipping
 from colonnade.engine.group import Group
 from colonnade.engine.joining import joined, local_store
@@ -20,11 +20,10 @@ from colonnade.errors import ColonnadeError, WorkerError
 WATCH_SECONDS = 0.5
 
 
-def die_with(parent: int, folder: Path | None = None) -> None:
+def die_with(parent: int) -> None:
     while os.getppid() == parent:
         time.sleep(WATCH_SECONDS)
-    if folder is not None:
-        shutil.rmtree(folder, ignore_errors=True)
+    remove_abandoned()  # The parent's folder holds the job, with any table that was in memory.
     os._exit(1)
 
 
@@ -41,7 +40,7 @@ def portable(error: BaseException, rank: int) -> bytes:
 
 def main() -> None:
     folder, (rank, size, parent) = Path(sys.argv[2]), map(int, sys.argv[3:])
-    threading.Thread(target=die_with, args=(parent, folder), daemon=True).start()
+    threading.Thread(target=die_with, args=[parent], daemon=True).start()
     status = 0
     with ExitStack() as membership:
         try:
@@ -57,7 +56,7 @@ def main() -> None:
                 (folder / f"{rank}.tmp").write_bytes(portable(error, rank))
                 (folder / f"{rank}.tmp").replace(folder / f"{rank}.error")
     if os.getppid() != parent:
-        die_with(parent, folder)
+        die_with(parent)
     sys.stdout.flush()
     sys.stderr.flush()
     os._exit(status)  # Tearing torch down would keep the caller waiting.

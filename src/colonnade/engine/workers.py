@@ -6,15 +6,16 @@ import pickle
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
 import torch
 
+from colonnade.data.temporary import remove_abandoned, temporary_folder
 from colonnade.engine import shipping, torchrun
 from colonnade.engine.group import SOLO, Group, PeerLostError
 from colonnade.engine.joining import check_free, followers_silent, joined, local_store, torchrun_group
@@ -26,6 +27,8 @@ MAX_WORKERS = 1024
 POLL_SECONDS, GRACE_SECONDS = 0.01, 10.0
 # Before any import of ours, so that the worker finds the modules that its caller found.
 BOOT = "import json,sys; sys.path[:]=json.loads(sys.argv[1]); import colonnade.engine.worker as w; w.main()"
+# A program may predict thousands of times, and TMPDIR may be slow to list.
+_remove_abandoned_once = cache(remove_abandoned)
 
 
 def check_workers(workers: object, device: torch.device) -> None:
@@ -53,6 +56,7 @@ def together(
     follower: Callable[[Group], object] | None = None,
 ) -> T:
     """Run the job on every rank, and give this one's result. Workers that we start run any `follower`."""
+    _remove_abandoned_once()
     if workers != 1 and (place := torchrun.place()):
         group = torchrun_group(place, device)
         with followers_silent(group):
@@ -125,8 +129,8 @@ def _death(rank: int, status: int) -> WorkerError:
 
 @contextmanager
 def _started(workers: int, job: bytes) -> Iterator[_Crew]:
-    with tempfile.TemporaryDirectory(prefix="colonnade-workers-", ignore_cleanup_errors=True) as folder:
-        crew = _Crew(Path(folder))
+    with temporary_folder() as folder:
+        crew = _Crew(folder)
         (crew.folder / "job").write_bytes(job)
         del job
         try:

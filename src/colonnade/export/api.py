@@ -3,7 +3,6 @@
 import logging
 import math
 import os
-import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +12,7 @@ import torch
 from torch import nn
 
 from colonnade.data.atomic import write_json
+from colonnade.data.temporary import temporary_folder
 from colonnade.engine.runtime import Runtime
 from colonnade.errors import ColonnadeError, ComponentError, ConfigError, DataError, quote
 from colonnade.export import cost, formats, measures, pretrained
@@ -83,7 +83,7 @@ def export(
     methods = _allowed(methods, kind, place, deployment_target)
     backend = kind.load()
     runtime = Runtime.choose("cpu", threads)
-    with replace(runtime, threads=runtime.threads or 1).session(), tempfile.TemporaryDirectory() as folder:
+    with replace(runtime, threads=runtime.threads or 1).session(), temporary_folder() as folder:
         original = _subject(model, example, classes, data, training_set, reading)
         _check_apart(original, place)
         check_copy(original)

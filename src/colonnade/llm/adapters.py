@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
+from colonnade import telemetry
 from colonnade.config.validation import check_keys, mapping
 from colonnade.errors import ConfigError, missing_extra, quote, suggest
 
@@ -39,6 +40,7 @@ STARTS = (True, False, "gaussian", "pissa", "olora", "orthogonal")
 
 def _library() -> Any:
     try:
+        telemetry.import_bitsandbytes()
         import peft
     except ImportError:
         raise missing_extra("llm", "An adapter") from None

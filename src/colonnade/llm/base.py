@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import tempfile
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -14,7 +13,9 @@ from typing import Any
 
 import torch
 
+from colonnade import telemetry
 from colonnade.data import hub
+from colonnade.data.temporary import temporary_folder
 from colonnade.errors import ColonnadeError, ConfigError, ModelError, missing_extra, quote
 
 TRUST_VARIABLE = "COLONNADE_TRUST_REMOTE_CODE"
@@ -141,10 +142,10 @@ class Base:
         if "files" in origin:
             config = json.loads(origin["files"]["config.json"], object_hook=_without_kernels)
             files = origin["files"] | {"config.json": json.dumps(config)}
-            with tempfile.TemporaryDirectory(prefix="colonnade-") as folder:
+            with temporary_folder() as folder:
                 for name in files.keys() & OWN_FILES:
                     Path(folder, name).write_text(files[name], encoding="utf-8")
-                yield folder, settings
+                yield str(folder), settings
         elif origin["folder"]:
             yield origin["folder"], settings
         else:
@@ -185,7 +186,7 @@ class Base:
 
     @cached_property
     def _own_files(self) -> dict[str, str]:
-        with tempfile.TemporaryDirectory(prefix="colonnade-") as folder, self._reading():
+        with temporary_folder() as folder, self._reading():
             self.config.save_pretrained(folder)
             self.tokenizer.save_pretrained(folder)
             self.generation_config.to_json_file(Path(folder, "generation_config.json"))
@@ -220,7 +221,7 @@ class Base:
         own["bnb_4bit_compute_dtype"] = own["bnb_4bit_compute_dtype"] or self.options["dtype"]
         own[f"load_in_{own.pop('bits')}bit"] = True
         try:
-            import bitsandbytes  # noqa: F401
+            telemetry.import_bitsandbytes()
         except Exception as error:
             raise self.refused(f"can't be quantized here: bitsandbytes fails with {error}.") from error
         device = torch.cuda.current_device() if torch.cuda.is_available() else "cpu"

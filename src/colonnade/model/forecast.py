@@ -24,6 +24,7 @@ from colonnade.features.series_cells import last
 from colonnade.features.timeseries import MAX_STEPS
 from colonnade.features.windows import View, to_window, views
 from colonnade.model.model_type import ModelType
+from colonnade.model.sessions import predicting
 from colonnade.model.step import Step, check_count
 
 logger = logging.getLogger("colonnade")
@@ -78,7 +79,7 @@ class Forecast:
 
     def run(self, output: str | os.PathLike[str] | None) -> pa.Table | int:
         """The table, or the number of rows that went to the file."""
-        with self.step.runtime.session():
+        with predicting(self.step):
             batches, result = map(self._continue, self._last_rows()), 0
             if output is None:
                 result, notices = pa.Table.from_batches(list(batches), self.schema), []

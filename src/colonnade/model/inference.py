@@ -20,6 +20,7 @@ from colonnade.model.encoding import check_same_table
 from colonnade.model.journal import Journal
 from colonnade.model.plan import is_slow
 from colonnade.model.scores import summarize
+from colonnade.model.sessions import predicting
 from colonnade.model.step import Rows, Step
 
 logger = logging.getLogger("colonnade")
@@ -56,7 +57,7 @@ def consume(
     keeps = (resume or is_slow(network)) and not (scores or step.taps)
     journal = Journal(output, step, resume) if output is not None and keeps else None
     with ExitStack() as stack:
-        stack.enter_context(step.runtime.session())
+        stack.enter_context(predicting(step))
         stack.enter_context(module_mode(network, training=False))
         sink = None
         if output is not None and group.leads:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from colonnade.data.atomic import write_json
+from colonnade.data.locks import hold_folder
 from colonnade.data.source import Source
 from colonnade.data.splits import Subset
 from colonnade.engine.group import SOLO
@@ -85,10 +86,11 @@ def write_evaluation(
     results: Results,
 ) -> None:
     """In the folder of the model's own training, the report keeps the learning curves."""
-    write_json(folder.test_statistics, results.statistics)
-    if report and step.source is not None:
-        page = Report(folder, step.network, folder.training_of(run))
-        page.add_test(step, results)
-        if explain:
-            page.add_explanations(step.runtime, step.source, "the same table", progress)
-        page.write()
+    with hold_folder(folder.path):
+        write_json(folder.test_statistics, results.statistics)
+        if report and step.source is not None:
+            page = Report(folder, step.network, folder.training_of(run))
+            page.add_test(step, results)
+            if explain:
+                page.add_explanations(step.runtime, step.source, "the same table", progress)
+            page.write()

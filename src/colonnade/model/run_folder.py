@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from colonnade.data.locks import hold_folder
 from colonnade.errors import ColonnadeError, ConfigError, DataError, TrainingError, WorkerError
 
 
@@ -33,9 +34,17 @@ class RunFolder:
 
     @contextlib.contextmanager
     def claimed(self, resume: bool, overwrite: bool) -> Iterator[None]:
-        """Check that the run may write here, and mark the folder, so that any later kill can be resumed."""
+        """Keep other runs out, check that this one may write here, and mark the folder as unfinished.
+
+        The mark lets the run be resumed after a kill at any later time.
+        """
         if resume and overwrite:
             raise ConfigError("--resume goes on with a run and --overwrite starts anew. Give one of them.")
+        with hold_folder(self.path), self._marked(resume, overwrite):
+            yield
+
+    @contextlib.contextmanager
+    def _marked(self, resume: bool, overwrite: bool) -> Iterator[None]:
         if resume:
             if not (self.checkpoints.is_dir() or self.model.is_dir()):
                 raise TrainingError(
@@ -54,9 +63,9 @@ class RunFolder:
                 f"{self.model} holds a finished model. Replace it with --overwrite, or choose another "
                 "--output_directory."
             )
-        new = [folder for folder in (self.checkpoints, *self.checkpoints.parents) if not folder.exists()]
+        new = not self.checkpoints.exists()
         try:
-            self.checkpoints.mkdir(parents=True, exist_ok=True)
+            self.checkpoints.mkdir(exist_ok=True)
             replaced = {path.replace(path.with_name(".replaced.tmp")): path for path in self._saved()}
         except OSError as error:
             raise DataError(
@@ -70,9 +79,9 @@ class RunFolder:
             for aside, path in replaced.items():  # A run that is refused leaves the folder as it was.
                 if aside.exists() and not path.exists():
                     aside.replace(path)
-            for folder in new:
+            if new:
                 with contextlib.suppress(OSError):
-                    folder.rmdir()
+                    self.checkpoints.rmdir()
             raise
 
     def read(self, path: Path) -> dict[str, Any]:

@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import shutil
-import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from safetensors.torch import load_file
 
 from colonnade.config.resolve import Config, resolve
 from colonnade.data.atomic import atomic_folder
+from colonnade.data.temporary import temporary_folder
 from colonnade.engine.checkpoint import save_tensors
 from colonnade.engine.runtime import Runtime
 from colonnade.errors import ComponentError, ConfigError, ModelError, quote
@@ -204,17 +204,17 @@ def load(path: str | os.PathLike[str]) -> Trained:
 
 def to_files(trained: Trained) -> dict[str, bytes]:
     """The contents of the model's folder, by name."""
-    with tempfile.TemporaryDirectory(prefix="colonnade-") as folder:
+    with temporary_folder() as folder:
         save(trained, Path(folder, "model"))
         return {name: Path(folder, "model", name).read_bytes() for name in (MANIFEST, *FILES)}
 
 
 def from_files(files: dict[str, bytes], origin: str) -> Trained:
     """`origin` stands for the folder in an error."""
-    with tempfile.TemporaryDirectory(prefix="colonnade-", ignore_cleanup_errors=True) as folder:
+    with temporary_folder() as folder:
         for name in files.keys() & {MANIFEST, *FILES}:
             Path(folder, name).write_bytes(files[name])
         try:
             return load(folder)
         except ModelError as error:
-            raise ModelError(str(error).replace(folder, origin)) from error
+            raise ModelError(str(error).replace(str(folder), origin)) from error

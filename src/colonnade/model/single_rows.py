@@ -14,6 +14,7 @@ from colonnade.errors import DataError, quote
 from colonnade.features.familiar import FamiliarRows
 from colonnade.features.notes import Notes
 from colonnade.features.windows import views
+from colonnade.model.sessions import may_draw, turn_if
 from colonnade.model.step import Rows, Step
 
 logger = logging.getLogger("colonnade")
@@ -26,7 +27,7 @@ class SingleRows:
         # A single row has no neighbours, so its cell is the whole window.
         windows = views(step.network.config)
         self.names = [windows[name].column if name in windows else name for name in step.reader.names]
-        self.step, self.wanted = step, set(self.names)
+        self.step, self.wanted, self.draws = step, set(self.names), may_draw(step)
         self.columns = list(step.reader.columns.values())
         self.outputs = step.schema.names
         self.first_row = np.zeros(1, np.int64)
@@ -40,7 +41,7 @@ class SingleRows:
                 raise DataError(f"predict_one takes a dict of column names and values, not {quote(row)}.")
             row = row.to_dict()  # A row of a pandas frame.
         step = self.step
-        with step.runtime.own_threads():
+        with turn_if(self.draws), step.runtime.own_threads():
             answered = step.decode(step.run(self._encode(self._matched(row))))
         for name, notes in step.generators.items():
             if notes.counts:

@@ -2,10 +2,8 @@
 
 import gc
 import pickle
-import secrets
-import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,6 +14,7 @@ from pyspark import BarrierTaskContext
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame
 
+from colonnade.data.temporary import temporary_folder
 from colonnade.engine import shipping
 from colonnade.engine.group import SOLO, Group, PeerLostError
 from colonnade.engine.joining import STARTING, joined, listener, local_store, network_store
@@ -23,6 +22,7 @@ from colonnade.engine.runtime import Runtime
 from colonnade.engine.worker import portable
 from colonnade.errors import ConfigError, DataError, WorkerError
 from colonnade.spark.columns import NAME
+from colonnade.spark.persistence import is_connect
 from colonnade.spark.slots import check_slots, is_local, without_adaptive_execution
 
 T = TypeVar("T")
@@ -38,19 +38,20 @@ def run_barrier(frame: DataFrame, workers: int, job: Job[T], use_gpu: bool = Fal
     The frame must come straight from a `repartition`, or from a cache of one.
     """
     spark = frame.sparkSession
-    meeting = f"colonnade-{secrets.token_hex(16)}" if workers > 1 and is_local(spark) else None
-    task = partial(_task, shipping.pack(job, same_host=False), use_gpu, meeting)
+    packed = shipping.pack(job, same_host=False)
     check_slots(spark, workers)
+    shares_disk = workers > 1 and is_local(spark) and not is_connect(spark)
     try:
-        with without_adaptive_execution(spark):
+        with (
+            temporary_folder() if shares_disk else nullcontext() as meeting,
+            without_adaptive_execution(spark),
+        ):
+            task = partial(_task, packed, use_gpu, meeting)
             rows = frame.mapInArrow(task, "rank int, failed boolean, data binary", barrier=True).collect()
     except Exception as error:
         if "arrier" not in str(error) or not _is_from_spark(error):
             raise
         raise WorkerError(f"Spark ended the training workers: {_reason(error)}") from error
-    finally:
-        if meeting:  # Stores that close at the same moment can each leave the file to the other.
-            Path(tempfile.gettempdir(), meeting).unlink(missing_ok=True)
     if not rows:  # Spark starts no task where it can tell from the query alone.
         raise DataError(f"There are no rows in {NAME}. Check the filters and joins that made it.")
     replies: dict[tuple[bool, int], list[bytes]] = {}
@@ -72,7 +73,7 @@ def _reason(error: Exception) -> str:
 
 
 def _task(
-    packed: bytes, use_gpu: bool, meeting: str | None, batches: Iterator[pa.RecordBatch]
+    packed: bytes, use_gpu: bool, meeting: Path | None, batches: Iterator[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
     """An error goes back as a row, so that the driver raises it as it is, and Spark retries nothing."""
     context = BarrierTaskContext.get()
@@ -91,14 +92,16 @@ def _task(
 
 
 def _run(
-    context: Any, packed: bytes, use_gpu: bool, meeting: str | None, batches: Iterator[pa.RecordBatch]
+    context: Any, packed: bytes, use_gpu: bool, meeting: Path | None, batches: Iterator[pa.RecordBatch]
 ) -> bytes:
     hosts = [task.address.rpartition(":")[0].strip("[]") for task in context.getTaskInfos()]
     rank, size = context.partitionId(), len(hosts)
     group = Group(rank, size, hosts[:rank].count(hosts[rank]), hosts.count(hosts[rank]))
     host = "127.0.0.1" if group.local_size == size else hosts[0]
     with ExitStack() as stack:
-        store = _file_store(meeting, size) if meeting else None
+        # Tasks that share the driver's disk meet there, since Spark's `allGather` takes a second to answer.
+        # Spark never retries a barrier stage that gives a result, so the file is used once.
+        store = local_store(meeting / "store", size) if meeting else None
         exchange = context.allGather if store is None else partial(_exchange, store, group)
         try:
             job, runtime = shipping.unpack(packed), task_runtime(context, use_gpu, group.local_rank)
@@ -118,16 +121,6 @@ def _run(
         result = job(batches, Runtime(runtime.device, runtime.threads, group=group if size > 1 else SOLO))
         group.gather(None)
     return cloudpickle.dumps(result) if group.leads else b""
-
-
-def _file_store(name: str, size: int) -> Any:
-    """For the tasks of one JVM, which share a disk. Spark's own `allGather` takes a second to answer.
-
-    Spark never retries a barrier stage that gives a result, so a name is used once.
-    """
-    path = Path(tempfile.gettempdir(), name)
-    path.touch(mode=0o600)
-    return local_store(path, size)
 
 
 def _exchange(store: Any, group: Group, message: str) -> list[str]:

@@ -1,7 +1,6 @@
 """A model is sent to each executor once, and loaded once in each of its Python workers."""
 
 import hashlib
-import tempfile
 import threading
 import weakref
 from collections import OrderedDict
@@ -12,6 +11,7 @@ from typing import Any
 from pyspark import SparkFiles
 from pyspark.sql import SparkSession
 
+from colonnade.data.temporary import temporary_folder
 from colonnade.engine import shipping
 from colonnade.spark.persistence import is_connect
 
@@ -58,7 +58,7 @@ def _send(spark: SparkSession, data: bytes) -> Parcel:
     name = f"colonnade-{hashlib.sha256(data).hexdigest()[:32]}"
     if not is_connect(spark):
         return Parcel(name, spark.sparkContext.broadcast(data))
-    with tempfile.TemporaryDirectory() as folder:
+    with temporary_folder() as folder:
         Path(folder, name).write_bytes(data)
         spark.addArtifacts(str(Path(folder, name)), file=True)
     return Parcel(name, None)

@@ -118,5 +118,5 @@ def merged_statistics(step: Step, states: list[bytes]) -> dict[str, dict[str, An
 
 
 def _run(step: Step) -> Generator[Rows, None, None]:
-    with step.runtime.session(), closing(step.stream()) as stream:
+    with step.runtime.applied(), closing(step.stream()) as stream:
         yield from stream

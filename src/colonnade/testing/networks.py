@@ -1,6 +1,5 @@
 """Checks of what a component does to a model's gradients and answers."""
 
-import tempfile
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ import pyarrow as pa
 import torch
 from numpy.typing import NDArray
 
+from colonnade.data.temporary import temporary_folder
 from colonnade.engine.runtime import Runtime
 from colonnade.errors import quote
 from colonnade.model.model import Model
@@ -103,7 +103,7 @@ def check_loss(trial: Trial) -> None:
 
 
 def check_saving(trial: Trial) -> None:
-    with trial.doing("saving and loading"), tempfile.TemporaryDirectory() as folder:
+    with trial.doing("saving and loading"), temporary_folder() as folder:
         trial.model.save(Path(folder, "model"))
         with _another_seed():
             loaded = Model.load(Path(folder, "model"), device="cpu", workers=1, threads=1, progress=False)

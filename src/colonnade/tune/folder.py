@@ -2,11 +2,11 @@
 
 import contextlib
 import os
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from colonnade.errors import ColonnadeError, ConfigError, DataError, TrainingError
+from colonnade.data.locks import hold_folder
+from colonnade.errors import ColonnadeError, ConfigError, TrainingError
 from colonnade.model.run_folder import RunFolder
 
 
@@ -16,14 +16,25 @@ class SearchFolder(RunFolder):
         self.database = self.path / "hyperopt.db"
         self.statistics = self.path / "hyperopt_statistics.json"
         self.best_config = self.path / "best_config.yaml"
-        self.lock = self.path / ".hyperopt.lock"  # It stays, and marks the folder as a search's.
+        self.mark = self.path / ".hyperopt.lock"  # From a search's first moment, it makes the folder its own.
 
     @contextlib.contextmanager
     def searched(self, resume: bool, overwrite: bool) -> Iterator[None]:
         """One search at a time holds the folder, so a trial that it finds running is dead."""
         if resume and overwrite:
             raise ConfigError("--resume goes on with a search and --overwrite starts anew. Give one of them.")
-        marked = self.lock.exists() or self.statistics.exists()
+        with hold_folder(self.path):
+            marked = self.mark.exists() or self.statistics.exists()
+            self._check(marked, resume, overwrite)
+            self.mark.touch()
+            try:
+                yield
+            except ColonnadeError:
+                if not (marked or self.statistics.exists()):  # A refusal leaves the folder as it was.
+                    self.mark.unlink(missing_ok=True)
+                raise
+
+    def _check(self, marked: bool, resume: bool, overwrite: bool) -> None:
         if resume and not marked:
             raise TrainingError(
                 f"There is no search to resume in {self.path}. Give the --output_directory of the search "
@@ -35,41 +46,6 @@ class SearchFolder(RunFolder):
                 f"{self.path} holds a {kind}. {way} it with --overwrite, or choose another "
                 "--output_directory."
             )
-        new = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            file = self.lock.open("a")
-        except OSError as error:
-            raise DataError(
-                f"{self.path} can't be written: {error.strerror}. Choose another folder."
-            ) from None
-        with file:
-            self._hold(file.fileno())
-            try:
-                yield
-            except ColonnadeError:
-                if not (marked or self.statistics.exists()):  # A refusal leaves the folder as it was.
-                    with contextlib.suppress(OSError):
-                        self.lock.unlink()
-                        for folder in new:
-                            folder.rmdir()
-                raise
-
-    def _hold(self, descriptor: int) -> None:
-        try:
-            if sys.platform == "win32":
-                import msvcrt
-
-                msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-            else:
-                import fcntl
-
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except (BlockingIOError, PermissionError):
-            raise TrainingError(
-                f"Another search is running in {self.path}. Wait for it, or choose another "
-                "--output_directory. For trials side by side, give one search --workers."
-            ) from None
 
     def store(self, storage: str | None) -> Path:
         return Path(storage.removeprefix("sqlite:///")).expanduser() if storage else self.database

@@ -3,14 +3,16 @@
 import math
 import sqlite3
 import warnings
+import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import optuna
+from filelock import Timeout
 from optuna import distributions, pruners, samplers
 from optuna.trial import TrialState
 from sqlalchemy.engine import URL
@@ -19,6 +21,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from colonnade.config.executors import Pruning, Sampling
 from colonnade.config.spaces import Choices, Space
 from colonnade.config.study import Search
+from colonnade.data.locks import locked
 from colonnade.data.values import jsonable
 from colonnade.engine.fit import check_same_run
 from colonnade.errors import ConfigError, DataError, TrainingError, quote
@@ -146,8 +149,10 @@ def opened(
         raise ConfigError("hyperopt.executor.sampler: gp needs scipy. Run: pip install scipy")
     name, storage, verbosity = search.executor.study_name or "colonnade", None, optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
+    held = ExitStack()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        _hold_study(path, name, held)
         storage = optuna.storages.RDBStorage(
             URL.create("sqlite", database=str(path.absolute())).render_as_string()
         )
@@ -189,3 +194,18 @@ def opened(
         if storage is not None:
             storage.remove_session()
             storage.engine.dispose()
+        held.close()
+
+
+def _hold_study(path: Path, name: str, held: ExitStack) -> None:
+    """Searches with folders of their own may name one storage, and each would undo the other's trials."""
+    mark = zlib.crc32(name.encode(errors="backslashreplace"))
+    try:
+        held.enter_context(locked(path.with_name(f".{path.name}.{mark:08x}.lock")))
+    except Timeout:
+        raise TrainingError(
+            f"Another search is using the study {quote(name)} in {path}. Wait for it to end, or set another "
+            "hyperopt.executor.study_name."
+        ) from None
+    except OSError as error:
+        raise DataError(f"{path} can't keep the search: {error.strerror}. Check its folder.") from None

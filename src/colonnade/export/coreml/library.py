@@ -2,12 +2,21 @@
 
 import io
 import logging
+import tempfile
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr
+from contextlib import ExitStack, contextmanager, redirect_stderr
+from functools import partial
+from importlib import import_module
+from types import SimpleNamespace
 from typing import Any
 
+from colonnade.data.temporary import temporary_folder
 from colonnade.errors import missing_extra
+
+# The modules that make temporary files during a conversion, and the functions that they make them with.
+MAKE_FILES = ("converters.mil.converter", "models.model", "models.utils")
+MAKERS = ("mkdtemp", "NamedTemporaryFile", "TemporaryDirectory")
 
 
 @contextmanager
@@ -27,3 +36,18 @@ def coremltools() -> Iterator[Any]:
                 yield library
     finally:
         logger.setLevel(level)
+
+
+@contextmanager
+def own_temporary_folder() -> Iterator[None]:
+    """coremltools' copies of the weights go to a folder of ours, which a later run removes after a kill.
+
+    It takes no argument for the place, and `tempfile.tempdir` would move other threads' files too.
+    """
+    with temporary_folder() as folder, ExitStack() as undo:
+        makers = {name: partial(getattr(tempfile, name), dir=folder) for name in MAKERS}
+        for name in MAKE_FILES:
+            names = vars(import_module(f"coremltools.{name}"))
+            undo.callback(names.update, _tempfile=tempfile)
+            names.update(_tempfile=SimpleNamespace(**vars(tempfile) | makers))
+        yield

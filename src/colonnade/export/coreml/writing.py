@@ -9,7 +9,7 @@ import numpy as np
 from torch.export import ExportedProgram
 
 from colonnade.export.compression import Compressed
-from colonnade.export.coreml.library import coremltools
+from colonnade.export.coreml.library import coremltools, own_temporary_folder
 from colonnade.export.coreml.names import identifiers
 from colonnade.export.coreml.targets import check
 from colonnade.export.recipe import METADATA_KEY
@@ -23,7 +23,7 @@ def write(subject: Subject, compressed: Compressed, path: Path, target: str | in
     """Write the module with the weights in their stored forms. All arithmetic stays in float32."""
     release = check(path, compressed.method, target)
     about = _metadata(subject, compressed, release)
-    with coremltools() as library:
+    with coremltools() as library, own_temporary_folder():
         model = _converted(library, subject, compressed, about, release)
         _describe(model, about)
         _save(model, path)
@@ -124,9 +124,6 @@ def _describe(model: Any, about: dict[str, Any]) -> None:
 
 def _save(model: Any, path: Path) -> None:
     model._mil_program = None  # Or coremltools adds a map for debuggers, which it can't make of a loop.
-    try:
-        model.save(str(path))
-        for each in path.rglob("*.mlmodel"):  # It began as a temporary file, that only we can read.
-            shutil.copymode(path / "Manifest.json", each)
-    finally:  # coremltools would keep its own copy until the process ends.
-        shutil.rmtree(model.package_path, ignore_errors=True)
+    model.save(str(path))
+    for each in path.rglob("*.mlmodel"):  # It began as a temporary file, that only we can read.
+        shutil.copymode(path / "Manifest.json", each)

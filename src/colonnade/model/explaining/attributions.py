@@ -18,6 +18,7 @@ from colonnade.errors import DataError, quote
 from colonnade.features.base import to_arrow, to_lists
 from colonnade.model.explaining.shapley import Attributed, Shapley
 from colonnade.model.inference import Results
+from colonnade.model.sessions import predicting
 
 logger = logging.getLogger("colonnade")
 
@@ -86,7 +87,7 @@ def attributions(shapley: Shapley, output: StrPath | None, max_rows: int | None,
     assert source is not None
     logger.info(describe_baseline(shapley))
     with ExitStack() as stack:
-        stack.enter_context(step.runtime.session())
+        stack.enter_context(predicting(step))
         sink = None if output is None else stack.enter_context(open_sink(output, schema, inputs=source.paths))
         total = min(filter(None, (max_rows, source.estimated_rows)), default=None)
         bar = stack.enter_context(Progress("Explaining", total, progress))
@@ -104,7 +105,7 @@ def attributions(shapley: Shapley, output: StrPath | None, max_rows: int | None,
 def examples(shapley: Shapley, rows: int) -> dict[str, list[dict[str, Any]]]:
     """For each output, the first rows in plain values."""
     found: dict[str, list[dict[str, Any]]] = {each.name: [] for each in shapley.outputs}
-    with shapley.step.runtime.session():
+    with predicting(shapley.step):
         for done in _stream(shapley, rows):
             for row, at in np.ndindex(done.values.shape):
                 found[shapley.outputs[at].name].append(_example(shapley, done, row, at))

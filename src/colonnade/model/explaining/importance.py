@@ -18,6 +18,7 @@ from colonnade.errors import ConfigError, DataError, quote, suggest
 from colonnade.model.batch_sizes import read_rows
 from colonnade.model.explaining.mixing import Columns
 from colonnade.model.scores import Scores
+from colonnade.model.sessions import predicting
 from colonnade.model.step import Rows, Step
 from colonnade.report.findings import headline, metrics
 
@@ -51,7 +52,7 @@ def importance(
     # One set of orders serves every column, so that luck doesn't set two columns apart.
     draws = np.random.default_rng(seed).random((REPEATS, size))
     donors = np.repeat(np.arange(size)[:, None], len(columns.names), axis=1)
-    with step.runtime.session(), Progress("Shuffling", size * REPEATS * len(columns.names), progress) as bar:
+    with predicting(step), Progress("Shuffling", size * REPEATS * len(columns.names), progress) as bar:
         before = _scores(step, whole, whole.inputs)
         for place, name in enumerate(columns.names):
             kinds = _kinds(step, whole, [feature.name for feature in columns.features[name]])
