@@ -60,6 +60,15 @@ def test_a_run_keeps_its_format_however_often_it_is_resumed(tmp_path):
     assert_answers(model, "v1_rules", 0.02)
 
 
+def test_a_new_run_fits_that_table_by_the_new_rules():
+    known = expected("v1_rules")
+    model = colonnade.Model(known["config"], device="cpu", threads=1, progress=False)
+    model.train(known["table"])
+    assert (model.classes("outcome"), model.classes("level")) == (["legit", "fraud"], ["low", "High"])
+    assert "astronaut" in (HERE / "v1_rules" / "model" / saved.FEATURES).read_text()
+    assert "astronaut" not in json.dumps(model.network.layout.state())
+
+
 @pytest.fixture
 def folder(tmp_path):
     return shutil.copytree(HERE / VERSIONS[-1] / "model", tmp_path / "model")

@@ -21,6 +21,8 @@ from colonnade.errors import ConfigError, DataError, quote, suggest
 from colonnade.features.base import HELD_OUT, Answer, check_fill
 from colonnade.features.labelled import Labelled
 from colonnade.features.notes import Notes
+from colonnade.features.positive_class import in_order
+from colonnade.features.privacy import keepable
 from colonnade.features.thresholds import fit_threshold
 from colonnade.features.vocabulary import LabelCounts, by_frequency
 from colonnade.registry import register_feature_type
@@ -52,16 +54,9 @@ def two_sides(counts: dict[str, int]) -> dict[str, int]:
     return {key: joined[key] for key in by_frequency(joined)}
 
 
-def _rank(key: str) -> tuple[int, float, str]:
-    try:
-        return 0, float(key), key
-    except ValueError:
-        return 1, 0.0, key
-
-
 @register_feature_type("binary")
 class Binary(Labelled):
-    """One of two labels, in the order false, true. Encodes to 0 or 1."""
+    """One of two labels, the negative and then the positive. Encodes to 0 or 1."""
 
     output_defaults = {  # noqa: RUF012
         "decoder": "regressor",
@@ -84,7 +79,8 @@ class Binary(Labelled):
         ] = "auto",
         fill_value: Label = None,
         fallback_true_label: Annotated[
-            Label, Field(description="The positive label. Default: yes, true or the like, else the larger.")
+            Label,
+            Field(description="The positive label. Default: yes or the like, else an output's rarer one."),
         ] = None,
     ) -> None:
         self.missing_value_strategy = check_fill(missing_value_strategy, fill_value)
@@ -105,7 +101,11 @@ class Binary(Labelled):
                 f"Column {quote(self.spec.column)} is declared binary, but has {len(counts):,} labels: "
                 f"{shown}. Give it the type category, or correct the cells."
             )
-        self.set_classes(self._ordered(self._pair(keys, rows)), counts, statistics, from_text)
+        named = self.true_label is not None or self.fill_value is not None
+        if self.format_version >= 2 and not self.is_output and not named:
+            kept = keepable(counts, rows + statistics.missing, self.spec.column)
+            keys = [key for key in keys if key in kept or truth(key) is not None]
+        self.set_classes(self._pair(keys, rows), counts, statistics, from_text)
         self.has_missing = statistics.missing + sum(statistics.counts.values()) > sum(self.counts)
         fills = {
             "fill_with_false": 0,
@@ -135,12 +135,16 @@ class Binary(Labelled):
             logger.warning(f"{problem}, so the model can only learn to give that answer.")
         return [only, other or f"not {only}"]
 
-    def _ordered(self, keys: list[str]) -> list[str]:
+    def set_classes(
+        self, keys: list[str], counts: dict[str, int], seen: LabelCounts, from_text: bool
+    ) -> None:
+        # An input has no figures that are about one label, so its order needn't follow the table.
+        super().set_classes(self._ordered(keys, counts if self.is_output else None), counts, seen, from_text)
+
+    def _ordered(self, keys: list[str], counts: dict[str, int] | None = None) -> list[str]:
         if self.true_label is not None:
             return keys if self._side(self.true_label, keys, "fallback_true_label") else keys[::-1]
-        if {truth(key) for key in keys} == {False, True}:
-            return sorted(keys, key=lambda key: bool(truth(key)))
-        return sorted(keys, key=_rank)
+        return in_order(keys, counts or {}, self.format_version)
 
     def _side(self, label: Label, keys: list[str], option: str) -> int:
         key = label_key(label) or ""

@@ -1,5 +1,6 @@
 """The `category` type."""
 
+import logging
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -13,14 +14,16 @@ from colonnade.data.cells.labels import UNSEEN, label_key
 from colonnade.errors import DataError, quote
 from colonnade.features.base import Answer, check_fill
 from colonnade.features.labelled import Labelled
+from colonnade.features.letter_case import LetterCase, common_spellings, joined, joining_notice
 from colonnade.features.notes import Notes
+from colonnade.features.privacy import keepable
 from colonnade.features.vocabulary import LabelCounts, by_frequency
 from colonnade.registry import register_feature_type
 
+logger = logging.getLogger("colonnade")
+
 MAX_CLASSES = 50_000
-# An input with more labels than this leaves out those that it saw once. Nothing can be learned of them,
-# and together they teach the model what to answer for a label that it never saw.
-MANY_LABELS = 100
+MANY_LABELS = 100  # In format 1, only an input with more labels left out those that it saw once.
 RESERVED = 2  # Code 0 is any label outside the vocabulary, and code 1 is a missing cell.
 
 
@@ -48,9 +51,11 @@ class Category(Labelled):
         fill_value: str | int | float | bool | None = None,
         most_common: Annotated[int | None, Field(gt=0, description="Keep only this many labels.")] = None,
         lowercase: bool = False,
+        letter_case: LetterCase = "auto",
     ) -> None:
         self.missing_value_strategy = check_fill(missing_value_strategy, fill_value)
         self.fill_value, self.most_common, self.lowercase = label_key(fill_value), most_common, lowercase
+        self.letter_case: LetterCase = letter_case
         self.reserved_counts = [0] * RESERVED
 
     @property
@@ -68,14 +73,19 @@ class Category(Labelled):
             original, counts, fill = counts, {}, fill and fill.lower()
             for key, count in original.items():
                 counts[key.lower()] = counts.get(key.lower(), 0) + count
-        if self.missing_value_strategy == "fill_with_mode" and counts:
-            fill = by_frequency(counts)[0]
+        if fill is not None:
+            counts = {fill: 0} | counts  # It may be another spelling of a label.
+        spellings = common_spellings(counts, self.letter_case) if self.format_version >= 2 else {}
+        if spellings:
+            counts, fill = joined(counts, spellings), fill and spellings.get(fill, fill)
+        rows = sum(counts.values()) + missing
+        if self.missing_value_strategy == "fill_with_mode":
+            # The mode is saved, so it must be a label that may be.
+            modes = self._kept(counts, rows) if self.format_version >= 2 else counts
+            fill = by_frequency(modes)[0] if modes else None
         if fill is not None:
             counts, missing = counts | {fill: counts.get(fill, 0) + missing}, 0
-        keys = by_frequency(counts)
-        if not self.is_output and len(keys) > MANY_LABELS:
-            keys = [key for key in keys if counts[key] > 1]
-        keys = keys[: self.most_common]
+        keys = by_frequency(self._kept(counts, rows))[: self.most_common]
         if fill is not None and fill not in keys:
             keys.append(fill)
         if self.is_output and len(keys) > MAX_CLASSES:
@@ -88,6 +98,19 @@ class Category(Labelled):
         self.reserved_counts = [sum(counts.values()) - sum(self.counts), missing]
         if len(keys) < len(counts):
             self.unseen_kind = "unseen or too rare to learn"
+        if spellings and self.is_output:
+            logger.info(joining_notice(self.name, spellings))
+        elif spellings:
+            known = set(keys)
+            self.spellings = [spelling for spelling, key in spellings.items() if key in known]
+
+    def _kept(self, counts: dict[str, int], rows: int) -> dict[str, int]:
+        """The labels that get a code of their own. All of an output's do, since they are its answers."""
+        if self.is_output:
+            return counts
+        if self.format_version >= 2:
+            return keepable(counts, rows, self.spec.column)
+        return {key: count for key, count in counts.items() if count > 1 or len(counts) <= MANY_LABELS}
 
     def state(self) -> dict[str, Any]:
         return super().state() | {"reserved_counts": self.reserved_counts}

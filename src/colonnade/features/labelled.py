@@ -1,5 +1,6 @@
 """What the `binary` and `category` types share: classes, and the way back to their labels."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -56,6 +57,9 @@ class Labelled(FeatureType):
     fill: int | None = None  # The class that stands for a missing cell.
     temperature = 1.0
     unseen_kind = "unseen"
+    # Other ways in which training wrote an input's keys. `lookup` finds them without this list, but an
+    # exported graph can only look texts up in a table.
+    spellings: Sequence[str] = ()
 
     @property
     def top_k(self) -> int:
@@ -97,11 +101,12 @@ class Labelled(FeatureType):
         state = {"keys": self.keys, "counts": self.counts, "fill": self.fill, "unseen_kind": self.unseen_kind}
         if self.is_output:
             state |= {"classes": self.classes, "label_type": self.label_type, "temperature": self.temperature}
-        return state
+        return state | ({"spellings": self.spellings} if self.spellings else {})
 
     def load_state(self, state: dict[str, Any]) -> None:
         self.keys, self.counts, self.fill = state["keys"], state["counts"], state["fill"]
         self.classes, self.unseen_kind = state.get("classes", self.keys), state["unseen_kind"]
+        self.spellings = state.get("spellings", ())
         if self.is_output:
             self.label_type, self.temperature = state["label_type"], state["temperature"]
 

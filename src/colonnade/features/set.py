@@ -1,5 +1,7 @@
 """The `set` type."""
 
+import logging
+from collections import Counter
 from functools import cached_property
 from typing import Any
 
@@ -8,6 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from colonnade.data.cells.arrays import present
+from colonnade.data.cells.labels import LabelIndex
 from colonnade.data.cells.parsed import Context
 from colonnade.data.ragged import Ragged
 from colonnade.errors import DataError, quote
@@ -16,10 +19,13 @@ from colonnade.features.base import Answer, to_arrow, to_lists
 from colonnade.features.calibration import fit_temperature, fit_thresholds
 from colonnade.features.category import MAX_CLASSES
 from colonnade.features.labelled import label_weights, typed_labels
+from colonnade.features.letter_case import LetterCase, common_spellings, joined, joining_notice
 from colonnade.features.notes import Notes
-from colonnade.features.token_codes import RESERVED, UNKNOWN, TokenCounts
+from colonnade.features.token_codes import RESERVED, TokenCounts
 from colonnade.metrics.sets import SetStats
 from colonnade.registry import register_feature_type
+
+logger = logging.getLogger("colonnade")
 
 
 @register_feature_type("set")
@@ -45,6 +51,10 @@ class Set(Bag):
     temperature = 1.0
     thresholds: list[float]
 
+    def __init__(self, *, letter_case: LetterCase = "auto", **keys: Any) -> None:
+        super().__init__(**keys)
+        self.letter_case: LetterCase = letter_case  # Of an output's classes.
+
     @property
     def classes(self) -> list[str]:
         return self.vocabulary.tokens
@@ -56,6 +66,10 @@ class Set(Bag):
     @cached_property
     def labels(self) -> pa.Array:
         return typed_labels(self.classes)
+
+    @cached_property
+    def index(self) -> LabelIndex:
+        return LabelIndex(self.classes)
 
     def missing(self, cells: pa.Array) -> NDArray[np.bool_]:
         drops = self.missing_value_strategy == "drop_row"
@@ -69,6 +83,11 @@ class Set(Bag):
         return array
 
     def fit(self, statistics: TokenCounts, from_text: bool) -> None:
+        joins = self.is_output and self.format_version >= 2
+        if joins and (spellings := common_spellings(statistics.counts, self.letter_case)):
+            logger.info(joining_notice(self.name, spellings))
+            counts = joined(statistics.counts, spellings)  # A row with two spellings has counted twice.
+            statistics.counts = Counter({key: min(count, statistics.rows) for key, count in counts.items()})
         super().fit(statistics, from_text)
         if self.is_output and not self.classes:
             raise DataError(f"The output {quote(self.name)} is empty in every row, so it has no classes.")
@@ -95,11 +114,17 @@ class Set(Bag):
     def truth(self, cells: pa.Array, notes: Notes, training: bool) -> NDArray[np.uint8]:
         words, codes = self.split(cells)
         codes = codes.distinct()
-        places = self.vocabulary.codes_of(words)[codes.values]
-        unseen, owners = places == UNKNOWN, codes.owners
+        # Format 1 matched a member only as it was written.
+        found = (
+            self.index.lookup(words)
+            if self.format_version >= 2
+            else self.vocabulary.codes_of(words) - RESERVED
+        )
+        places = found[codes.values]
+        unseen, owners = places < 0, codes.owners
         notes.add("with a member that is unseen", codes.any(unseen))
         truth = np.zeros((len(codes), self.output_size + 1), np.uint8)
-        truth[owners[~unseen], places[~unseen] - RESERVED] = 1
+        truth[owners[~unseen], places[~unseen]] = 1
         truth[:, -1] = np.bincount(owners[unseen], minlength=len(codes)).clip(max=255)
         return truth
 

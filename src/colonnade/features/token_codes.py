@@ -7,12 +7,17 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from colonnade.data import strings
+from colonnade.data.cells.arrays import TEXT, flags, plain, select
+from colonnade.data.cells.contacts import CONTACT, MAYBE_CONTACT
 from colonnade.data.cells.tokens import Tokens
 from colonnade.data.ragged import Ragged
 from colonnade.errors import DataError, quote
 from colonnade.features.notes import Notes
+from colonnade.features.privacy import keepable
 from colonnade.features.vocabulary import MAX_DISTINCT, by_frequency
 from colonnade.metrics.accumulator import Accumulator
 
@@ -46,18 +51,34 @@ def limited(codes: Ragged, limit: int, notes: Notes) -> Ragged:
     return codes.head(limit)
 
 
+def _row_counts(words: pa.Array, codes: Ragged) -> dict[str, int]:
+    counts = np.bincount(codes.distinct().values, minlength=len(words))
+    return {word: count for word, count in zip(words.to_pylist(), counts.tolist(), strict=True) if count}
+
+
+def _contacts(cells: pa.Array) -> list[str]:
+    """For each text that holds e-mail addresses or phone numbers, those alone."""
+    if (cells := plain(cells)).type.id not in TEXT or not len(cells := cells.drop_null()):
+        return []
+    texts = select(cells, flags(pc.match_substring_regex(cells, MAYBE_CONTACT))).to_pylist()
+    return [" ".join(found) for text in texts if (found := CONTACT.findall(text))]
+
+
 class TokenCounts(Accumulator):
     """In how many rows each token occurs, and the longest row."""
 
     def __init__(self, column: str, split: Split, limit: int) -> None:
         self.column, self.split, self.limit = column, split, limit
         self.counts: Counter[str] = Counter()
+        # A tokenizer may cut an e-mail address or a phone number into pieces that don't look like one.
+        self.in_contacts: Counter[str] = Counter()
         self.rows = self.longest = 0
 
     def update(self, cells: pa.Array) -> None:
         words, codes = self.split(cells)
-        counts = np.bincount(codes.head(self.limit).distinct().values, minlength=len(words))
-        self.counts.update({word: n for word, n in zip(words.to_pylist(), counts.tolist(), strict=True) if n})
+        self.counts.update(_row_counts(words, codes.head(self.limit)))
+        if contacts := _contacts(cells):
+            self.in_contacts.update(_row_counts(*self.split(strings.array(contacts))))
         self.rows += len(codes)
         self.longest = max(self.longest, int(codes.lengths.max(initial=0)))
         if len(self.counts) > MAX_DISTINCT:
@@ -68,6 +89,7 @@ class TokenCounts(Accumulator):
 
     def merge(self, other: Self) -> None:
         self.counts.update(other.counts)
+        self.in_contacts.update(other.in_contacts)
         self.rows, self.longest = self.rows + other.rows, max(self.longest, other.longest)
 
     def result(self) -> Self:
@@ -81,6 +103,7 @@ class Vocabulary:
         self.split, self.limit, self.most_common = split, limit, most_common
         self.tokens: list[str] = []
         self.counts: list[int] = []  # The training rows that have each token.
+        self.drops_rare = False  # Whether training saw tokens that were too rare to keep.
         self.rows = self.longest = 0
 
     @property
@@ -98,17 +121,23 @@ class Vocabulary:
     def statistics(self, column: str) -> TokenCounts:
         return TokenCounts(column, self.split, self.limit)
 
-    def fit(self, statistics: TokenCounts) -> None:
-        self.tokens = by_frequency(statistics.counts)[: self.most_common]
+    def fit(self, statistics: TokenCounts, keep_rare: bool = True) -> None:
+        counts: dict[str, int] = statistics.counts
+        if not keep_rare:
+            counts = keepable(counts, statistics.rows, statistics.column, statistics.in_contacts)
+        self.drops_rare = len(counts) < len(statistics.counts)
+        self.tokens = by_frequency(counts)[: self.most_common]
         self.counts = [statistics.counts[token] for token in self.tokens]
         self.rows, self.longest = statistics.rows, min(statistics.longest, self.limit)
 
     def state(self) -> dict[str, Any]:
-        return {"tokens": self.tokens, "counts": self.counts, "rows": self.rows, "longest": self.longest}
+        state = {"tokens": self.tokens, "counts": self.counts, "rows": self.rows, "longest": self.longest}
+        return state | ({"drops_rare": True} if self.drops_rare else {})
 
     def load_state(self, state: dict[str, Any]) -> None:
         self.tokens, self.counts = state["tokens"], state["counts"]
         self.rows, self.longest = state["rows"], state["longest"]
+        self.drops_rare = state.get("drops_rare", False)
 
     def codes_of(self, words: pa.Array) -> NDArray[np.int32]:
         known = self.index.get
@@ -117,5 +146,6 @@ class Vocabulary:
     def encode(self, cells: pa.Array, notes: Notes) -> Ragged:
         words, codes = self.split(cells)
         codes = limited(codes.with_values(self.codes_of(words)[codes.values]), self.limit, notes)
-        notes.add("with a token that is unseen", codes.any(codes.values == UNKNOWN))
+        kind = "unseen or too rare to learn" if self.drops_rare else "unseen"
+        notes.add(f"with a token that is {kind}", codes.any(codes.values == UNKNOWN))
         return codes

@@ -69,7 +69,10 @@ class Tokenized(FeatureType):
         return self.coder.statistics(self.spec.column)
 
     def fit(self, statistics: Any, from_text: bool) -> None:
-        self.coder.fit(statistics)
+        if isinstance(self.coder, Vocabulary):  # The other coders save no word of the table.
+            self.coder.fit(statistics, keep_rare=self.is_output or self.format_version < 2)
+        else:
+            self.coder.fit(statistics)
 
     def state(self) -> dict[str, Any]:
         return self.coder.state()

@@ -1,6 +1,7 @@
 """Counting a column's labels."""
 
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any, Self
 
 import pyarrow as pa
@@ -94,6 +95,6 @@ class LabelCounts(Accumulator):
         return min(spellings, key=lambda text: (-spellings[text], text))
 
 
-def by_frequency(counts: dict[str, int]) -> list[str]:
+def by_frequency(counts: Mapping[str, int]) -> list[str]:
     """The most common first, and equally common ones in alphabetical order."""
     return sorted(sorted(counts), key=counts.__getitem__, reverse=True)

@@ -25,6 +25,7 @@ from colonnade.config.validation import mapping, typed
 from colonnade.config.variants import with_value
 from colonnade.data.cells.labels import label_key
 from colonnade.errors import ConfigError, quote, suggest
+from colonnade.features.positive_class import in_order
 from colonnade.model.model import Model
 from colonnade.sklearn.inputs import (
     InputError,
@@ -34,6 +35,8 @@ from colonnade.sklearn.inputs import (
     row_weights,
     to_table,
 )
+
+POSITIVE = "fallback_true_label"
 
 
 class _Estimator(BaseEstimator):
@@ -155,26 +158,41 @@ class Classifier(ClassifierMixin, _Estimator):
         self.classes_, positions = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise InputError(f"y has one class, {quote(self.classes_.tolist()[0])}. Add rows of another.")
-        if output.get("preprocessing"):
-            raise ConfigError("output_features[0].preprocessing: the classes are those of y. Remove the key.")
         output.setdefault("type", "binary" if len(self.classes_) == 2 else "category")
+        preprocessing = mapping(output.get("preprocessing"), "output_features[0].preprocessing")
+        if output["type"] == "binary" and len(self.classes_) == 2:
+            positive = self._positive(preprocessing.pop(POSITIVE, None), np.bincount(positions))
+            output["preprocessing"] = {POSITIVE: positive}
+        if preprocessing:
+            raise ConfigError("output_features[0].preprocessing: the classes are those of y. Remove the key.")
         loss = typed(output.get("loss"), "output_features[0].loss")
         if isinstance(weights := loss.get("class_weights"), Mapping | list):
             output["loss"] = loss | {"class_weights": self._by_position(weights)}
         return positions
 
+    def _keys(self) -> list[str]:
+        return [label_key(each) or "" for each in self.classes_.tolist()]
+
+    def _position(self, label: Any, path: str) -> int:
+        keys, key = self._keys(), label_key(label) or ""
+        if key not in keys:
+            raise ConfigError(f"{path}: {quote(label)} isn't a class. {suggest(label, keys)}")
+        return keys.index(key)
+
+    def _positive(self, given: Any, counts: NDArray[np.intp]) -> int:
+        """The position of the class that a threshold is for. The model sees no labels to choose it by."""
+        if given is not None:
+            return self._position(given, f"output_features[0].preprocessing.{POSITIVE}")
+        keys = self._keys()
+        return int(in_order(keys, dict(zip(keys, counts.tolist(), strict=True)))[1] == keys[1])
+
     def _by_position(self, weights: Mapping[Any, Any] | list[Any]) -> dict[int, Any]:
-        path, keys = (
-            "output_features[0].loss.class_weights",
-            [label_key(each) for each in self.classes_.tolist()],
-        )
+        path, keys = "output_features[0].loss.class_weights", self._keys()
         if isinstance(weights, list):
             if len(weights) != len(keys):
                 raise ConfigError(f"{path}: give one for each of the {len(keys)} classes, in sorted order.")
             return dict(enumerate(weights))
-        for label in (each for each in weights if label_key(each) not in keys):
-            raise ConfigError(f"{path}: {quote(label)} isn't a class. {suggest(label, map(str, keys))}")
-        return {keys.index(label_key(label)): weight for label, weight in weights.items()}
+        return {self._position(label, path): weight for label, weight in weights.items()}
 
     def predict(self, X: Any) -> NDArray[Any]:
         positions = self._predicted(X, "predictions").to_numpy()
