@@ -142,3 +142,24 @@ def test_a_key_of_a_listed_feature_is_set_by_its_position():
     model = Regressor({"output_features": [{"name": "y", "type": "number"}]})
     model.set_params(config__output_features__0__loss="huber")
     assert model.config == {"output_features": [{"name": "y", "type": "number", "loss": "huber"}]}
+
+
+@pytest.mark.parametrize(
+    ("preprocessing", "positive"), [(None, "fraud"), ({"fallback_true_label": "legit"}, "legit")]
+)
+def test_a_threshold_is_for_the_rarer_class_and_the_columns_stay_sorted(preprocessing, positive):
+    x = np.random.default_rng(0).normal(size=(200, 1))
+    y = np.where(x[:, 0] > 0.8, "fraud", "legit")
+    output = {"threshold": 0.1, "preprocessing": preprocessing}
+    model = tiny(Classifier, output_features=[output]).fit(x, y)
+    assert model.classes_.tolist() == ["fraud", "legit"]
+    probabilities = dict(zip(model.classes_, model.predict_proba(x).T, strict=True))
+    assert probabilities["fraud"][y == "fraud"].mean() > 0.5 > probabilities["fraud"][y == "legit"].mean()
+    assert ((model.predict(x) == positive) == (probabilities[positive] >= 0.1)).all()
+
+
+def test_a_column_of_x_that_gives_y_away_stays_with_a_warning(caplog):
+    x, whole = frame()
+    model = tiny(Regressor).fit(x.assign(with_tax=whole.spend * 1.2), whole.spend)
+    assert "with_tax" in [each["name"] for each in model.model_.config["input_features"]]
+    assert "Column 'with_tax', warning" in caplog.text

@@ -49,7 +49,8 @@ def input_features(x: Any, table: pa.Table, target: str) -> list[dict[str, Any]]
     source = open_source(table)
     source.name = "X"
     try:
-        inferred = infer_config(source, [target])
+        # The caller chose these columns, and a pipeline or a search must get the same ones in every fold.
+        inferred = infer_config(source, [target], keep_leaks=True)
     except DataError as error:
         raise InputError(str(error)) from None
     for reason in dict.fromkeys(inferred.left_out.values()):

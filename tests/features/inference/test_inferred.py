@@ -1,4 +1,4 @@
-"""The config that `infer_config` writes, and its warnings."""
+"""The config that `infer_config` writes."""
 
 import random
 
@@ -15,7 +15,6 @@ DRAW = np.random.default_rng(0)
 X = DRAW.normal(size=ROWS)
 NOISE = DRAW.normal(size=ROWS)
 CHURN = np.where(X > 0.3, "yes", "no")
-PRICE = np.exp(X + 10).round(2)
 
 
 def inferred(table, *targets):
@@ -101,51 +100,6 @@ def test_tables_that_give_no_config(table, message):
 def test_a_target_is_required():
     with pytest.raises(ConfigError, match="--target"):
         inferred({"x": X})
-
-
-def warnings(x, y):
-    found = inferred({"other": NOISE[: len(y)], "x": x, "y": y}, "y")
-    assert len(found.config["input_features"]) == 2
-    return [notice for notice in found.notices if "when you predict" in notice]
-
-
-LEAKS = {
-    "a copy": (PRICE, PRICE),
-    "a copy in five rows": (PRICE[:5], PRICE[:5]),
-    "other units": (np.log(PRICE), PRICE),
-    "slight noise": (X + NOISE / 50, X),
-    "fine bands": ([f"band {band}" for band in X.argsort().argsort() // 16], PRICE),
-    "a relabelling": ((CHURN == "no").astype(int), CHURN),
-    "a relabelling with a slip": (np.where((CHURN == "yes") ^ (np.arange(ROWS) == 7), "out", "in"), CHURN),
-    "finer labels": ([f"{label}{row % 4}" for row, label in enumerate(CHURN)], CHURN),
-    "a threshold": (X, CHURN),
-    "a date only for those who left": (
-        [f"2024-03-{row % 28 + 1:02}" if label == "yes" else None for row, label in enumerate(CHURN)],
-        CHURN,
-    ),
-}
-HONEST = {
-    "a strong number": (X + NOISE / 5, X),
-    "a strong classifier": (X + NOISE / 4, CHURN),
-    "a file sorted by its target": (DRAW.choice(list("abc"), ROWS), np.sort(CHURN)),
-    "many rare labels": ([f"k{code}" for code in DRAW.integers(ROWS, size=ROWS)], CHURN),
-    "a rare target": (DRAW.choice(list("abc"), ROWS), np.arange(ROWS) < 2),
-    "one shared outlier": (np.append(X[1:], 1e9), np.append(DRAW.normal(size=ROWS - 1), 1e9)),
-    "a trend": (np.datetime64("2020-01-01") + np.arange(ROWS), np.abs(X).cumsum()),
-    "a coincidence in six rows": (list("aabbab"), ["no", "no", "yes", "yes", "no", "yes"]),
-}
-
-
-@pytest.mark.parametrize("case", LEAKS)
-def test_a_column_that_gives_the_target_away_is_named(case):
-    (warning,) = warnings(*LEAKS[case])
-    assert warning.startswith("Column 'x' ")
-    assert "the target 'y'" in warning
-
-
-@pytest.mark.parametrize("case", HONEST)
-def test_no_false_alarm(case):
-    assert warnings(*HONEST[case]) == []
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -20,9 +20,11 @@ from colonnade.data.options import ReadOptions
 from colonnade.errors import DataError, quote
 from colonnade.features.binary import two_sides
 from colonnade.features.inference.census import Census, is_absent
+from colonnade.features.inference.contacts import are_contacts
 from colonnade.features.inference.hints import hint
 from colonnade.features.inference.lists import judge_lists
 from colonnade.features.inference.media import are_absent, media_type
+from colonnade.features.letter_case import common_spellings, joined
 
 TINY = 20  # In fewer rows than this, a real column's values may well all differ.
 FEW_CLASSES = 20
@@ -64,6 +66,15 @@ class Column:
 
     @cached_property
     def labels(self) -> dict[str, int]:
+        """The rows of each label, where `low` and `Low` are one."""
+        return joined(self._written_labels, self.spellings)
+
+    @cached_property
+    def spellings(self) -> dict[str, str]:
+        return common_spellings(self._written_labels)
+
+    @cached_property
+    def _written_labels(self) -> dict[str, int]:
         counts: Counter[str] = Counter()
         for text, count in zip(self._values[0].to_pylist(), self._values[1].tolist(), strict=True):
             if (key := label_key(text)) is not None:
@@ -102,7 +113,17 @@ class Column:
             return "names files that aren't there"
         if self.is_constant:
             return "constant"
-        return "identifier" if self._is_identifier() else None
+        return "identifier" if self.holds_contacts or self.tells_rows_apart else None
+
+    @cached_property
+    def holds_contacts(self) -> bool:
+        """Whether the cells are e-mail addresses or phone numbers, which name people however they repeat."""
+        if self.type in ("date", "image", "audio") or not self._filled:
+            return False
+        texts, counts = self._spread(200)
+        if pa.types.is_floating(self.census.kind):  # Arrow writes a long number with an exponent.
+            texts = [label_key(float(text)) or "" for text in texts]
+        return are_contacts(self.name, [label_key(text) or "" for text in texts], counts)
 
     @property
     def target_type(self) -> str:
@@ -175,7 +196,11 @@ class Column:
     @cached_property
     def _sides(self) -> dict[str, int]:
         """The labels as the binary type joins them, if the census has them all."""
-        return two_sides(self.labels) if self.census.exact else {}
+        if not self.census.exact:
+            return {}
+        # Labels that still differ only in case, as mW and MW do, mean different things.
+        case_matters = len({label.casefold() for label in self.labels}) < len(self.labels)
+        return self.labels if case_matters else two_sides(self.labels)
 
     @property
     def _has_label_words(self) -> bool:
@@ -202,7 +227,8 @@ class Column:
             return bool(words >= (2.5 if self._filled >= TINY else 4))
         return bool(words >= 5 and distinct > 100)
 
-    def _is_identifier(self) -> bool:
+    @cached_property
+    def tells_rows_apart(self) -> bool:
         if self.type not in ("number", "category") or self._filled < 3:
             return False
         if self.type == "number" and not self._is_plain_whole:

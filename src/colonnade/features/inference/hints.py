@@ -19,9 +19,13 @@ _HINTS = {word: hint for hint, words in _WORDS.items() for word in words.split()
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
 
+def words_of(name: str) -> list[str]:
+    return [word.lower() for word in _WORD.findall(name)]
+
+
 def hint(name: str) -> Hint | None:
     """By the last word, as in `zip_code` and `order_date`, or else by the first, as in `id_client`."""
-    words = [word.lower() for word in _WORD.findall(name)]
+    words = words_of(name)
     if not words:
         return None
     first, last = _HINTS.get(words[0]), _HINTS.get(words[-1])

@@ -11,8 +11,8 @@ import yaml
 from colonnade import registry
 from colonnade.data.source import Source
 from colonnade.errors import ConfigError, DataError, quote
-from colonnade.features.inference import leaks
 from colonnade.features.inference.columns import Column
+from colonnade.features.inference.leaks import find_leaks
 from colonnade.features.inference.lists import are_tags
 from colonnade.features.inference.table import profile
 
@@ -56,8 +56,11 @@ class Inferred:
         return "\n".join(lines) + "\n"
 
 
-def infer_config(source: Source, targets: Sequence[str]) -> Inferred:
-    """Predict the targets from every other column that a model can learn from."""
+def infer_config(source: Source, targets: Sequence[str], keep_leaks: bool = False) -> Inferred:
+    """Predict the targets from every other column that a model can learn from.
+
+    A column that gives a target away is left out. With `keep_leaks` it stays, and gets a warning.
+    """
     if not targets:
         raise ConfigError("Name the column to predict with --target.")
     names = list(dict.fromkeys(source.locate([targets] if isinstance(targets, str) else targets)))
@@ -84,12 +87,20 @@ def infer_config(source: Source, targets: Sequence[str]) -> Inferred:
                 f"The target {quote(output.name)} has {len(output.labels)} whole values, which are taken as "
                 "classes. If it is a quantity, give it the type number in a config (init_config writes one)."
             )
-    for name, finding in _giveaways(inputs, outputs):
-        remarks[name] = f"warning: {finding}"
-        notices.append(
-            f"Column {quote(name)} {finding}. If it won't be known when you predict, remove it from "
-            "the table or from a config (init_config writes one)."
-        )
+    for name, (finding, is_leak) in find_leaks(inputs, outputs).items():
+        if is_leak and not keep_leaks and name not in tagged.values():
+            left_out[name] = finding
+            notices.append(
+                f"Left out {quote(name)}, which {finding}. If it will be known when you predict, keep it by "
+                "naming it in the input_features of a config (init_config writes one)."
+            )
+        else:
+            remarks[name] = f"warning: {finding}"
+            notices.append(
+                f"Column {quote(name)} {finding}. If it won't be known when you predict, remove it from "
+                "the table or from a config (init_config writes one)."
+            )
+    inputs = [column for column in inputs if column.name not in left_out]
     config = {
         "input_features": [
             _entry(column, "sequence" if column.name in tagged.values() else column.type) for column in inputs
@@ -135,7 +146,7 @@ def _check_target(column: Column, source: str) -> None:
             f"{place} looks like {column.target_type}, which can't be predicted. Choose another "
             "--target, or give this one a type in a config."
         )
-    if column.target_type == "category" and column.left_out == "identifier":
+    if column.target_type == "category" and column.tells_rows_apart:
         raise DataError(
             f"{place} has a different label in nearly every row, like an identifier. Choose another "
             "--target, or give this one a type in a config."
@@ -145,7 +156,11 @@ def _check_target(column: Column, source: str) -> None:
 def _choose_inputs(columns: list[Column], source: str) -> list[Column]:
     usable = [column for column in columns if column.left_out is None]
     # A run of whole numbers is a measurement after all if the table has nothing else, as in y = f(x).
-    usable = usable or [each for each in columns if (each.type, each.left_out) == ("number", "identifier")]
+    usable = usable or [
+        each
+        for each in columns
+        if (each.type, each.left_out) == ("number", "identifier") and not each.holds_contacts
+    ]
     if usable:
         return usable
     reasons = "; ".join(_by_reason({column.name: str(column.left_out) for column in columns}))
@@ -153,17 +168,6 @@ def _choose_inputs(columns: list[Column], source: str) -> list[Column]:
         f"{source} has no column to predict from. "
         + (f"Left out {reasons}. To use one anyway, name it in a config." if columns else "Add one.")
     )
-
-
-def _giveaways(inputs: list[Column], outputs: list[Column]) -> list[tuple[str, str]]:
-    targets = [(output.name, leaks.sampled(output, output.target_type)) for output in outputs]
-    found = []
-    for column in inputs:
-        given = leaks.sampled(column, column.type)
-        for name, target in targets:
-            if how := leaks.giveaway(given, target):
-                found.append((column.name, f"{how} the target {quote(name)}"))
-    return found
 
 
 def _by_reason(left_out: dict[str, str]) -> list[str]:

@@ -1,114 +1,188 @@
-"""Finding an input that gives the target away.
+"""Finding the inputs that give a target away.
 
-The bars are high, since a strong honest predictor is what every user hopes to have.
+The cells alone can't tell a price with tax, which was computed from the target, from a weight that the price
+was computed from. Both determine the target. So the column's name and the other columns count as evidence
+too, and a strong honest predictor, which is what every user hopes to have, stays.
 """
 
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from colonnade.data.cells import arrays
-from colonnade.data.cells.labels import label_key, loose_key
+from colonnade.data.cells.labels import MISSING_WORDS, label_key, loose_key
+from colonnade.errors import quote
+from colonnade.features.inference import relations
 from colonnade.features.inference.columns import Column
+from colonnade.features.inference.hints import words_of
+from colonnade.features.inference.relations import Cells
 
-RANK_CORRELATION = 0.995
-ERROR_SHARE = 0.02  # Of the errors that guessing would make.
-EVIDENCE = 10  # Rows that chance would have got wrong.
+NOISELESS = 0.999  # A rank correlation that a measurement hardly reaches.
+# Words that name an earlier value of the target, which is known in time however close it comes.
+_EARLIER = {
+    "prev",
+    "previous",
+    "prior",
+    "last",
+    "lag",
+    "lagged",
+    "yesterday",
+    "before",
+    "ago",
+    "old",
+    "initial",
+}
+_SIMPLE_TYPES = ("number", "date", "binary", "category")
+
+
+class Closeness(IntEnum):
+    """How much the cells alone say."""
+
+    STRONG = 1  # An honest predictor may be this good. It is a leak if it is named after the target.
+    EXACT = 2  # One is computed from the other. It is also a leak if the target has other predictors.
+    RESTATED = 3  # The target in another form.
+    COPY = 4
+
+
+class Relation(NamedTuple):
+    closeness: Closeness
+    wording: str  # What goes between the names of the input and the target.
+
+
+class Finding(NamedTuple):
+    wording: str  # What follows the input's name.
+    is_leak: bool  # Else the column stays, and is worth a warning.
 
 
 class Values(NamedTuple):
-    """A column's sampled cells: quantities, or numbers that stand for labels. NaN is missing."""
+    """A column's sampled cells, in the rows that have the target."""
 
-    cells: NDArray[np.float64]
+    column: Column
     type: str
+    cells: Cells
+    gaps: NDArray[np.bool_]  # Blanks, and words such as "N/A", which may be labels in `cells`.
 
     @property
     def ordered(self) -> bool:
         return self.type in ("number", "date")
 
+    def where(self, rows: NDArray[np.bool_]) -> "Values":
+        return self._replace(cells=self.cells[rows], gaps=self.gaps[rows])
 
-def sampled(column: Column, type: str) -> Values:
+
+def find_leaks(inputs: list[Column], outputs: list[Column]) -> dict[str, Finding]:
+    """By name, the inputs that determine a target or nearly do. At least one input is no leak."""
+    columns = [_sampled(column, column.type) for column in inputs]
+    findings: dict[str, Finding] = {}
+    closeness: dict[str, Closeness] = {}
+    for output in outputs:
+        target = _sampled(output, output.target_type)
+        if not (known := ~np.isnan(target.cells)).any():
+            continue
+        target, given = target.where(known), [each.where(known) for each in columns]
+        found = _relations(given, target)
+        others = [each for each in given if each.column.name not in found]
+        has_predictors = bool(found) and any(_tells(each, target, len(others)) for each in others)
+        for name, relation in found.items():
+            if name not in findings or not findings[name].is_leak:
+                is_leak = _is_leak(name, relation.closeness, target, has_predictors)
+                findings[name] = Finding(f"{relation.wording} the target {quote(output.name)}", is_leak)
+                closeness[name] = relation.closeness
+    if sum(finding.is_leak for finding in findings.values()) == len(inputs):
+        # With nothing else to predict from, the table is one of y = f(x).
+        least = min(closeness.values())
+        return {name: each._replace(is_leak=closeness[name] > least) for name, each in findings.items()}
+    return findings
+
+
+def _sampled(column: Column, type: str) -> Values:
+    sample = column.census.sample
     if type in ("number", "date") and column.reading:
-        return Values(column.reading.parser.parse(column.census.sample).values, type)
+        cells = column.reading.parser.parse(sample).values
+        return Values(column, type, cells, np.isnan(cells))
     codes: dict[str, int] = {}
 
     def code(text: str | None) -> float:
-        key = label_key(text)
-        if key is None:
+        """Words for a missing value get codes below 0."""
+        if (key := label_key(text)) is None:
             return np.nan
-        return codes.setdefault(loose_key(key) if type == "binary" else key, len(codes))
+        label = (
+            loose_key(key) if type == "binary" and len(column.labels) > 2 else column.spellings.get(key, key)
+        )
+        return codes.setdefault(label, len(codes) + 1) * (-1 if key.casefold() in MISSING_WORDS else 1)
 
-    return Values(arrays.by_distinct(column.census.sample, lambda texts: list(map(code, texts)), float), type)
+    cells = arrays.by_distinct(sample, lambda texts: list(map(code, texts)), float)
+    return Values(column, type, cells, ~(cells > 0))
 
 
-def giveaway(given: Values, target: Values) -> str | None:
-    """How the input gives the target away, as words that go between their names, or None."""
-    known = ~np.isnan(target.cells)
-    x, y = given.cells[known], target.cells[known]
-    surprises = _off_mode(y)
-    if given.ordered and target.ordered:
-        if surprises >= 3 and np.array_equal(x, y):
-            return "is a copy of"
-        # A total that grows with time is a trend, not a leak.
-        if given.type == "number" and _moves_with(x, y):
-            return "moves almost exactly with"
+def _is_leak(name: str, closeness: Closeness, target: Values, has_predictors: bool) -> bool:
+    if closeness == Closeness.COPY:
+        return True
+    own, targets = set(words_of(name)), set(words_of(target.column.name))
+    # A text or a list that is written from a few repeated inputs pairs off with them, and rightly so.
+    if target.type not in _SIMPLE_TYPES or (own - targets) & _EARLIER:
+        return False
+    named_after = bool(targets) and targets <= own
+    return closeness == Closeness.RESTATED or named_after or (closeness == Closeness.EXACT and has_predictors)
+
+
+def _tells(given: Values, target: Values, tries: int) -> bool:
+    if given.type not in _SIMPLE_TYPES:  # A text or an image can't be tested here, but is there for a reason.
+        return True
+    return relations.tells(given.cells, target.cells, given.ordered, target.ordered, tries)
+
+
+def _relations(given: list[Values], target: Values) -> dict[str, Relation]:
+    relate = _to_number if target.ordered else _to_classes
+    found = {each.column.name: own for each in given if (own := relate(each, target))}
+    if target.ordered:
+        copies = {name for name, own in found.items() if own.closeness >= Closeness.EXACT}
+        numbers = [each for each in given if each.type == "number" and each.column.name not in copies]
+        for position in relations.parts_of_total([each.cells for each in numbers], target.cells):
+            found[numbers[position].column.name] = Relation(Closeness.EXACT, "is a term of a sum that gives")
+    return found
+
+
+def _to_number(given: Values, target: Values) -> Relation | None:
+    x, y = given.cells, target.cells
+    if given.type == "date":  # A total that grows with time is a trend, not a leak.
         return None
-    if surprises >= EVIDENCE / 2 and _pairs_off(x, y):
-        return "is a copy or relabelling of"
-    return "almost perfectly predicts" if _predicts(x, y, given.ordered, target.ordered) else None
+    if given.ordered and relations.is_copy(x, y):
+        return Relation(Closeness.COPY, "is a copy of")
+    correlation = relations.rank_correlation(x, y) if given.ordered else 0.0
+    if correlation >= NOISELESS:
+        return Relation(Closeness.EXACT, "moves almost exactly with")
+    if relations.are_bands(x, y):
+        return Relation(Closeness.EXACT, "is a rounding or banding of")
+    if correlation >= relations.RANK_CORRELATION:
+        return Relation(Closeness.STRONG, "moves almost exactly with")
+    if not given.ordered and relations.predicts(x, y, False, True):
+        return Relation(Closeness.STRONG, "almost perfectly predicts")
+    return None
 
 
-def _off_mode(values: NDArray[np.float64]) -> int:
-    return len(values) - int(np.unique(values, return_counts=True)[1].max(initial=0))
+def _to_classes(given: Values, target: Values) -> Relation | None:
+    x, y = given.cells, target.cells
+    if relations.off_mode(y) >= 3 and given.column.census.sample.equals(target.column.census.sample):
+        return Relation(Closeness.COPY, "is a copy of")
+    if relations.pairs_off(x, y):
+        return Relation(Closeness.RESTATED, "is a copy or relabelling of")
+    if _is_filled_for_one_class(given, y):
+        return Relation(Closeness.RESTATED, "is filled or empty for only one class of")
+    if given.type == "number" and relations.are_bands(y, x):
+        return Relation(Closeness.EXACT, "has ranges that are the classes of")
+    if relations.predicts(x, y, given.ordered, False):
+        return Relation(Closeness.STRONG, "almost perfectly predicts")
+    return None
 
 
-def _codes(values: NDArray[np.float64]) -> NDArray[np.intp]:
-    """Dense ranks from 0, with the missing together at the end."""
-    return np.unique(values, return_inverse=True)[1]
-
-
-def _ranks(values: NDArray[np.float64]) -> NDArray[np.float64]:
-    _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return (counts.cumsum() - counts / 2)[codes]
-
-
-def _moves_with(x: NDArray[np.float64], y: NDArray[np.float64]) -> bool:
-    both = ~np.isnan(x)
-    x, y = x[both], y[both]
-    if both.sum() < len(both) / 2 or min(_off_mode(x), _off_mode(y)) < EVIDENCE:
-        return False
-    return bool(abs(np.corrcoef(_ranks(x), _ranks(y))[0, 1]) >= RANK_CORRELATION)
-
-
-def _pairs_off(x: NDArray[np.float64], y: NDArray[np.float64]) -> bool:
-    """Whether each value of one goes with one value of the other, and they repeat enough to show it."""
-    first, second = _codes(x), _codes(y)
-    count = second.max() + 1
-    return bool(first.max() + 1 == count == len(np.unique(first * count + second)) <= len(x) / 2)
-
-
-def _predicts(x: NDArray[np.float64], y: NDArray[np.float64], x_ordered: bool, y_ordered: bool) -> bool:
-    """Guess each row's target from a row with the same input, or the next lower, and compare with chance.
-
-    No row is guessed from itself, so a column with many rare labels earns nothing by memorising.
-    """
-    if _off_mode(y) < EVIDENCE:
-        return False
-    codes = _codes(x)
-    # Ties are shuffled, or a file sorted by its target would make every column look perfect.
-    order = np.lexsort((np.random.default_rng(0).random(len(x)), codes))
-    codes, y = codes[order], y[order]
-    paired = np.ones(len(y) - 1, np.bool_) if x_ordered else codes[1:] == codes[:-1]
-    if paired.sum() < len(y) / 2:
-        return False
-    if y_ordered:
-        ranks = _ranks(y)
-        error = np.mean(np.diff(ranks)[paired] ** 2)
-        return bool(error <= 2 * (1 - RANK_CORRELATION) * 2 * ranks[1:][paired].var() != 0)
-    counts = np.unique(y[1:][paired], return_counts=True)[1]
-    chance = counts.sum() - (counts**2).sum() / counts.sum()
-    # Along a number, even a perfect threshold is crossed once for each class.
-    crossings = len(counts) - 1 if x_ordered else 0
-    errors = np.count_nonzero(np.diff(y)[paired]) - crossings
-    return bool(chance - crossings >= EVIDENCE and errors <= ERROR_SHARE * (chance - crossings))
+def _is_filled_for_one_class(given: Values, y: Cells) -> bool:
+    """As the date of cancelling is. Only a true blank may be left in part of the class."""
+    whole, blank = 1 - relations.ERROR_SHARE, np.isnan(given.cells)
+    if relations.marks_a_class(~blank, y, 0.25) or relations.marks_a_class(blank, y, whole):
+        return True
+    # An amount that is 0 for all other classes counts too. A yes or no that tells one class is just a trait.
+    is_amount = given.type == "number" and relations.distinct(given.cells) >= relations.EVIDENCE
+    return relations.marks_a_class(~given.gaps & ((given.cells != 0) | (not is_amount)), y, whole)
