@@ -84,7 +84,7 @@ def test_accumulated_and_recomputed_gradients_equal_those_of_one_batch():
         assert_same_weights(whole, trained(data, trainer=SGD, **settings))
 
 
-def test_it_learns_a_mapping_stops_by_itself_and_keeps_samples(caplog):
+def test_it_learns_a_mapping_stops_by_itself_and_logs_samples(caplog):
     caplog.set_level("INFO", "colonnade")
     pairs = {"red": "cat sleeps", "green": "dog runs", "blue": "bird sings one two"}
     data = {"question": list(pairs) * 4, "answer": list(pairs.values()) * 4}
@@ -96,8 +96,6 @@ def test_it_learns_a_mapping_stops_by_itself_and_keeps_samples(caplog):
     assert [
         found[name] for name in ("exact_match", "token_accuracy", "rougeL_fmeasure", "bleu")
     ] == pytest.approx([1] * 4)
-    assert len(statistics["samples"]) == 8
-    assert all(pairs[each["input"]] == each["target"] == each["output"] for each in statistics["samples"])
     assert "Epoch 1: input 'red', target 'cat sleeps', output " in caplog.text
 
 

@@ -35,7 +35,7 @@ def test_two_workers_equal_one():
     one, two = (trained(data, adapter=LORA, trainer=SGD, workers=workers) for workers in (1, 2))
     for name, weight in one.collect_weights().items():
         assert two.collect_weights()[name] == pytest.approx(weight, abs=1e-5)
-    for key in ("training", "final_validation", "samples"):
+    for key in ("training", "final_validation"):
         assert_close(one.statistics[key], two.statistics[key])
     many = rows(263)  # More than one piece, so that both have rows.
     (statistics, table), (expected, own) = (

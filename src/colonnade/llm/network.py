@@ -1,7 +1,7 @@
 """The `llm` model type."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
@@ -13,7 +13,6 @@ from torch import Tensor
 
 from colonnade.config.resolve import Config
 from colonnade.data.ragged import Ragged
-from colonnade.engine.runtime import module_mode
 from colonnade.errors import ConfigError, quote
 from colonnade.features.layout import JOINT, Layout
 from colonnade.llm import adapters, sections
@@ -32,7 +31,7 @@ from colonnade.registry import register_model_type
 
 logger = logging.getLogger("colonnade")
 
-EPOCH_SAMPLES, SAVED_SAMPLES, SAMPLE_LENGTH = 2, 8, 500
+EPOCH_SAMPLES = 2
 ROW_TOKENS = 32  # A guess, for the number of threads.
 
 
@@ -168,12 +167,8 @@ class LanguageModel(ModelType):
                 shown = ", ".join(f"{key} {quote(text, 80)}" for key, text in sample.items())
                 logger.info(f"Epoch {self.current_epoch + 1}: {shown}")
 
-    def _findings(self, held_out: Iterable[TableBatch]) -> dict[str, Any]:
-        batch = next(iter(held_out), None)
-        with torch.no_grad(), module_mode(self, training=False):
-            return {} if batch is None else {"samples": self._samples(batch, SAVED_SAMPLES)}
-
     def _samples(self, batch: TableBatch, count: int) -> list[dict[str, str]]:
+        """For the terminal alone, since they are rows of the user's table."""
         prompts, truth = self._prompts(batch)[:count], batch.truths[self.output.name][:count]
         if self.generator is None:
             labels = [*getattr(self.output, "classes", ()), "(not a label)"]
@@ -183,8 +178,7 @@ class LanguageModel(ModelType):
             targets = [self.prompts.spelled(ids[:-1]) for ids in to_ids(truth)]
             outputs = [self.generator.text(draft) for draft in self.generator.write(prompts)]
         rows = zip(map(self.prompts.shown, prompts), targets, outputs, strict=True)
-        keys = ("input", "target", "output")
-        return [{key: text[:SAMPLE_LENGTH] for key, text in zip(keys, row, strict=True)} for row in rows]
+        return [dict(zip(("input", "target", "output"), row, strict=True)) for row in rows]
 
     def _write_pretrained(self, folder: Path, prompts: Tensor | None) -> dict[str, Any]:
         """For `export`, which can't import this package."""

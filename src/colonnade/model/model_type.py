@@ -1,7 +1,7 @@
 """The Task of a declared model. A subclass maps inputs to logits; losses and metrics come from the config."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Any, ClassVar
 
@@ -64,10 +64,6 @@ class ModelType(EnsembleTask):
     def _row_work(self) -> int:
         """About how many multiply-adds a row takes."""
         return sum(weight.numel() for weight in dense_parameters(self))
-
-    def _findings(self, held_out: Iterable[TableBatch]) -> dict[str, Any]:
-        """Further entries of the training statistics. Every rank is asked."""
-        return {}
 
     def columns(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Each input as an encoder would get it: `[batch]` integers, or `[batch, n]` floats with no NaN.

@@ -228,7 +228,6 @@ def train(
             )
         with trainer.runtime.session():
             final = _finish(network.to(trainer.runtime.device), prepared.held_out, trainer.runtime)
-            findings = network._findings(prepared.held_out or ())
     history = trainer.history
     statistics = {
         "training": by_output([epoch["training"] for epoch in history]),
@@ -242,7 +241,6 @@ def train(
         "rows": prepared.rows,
         "seconds": time.monotonic() - start,
         "notices": prepared.notices,
-        **findings,
     }
     run = {name: value for name, value in prepared.identity.items() if name != STATISTICS}
     return saved.Trained(network, run), statistics
