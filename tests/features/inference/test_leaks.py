@@ -111,6 +111,7 @@ def test_a_measurement_with_noise_stays_unless_it_is_named_after_the_target():
     close = PRICE * (1 + JITTER / 50)
     assert inputs({"area": AREA, "power": close, "price": PRICE}) == ["area", "power"]
     assert inputs({"area": AREA, "GrossPrice": close, "price": PRICE}) == ["area"]
+    assert inputs({"area": AREA, "含税价格": close, "价格": PRICE}) == ["area"]
     assert inputs({"area": AREA, "last_price": close, "price": PRICE}) == ["area", "last_price"]
 
 

@@ -124,7 +124,11 @@ def _is_leak(name: str, closeness: Closeness, target: Values, has_predictors: bo
     # A text or a list that is written from a few repeated inputs pairs off with them, and rightly so.
     if target.type not in _SIMPLE_TYPES or (own - targets) & _EARLIER:
         return False
-    named_after = bool(targets) and targets <= own
+    # A short name such as "y" must be a word of its own. Others may be part of one, as in "Bruttopreis".
+    whole = target.column.name.casefold()
+    named_after = (bool(targets) and targets <= own) or (
+        len(whole.encode()) >= 5 and whole in name.casefold()
+    )
     return closeness == Closeness.RESTATED or named_after or (closeness == Closeness.EXACT and has_predictors)
 
 
