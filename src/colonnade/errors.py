@@ -1,7 +1,8 @@
-"""The errors that a user can fix, and helpers that word them."""
+"""The errors that a user can fix, the notices of a run, and helpers that word them."""
 
 import difflib
 from collections.abc import Iterable
+from typing import Self
 
 
 class ColonnadeError(Exception):
@@ -30,6 +31,22 @@ class WorkerError(ColonnadeError):
 
 class ModelError(ColonnadeError):
     """A model is untrained, damaged, incomplete or too new."""
+
+
+class Notice(str):
+    """A notice that quotes a user's cells, for the terminal. Files get `for_files`, which quotes none."""
+
+    for_files: str
+
+    def __new__(cls, text: str, for_files: str = "") -> Self:
+        notice = super().__new__(cls, text)
+        notice.for_files = for_files
+        return notice
+
+
+def for_files(notices: Iterable[str]) -> list[str]:
+    """The notices as they may be written to a file, which outlives the terminal and gets passed around."""
+    return list(dict.fromkeys(each.for_files if isinstance(each, Notice) else each for each in notices))
 
 
 def quote(value: object, limit: int = 60) -> str:

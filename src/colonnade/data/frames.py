@@ -3,6 +3,7 @@
 import datetime as dt
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from decimal import Decimal
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -16,6 +17,7 @@ from colonnade.data.source import Source
 from colonnade.errors import DataError, quote
 
 _CHUNK_ROWS = 65536
+_SINGLE = (str, int, float, Decimal, type(None))
 _SCALARS = {
     float: pa.float64(),
     int: pa.int64(),
@@ -50,6 +52,12 @@ class FrameSource(Source):
 
     def schema_of(self, columns: Sequence[str]) -> pa.Schema:
         return values.plain_schema(columns, [self._column(name).type for name in columns], self.name)
+
+    def single_valued(self, columns: Sequence[str]) -> list[str]:
+        """Judged first by one cell, so that a column of pictures or arrays isn't converted for nothing."""
+        tops = (values.native(next(iter(self._fetch(self._positions[name])), None)) for name in columns)
+        simple = [name for name, top in zip(columns, tops, strict=True) if isinstance(top, _SINGLE)]
+        return super().single_valued(simple)
 
     def chunks(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         schema = self.schema_of(columns)

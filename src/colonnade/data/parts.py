@@ -9,6 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from colonnade.data import strings, values
+from colonnade.data.batches import mark_shifted, shifted_in
 from colonnade.data.cells.labels import PLAIN_INTEGER
 from colonnade.data.names import fold
 from colonnade.data.source import Source
@@ -28,7 +29,7 @@ class PartsSource(Source):
         self.paths = tuple(path for part in parts for path in part.paths)
         estimates = [part.estimated_rows for part in parts]
         self.estimated_rows = None if None in estimates else sum(filter(None, estimates))
-        self._parts, self._partitions = parts, partitions
+        self.files, self._partitions = parts, partitions
         kinds: dict[str, pa.DataType] = {}
         spellings: dict[str, str] = {}
         self._columns: list[dict[str, str]] = []  # for each part, its own name for each of our columns
@@ -63,7 +64,7 @@ class PartsSource(Source):
 
     def chunks(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         gaps, start = self._find_gaps(columns), 0
-        for number, part in enumerate(self._parts):
+        for number, part in enumerate(self.files):
             self._starts[number] = start
             for chunk in self._read(number, columns, part.chunks):
                 start += len(chunk)
@@ -74,11 +75,11 @@ class PartsSource(Source):
         if self._gaps_of != columns:
             self._gaps_of, self._gaps = columns, self._find_gaps(columns)
         number, own = self._pieces[index]
-        return self._read(number, columns, partial(self._parts[number].piece, index=own))
+        return self._read(number, columns, partial(self.files[number].piece, index=own))
 
     def _find_gaps(self, columns: Sequence[str]) -> list[str]:
         gaps = []
-        for part, own, partition in zip(self._parts, self._columns, self._partitions, strict=True):
+        for part, own, partition in zip(self.files, self._columns, self._partitions, strict=True):
             if part.names and (
                 lacking := [name for name in columns if name not in own and name not in partition]
             ):
@@ -91,7 +92,7 @@ class PartsSource(Source):
     def _read(
         self, number: int, columns: Sequence[str], read: Callable[[list[str]], Iterator[pa.RecordBatch]]
     ) -> Iterator[pa.RecordBatch]:
-        part, own, partition = self._parts[number], self._columns[number], self._partitions[number]
+        part, own, partition = self.files[number], self._columns[number], self._partitions[number]
         schema, stored = self.schema_of(columns), [own[name] for name in columns if name in own]
         for chunk in read(stored or part.names[:1]) if part.names else ():
             arrays = [
@@ -100,21 +101,22 @@ class PartsSource(Source):
                 else pa.repeat(strings.literal(partition.get(field.name)).cast(field.type), len(chunk))
                 for field in schema
             ]
-            yield values.conform_batch(arrays, schema)
+            yield mark_shifted(values.conform_batch(arrays, schema), shifted_in(chunk).tolist())
+
+    def owners(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
+        return np.searchsorted(self._starts, rows, "right") - 1
 
     def folders(self, rows: NDArray[np.int64]) -> list[str]:
-        owners = (np.searchsorted(self._starts, rows, "right") - 1).tolist()
-        found = {owner: self._parts[owner].folders(rows[:1])[0] for owner in set(owners)}
+        owners = self.owners(rows).tolist()
+        found = {owner: self.files[owner].folders(rows[:1])[0] for owner in set(owners)}
         return [found[owner] for owner in owners]
 
     def describe(self) -> dict[str, Any]:
         keys = list({key: None for found in self._partitions for key in found})
-        return (
-            self._parts[0].describe() | super().describe() | {"files": len(self._parts), "partitions": keys}
-        )
+        return self.files[0].describe() | super().describe() | {"files": len(self.files), "partitions": keys}
 
     def notices(self) -> list[str]:
-        found = self._gaps + [notice for part in self._parts for notice in part.notices()]
+        found = self._gaps + [notice for part in self.files for notice in part.notices()]
         extra = len(found) - _MAX_NOTICES
         return (
             found

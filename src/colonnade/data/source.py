@@ -3,7 +3,6 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -12,32 +11,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from colonnade.data import limits, strings
+from colonnade.data.batches import Batch, DataRows, LeftOut, mark_shifted, shifted_in
 from colonnade.data.names import fold
 from colonnade.data.options import ReadOptions
+from colonnade.data.totals import Totals
 from colonnade.errors import ConfigError, DataError, quote, suggest
 
-_SHIFTED = b"colonnade.shifted"
-
-
-@dataclass(frozen=True)
-class Batch:
-    data: pa.RecordBatch
-    rows: NDArray[np.int64]  # 0-based numbers of the data rows
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-
-def mark_shifted(chunk: pa.RecordBatch, positions: Sequence[int]) -> pa.RecordBatch:
-    """The chunk, with a note that the cells of the rows at these positions are not under their columns."""
-    if not len(positions):
-        return chunk
-    return chunk.replace_schema_metadata({_SHIFTED: np.asarray(positions, np.int64).tobytes()})
-
-
-def shifted_in(chunk: pa.RecordBatch) -> NDArray[np.int64]:
-    """The positions that `mark_shifted` noted."""
-    return np.frombuffer((chunk.schema.metadata or {}).get(_SHIFTED, b""), np.int64)
+__all__ = ["Batch", "Source", "mark_shifted", "shifted_in"]
 
 
 class Source(ABC):
@@ -53,6 +33,8 @@ class Source(ABC):
     # The rows in each piece that can be read without the others, for a format that has such pieces.
     piece_rows: Sequence[int] = ()
     reopen: Callable[[], "Source"] | None = None  # Another process opens the table for itself.
+    files: Sequence["Source"] = ()  # Of a table that is made of several.
+    _left_out: LeftOut | None = None
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return super().__reduce_ex__(protocol) if self.reopen is None else (self.reopen, ())
@@ -78,11 +60,26 @@ class Source(ABC):
         """The schema of the batches of these columns."""
         return pa.schema([self.schema.field(name) for name in columns])
 
-    def batches(
-        self, columns: Sequence[str] | None = None, *, rows: int = 16384, shard: tuple[int, int] = (0, 1)
-    ) -> Iterator[Batch]:
-        """Batches of `rows` rows, or fewer where that would pass about 32 MB.
+    @property
+    def is_whole(self) -> bool:
+        """Whether this is a table as the user gave it, and not a part of one."""
+        return self.reopen is not None
 
+    def single_valued(self, columns: Sequence[str]) -> list[str]:
+        """Those of the columns whose cells are numbers or text."""
+        return [field.name for field in self.schema_of(columns) if _is_single_valued(field.type)]
+
+    def batches(
+        self,
+        columns: Sequence[str] | None = None,
+        *,
+        rows: int = 16384,
+        shard: tuple[int, int] = (0, 1),
+        with_others: bool = False,
+    ) -> Iterator[Batch]:
+        """The data rows, in batches of `rows` rows, or fewer where that would pass about 32 MB.
+
+        Totals and rows whose cells have shifted are not data. `with_others` gives them as `Batch.others`.
         `shard=(i, n)` gives every nth piece, starting from piece i. With too few pieces it passes over the
         whole table, and gives every nth batch.
         """
@@ -91,20 +88,35 @@ class Source(ABC):
             raise ConfigError(f"Can't read batches of {rows} rows for shard {index} of {count}.")
         wanted = self.names if columns is None else self.locate(columns)
         # One column is read even when none is wanted, since it counts the rows.
-        read = list(dict.fromkeys(wanted)) or self.names[:1]
+        if not (read := list(dict.fromkeys(wanted)) or self.names[:1]):
+            return
         stretches: Iterable[tuple[int, Iterable[pa.RecordBatch]]]
-        if count > 1 and read and (own := self.pieces_of(index, count)) is not None:
+        if count > 1 and not len(self._total_rows()) and (own := self.pieces_of(index, count)) is not None:
             starts = np.cumsum([0, *self.piece_rows]).tolist()
-            stretches, index, count = ((starts[at], self.piece(read, at)) for at in own), 0, 1
+            stretches, shard = ((starts[at], self.piece(read, at)) for at in own), (0, 1)
         else:
-            stretches = [(0, self.chunks(read))] if read else []
+            stretches = [(0, self._watched(read))]
         for start, chunks in stretches:
-            for number, slices in enumerate(_regroup(self._checked(chunks, start), rows)):
-                stop = start + sum(each.num_rows for each in slices)
-                if number % count == index:
-                    data = _join(slices)
-                    yield Batch(data if read == wanted else data.select(wanted), np.arange(start, stop))
-                start = stop
+            data = DataRows(self.name, start, self._total_rows, with_others)
+            for batch in data.batches(self._checked(chunks, start), rows, shard):
+                yield batch if read == wanted else batch.select(wanted)
+            self._left_out = data.left_out
+
+    @cached_property
+    def _totals(self) -> Totals | None:
+        searched = self.reopen is not None and not self.options.keep_totals
+        return Totals(self) if searched else None
+
+    def _total_rows(self) -> NDArray[np.int64]:
+        return self._totals.rows if self._totals else np.empty(0, np.int64)
+
+    def _watched(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
+        """The chunks. Until a pass has seen the end of a long table, it also reads the evidence of totals."""
+        if self._totals is None or self._totals.settled:
+            return self.chunks(columns)
+        read = list(dict.fromkeys(columns + self._totals.columns))
+        chunks = self._totals.watch(self.chunks(read))
+        return chunks if read == columns else (chunk.select(columns) for chunk in chunks)
 
     def head(self, columns: Sequence[str] | None = None, rows: int = 1000) -> pa.Table:
         """The first rows."""
@@ -143,6 +155,10 @@ class Source(ABC):
         plural = "s" if len(missing) > 1 else ""
         raise DataError(f"{self.name} has no column{plural} {', '.join(map(quote, missing))}. {advice}")
 
+    def owners(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Which of the `files` holds each of these rows that were read."""
+        raise NotImplementedError
+
     def folders(self, rows: NDArray[np.int64]) -> list[str]:
         """Where a relative path starts, in each of these rows that were read. "" is the working folder."""
         return [os.path.dirname(self.paths[0]) if self.paths else ""] * len(rows)
@@ -152,8 +168,12 @@ class Source(ABC):
         return {"name": self.name, "dialect": self.dialect, "columns": len(self.names)}
 
     def notices(self) -> list[str]:
-        """What the user should know about the last complete pass."""
+        """What a subclass has to say about its last complete pass."""
         return []
+
+    def all_notices(self) -> list[str]:
+        """What the user should know about the last complete pass."""
+        return self.notices() + (self._left_out.notices(self.name) if self._left_out else [])
 
     @cached_property
     def _exact(self) -> frozenset[str]:
@@ -184,23 +204,8 @@ class Source(ABC):
                     raise limits.too_large(place, "cell", limits.MAX_CELL_BYTES, "Shorten it.")
 
 
-def _regroup(chunks: Iterable[tuple[pa.RecordBatch, int]], rows: int) -> Iterator[list[pa.RecordBatch]]:
-    """The slices that make up each batch."""
-    pieces: list[pa.RecordBatch] = []
-    held, held_bytes = 0, 0.0
-    for chunk, size in chunks:
-        start, row_bytes = 0, max(size, 1) / max(chunk.num_rows, 1)
-        while start < chunk.num_rows:
-            room = max(1, min(rows - held, int((limits.BATCH_BYTES - held_bytes) / row_bytes)))
-            taken = min(room, chunk.num_rows - start)
-            pieces.append(chunk if taken == chunk.num_rows else chunk.slice(start, taken))
-            start, held, held_bytes = start + taken, held + taken, held_bytes + taken * row_bytes
-            if taken == room:
-                yield pieces
-                pieces, held, held_bytes = [], 0, 0.0
-    if pieces:
-        yield pieces
-
-
-def _join(pieces: list[pa.RecordBatch]) -> pa.RecordBatch:
-    return pieces[0] if len(pieces) == 1 else pa.Table.from_batches(pieces).combine_chunks().to_batches()[0]
+def _is_single_valued(kind: pa.DataType) -> bool:
+    types = pa.types
+    return (
+        types.is_string(kind) or types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind)
+    )

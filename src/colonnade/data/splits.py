@@ -1,4 +1,4 @@
-"""Which rows train, validate and test. The result is one byte for each row of the source."""
+"""Which rows train, validate and test. The result is one byte for each data row of the source."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -11,9 +11,9 @@ from colonnade.config.preprocessing import Preprocessing, Split
 from colonnade.data.cells.arrays import by_distinct, plain, select
 from colonnade.data.cells.dates import DateParser
 from colonnade.data.cells.labels import label_key
-from colonnade.data.cells.parsed import Context
 from colonnade.data.hashing import hash_rows, hash_texts, lowest_rows
 from colonnade.data.source import Batch, Source
+from colonnade.data.spelling import Evidence, Spelling
 from colonnade.errors import DataError, quote
 
 TRAINING, VALIDATION, TEST, UNUSED = range(4)
@@ -23,6 +23,7 @@ PART_NAMES = {
     **dict.fromkeys(["2", "test", "testing"], TEST),
 }
 Parts = NDArray[np.int8]
+Convert = Callable[[pa.Array, NDArray[np.int64]], NDArray[Any]]  # It is given cells and their rows.
 
 
 class Subset(Source):
@@ -45,22 +46,28 @@ class Subset(Source):
         return (batch.data for batch in self.batches(columns))
 
     def batches(
-        self, columns: Sequence[str] | None = None, *, rows: int = 16384, shard: tuple[int, int] = (0, 1)
+        self,
+        columns: Sequence[str] | None = None,
+        *,
+        rows: int = 16384,
+        shard: tuple[int, int] = (0, 1),
+        with_others: bool = False,
     ) -> Iterator[Batch]:
+        """Rows that are not data are in no part, so there are never any others."""
         for batch in self.source.batches(columns, rows=rows, shard=shard):
-            if batch.rows[-1] >= len(self.parts):
+            if batch.first + len(batch) > len(self.parts):
                 raise DataError(
                     f"{self.name} grew while it was being read. Train on a copy that doesn't change."
                 )
-            if (mask := self.parts[batch.rows] == self.part).any():
+            if (mask := self.parts[batch.first : batch.first + len(batch)] == self.part).any():
                 yield Batch(select(batch.data, mask), batch.rows[mask])
 
     def head(self, columns: Sequence[str] | None = None, rows: int = 1000) -> pa.Table:
         """The whole source's first rows: a file has one spelling, whichever part is read."""
         return self.source.head(columns, rows)
 
-    def notices(self) -> list[str]:
-        return self.source.notices()
+    def all_notices(self) -> list[str]:
+        return self.source.all_notices()
 
 
 class SeriesNumbers:
@@ -128,19 +135,13 @@ def divide(source: Source, preprocessing: Preprocessing, seed: int, date_format:
     elif split.type == "hash":
         edges = np.cumsum(split.probabilities or ())[:2]
         parts = _read(
-            source, split, lambda cells: np.searchsorted(edges, _hashed(cells) / 2.0**64, "right"), np.int8
+            source, split, lambda cells, _: np.searchsorted(edges, _hashed(cells) / 2.0**64, "right"), np.int8
         )
     elif split.type == "stratify":
-        parts = _stratified(_read(source, split, _hashed, np.uint64), split, seed)
+        parts = _stratified(_read(source, split, lambda cells, _: _hashed(cells), np.uint64), split, seed)
     else:
-        context = Context(
-            f"{source.name}, column {quote(split.column)}", source.dialect, source.options, None, True
-        )
-        parser = DateParser.detect(
-            plain(source.head([split.column or ""], 10_000).column(0)), context, date_format
-        )
         parts = _by_rank(
-            _read(source, split, lambda cells: parser.parse(cells).values, np.float64, np.isfinite), split
+            _read(source, split, _moments(source, split, date_format), np.float64, np.isfinite), split
         )
     return parts
 
@@ -158,14 +159,14 @@ def sample(parts: Parts, preprocessing: Preprocessing, seed: int) -> Parts:
 def _read(
     source: Source,
     split: Split,
-    convert: Callable[[pa.Array], NDArray[Any]],
+    convert: Convert,
     dtype: type,
     valid: Callable[[NDArray[Any]], NDArray[np.bool_]] | None = None,
 ) -> NDArray[Any]:
     found: list[NDArray[Any]] = [np.empty(0, dtype)]
     for batch in source.batches([split.column or ""]):
         cells = plain(batch.data.column(0))
-        found.append(convert(cells).astype(dtype))
+        found.append(convert(cells, batch.rows).astype(dtype))
         if valid and not (good := valid(found[-1])).all():
             first = int(good.argmin())
             wanted = "0 (training), 1 (validation) or 2 (test)" if split.type == "fixed" else "a date"
@@ -176,7 +177,20 @@ def _read(
     return np.concatenate(found)
 
 
-def _named_parts(cells: pa.Array) -> Parts:
+def _moments(source: Source, split: Split, format: str | None) -> Convert:
+    [name] = source.locate([split.column or ""])
+    evidence = Evidence(source, [name])
+    spelling = Spelling.of(
+        evidence,
+        name,
+        lambda sample, context: DateParser.detect(sample(), context, format),
+        evidence.context(name, training=True),
+    )
+    assert spelling is not None
+    return lambda cells, rows: spelling.parse(cells, rows).values
+
+
+def _named_parts(cells: pa.Array, rows: NDArray[np.int64]) -> Parts:
     def read(values: list[Any]) -> list[int]:
         return [PART_NAMES.get((label_key(value) or "").lower(), UNUSED) for value in values]
 

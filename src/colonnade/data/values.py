@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from colonnade.data import limits, pictures, strings
+from colonnade.data.cells import arrays
 
 EXACT_INTEGERS = 2**53  # float64 holds every integer up to this
 _SIMPLE = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_(), bytes: pa.binary()}
@@ -158,8 +159,8 @@ def is_list(kind: pa.DataType) -> bool:
 
 
 def plain(kind: pa.DataType) -> pa.DataType:
-    """The type without its storage variants: dictionaries, views and 64-bit offsets."""
-    if pa.types.is_dictionary(kind):
+    """The type without its storage variants: dictionaries, run ends, views and 64-bit offsets."""
+    if pa.types.is_dictionary(kind) or pa.types.is_run_end_encoded(kind):
         return plain(kind.value_type)
     if pa.types.is_large_string(kind) or pa.types.is_string_view(kind):
         return pa.string()
@@ -200,6 +201,8 @@ def conform(array: pa.Array, kind: pa.DataType) -> pa.Array:
         return array
     if array.null_count == len(array):
         return pa.nulls(len(array), kind)
+    if pa.types.is_run_end_encoded(array.type):
+        return conform(arrays.plain(array), kind)
     if pa.types.is_dictionary(array.type):
         labels = array.dictionary
         # Arrow can't pick rows from a view.
@@ -217,8 +220,8 @@ def conform(array: pa.Array, kind: pa.DataType) -> pa.Array:
     return (pa.concat_arrays([array]) if array.offset else array).cast(kind, safe=False)
 
 
-def conform_batch(arrays: Iterable[pa.Array], schema: pa.Schema) -> pa.RecordBatch:
-    columns = [conform(array, kind) for array, kind in zip(arrays, schema.types, strict=True)]
+def conform_batch(given: Iterable[pa.Array], schema: pa.Schema) -> pa.RecordBatch:
+    columns = [conform(array, kind) for array, kind in zip(given, schema.types, strict=True)]
     return pa.RecordBatch.from_arrays(columns, schema=schema)
 
 

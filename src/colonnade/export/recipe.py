@@ -18,7 +18,7 @@ from colonnade.features.number import Number
 from colonnade.features.windows import View, windowed
 
 METADATA_KEY = "colonnade"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 UNSEEN_LABEL = "qzxv\u01c2 never\u01c2seen"
 RAW_TYPES = (Number, Binary, Category)  # ONNX encodes these inside the graph.
 
@@ -27,8 +27,9 @@ _TOKENS = (
     "follows from its place in state.tokens. Pad the rows with 0."
 )
 RECIPES = {
-    "number": "A missing value is state.fill, or else NaN. With state.scale: take log(1 + x) if log, then "
-    "(x - center) / spread in float64, kept between -limit and limit.",
+    "number": "A missing value, or one among state.missing_codes, is state.fill, or else NaN. With "
+    "state.scale: take log(1 + x) if log, then (x - center) / spread in float64, kept between -limit "
+    "and limit.",
     "binary": "The label's place in state.keys, 0 or 1. A missing one is state.fill, or else NaN. Any other "
     "label is NaN.",
     "category": "2 plus the label's place in state.keys, or 0 for any other label. A missing one is 2 plus "

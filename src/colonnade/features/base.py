@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Protocol
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -10,25 +10,15 @@ from numpy.typing import NDArray
 
 from colonnade.config.features import FeatureConfig, OutputConfig
 from colonnade.data.cells.arrays import present
-from colonnade.data.cells.parsed import Context, Parsed
+from colonnade.data.cells.parsed import Context
 from colonnade.data.ragged import Array, Ragged
+from colonnade.data.spelling import Parser
 from colonnade.errors import quote
 from colonnade.features.notes import Notes
 from colonnade.metrics.accumulator import Accumulator
 
 FORMAT_VERSION = 2  # Of saved models, and of the rules by which their features are fitted.
 HELD_OUT = "held_out"  # In a state: what is fitted after training, and so is no statistic of the table.
-
-
-class Parser(Protocol):
-    """Reads one column of one file as numbers, by a convention that is fixed before the first row."""
-
-    @property
-    def notice(self) -> str | None: ...
-
-    def parse(self, array: pa.Array) -> Parsed: ...
-
-    def convention(self) -> dict[str, Any]: ...
 
 
 @dataclass

@@ -9,6 +9,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pydantic import Field
 
+from colonnade.data.cells.date_order import century_around
+from colonnade.data.cells.date_text import DAY, POSIX_CENTURY
 from colonnade.data.cells.dates import DateParser, calendar
 from colonnade.data.cells.parsed import Context
 from colonnade.data.options import ReadOptions
@@ -78,7 +80,18 @@ class Date(FeatureType):
         self.fill: float | None = None
 
     def parser(self, sample: Callable[[], pa.Array], context: Context) -> Parser:
-        return DateParser.detect(sample(), context, self.datetime_format)
+        return DateParser.detect(sample(), context, self.datetime_format, self._century())
+
+    def _century(self) -> int | None:
+        """The first year that two digits may stand for, which follows the dates that trained."""
+        # A model of format 1, whose convention has no languages, keeps its answers.
+        if self.format_version < 2 or (self.convention and "languages" not in self.convention):
+            return POSIX_CENTURY
+        if not self.scales or not self.scales[0].knots:
+            return None
+        years = calendar(self.scales[0].undo(np.array(self.scales[0].knots)) * DAY + 1)["year"]
+        years = years[np.abs(years - np.median(years)) < 100]  # 9999-12-31 stands for never.
+        return century_around(int(years.min()), int(years.max())) if len(years) else None
 
     def statistics(self) -> DateStatistics:
         return DateStatistics()

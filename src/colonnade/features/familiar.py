@@ -1,4 +1,4 @@
-"""A shortcut for one row of finite numbers and of cells that earlier rows had."""
+"""A shortcut for one row of ordinary numbers and of cells that earlier rows had."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -29,14 +29,22 @@ class FamiliarRows:
         scales = [each.scale for each in numbers]
         self.usable = not any(scale.log for scale in scales)
         self.scale = Scale.side_by_side(scales)
+        # A number outside its training range may be a code for missing, and may have to be counted.
+        ranges = [each.range or (0, 0) for each in numbers]
+        slack = [(high - low) / 1e6 for low, high in ranges]  # The ends are known to float32's precision.
+        self.lows = [max(low - by, -EXACT_INTEGERS) for (low, _), by in zip(ranges, slack, strict=True)]
+        self.highs = [min(high + by, EXACT_INTEGERS) for (_, high), by in zip(ranges, slack, strict=True)]
         self.groups = {key: own for key, own in layout.groups.items() if key != "number"}
         self.known: dict[str, dict[Any, Any]] = {each.name: {} for each in layout.inputs}
         self.room = MAX_CELLS
 
     def encode(self, row: Mapping[str, Any]) -> dict[str, Array] | None:
         values = [row[column] for column in self.numbers]
-        exact = all(type(each) in (float, int) and abs(each) < EXACT_INTEGERS for each in values)
-        if not (self.usable and exact):
+        plain = all(
+            type(each) in (float, int) and low <= each <= high
+            for each, low, high in zip(values, self.lows, self.highs, strict=True)
+        )
+        if not (self.usable and plain):
             return None
         try:
             inputs: dict[str, Array] = {

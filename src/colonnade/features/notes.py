@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from colonnade.errors import quote
+from colonnade.data.cells.parsed import Parsed
+from colonnade.errors import Notice, quote
 
 State = tuple[dict[str, int], dict[str, tuple[int, str]]]
 
@@ -39,6 +40,14 @@ class Notes:
             (cells, rows), first = self._batch, int(mask.argmax())
             self.examples[kind] = int(rows[first]) + 1, example or _quoted(cells[first])
 
+    def count(self, parsed: Parsed) -> NDArray[np.float64]:
+        """The values of the current batch, once its missing and unreadable cells are counted."""
+        values, unreadable = parsed
+        self.add("missing", np.isnan(values) if unreadable is None else np.isnan(values) & ~unreadable)
+        if unreadable is not None:
+            self.add("unreadable", unreadable)
+        return values
+
     def state(self) -> State:
         return self.counts, self.examples
 
@@ -51,14 +60,17 @@ class Notes:
             for kind, example in examples.items():
                 self.examples[kind] = min(example, self.examples.get(kind, example))
 
-    def describe(self, numbered: bool = True) -> str:
+    def describe(self, numbered: bool = True, quoting: bool = True) -> str:
         parts = []
         for kind, count in self.counts.items():
             parts.append(f"{count:,} {kind}")
             if kind in self.examples:
                 row, value = self.examples[kind]
-                parts[-1] += f" (first in row {row}: {value})" if numbered else f" ({value})"
+                parts[-1] += f" ({': '.join([f'first in row {row}'] * numbered + [value] * quoting)})"
         return ", ".join(parts)
+
+    def notice(self, where: str, advice: str = "") -> Notice:
+        return Notice(*(f"{where}: {self.describe(quoting=quoting)}.{advice}" for quoting in (True, False)))
 
 
 def _quoted(cell: pa.Scalar) -> str:

@@ -15,10 +15,13 @@ from colonnade.data.cells.parsed import Context
 from colonnade.errors import ConfigError, DataError, quote
 from colonnade.features.base import HELD_OUT, Answer, FeatureType, Parser, check_fill, to_arrow
 from colonnade.features.intervals import Intervals
+from colonnade.features.missing_codes import find_codes
 from colonnade.features.notes import Notes
 from colonnade.features.scale import Normalization, NumberStatistics, Scale
 from colonnade.metrics.residuals import NumberStats
 from colonnade.registry import register_feature_type
+
+FAR_WIDTHS = 1  # A value is flagged from so many widths of the training values beyond them.
 
 Strategy = Annotated[
     Literal["auto", "fill_with_const", "fill_with_mean", "fill_with_mode", "drop_row"],
@@ -68,14 +71,24 @@ class Number(FeatureType):
         self.scale = Scale()
         self.fill: float | None = None
         self.intervals: Intervals | None = None
+        self.missing_codes: list[float] = []
+        self.smallest: float | None = None  # The size of the training value nearest to 0, other than 0.
+        self.range: tuple[float, float] | None = None  # Of the training values.
 
     def parser(self, sample: Callable[[], pa.Array], context: Context) -> Parser:
-        return NumberParser.detect(sample(), context)
+        # A model of format 1, whose convention has no units, keeps its answers.
+        with_units = "units" in self.convention if self.convention else self.format_version >= 2
+        return NumberParser.detect(sample(), context, None if context.training else self.range, with_units)
 
     def statistics(self) -> NumberStatistics:
         return NumberStatistics()
 
     def fit(self, statistics: NumberStatistics, from_text: bool) -> None:
+        if self.format_version >= 2:
+            self.missing_codes = [] if self.is_output else find_codes(statistics)
+            statistics = statistics.without(self.missing_codes)
+            sizes = np.abs(statistics.histogram.values)
+            self.smallest = float(sizes[sizes > 0].min()) if sizes.any() else 0.0
         if self.normalization == "log1p" and statistics.moments.minimum <= -1:
             raise DataError(
                 f"Column {quote(self.spec.column)} goes down to {statistics.moments.minimum:g}, and log1p "
@@ -83,18 +96,48 @@ class Number(FeatureType):
             )
         self.scale = Scale.fit(statistics, self.normalization)
         self.fill = fitted_fill(self.missing_value_strategy, self.fill_value, statistics)
-        self.neutral = self.scale.median
+        self._settle()
+
+    def _settle(self) -> None:
+        self.neutral, landmarks = self.scale.median, self.landmarks
+        self.range = (float(landmarks[0]), float(landmarks[-1])) if len(landmarks) else None
+
+    @property
+    def landmarks(self) -> NDArray[np.float64]:
+        """Evenly spaced quantiles of the training values, or all of them where they are few."""
+        scale = self.scale
+        with np.errstate(over="ignore"):
+            values = scale.undo(np.array(sorted(scale.knots + scale.spikes), np.float32))
+        # What the rounding of the scaled values leaves of a zero would show in messages.
+        return np.where(np.abs(values) < 1e-6 * np.abs(values).max(initial=0), 0, values)
 
     def state(self) -> dict[str, Any]:
-        fitted = {HELD_OUT: asdict(self.intervals)} if self.intervals else {}
+        fitted: dict[str, Any] = {HELD_OUT: asdict(self.intervals)} if self.intervals else {}
+        if self.smallest is not None:
+            fitted |= {"missing_codes": self.missing_codes, "smallest": self.smallest}
         return {"scale": asdict(self.scale), "fill": self.fill} | fitted
 
     def load_state(self, state: dict[str, Any]) -> None:
         self.scale, self.fill = Scale(**state["scale"]), state["fill"]
-        self.neutral = self.scale.median
+        self.missing_codes, self.smallest = state.get("missing_codes", []), state.get("smallest")
+        self._settle()
         self.intervals = Intervals(**state[HELD_OUT]) if HELD_OUT in state else None
 
+    def without_codes(self, cells: NDArray[np.float64]) -> NDArray[np.float64]:
+        return np.where(np.isin(cells, self.missing_codes), np.nan, cells) if self.missing_codes else cells
+
+    def missing(self, cells: NDArray[np.float64]) -> NDArray[np.bool_]:
+        return np.isnan(self.without_codes(cells))
+
     def encode(self, cells: NDArray[np.float64], notes: Notes) -> NDArray[np.float32]:
+        low, high = self.range or (-math.inf, math.inf)
+        if np.count_nonzero(outside := (cells < low) | (cells > high)):  # Codes lie outside the range.
+            coded = np.zeros(len(cells), np.bool_)
+            coded[outside] = np.isin(cells[outside], self.missing_codes)
+            notes.add("coded as missing", coded)
+            reach = FAR_WIDTHS * (high - low) or math.inf
+            notes.add("far out of range", ((cells < low - reach) | (cells > high + reach)) & ~coded)
+            cells = np.where(coded, np.nan, cells)
         return self.scale.apply(filled(cells, self.fill))
 
     def truth(self, cells: NDArray[np.float64], notes: Notes, training: bool) -> NDArray[np.float64]:

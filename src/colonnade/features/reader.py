@@ -1,53 +1,45 @@
 """Features bound to one table: which column each reads, how it is spelled, and what was odd in it."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from functools import cache, partial
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from colonnade.data.cells.arrays import TEXT, plain
+from colonnade.data.cells.numbers import NumberParser
 from colonnade.data.cells.parsed import Context
 from colonnade.data.options import ReadOptions
 from colonnade.data.ragged import Array, Ragged
 from colonnade.data.source import Batch, Source
+from colonnade.data.spelling import Detect, Evidence, Spelling
 from colonnade.data.splits import Subset
-from colonnade.errors import ComponentError, DataError, quote
-from colonnade.features.base import FeatureType, Parser
+from colonnade.errors import ComponentError, quote
+from colonnade.features.base import FeatureType
 from colonnade.features.layout import Layout
+from colonnade.features.mismatch import check_fit
 from colonnade.features.notes import Notes, State
 from colonnade.features.tags import aligned
-
-SAMPLE_ROWS = 10_000
-SAMPLE_CELLS = 1_000_000
-
-
-def sample_rows(columns: int) -> int:
-    """How many of a table's first rows settle its spellings."""
-    return min(SAMPLE_ROWS, max(SAMPLE_CELLS // columns, 100))
 
 
 class Column:
     """One feature's column."""
 
-    def __init__(self, feature: FeatureType, position: int, parser: Parser | None, context: Context) -> None:
+    def __init__(
+        self, feature: FeatureType, position: int, parser: Spelling | None, context: Context
+    ) -> None:
         self.feature, self.position, self.parser, self.context = feature, position, parser, context
         self.where, self.notes = context.where, Notes()
 
     def cells(self, batch: Batch) -> Any:
-        array = batch.data.column(self.position)
-        self.notes.begin(array, batch.rows)
+        return self.read(batch.data.column(self.position), batch.rows, self.notes)
+
+    def read(self, array: pa.Array, rows: NDArray[np.int64], notes: Notes) -> Any:
+        """The cells of these rows as the feature's methods take them."""
+        notes.begin(array, rows)
         if self.parser is None:
-            return self.feature.cells(array, self.context, self.notes)
-        values, unreadable = self.parser.parse(array)
-        if unreadable is None:
-            self.notes.add("missing", np.isnan(values))
-        else:
-            self.notes.add("missing", np.isnan(values) & ~unreadable)
-            self.notes.add("unreadable", unreadable)
-        return values
+            return self.feature.cells(array, self.context, notes)
+        return notes.count(self.parser.parse(array, rows))
 
     def encode(self, cells: Any) -> Array:
         encoded = self.feature.encode(cells, self.notes)
@@ -63,10 +55,10 @@ class Column:
         return encoded.astype(np.float32)
 
     def notices(self) -> list[str]:
-        found = [self.parser.notice] if self.parser and self.parser.notice else []
+        found = self.parser.notices() if self.parser else []
         if self.notes.counts:
             unreadable = " Unreadable cells count as missing." if "unreadable" in self.notes.counts else ""
-            found.append(f"{self.where}: {self.notes.describe()}.{unreadable}")
+            found.append(self.notes.notice(self.where, unreadable))
         return found
 
 
@@ -88,56 +80,37 @@ class Reader:
         self.source, self.training, self.names = source, training, list(dict.fromkeys(found))
         positions = {name: position for position, name in enumerate(self.names)}
         self.extra = [positions[name] for name in found[len(features) :]]
-        self._head = cache(self._read_head)
+        # A file has one spelling, whichever of its rows are read.
+        table = source.source if isinstance(source, Subset) else source
+        self._evidence = Evidence(table, self.names) if table else None
         self.columns: dict[str, Column] = {}
         for feature, name in zip(features, found, strict=False):
-            context = self._context(positions[name], feature.convention)
-            column = Column(
-                feature, positions[name], self._parser(feature, positions[name], context), context
-            )
-            self.columns[feature.name] = column
-            if training and column.parser and feature.convention is None:
-                feature.convention = column.parser.convention()
+            context = self._context(name, feature.convention)
+            parser = self._spelling(name, feature.parser, context)
+            self.columns[feature.name] = Column(feature, positions[name], parser, context)
+            if training and parser and feature.convention is None:
+                feature.convention = parser.first.convention()
 
-    def _context(self, position: int, trained: dict[str, Any] | None) -> Context:
-        name, source = quote(self.names[position]), self.source
-        if source is None:
-            return Context(f"Column {name}", "arrow", ReadOptions(), trained)
-        folders = (source.source if isinstance(source, Subset) else source).folders
-        where = f"{source.name}, column {name}"
-        return Context(where, source.dialect, source.options, trained, self.training, folders)
+    def check(self) -> None:
+        """Refuse a table that is grossly unlike the one that trained the features."""
+        if self.source and self.source.is_whole and not getattr(self.source.options, "allow_mismatch", False):
+            check_fit(self.source, self.names, list(self.columns.values()))
 
-    def _parser(self, feature: FeatureType, position: int, context: Context) -> Parser | None:
-        """Where the first rows leave a spelling open, as 01/02/2025 does, later ones may settle it."""
-        try:
-            return feature.parser(partial(self._sample, position), context)
-        except DataError:
-            first = self._sample(position)
-            for cells in self._later(position) if first.type.id in TEXT else ():
-                with suppress(DataError):
-                    return feature.parser(partial(pa.concat_arrays, [cells, first]), context)
-            raise
+    def _context(self, name: str, trained: dict[str, Any] | None) -> Context:
+        if self._evidence is None:
+            return Context(f"Column {quote(name)}", "arrow", ReadOptions(), trained)
+        return self._evidence.context(name, trained, self.training)
 
-    def _later(self, position: int) -> Iterator[pa.Array]:
-        for batch in self.source.batches([self.names[position]]) if self.source else ():
-            yield plain(batch.data.column(0))
+    def _spelling(self, name: str, detect: Detect, context: Context) -> Spelling | None:
+        if self._evidence is not None:
+            return Spelling.of(self._evidence, name, detect, context)
+        parser = detect(lambda: pa.nulls(0, pa.string()), context)
+        return Spelling(parser) if parser else None
 
-    def evidence(self, position: int) -> tuple[pa.Array, Context]:
-        """What a parser needs for an extra column."""
-        return self._sample(position), self._context(position, None)
-
-    def _read_head(self) -> pa.Table:
-        assert self.source is not None
-        return self.source.head(self.names, sample_rows(len(self.names)))
-
-    def _sample(self, position: int) -> pa.Array:
-        """The cells that settle a column's spelling. If it starts out empty, the first that aren't."""
-        if self.source is None:
-            return pa.nulls(0, pa.string())
-        sample = plain(self._head().column(position))
-        if sample.type.id in TEXT and len(sample) >= 100 and _is_blank(sample):
-            return next((cells for cells in self._later(position) if not _is_blank(cells)), sample)
-        return sample
+    def numbers(self, position: int) -> Spelling | None:
+        """What reads an extra column as numbers."""
+        name = self.names[position]
+        return self._spelling(name, NumberParser.detect_in, self._context(name, None))
 
     def inputs(self, layout: Layout, batch: Batch, cells: dict[str, Any] | None = None) -> dict[str, Array]:
         """The batch's inputs by group. `cells` are those that the caller has read already."""
@@ -178,13 +151,7 @@ class Reader:
             column.notes.load([part[name] for part in parts])
 
     def notices(self) -> list[str]:
-        found = self.source.notices() if self.source else []
+        found = self.source.all_notices() if self.source else []
         return list(
             dict.fromkeys(found + [text for column in self.columns.values() for text in column.notices()])
         )
-
-
-def _is_blank(cells: pa.Array) -> bool:
-    return all(not text or text.isspace() for text in cells.slice(0, 8).to_pylist()) and all(
-        not text or text.isspace() for text in cells.unique().to_pylist()
-    )

@@ -40,6 +40,16 @@ class NumberStatistics(Accumulator):
     def result(self) -> Self:
         return self
 
+    def without(self, codes: Sequence[float]) -> "NumberStatistics":
+        """As if these values had been missing. Past the histogram's cells, the rest are as it rounds them."""
+        values, counts = self.histogram.values, self.histogram.counts[:, 0]
+        if not (coded := np.isin(values, codes)).any():
+            return self
+        others = NumberStatistics()
+        others.rows, others.histogram = self.rows, self.histogram.of_cells(~coded)
+        others.moments = Moments.of_counted(values[~coded], counts[~coded])
+        return others
+
     @property
     def mode(self) -> float:
         counts = self.histogram.counts[:, 0]

@@ -1,7 +1,9 @@
 """A table with more columns: for each row, a number column's values in the rows before it or after it."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
+from itertools import islice
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -13,16 +15,16 @@ from colonnade.config.resolve import Config
 from colonnade.data.cells import arrays
 from colonnade.data.cells.number_lists import parse_lists
 from colonnade.data.cells.numbers import NumberParser
-from colonnade.data.cells.parsed import Context
 from colonnade.data.ragged import Ragged, runs
 from colonnade.data.source import Batch, Source
+from colonnade.data.spelling import Evidence, Spelling
 from colonnade.data.splits import Parts, SeriesNumbers
 from colonnade.errors import ConfigError, DataError, quote
 from colonnade.features.base import to_arrow
 from colonnade.features.notes import Notes
 
 WINDOW = pa.list_(pa.field("neighbour", pa.float64()))
-PIECE_ROWS, PIECE_VALUES = 16_384, 2**19
+PIECE_VALUES = 2**19
 SAMPLE_ROWS = 2_000
 
 
@@ -88,9 +90,10 @@ class Windows(Source):
         self.source, self.config, self.parts, self.views = source, config, parts, views(config)
         self.name, self.options, self.estimated_rows = source.name, source.options, source.estimated_rows
         self.typed, self.dialect, self.paths = source.typed, source.dialect, source.paths
+        self.files = source.files
         offered = [name for name, view in self.views.items() if source.find(view.column) is not None]
         self.names = list(dict.fromkeys([*source.names, *offered]))
-        self._parsers: dict[str, NumberParser | None] = {}
+        self._parsers: dict[str, Spelling | None] = {}
         self._notes: dict[str, Notes] = {}
 
     @property
@@ -126,13 +129,20 @@ class Windows(Source):
         )
         return [name if name in self.views else own for name, own in zip(names, found, strict=True)]
 
+    @property
+    def is_whole(self) -> bool:
+        return self.source.is_whole
+
+    def owners(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
+        return self.source.owners(rows)
+
     def folders(self, rows: NDArray[np.int64]) -> list[str]:
         return self.source.folders(rows)
 
-    def notices(self) -> list[str]:
-        counted = [f"{where}: {notes.describe()}." for where, notes in self._notes.items() if notes.counts]
-        spelling = [parser.notice for parser in self._parsers.values() if parser and parser.notice]
-        return self.source.notices() + spelling + counted
+    def all_notices(self) -> list[str]:
+        counted = [notes.notice(where) for where, notes in self._notes.items() if notes.counts]
+        spelling = [notice for parser in self._parsers.values() if parser for notice in parser.notices()]
+        return self.source.all_notices() + spelling + counted
 
     def _base(self, name: str) -> str:
         return self.source.locate([self.views[name].column])[0] if name in self.views else name
@@ -143,7 +153,7 @@ class Windows(Source):
     def _where(self, column: str) -> str:
         return f"{self.name}, column {quote(column)}"
 
-    def parser(self, name: str) -> NumberParser | None:
+    def parser(self, name: str) -> Spelling | None:
         """For a view of a column of single numbers."""
         if name not in self.views:
             return None
@@ -151,39 +161,59 @@ class Windows(Source):
             self._parsers[column] = self._detect(column, self.views[name])
         return self._parsers[column]
 
-    def _detect(self, column: str, view: View) -> NumberParser | None:
-        sample = arrays.plain(self.source.head([column], SAMPLE_ROWS).column(0))
+    def _detect(self, column: str, view: View) -> Spelling | None:
+        evidence = Evidence(self.source, [column])
         horizons = [each.ahead for each in self.views.values() if each.column == view.column and each.ahead]
         plain = self._is_input(view) or self.dialect == "semicolon"
-        if not _holds_lists(sample, () if plain else horizons, self.options.decimal):
-            return NumberParser.detect(sample, Context(self._where(column), self.dialect, self.options))
-        return None
+        if _holds_lists(
+            evidence.sample(column)[:SAMPLE_ROWS], () if plain else horizons, self.options.decimal
+        ):
+            return None
+        return Spelling.of(evidence, column, NumberParser.detect_in, evidence.context(column))
 
     def chunks(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        return (batch.data for batch in self.batches(columns))
+
+    def batches(
+        self,
+        columns: Sequence[str] | None = None,
+        *,
+        rows: int = 16384,
+        shard: tuple[int, int] = (0, 1),
+        with_others: bool = False,
+    ) -> Iterator[Batch]:
+        """The source's batches, under its row numbers. Every shard passes over all, for the windows' sake."""
+        wanted = self.names if columns is None else self.locate(columns)
+        read = list(dict.fromkeys(wanted)) or self.names[:1]
+        for batch in islice(self._slid(read, rows, with_others), shard[0], None, shard[1]):
+            yield batch.select(wanted)
+
+    def _slid(self, columns: list[str], rows: int, with_others: bool) -> Iterator[Batch]:
         sliding = {name: self.views[name] for name in columns if self.parser(name)}
         bases, series = [self._base(name) for name in columns], self.config.preprocessing.series_column
         grouping = self.source.locate([series]) if series and sliding else []
         width = sum(view.past + view.ahead for view in sliding.values())
-        rows = max(min(PIECE_ROWS, PIECE_VALUES // max(width, 1)), 1)
+        rows = max(min(rows, PIECE_VALUES // max(width, 1)), 1)
         slider, numbers = _Slider(sliding, self.parts), SeriesNumbers(self.name, series)
         notes = {self._base(name): Notes() for name in sliding}
-        for batch in self.source.batches([*bases, *grouping], rows=rows):
-            data = pa.RecordBatch.from_arrays(batch.data.columns[: len(columns)], names=list(columns))
+        for batch in self.source.batches([*bases, *grouping], rows=rows, with_others=with_others):
             values = {column: self._read(batch, bases.index(column), notes[column]) for column in notes}
             own = {name: values[self._base(name)] for name in sliding}
-            yield from slider.push(data, own, numbers.of(batch, -1 if grouping else None))
+            yield from slider.push(_renamed(batch, columns), own, numbers.of(batch, -1 if grouping else None))
         yield from slider.flush(waiting=0)
         self._notes |= {self._where(column): each for column, each in notes.items()}
 
     def _read(self, batch: Batch, position: int, notes: Notes) -> NDArray[np.float64]:
         cells, parser = batch.data.column(position), self._parsers[batch.data.schema.names[position]]
         assert parser is not None
-        values, unreadable = parser.parse(cells)
-        unreadable = np.zeros(len(values), np.bool_) if unreadable is None else unreadable
         notes.begin(cells, batch.rows)
-        notes.add("missing", np.isnan(values) & ~unreadable)
-        notes.add("unreadable", unreadable)
-        return values
+        return notes.count(parser.parse(cells, batch.rows))
+
+
+def _renamed(batch: Batch, names: list[str]) -> Batch:
+    """The batch's first columns, under these names."""
+    data = pa.RecordBatch.from_arrays(batch.data.columns[: len(names)], names=names)
+    return replace(batch, data=data, others=batch.others and _renamed(batch.others, names))
 
 
 def _holds_lists(sample: pa.Array, lengths: Sequence[int], decimal: str | None) -> bool:
@@ -192,7 +222,7 @@ def _holds_lists(sample: pa.Array, lengths: Sequence[int], decimal: str | None) 
         return pa.types.is_nested(sample.type)
     numbers = parse_lists(sample, decimal).numbers
     found = numbers.any(~np.isnan(numbers.values))
-    single = max(np.isfinite(NumberParser(decimal=mark).parse(sample).values).sum() for mark in ".,")
+    single = max(np.isfinite(NumberParser.lenient(mark).parse(sample).values).sum() for mark in ".,")
     expected = np.isin(numbers.lengths[found], [each for each in lengths if each > 1])
     return bool(2 * single < found.sum() or (found.any() and expected.all()))
 
@@ -204,23 +234,24 @@ class _Slider:
         self.views, self.parts = sliding, parts
         self.past = max((view.past for view in sliding.values()), default=0)
         self.ahead = max((view.ahead for view in sliding.values()), default=0)
-        self.waiting: list[pa.RecordBatch] = []
+        self.waiting: list[Batch] = []
         self.values = dict.fromkeys(sliding, np.empty(0))
         self.series: NDArray[Any] = np.empty(0, np.int64)
         self.first = 0  # The row number of the first value held.
 
     def push(
-        self, data: pa.RecordBatch, values: dict[str, NDArray[np.float64]], series: NDArray[np.int64]
-    ) -> Iterator[pa.RecordBatch]:
-        self.waiting.append(data)
+        self, batch: Batch, values: dict[str, NDArray[np.float64]], series: NDArray[np.int64]
+    ) -> Iterator[Batch]:
+        self.waiting.append(batch)
         self.values = {name: np.append(held, values[name]) for name, held in self.values.items()}
         self.series = np.append(self.series, series)
         return self.flush(self.ahead)
 
-    def flush(self, waiting: int) -> Iterator[pa.RecordBatch]:
+    def flush(self, waiting: int) -> Iterator[Batch]:
         """The batches that at least so many rows come after."""
         while self.waiting and (held := sum(map(len, self.waiting))) - len(self.waiting[0]) >= waiting:
-            data = self.waiting.pop(0)
+            batch = self.waiting.pop(0)
+            data = batch.data
             places = np.arange(len(data)) + len(self.series) - held
             for name, view in self.views.items():
                 window = to_window(self._slide(self.values[name], view, places))
@@ -228,7 +259,7 @@ class _Slider:
             spent = max(int(places[-1]) + 1 - self.past, 0)
             self.values = {name: values[spent:] for name, values in self.values.items()}
             self.series, self.first = self.series[spent:], self.first + spent
-            yield data
+            yield replace(batch, data=data)
 
     def _slide(self, values: NDArray[np.float64], view: View, places: NDArray[np.int64]) -> Ragged:
         parts = np.zeros(len(values), np.int8)

@@ -63,6 +63,12 @@ class Histogram(Accumulator):
             self._values, self._counts = _pool(self._values, self._counts, self._shift)
         self._add(values, counts)
 
+    def of_cells(self, chosen: NDArray[np.bool_]) -> Self:
+        """A histogram with only these of the cells."""
+        part = type(self)(self.limit, self._counts.shape[1])
+        part._values, part._counts, part._shift = self.values[chosen], self.counts[chosen], self._shift
+        return part
+
     def result(self) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
         return self.values, self.counts
 

@@ -22,6 +22,14 @@ class Moments(Accumulator):
         self.minimum = math.inf
         self.maximum = -math.inf
 
+    @classmethod
+    def of_counted(cls, values: NDArray[np.float64], counts: NDArray[np.int64]) -> Self:
+        """Of finite values that each occur so many times."""
+        moments = cls()
+        for value, count in zip(values.tolist(), counts.tolist(), strict=True):
+            moments._add(count, value, 0.0, value, value)
+        return moments
+
     @property
     def variance(self) -> float:
         """Of the population."""

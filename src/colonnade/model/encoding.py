@@ -10,9 +10,9 @@ from colonnade.config.resolve import Config
 from colonnade.data.background import read_ahead
 from colonnade.data.cache import Arrays, Cache
 from colonnade.data.cells.arrays import plain, select
-from colonnade.data.cells.numbers import NumberParser
 from colonnade.data.ragged import Ragged
 from colonnade.data.source import Batch, Source
+from colonnade.data.spelling import Spelling
 from colonnade.engine.group import Group
 from colonnade.engine.progress import Progress
 from colonnade.errors import DataError, quote
@@ -52,7 +52,7 @@ class TrainingRows:
         self, reader: Reader, title: str, drops: bool
     ) -> Iterator[tuple[Batch, dict[str, Any], NDArray[np.float64] | None, NDArray[np.bool_]]]:
         """Each batch with its cells by feature, its row weights, and the rows that count."""
-        parser = self._weight_parser(reader)
+        parser = reader.numbers(reader.extra[0]) if reader.extra else None
         self.total = self.dropped = 0
         batches = self.source.batches(reader.names, rows=read_rows(self.layout), shard=self.group.shard)
         with Progress(title, self.source.estimated_rows, self.progress) as bar:
@@ -79,14 +79,9 @@ class TrainingRows:
         self.total, self.dropped = sum(totals), sum(dropped)
         reader.load_notes(notes)
 
-    def _weight_parser(self, reader: Reader) -> NumberParser | None:
-        if not reader.extra:
-            return None
-        return NumberParser.detect(*reader.evidence(reader.extra[0]))
-
-    def _weights(self, parser: NumberParser, batch: Batch, position: int) -> NDArray[np.float64]:
+    def _weights(self, parser: Spelling, batch: Batch, position: int) -> NDArray[np.float64]:
         cells = batch.data.column(position)
-        weights = parser.parse(cells).values
+        weights = parser.parse(cells, batch.rows).values
         if (bad := ~((weights >= 0) & (weights < 1e30))).any():
             first = int(bad.argmax())
             raise DataError(

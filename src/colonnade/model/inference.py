@@ -29,7 +29,8 @@ logger = logging.getLogger("colonnade")
 @dataclass
 class Results:
     kept: list[str]
-    rows: int = 0
+    rows: int = 0  # With those that are not data.
+    answered: int = 0
     table: pa.Table | None = None
     statistics: dict[str, dict[str, Any]] | None = None
 
@@ -83,10 +84,11 @@ def consume(
                 rows.score(scores)
                 if delivers:
                     send(rows)
-                results.rows += len(rows.batch)
+                results.rows += rows.batch.span
+                results.answered += len(rows.batch)
                 bar.advance(len(rows.batch) * group.size)
-        counts, notes = zip(*group.gather((results.rows, step.notes())), strict=True)
-        results.rows = sum(counts)
+        spans, counts, notes = zip(*group.gather((results.rows, results.answered, step.notes())), strict=True)
+        results.rows, results.answered = sum(spans), sum(counts)
         step.load_notes(notes)
         if scores and not results.rows:
             raise DataError(f"{source.name} has no rows to evaluate on.")

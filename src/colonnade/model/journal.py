@@ -41,6 +41,8 @@ class Journal:
 
     def run(self, rows: Rows) -> Rows:
         step, cells = self.step, hashlib.sha256(to_bytes(rows.batch.data))
+        if others := rows.batch.others:
+            cells.update(to_bytes(others.data) + others.rows.tobytes())
         path = self.folder / f"{self.run_key}-{rows.batch.rows[0]}-{cells.hexdigest()[:24]}.piece"
         if self.resume and path.is_file():
             checksum, _, content = path.read_bytes().partition(b"\n")

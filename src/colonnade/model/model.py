@@ -121,6 +121,7 @@ class Model:
         callbacks: Sequence[Callback] = (),
         report: bool = True,
         explain: bool = False,
+        warm_start: bool | None = None,
         _sets_test_aside: bool = False,
         **reading: Any,
     ) -> dict[str, Any]:
@@ -130,7 +131,13 @@ class Model:
         there, and `explain` adds explanations to the report.
         `training_set` is another name for `data`. After Ctrl-C or the `time_limit`, in seconds, the model
         is the best so far, and the statistics say why it `stopped`.
+        A model that is trained or loaded starts over only with `warm_start=False`, or goes on with `resume`.
         """
+        if warm_start or (warm_start is None and self._has_learned and not resume):
+            raise ConfigError(
+                "Training starts from random weights, and can't go on from those that a model has learned. "
+                "To start over and lose them, pass warm_start=False. To keep them, train a new Model."
+            )
         if (data is None) == (training_set is None):
             raise ConfigError("Give the table to train on once: as data (--dataset), or as training_set.")
         folder = None if output_directory is None else RunFolder(output_directory)
@@ -312,6 +319,11 @@ class Model:
         ends["progress"] = self._progress
         job = partial(_consume, self._require(), self._runtime, self._open(data, reading), step, ends, then)
         return together(self._workers, self._runtime.device, job)
+
+    @property
+    def _has_learned(self) -> bool:
+        """A model that needs no training has a network as soon as it predicts, but no run behind it."""
+        return self._trained is not None and bool(self._trained.run)
 
     @property
     def _columns(self) -> list[str]:

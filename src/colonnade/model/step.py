@@ -112,6 +112,7 @@ class Step:
         if self.tabular and batch_size is None:
             self.batch_size = table_batch_size(network, self.batch_size, runtime)
         self.reader = Reader(self.layout.inputs + self.scored, source, keep)
+        self.reader.check()
         self.generators = {
             each.name: Notes() for each in self.layout.outputs if each.stepwise and each.output.source is None
         }
@@ -189,7 +190,8 @@ class Step:
         arrays += map(to_arrow, rows.activations.values())
         for feature in () if self.taps else self.layout.outputs:
             arrays += _columns(feature, rows.answers[feature.name], self.logits, self.interval).values()
-        return pa.RecordBatch.from_arrays(arrays, schema=self.schema)
+        decoded = pa.RecordBatch.from_arrays(arrays, schema=self.schema)
+        return rows.batch.restore(decoded, list(self.kept.values()))
 
     def stream(
         self, max_batches: int | None = None, run: Callable[[Rows], Rows] | None = None
@@ -201,7 +203,8 @@ class Step:
         room = min(read_rows(self.layout), READ_LOGITS // max(width, 1))
         room //= min(self.lanes, 2)  # With more pieces on their way, each is smaller.
         rows = self.batch_size * (1 if max_batches else max(1, room // self.batch_size))
-        group, read = self.runtime.group, partial(self.source.batches, self.reader.names, rows=rows)
+        group = self.runtime.group
+        read = partial(self.source.batches, self.reader.names, rows=rows, with_others=True)
         own = islice(read(), group.rank, max_batches, group.size) if max_batches else read(shard=group.shard)
         with ExitStack() as threads:
             if self.lanes > 1:  # Then parsing is the slowest part, and has a thread of its own.

@@ -17,7 +17,7 @@ from colonnade.engine.fit import check_same_run
 from colonnade.engine.runtime import Runtime, module_mode
 from colonnade.engine.shares import dealt
 from colonnade.engine.trainer import Trainer
-from colonnade.errors import ConfigError, quote
+from colonnade.errors import ConfigError, for_files, quote
 from colonnade.features.layout import Layout
 from colonnade.features.reader import Reader
 from colonnade.model import saved
@@ -76,11 +76,12 @@ def encode(config: Config, tables: Tables, options: RunOptions, caches: ExitStac
         round_to(layout, earlier.statistics)
     output_schema(layout, logits=True)
     if tables.test is not None:
-        Reader(layout.features, tables.test)  # Nor should a spelling that is ambiguous.
+        Reader(layout.features, tables.test).check()  # Nor should an ambiguous spelling, or another unit.
     cache = training.encode(caches.enter_context(Cache()), training=True)
     validation_cache = SharedCache(Cache(), [], group)
     notices = training.notices
     if tables.validation is not None:
+        Reader(layout.features, tables.validation).check()
         validation = TrainingRows(tables.validation, config, layout, group, options.progress)
         validation_cache = validation.encode(caches.enter_context(Cache()), training=False)
         notices += validation.notices
@@ -240,7 +241,7 @@ def train(
         "stopped": trainer.state.stopped or "completed",
         "rows": prepared.rows,
         "seconds": time.monotonic() - start,
-        "notices": prepared.notices,
+        "notices": for_files(prepared.notices),
     }
     run = {name: value for name, value in prepared.identity.items() if name != STATISTICS}
     return saved.Trained(network, run), statistics

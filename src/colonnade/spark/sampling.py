@@ -5,8 +5,8 @@ from typing import Any
 import pyarrow as pa
 from pyspark.sql import DataFrame, functions, types
 
+from colonnade.data.spelling import sample_rows
 from colonnade.features.base import FeatureType
-from colonnade.features.reader import sample_rows
 from colonnade.model.model_type import ModelType
 from colonnade.spark import columns
 

@@ -4,9 +4,11 @@ import datetime
 import re
 import zoneinfo
 
+from colonnade.data.cells.month_names import in_english
 from colonnade.data.cells.parsed import UNREADABLE
 
 DAY = 86_400
+POSIX_CENTURY = 1969  # The first of the hundred years that POSIX gives to two digits.
 _EPOCH = datetime.date(1970, 1, 1).toordinal()
 
 _MONTH_NAMES = "january february march april may june july august september october november december"
@@ -42,11 +44,11 @@ _CLOCKS = (
 )
 _OFFSET = _pattern(r"(?:utc|gmt)?([+-])(\d\d?):?(\d\d)?")
 
-_EITHER_ORDER = _pattern(r"(\d\d?)([/.-]) ?(\d\d?)\2 ?(\d{4}|\d\d)")
+_EITHER_ORDER = _pattern(r"(\d\d?)([/.-]) ?(\d\d?)\2 ?(\d{4}|\d\d)\.?")
 _NAME = r"(?P<month>[a-z]{3,9})\.?"
 _NTH = r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?"
 _DATES = (
-    _pattern(r"(?P<year>\d{4})([/.-])(?P<month>\d\d?)\2(?P<day>\d\d?)z?"),
+    _pattern(r"(?P<year>\d{4})([/.-]) ?(?P<month>\d\d?)\2 ?(?P<day>\d\d?)[z.]?"),
     _pattern(r"(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)"),
     _pattern(rf"{_NTH}(?: of |[ /-])?{_NAME},?[ /-]?(?P<year>\d{{4}}|\d\d)"),
     _pattern(rf"{_NAME}[ /-]{_NTH}(?:, ?|[ /-])(?P<year>\d{{4}}|\d\d)"),
@@ -54,20 +56,31 @@ _DATES = (
     _pattern(rf"{_NAME},?[ /-](?P<year>\d{{4}})"),
     _pattern(r"(?P<year>\d{4})[/-](?P<month>\d\d)"),
     _pattern(r"(?P<month>\d\d?)/(?P<year>\d{4})"),
-    _pattern(r"(?P<year>\d{4})年(?P<month>\d\d?)月(?P<day>\d\d?)日"),
+    _pattern(r"(?P<year>\d{4})[年년] ?(?P<month>\d\d?)[月월](?: ?(?P<day>\d\d?)[日일])?"),
 )
 _WEEK = _pattern(r"(\d{4})-?w(\d\d)(?:-?(\d))?")
 _ORDINAL = _pattern(r"(\d{4})-(\d{3})")
 
 
-def read_date(text: str) -> tuple[float, float]:
+def read_date(
+    text: str, century: int = POSIX_CENTURY, languages: tuple[str, ...] = ()
+) -> tuple[float, float]:
     """Seconds since 1970 if the day comes first, and if the month does. Infinite where that can't be.
 
-    The two are equal for every spelling but 03/04/2025 and its kin.
+    The two are equal for every spelling but 03/04/2025 and its kin. A year of two digits is one of the
+    hundred from `century` on. `languages` settle the month names that mean two things.
     """
     if len(text) > 100:
         return UNREADABLE, UNREADABLE
     text = " ".join(text.split())
+    read = read_english(text, century)
+    if read == (UNREADABLE, UNREADABLE) and (english := in_english(text, languages)):
+        return read_english(english, century)
+    return read
+
+
+def read_english(text: str, century: int = POSIX_CENTURY) -> tuple[float, float]:
+    """As `read_date`, for dates in digits or in English, with single spaces."""
     if weekday := _WEEKDAY.match(text):
         text = text[weekday.end() :]
     clock = None
@@ -80,15 +93,18 @@ def read_date(text: str) -> tuple[float, float]:
                 break
     if either := _EITHER_ORDER.fullmatch(text):
         first, _, second, year = either.groups()
-        return _moment(_day(year, second, first), clock), _moment(_day(year, first, second), clock)
-    seconds = _moment(_clear_day(text), clock)
+        dmy, mdy = _day(year, second, first, century), _day(year, first, second, century)
+        return _moment(dmy, clock), _moment(mdy, clock)
+    seconds = _moment(_clear_day(text, century), clock)
     return seconds, seconds
 
 
-def read_formatted(text: str, format: str) -> float:
+def read_formatted(text: str, format: str, century: int = POSIX_CENTURY) -> float:
     """Seconds since 1970 by a strptime format, or infinity."""
     try:
         moment = datetime.datetime.strptime(text, format)
+        if "%y" in format:
+            moment = moment.replace(year=_in_century(moment.year, century))
     except ValueError:
         return UNREADABLE
     since = moment.replace(tzinfo=moment.tzinfo or datetime.UTC) - datetime.datetime.fromtimestamp(
@@ -97,18 +113,22 @@ def read_formatted(text: str, format: str) -> float:
     return since.days * DAY + since.seconds + since.microseconds / 1e6
 
 
-def _day(year: str, month: str, day: str) -> datetime.date | None:
-    century = 0 if len(year) == 4 else 2000 if int(year) < 69 else 1900  # As POSIX has it.
+def _in_century(year: int, century: int) -> int:
+    return century + (year - century) % 100
+
+
+def _day(year: str, month: str, day: str, century: int) -> datetime.date | None:
+    full = int(year) if len(year) == 4 else _in_century(int(year), century)
     try:
-        return datetime.date(century + int(year), _MONTHS.get(month.lower()) or int(month), int(day))
+        return datetime.date(full, _MONTHS.get(month.lower()) or int(month), int(day))
     except ValueError:
         return None
 
 
-def _clear_day(text: str) -> datetime.date | None:
+def _clear_day(text: str, century: int) -> datetime.date | None:
     for pattern in _DATES:
         if found := pattern.fullmatch(text):
-            return _day(found["year"], found["month"], found.groupdict().get("day") or "1")
+            return _day(found["year"], found["month"], found.groupdict().get("day") or "1", century)
     try:
         if found := _WEEK.fullmatch(text):
             return datetime.date.fromisocalendar(*map(int, found.groups("1")))

@@ -3,7 +3,6 @@
 import datetime
 import math
 import re
-from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Self
@@ -13,11 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from colonnade.data.cells import arrays, date_numbers
-from colonnade.data.cells.date_text import DAY, read_date, read_formatted
+from colonnade.data.cells import arrays, date_numbers, date_order
+from colonnade.data.cells.date_text import DAY, POSIX_CENTURY, read_date, read_english, read_formatted
 from colonnade.data.cells.labels import MISSING_WORDS, label_key
-from colonnade.data.cells.parsed import FEW, UNREADABLE, Context, Parsed, from_array, from_list
-from colonnade.errors import ConfigError, DataError, quote
+from colonnade.data.cells.month_names import languages_of
+from colonnade.data.cells.parsed import FEW, SLIPS, UNREADABLE, Context, Parsed, from_array, from_list
+from colonnade.errors import ConfigError, quote
 
 # The years 1 to 9999.
 _FIRST, _END = -62_135_596_800, 253_402_300_800
@@ -35,6 +35,7 @@ _ORDINARY_FORMAT = re.compile(
     r"(?:[ T]%H:%M(?::%S(?:\.%f)?)?(?:%z|Z)?| %I:%M(?::%S)? %p)?"
 )
 _PARTS = ("days", "year", "month", "day", "day_of_year", "weekday", "hour")
+_WORDED = 500  # So many distinct dates show their language.
 _REMEMBERED = 16_384  # Texts: over forty years of days.
 
 
@@ -61,43 +62,45 @@ class DateParser:
         self.guesses = guesses or {}
         self.excel_epoch = excel_epoch
         self.notice: str | None = None
+        self.century = POSIX_CENTURY
+        self.languages: tuple[str, ...] = ()
+        self._where: str | None = None  # Of a table's column whose order was detected, and so may change.
         self._seen: dict[str | None, float] = {}
 
     @classmethod
-    def detect(cls, sample: pa.Array, context: Context, format: str | None = None) -> Self:
-        """A parser for the column that begins with `sample`. `format` is for strptime."""
+    def detect(
+        cls, sample: pa.Array, context: Context, format: str | None = None, century: int | None = None
+    ) -> Self:
+        """A parser for the column that begins with `sample`.
+
+        `format` is for strptime. `century` is the first year that two digits may stand for, if it is known.
+        """
         sample = arrays.plain(sample)
         trained = context.precedent(len(sample) > 0)
         written = _format_order(format, context.where) if format else None
         guesses = {"order": written or trained.get("order"), "unit": trained.get("unit")}
-        order: str | None = context.options.date_order
-        votes, ambiguous = _evidence(sample, None if written else format)
-        notice = None
-        if order is None and written:
-            order = written if votes or ambiguous else None
-            if votes and not votes[written] and not context.training:
-                [order] = votes
-                notice = (
-                    f"{context.where}: these dates don't fit the model's datetime_format {quote(format)}, "
-                    f"so they are read as {order}. Pass --date_order {written} to overrule that."
-                )
-        elif order is None and votes and votes["dmy"] != votes["mdy"]:
-            order = votes.most_common(1)[0][0]
-        elif order is None and ambiguous:
-            order = guesses["order"]
-            if order is None:
-                order, notice = "dmy", _assume_day_first(ambiguous, context.where)
+        order, notice = date_order.choose_order(sample, context, format, written)
+        if context.pooled:
+            guesses["order"] = "dmy"
         if (written and order and order != written) or _ORDINARY_FORMAT.fullmatch(format or ""):
             format = None
         parser = cls(
             context.dialect, order, _usual_unit(sample), format, guesses, context.options.excel_epoch
         )
-        parser.notice = notice
+        parser.notice, parser.century = notice, century or date_order.choose_century(sample, context)
+        parser.languages = _languages(sample, tuple((context.trained or {}).get("languages", ())))
+        if len(sample) and not (context.options.date_order or written):
+            parser._where = context.where
         return parser
 
     def convention(self) -> dict[str, Any]:
         """What to save with a model, as `Context.trained`."""
-        return {"dialect": self.dialect, "order": self.order, "unit": self.unit}
+        return {
+            "dialect": self.dialect,
+            "order": self.order,
+            "unit": self.unit,
+            "languages": [*self.languages],
+        }
 
     def parse(self, array: pa.Array) -> Parsed:
         array = arrays.plain(array)
@@ -106,6 +109,7 @@ class DateParser:
             if len(array) <= FEW:
                 return from_list(self._read_all(array.to_pylist()))
             values = self._read_text(array)
+            self._check_order(array, np.isinf(values))
         elif pa.types.is_timestamp(kind) or pa.types.is_date(kind):
             values = _typed(array)
         elif not _is_number(kind):
@@ -123,17 +127,24 @@ class DateParser:
         text = (text or "").strip()
         if text.casefold() in MISSING_WORDS:
             return math.nan
-        seconds = read_formatted(text, self.format) if self.format else UNREADABLE
+        seconds = read_formatted(text, self.format, self.century) if self.format else UNREADABLE
         if seconds == UNREADABLE and _NUMBER.fullmatch(text):
             seconds = self._read_numbers(np.array([float(text)])).item()
         elif seconds == UNREADABLE:
-            dmy, mdy = read_date(text)
+            dmy, mdy = read_date(text, self.century, self.languages)
             order = self.order or self.guesses.get("order")
             if dmy == mdy or (not self.order and (math.isinf(dmy) or math.isinf(mdy))):
                 seconds = mdy if math.isinf(dmy) else dmy
             elif order:
                 seconds = dmy if order == "dmy" else mdy
         return seconds if _FIRST <= seconds < _END else UNREADABLE
+
+    def _check_order(self, cells: pa.Array, unreadable: NDArray[np.bool_]) -> None:
+        """Where the order changes further down, the dates that read both ways would be silently wrong."""
+        if self._where and self.order and np.count_nonzero(unreadable) >= SLIPS:
+            texts = arrays.select(cells, unreadable)[:1000].to_pylist()
+            if sum(min(read_english(text.strip()[:100])) != UNREADABLE for text in texts) >= SLIPS:
+                raise date_order.two_orders(self._where)
 
     def _read_all(self, texts: list[str | None]) -> list[float]:
         # The same days come back in every batch.
@@ -247,36 +258,13 @@ def _format_order(format: str, where: str) -> str | None:
     return None if start is None else "mdy" if start[1] else "dmy"
 
 
-def _evidence(sample: pa.Array, format: str | None) -> tuple[Counter[str], str | None]:
-    """Rows that need each order, and the first cell that is a date in both. `format` has first pick."""
-    votes: Counter[str] = Counter()
-    ambiguous = None
+def _languages(sample: pa.Array, trained: tuple[str, ...]) -> tuple[str, ...]:
+    """Those of the cells that have words and are no dates in English."""
     if sample.type.id not in arrays.TEXT or not len(sample):
-        return votes, ambiguous
-    day = r"^[^0-9]*(?P<day>[0-9]{1,2}[/.-] ?[0-9]{1,2}[/.-] ?[0-9]+)"
-    candidates = sample.filter(pc.match_substring_regex(sample, day))
-    if not format:  # Without their times, far fewer are distinct.
-        [candidates] = pc.extract_regex(candidates, day).flatten()
-    for text, count in arrays.tally(candidates):
-        if format and read_formatted(text.strip(), format) != UNREADABLE:
-            continue
-        dmy, mdy = read_date(text)
-        if math.isinf(dmy) != math.isinf(mdy):
-            votes["mdy" if math.isinf(dmy) else "dmy"] += count
-        elif dmy != mdy:
-            ambiguous = ambiguous or text
-    return votes, ambiguous
-
-
-def _assume_day_first(text: str, where: str) -> str:
-    """The notice for dates with dots, which nobody writes month first. Others are a toss-up."""
-    dmy, mdy = (np.datetime64(int(seconds // DAY), "D") for seconds in read_date(text))
-    if re.match(r"\D*\d+\.", text):
-        return f"{where}: {quote(text)} is read as {dmy}. If it means {mdy}, pass --date_order mdy."
-    raise DataError(
-        f"{where}: {quote(text)} could be {dmy} or {mdy}, and no other cell settles it. "
-        "Pass --date_order dmy or --date_order mdy, or set the feature's preprocessing.datetime_format."
-    )
+        return trained
+    worded = sample.filter(pc.match_substring_regex(sample, r"\pL{3}")).unique()
+    texts = (" ".join(text.split()) for text in worded[:_WORDED].to_pylist())
+    return languages_of((text for text in texts if min(read_english(text[:100])) == UNREADABLE), trained)
 
 
 def _usual_unit(sample: pa.Array) -> str | None:

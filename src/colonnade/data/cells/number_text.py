@@ -15,7 +15,7 @@ _FLAGS = {"true": 1.0, "false": 0.0}
 _LOOK_ALIKES = str.maketrans("\u00a0\u202f\u2009\u2007’ʼ−–％", "    ''--%")
 _LOOK_ALIKES |= str.maketrans("０１２３４５６７８９．，＋－", "0123456789.,+-")
 _CODES = "USD|EUR|GBP|JPY|CNY|INR|CHF|CAD|AUD|NZD|BRL|MXN|SEK|NOK|DKK|PLN|CZK|HUF|RUB|TRY|ZAR|KRW|SGD|HKD"
-_CURRENCY = rf"(?:(?:US|AU|CA|NZ|HK|MX|[ACRS])?\$|[¢£¥\u20a0-\u20c0฿￥]|{_CODES}|kr\.?|zł|Kč|Rs\.?)"
+CURRENCY = rf"(?:(?:US|AU|CA|NZ|HK|MX|[ACRS])?\$|[¢£¥\u20a0-\u20c0฿￥]|{_CODES}|kr\.?|zł|Kč|Rs\.?)"
 
 
 def _separators(decimal: str, thousands: str | None) -> str:
@@ -39,19 +39,20 @@ def bare_pattern(mark: str) -> str:
     return f"[+-]?(?:{digits})(?:[eE][+-]?[0-9]+)?"
 
 
-def common_pattern(mark: str, thousands: str | None) -> str:
+def common_pattern(mark: str, thousands: str | None, signs: str = "$£€") -> str:
     """The usual part of the grammar, whose value is in its digits, mark, minus and percent sign alone."""
     number = f"(?:{_whole(_separators(mark, thousands))})(?:[{mark}][0-9]+)?" if mark else "[0-9]+"
-    return f" *[+-]?(?:[$£€]{number}|{number}(?: ?[€%])?) *"
+    before, after = f"[{signs}]{number}|" if signs else "", "€%" if "€" in signs else "%"
+    return f" *[+-]?(?:{before}{number}(?: ?[{after}])?) *"
 
 
 @cache
 def _grammar(decimal: str, thousands: str | None) -> re.Pattern[str]:
     return re.compile(
-        rf"(?P<sign>[+-]?) ?(?:(?P<before>{_CURRENCY}) ?(?P<inner>[+-]?) ?)?(?P<open>\(?)"
+        rf"(?P<sign>[+-]?) ?(?:(?P<before>{CURRENCY}) ?(?P<inner>[+-]?) ?)?(?P<open>\(?)"
         rf"(?=[{decimal}]?[0-9])(?P<whole>{_whole(_separators(decimal, thousands))}|)"
         rf"(?:[{decimal}](?P<fraction>[0-9]*))?(?:[eE](?P<power>[+-]?[0-9]+))?"
-        rf"(?P<close>\)?) ?(?P<after>%|{_CURRENCY}|)"
+        rf"(?P<close>\)?) ?(?P<after>%|{CURRENCY}|)"
     )
 
 

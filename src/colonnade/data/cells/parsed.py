@@ -1,11 +1,13 @@
 """What a parser is told about a column, and what it gives back."""
 
 import math
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from colonnade.data.options import ReadOptions
@@ -15,6 +17,8 @@ UNREADABLE = math.inf
 
 # Up to this many cells, a Python loop is quicker than the fixed cost of the bulk paths.
 FEW = 16
+# From this many on, cells that contradict a column's spelling are a second spelling.
+SLIPS = 10
 
 
 class Parsed(NamedTuple):
@@ -36,6 +40,11 @@ class Context:
     # For row numbers, the folders that relative paths start from. None: the working folder.
     folders: Callable[[NDArray[np.int64]], list[str]] | None = None
     opens_paths: bool = True  # False where cells come from strangers.
+    # More evidence of a spelling, which is read only where the column's first cells leave it open.
+    later: Callable[[], Iterable[pa.Array]] = tuple  # All the cells of the column in this file.
+    beside: Callable[[], Iterable[pa.Array]] = tuple  # The first cells of the file's other text columns.
+    siblings: Callable[[], Iterable[pa.Array]] = tuple  # Cells of the column from the table's other files.
+    pooled: bool = False  # Whether the sample comes from several files, each of which has its own spelling.
 
     def precedent(self, sampled: bool) -> dict[str, Any]:
         """Training's convention, if it may settle what is ambiguous here.
@@ -45,6 +54,12 @@ class Context:
         trained = self.trained or {}
         single_row = self.dialect == "arrow" and not sampled
         return trained if single_row or trained.get("dialect") == self.dialect else {}
+
+
+def is_split(votes: Counter[str]) -> bool:
+    """Whether so many cells need each of two spellings that neither is a slip."""
+    fewer = votes.total() - max(votes.values(), default=0)
+    return fewer >= SLIPS or (fewer >= 2 and 10 * fewer >= votes.total())
 
 
 def from_array(values: NDArray[np.float64]) -> Parsed:

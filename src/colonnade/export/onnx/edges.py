@@ -60,9 +60,13 @@ def _end(name: str, dtype: Any, shape: Iterable[int | None]) -> Any:
 
 
 def raw_number(graph: Graph, name: str, feature: Number) -> str:
-    """As `Number.encode`. Infinity is missing, as it is in a table."""
+    """As `Number.encode`. Infinity and the codes for missing are missing, as they are in a table."""
     scale, x = feature.scale, graph.input(name, np.float64, [None])
     finite = graph.op("Less", graph.op("Abs", x), np.inf)
+    if feature.missing_codes:
+        gaps = graph.op("Sub", graph.op("Unsqueeze", x, np.array([1])), np.array(feature.missing_codes))
+        nearest = graph.op("ReduceMin", graph.op("Abs", gaps), np.array([1]), keepdims=0)
+        finite = graph.op("And", finite, graph.op("Greater", nearest, 0.0))
     if scale.log:
         x = graph.op("Log", graph.op("Add", graph.op("Max", x, -1 + 1e-15), 1.0))
     center, reach = float(scale.center), min(scale.limit * scale.spread, 8e307)
@@ -85,7 +89,9 @@ def _spellings(feature: Labelled) -> list[str]:
 
 def raw_label(graph: Graph, name: str, feature: Labelled, written: Iterable[str]) -> str:
     """The feature's own `encode`, as a table. `written` are spellings that the user's data has."""
-    texts = list(dict.fromkeys([NO_LABEL, "", *feature.keys, *_spellings(feature), *written]))
+    texts = list(
+        dict.fromkeys([NO_LABEL, "", *feature.keys, *feature.spellings, *_spellings(feature), *written])
+    )
     cells, notes = strings.array(texts), Notes()
     notes.begin(cells, np.arange(len(texts)))
     codes = feature.encode(cells, notes)

@@ -16,6 +16,7 @@ from colonnade.data.cells.dates import DateParser
 from colonnade.data.cells.labels import label_key, truth
 from colonnade.data.cells.numbers import NumberParser
 from colonnade.data.cells.parsed import Context
+from colonnade.data.cells.units import MixedUnitsError
 from colonnade.data.options import ReadOptions
 from colonnade.errors import DataError, quote
 from colonnade.features.binary import two_sides
@@ -28,6 +29,7 @@ from colonnade.features.letter_case import common_spellings, joined
 
 TINY = 20  # In fewer rows than this, a real column's values may well all differ.
 FEW_CLASSES = 20
+FEW_WORDED_LABELS = 50
 _GLANCE = 64
 # These mean "missing" among numbers, but may be a real label beside other words.
 _MAYBE_LABELS = frozenset({"na", "none", "null", "nil", "missing", "-"})
@@ -133,6 +135,8 @@ class Column:
         named_as_code = self.type == "category" and self._is_plain_whole and not self._is_zero_padded()
         if named_as_code and len(self.labels) > max(FEW_CLASSES, self._filled / 5):
             return "number"  # Whatever its name, too few rows share a value for these to be classes.
+        if self.type == "number" and self._is_worded_labels and len(self.labels) <= FEW_CLASSES:
+            return "binary" if len(self._sides) == 2 else "category"
         if self.type != "number" or not self._is_plain_whole or self.hint == "quantity":
             return self.type
         assert self._numbers is not None
@@ -258,15 +262,28 @@ class Column:
 
     @cached_property
     def _numbers(self) -> Reading | None:
-        if not any(self._glance(NumberParser(decimal=mark)) for mark in ".,"):
+        if not self._glance(NumberParser.lenient()):
             return None
         # True and false can be read as numbers, but don't make a column one.
         if self._mostly(r"\s*(?i:true|false)\s*"):
             return None
         try:
-            return self._read(NumberParser.detect(self._evidence, self._context))
+            reading = self._read(NumberParser.detect(self._evidence, self._context))
+        except MixedUnitsError as mixture:
+            return None if self._is_worded_labels else self._read(NumberParser.lenient(), str(mixture))
         except DataError as ambiguity:
-            return self._read(NumberParser(decimal="."), str(ambiguity))
+            reading = self._read(NumberParser.lenient(), str(ambiguity))
+        # Read as numbers, "3 years" and "5 years" would lose the "10+ years" among them.
+        lossy = (
+            reading and self._is_worded_labels and reading.parser.parse(self._texts).unreadable is not None
+        )
+        return None if lossy else reading
+
+    @cached_property
+    def _is_worded_labels(self) -> bool:
+        """Whether a few values, most of them with words as "2 rooms" has, come up again and again."""
+        few = len(self._texts) <= FEW_WORDED_LABELS and self._filled >= 5 * len(self._texts)
+        return few and self._mostly(r".*\d.*[^\PLeE].*|.*:.*")
 
     @cached_property
     def _dates(self) -> Reading | None:
@@ -275,7 +292,7 @@ class Column:
         try:
             return self._read(DateParser.detect(self._evidence, self._context))
         except DataError as ambiguity:
-            return self._read(DateParser(order="dmy"), str(ambiguity))
+            return self._read(DateParser(guesses={"order": "dmy"}), str(ambiguity))
 
     @property
     def _evidence(self) -> pa.Array:

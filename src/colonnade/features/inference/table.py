@@ -2,10 +2,13 @@
 
 import os
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
+from colonnade.data.cells.arrays import TEXT
 from colonnade.data.cells.parsed import Context
 from colonnade.data.source import Source
+from colonnade.data.spelling import BESIDE_COLUMNS
 from colonnade.errors import quote
 from colonnade.features.inference.census import take_census
 from colonnade.features.inference.columns import Column
@@ -47,14 +50,18 @@ def profile(source: Source) -> TableProfile:
     """Read the table once, in bounded memory. Rows and missing cells are counted exactly."""
     rows, censuses = take_census(source)
     folders = list(dict.fromkeys(map(os.path.dirname, source.paths))) or [""]
+    texts = {
+        name: each.sample for name, each in zip(source.names, censuses, strict=True) if each.kind.id in TEXT
+    }
+
+    def context(name: str) -> Context:
+        beside = [cells for other, cells in islice(texts.items(), BESIDE_COLUMNS) if other != name]
+        where, pooled = f"{source.name}, column {quote(name)}", bool(source.files)
+        return Context(where, source.dialect, source.options, beside=beside.copy, pooled=pooled)
+
     columns = [
-        Column(
-            name,
-            census,
-            Context(f"{source.name}, column {quote(name)}", source.dialect, source.options),
-            folders,
-        )
+        Column(name, census, context(name), folders)
         for name, census in zip(source.names, censuses, strict=True)
     ]
     spelling = [notice for column in columns if column.reading for notice in column.reading.notices]
-    return TableProfile(rows, columns, source.describe(), source.notices() + spelling)
+    return TableProfile(rows, columns, source.describe(), source.all_notices() + spelling)

@@ -1,0 +1,46 @@
+"""Numbers that stand for a missing value in an input, as -999 does far below every measurement."""
+
+import numpy as np
+
+from colonnade.features.scale import NumberStatistics
+
+_NINES = [10.0**digits - 1 for digits in range(2, 10)] + [99.9, 99.99, 999.9, 999.99, 9999.9, 9999.99]
+USUAL = (*_NINES, *(-code for code in _NINES), -1.0, -9.0, -888.0, -8888.0, -777.0, -32768.0)
+FEWEST_VALUES = 4  # Among fewer distinct values, none can be called an exception.
+MOST_CODES = 3  # At either end of a column, as surveys have 997, 998 and 999.
+FEWEST_REPEATS = 3
+# How many times the width of the other values a code lies from them. One that training never saw must lie
+# further, since a column may have grown since then.
+SEEN_WIDTHS, UNSEEN_WIDTHS = 3, 5
+
+
+def find_codes(statistics: NumberStatistics) -> list[float]:
+    """The codes that the training rows have, and the usual ones that would be out of place among them."""
+    values, counts = statistics.histogram.values, statistics.histogram.counts[:, 0]
+    if len(values) < FEWEST_VALUES:
+        return []
+    # Each end is judged against all but the last few values of the other, which may be codes too.
+    spare = min(MOST_CODES, (len(values) - FEWEST_VALUES) // 2)
+    repeats = (counts >= FEWEST_REPEATS) | np.isin(values, USUAL)
+    repeats &= values != 0  # A zero far from all other values is more likely a true one.
+    if not statistics.histogram.exact:  # A count is then that of a narrow range, with only its lowest value.
+        repeats &= (values == np.rint(values)) | np.isin(values, USUAL)
+    start, stop = 0, len(values)
+    for count in range(1, MOST_CODES + 1):
+        if len(values) - count >= FEWEST_VALUES and repeats[:count].all():
+            top = len(values) - 1 - spare * bool(repeats[-1] and values[-1] in USUAL)
+            start = count if _is_apart(values[count - 1], values[count], values[top], SEEN_WIDTHS) else start
+    for count in range(1, MOST_CODES + 1):
+        if len(values) - start - count >= FEWEST_VALUES and repeats[-count:].all():
+            apart = _is_apart(values[-count], values[start], values[-count - 1], SEEN_WIDTHS)
+            stop = len(values) - count if apart else stop
+    unseen = [code for code in USUAL if _is_apart(code, values[start], values[stop - 1], UNSEEN_WIDTHS)]
+    return sorted({*values[:start].tolist(), *values[stop:].tolist(), *unseen})
+
+
+def _is_apart(code: float, low: float, high: float, widths: float) -> bool:
+    code, low, high = float(code), float(low), float(high)
+    if code > high:
+        return code - high > widths * (high - low) and code > 3 * abs(high)
+    # A column that is never negative has no use for a large negative number, however wide it is.
+    return code < low and (low - code > widths * (high - low) or (low >= 0 and code <= -99))
