@@ -241,6 +241,7 @@ def test_the_callers_random_state_threads_and_logging_stay(seed, monkeypatch):
     # The real switch takes seconds to import what it configures.
     flags, inside = [False], []
     monkeypatch.setattr(torch, "use_deterministic_algorithms", flags.append)
+    monkeypatch.setattr(torch, "are_deterministic_algorithms_enabled", lambda: flags[-1])
     run = trainer(max_epochs=1, seed=seed, threads=2, deterministic=True, callbacks=[AtStep(1, draw)])
     with torch.no_grad():
         before = surroundings()

@@ -57,7 +57,7 @@ def check(feature, columns, expected):
         for batch in (1, 37, 1000):
             metric = measure(name, feature, *columns, batch)
             assert metric.result() == pytest.approx(value, rel=1e-7 if name == "r2" else 1e-12), name
-            assert metric.notice() is None
+            assert metric.notice() is None or (name == "mean_absolute_percentage_error" and 0 in columns[2])
         assert metric.higher_is_better == (not name.endswith("error"))
         assert math.isnan(measure(name, feature, *(column[:0] for column in columns)).result())
 
@@ -68,10 +68,18 @@ def test_number_metrics_equal_scikit_learns(centre):
     target = centre + rng.integers(-5, 5, 211).astype(float)
     predicted = target + rng.normal(size=211)
     names = ["mean_squared_error", "root_mean_squared_error", "mean_absolute_error"]
-    expected = {
-        name: getattr(sk, name)(target, predicted) for name in [*names, "mean_absolute_percentage_error"]
-    }
+    expected = {name: getattr(sk, name)(target, predicted) for name in names}
+    percentage = sk.mean_absolute_percentage_error(target[target != 0], predicted[target != 0])
+    expected["mean_absolute_percentage_error"] = percentage
     check(output("number"), (predicted, predicted, target), expected | {"r2": sk.r2_score(target, predicted)})
+
+
+@pytest.mark.parametrize(("kind", "shape"), [("number", (4,)), ("vector", (2, 2))])
+def test_the_percentage_error_leaves_out_true_zeros_and_counts_them(kind, shape):
+    name, target = "mean_absolute_percentage_error", np.reshape([0, 10, -0.0, -4], shape)
+    found = measure(name, output(kind), target + 1, None, target, 2)
+    assert found.result() == pytest.approx((1 / 10 + 1 / 4) / 2) and "2 of 4" in found.notice()
+    assert math.isnan(measure(name, output(kind), target, None, target * 0).result())
 
 
 def test_r2_of_a_constant_target():

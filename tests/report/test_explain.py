@@ -168,6 +168,7 @@ def test_a_users_own_type_and_a_window():
         ({"label": "top"}, "label is for each row's attributions"),
         ({"per_row": True, "metric": "loss"}, "metric is for importance"),
         ({"per_row": True, "label": "topp"}, "Did you mean 'top'"),
+        ({"per_row": True, "baseline": {"job": "clrek"}}, "knows no label 'clrek' of 'job'. Did you mean"),
         ({"per_row": True, "baseline": {"agee": 1}}, "Did you mean 'age'"),
         ({"per_row": True, "baseline": {"age": "old"}}, "'old' can't be read as the number 'age'"),
         ({"per_row": True, "orders": 0}, "orders must be a whole number"),

@@ -9,14 +9,17 @@ from tables import column
 pytestmark = pytest.mark.slow
 
 
-def test_the_report_has_the_text_metrics_and_sample_answers(tmp_path):
+def test_the_report_has_the_text_metrics_and_no_row(tmp_path):
     given = {"validation_set": rows(3, 1), "test_set": rows(4, 2), "output_directory": tmp_path}
-    statistics = trained(train=given | {"explain": True}).statistics
+    example = {"question": "Ada Quill sings", "answer": "yes"}
+    statistics = trained(train=given | {"explain": True}, prompt={"examples": [example]}).statistics
     page = Page(tmp_path / "report.html")
     for metric in ("exact_match", "rougeL_fmeasure", "bleu"):
         assert page.row(metric) == [f"{statistics['test']['answer'][metric]:.4f}"]
-    assert page.row("input") == ["target", "output"] and page.plots == ["importance"]
-    assert statistics["samples"][0]["target"] in [row[1] for row in page.rows]
+    assert page.plots == ["importance"]
+    written = page.text + (tmp_path / "training_statistics.json").read_text()
+    questions = [*rows(3, 1)["question"], *rows(4, 2)["question"], example["question"]]
+    assert not [text for text in questions if " " in text and text in written]
 
 
 def test_a_labels_probability_is_attributed_to_the_prompts_words_and_columns():

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +11,7 @@ import jsonschema
 import pytest
 from media.samples import encoded, stripes
 from prometheus_client.parser import text_string_to_metric_families
+from report.samples import Page
 from tables import INPUTS, LINEAR, assert_close, customers, rows_of, trained
 from torch import nn
 
@@ -53,6 +55,18 @@ def test_json_gives_the_answers_of_predict_one_and_fits_the_schema(serve, model)
     assert schemas["Prediction"]["properties"]["churn_predictions"]["enum"] == ["No", "Yes"]
     assert list(document["paths"]) == ["/predict", "/batch_predict", "/health", "/metrics"]
     assert client.get("/health").json() == {"status": "ok"} and "/openapi.json" in client.get("/docs").text
+
+
+def test_the_docs_page_loads_nothing_and_names_the_positive_class(serve, model, tmp_path):
+    client = serve(model)
+    (path := tmp_path / "docs.html").write_text(text := client.get("/docs").text, encoding="utf-8")
+    page = Page(path)
+    assert "//" not in text and "default-src 'none'" in text and not page.tags & {"script", "img", "iframe"}
+    assert (
+        "The positive class is 'Yes', predicted from a probability of 0.5" in page.row("churn_predictions")[1]
+    )
+    fields = dict.fromkeys(re.findall(r'<input name="(\w+)"', text), (None, ""))
+    assert "churn_predictions" in client.post("/predict", files=fields).json()
 
 
 def test_a_cell_is_read_the_same_beside_cells_of_other_types(serve, model):

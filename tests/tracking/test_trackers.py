@@ -62,8 +62,6 @@ class Flows:
 
 @pytest.fixture(autouse=True)
 def local(monkeypatch, tmp_path):
-    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
-    monkeypatch.setenv("DO_NOT_TRACK", "true")
     monkeypatch.chdir(tmp_path)
 
 

@@ -9,6 +9,7 @@ from colonnade.cli.flags import ModelPath, group_flags, option
 from colonnade.cli.terminal import count, say, table
 from colonnade.data.atomic import check_apart
 from colonnade.data.options import ReadOptions
+from colonnade.report.findings import positive_sentence
 
 MAX_TENSORS_SHOWN = 12
 
@@ -124,6 +125,10 @@ def _costs(report: Mapping[str, Any]) -> list[str]:
         table(["output", *keys], metrics)
         if metrics
         else "The table has no true answers, so nothing is scored.",
+        "\n".join(
+            f"{name}: {positive_sentence(own['positive_class'], own['threshold'])}"
+            for name, own in report["thresholds"].items()
+        ),
     ]
 
 

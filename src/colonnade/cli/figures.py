@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from colonnade.cli.terminal import count, table
-from colonnade.report.findings import number
+from colonnade.report.findings import number, positive_note, positive_sentence
 
 MAX_CLASSES_SHOWN, MAX_COLUMNS_SHOWN = 20, 40
 
@@ -14,12 +14,14 @@ Metrics = Mapping[str, Mapping[str, Any]]
 def metrics_table(columns: Mapping[str, Metrics]) -> str:
     """One column of values for each heading. With one output, the total loss would only repeat its own."""
     outputs = list(dict.fromkeys(output for each in columns.values() for output in each))
-    rows = []
+    rows, notes = [], []
     for output in outputs[:1] if len(outputs) == 2 else outputs:
         found = [each.get(output, {}) for each in columns.values()]
         for metric in dict.fromkeys(name for each in found for name in each if name != "overall_stats"):
             rows.append([output, metric, *(number(each.get(metric)) for each in found)])
-    return table(["output", "metric", *columns], rows) if rows else ""
+        if note := positive_note(found[-1]):
+            notes.append(f"{output}: {note}")
+    return "\n".join([table(["output", "metric", *columns], rows), *notes]) if rows else ""
 
 
 def class_tables(statistics: Metrics) -> list[str]:
@@ -43,8 +45,9 @@ def importance_tables(importance: Metrics) -> list[str]:
         more = f"\nand {count(len(rows) - MAX_COLUMNS_SHOWN, 'more column')}" * (
             len(rows) > MAX_COLUMNS_SHOWN
         )
+        positive = f"{positive_sentence(own['positive_class'])} " if "positive_class" in own else ""
         tables.append(
-            f"{output}: {own['metric']} is {own['value']:.5g} on {count(own['rows'], 'row')}. "
+            f"{output}: {own['metric']} is {own['value']:.5g} on {count(own['rows'], 'row')}. {positive}"
             f"With one column shuffled, {own['repeats']} times, it worsens by:\n"
             f"{table(['column', 'mean', 'std'], rows[:MAX_COLUMNS_SHOWN])}{more}"
         )

@@ -15,6 +15,7 @@ from colonnade.cli.sources import Sources
 from colonnade.cli.terminal import count, say, table
 from colonnade.data.atomic import check_apart
 from colonnade.data.options import ReadOptions
+from colonnade.report.findings import positive_sentence
 
 TRIALS_SHOWN = 5
 ENDINGS = {
@@ -119,4 +120,5 @@ def _summary(statistics: Mapping[str, Any]) -> list[str]:
     header = ["trial", *(f"{each['trial']}{' (as given)' * (each in given)}" for each in shown)]
     held_out = count(statistics["rows"]["validation"], "held-out row")
     opening += f"\nThe best first, by the {section['metric']} of {section['output_feature']} on {held_out}:"
-    return [opening, table(header, rows)]
+    positives = [f"{name}: {positive_sentence(own)}" for name, own in statistics["positive_classes"].items()]
+    return [opening, "\n".join([table(header, rows), *positives])]

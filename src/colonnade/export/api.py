@@ -117,6 +117,11 @@ def export(
             "tensors": cost.tensors(variant),
             "outputs": cost.output_changes(original, variant),
             "metrics": variant.metrics,
+            "thresholds": {
+                entry["feature"]: {key: entry[key] for key in ("positive_class", "threshold")}
+                for entry in subject.metadata["outputs"]
+                if "positive_class" in entry
+            },
             "max_drop": max_drop,
             "tried": tried,
             "check": {"ran_by": ran_by, "passed": True, "findings": findings},

@@ -181,7 +181,7 @@ def _meaning(feature: Any) -> dict[str, Any]:
     labels = feature.labels.to_pylist()
     entry["classes"] = labels if isinstance(labels[0], str | int | float) else feature.classes
     if feature.type == "binary":
-        entry["threshold"] = feature.threshold
+        entry |= {"positive_class": entry["classes"][1], "threshold": feature.threshold}
     if feature.type == "set":
         entry["thresholds"] = feature.thresholds
     return entry

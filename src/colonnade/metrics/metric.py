@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Iterable
 from typing import Any, ClassVar, Literal, Protocol, Self
 
 import numpy as np
@@ -22,6 +23,11 @@ class Output(Protocol):
     def classes(self) -> list[str]: ...
     @property
     def top_k(self) -> int: ...
+
+
+def positive_classes(outputs: Iterable[Any]) -> dict[str, str]:
+    """For each binary output, the class that its precision, recall and threshold are about."""
+    return {each.name: each.classes[1] for each in outputs if each.type == "binary"}
 
 
 class Metric(Accumulator):

@@ -75,6 +75,7 @@ class OverallStats(Accumulator):
         return {
             "rows": int(self.counts.support.sum()),
             "labels": list(self.labels),
+            **({"positive_class": self.labels[1]} if self.binary else {}),
             "per_class_stats": self.counts.by_label(
                 self.labels, ("precision", "recall", "specificity", "f1")
             ),

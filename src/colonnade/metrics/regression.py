@@ -43,11 +43,35 @@ class MeanAbsoluteError(MeanMetric):
 
 
 @register_metric("mean_absolute_percentage_error", TYPES)
-class MeanAbsolutePercentageError(MeanMetric):
-    """The mean error as a fraction of the target. A target of 0 makes it huge, as in scikit-learn."""
+class MeanAbsolutePercentageError(Metric):
+    """The mean error as a fraction of the true value. True values of 0 have none, and are left out."""
 
-    def per_row(self, predicted: NDArray[Any], target: NDArray[Any]) -> NDArray[Any]:
-        return _per_row(np.abs(predicted - target) / np.maximum(np.abs(target), np.finfo(np.float64).eps))
+    def __init__(self) -> None:
+        self.total, self.values, self.zeros = 0.0, 0, 0
+
+    def update(self, predicted: NDArray[Any], target: NDArray[Any]) -> None:
+        counted = target != 0
+        truth = target[counted].astype(np.float64)
+        with np.errstate(over="ignore"):
+            self.total += float(np.abs((predicted[counted] - truth) / truth).sum())
+        self.values += truth.size
+        self.zeros += target.size - truth.size
+
+    def merge(self, other: Self) -> None:
+        self.total += other.total
+        self.values += other.values
+        self.zeros += other.zeros
+
+    def result(self) -> float:
+        return self.total / self.values if self.values else math.nan
+
+    def notice(self) -> str | None:
+        if not self.zeros:
+            return None
+        return (
+            f"mean_absolute_percentage_error leaves out the true values of 0, which are {self.zeros:,} of "
+            f"{self.zeros + self.values:,}. The other metrics count them."
+        )
 
 
 @register_metric("r2", "number")

@@ -12,8 +12,8 @@ from colonnade.data.source import Source
 from colonnade.data.splits import Subset
 from colonnade.engine.group import SOLO
 from colonnade.engine.runtime import Runtime
-from colonnade.errors import ConfigError
-from colonnade.model.explaining.attributions import describe_baseline, examples
+from colonnade.errors import ConfigError, for_files
+from colonnade.model.explaining.attributions import examples
 from colonnade.model.explaining.baseline import has_number
 from colonnade.model.explaining.importance import importance
 from colonnade.model.explaining.shapley import Shapley
@@ -44,20 +44,20 @@ class Report:
     def add_test(self, step: Step, results: Results) -> None:
         assert step.source is not None
         found, part = self.findings, " test" * isinstance(step.source, Subset)
-        found.test, found.notices = results.statistics or {}, step.notices()
+        found.test, found.notices = results.statistics or {}, for_files(step.notices())
         found.tested_on = f"{results.rows:,}{part} row{'s' * (results.rows != 1)} of {step.source.name}"
         found.cells = {name: column.notes.counts for name, column in step.reader.columns.items()}
 
     def add_explanations(self, runtime: Runtime, source: Source, which: str, progress: bool) -> None:
         found, runtime = self.findings, replace(runtime, group=SOLO)
         with _survived("The report has no explanations"):
+            self.folder.importance.unlink(missing_ok=True)  # An older one would pass for this one.
             step = Step(self.network, runtime, source, truths=True)
             found.importance, found.explained_on = importance(step, SEED, progress=progress), which
             write_json(self.folder.importance, found.importance)
             if any(map(has_number, self.network.layout.outputs)):
                 shapley = Shapley(Step(self.network, runtime, source), SEED)
                 found.examples = examples(shapley, EXAMPLE_ROWS)
-                found.baseline = describe_baseline(shapley)
 
     def write(self) -> None:
         with _survived(f"{self.folder.report} was not written"):

@@ -54,6 +54,7 @@ class Plot:
     height: float = 205
     left: float = 44
     bottom: float = 30
+    subtitle: str = ""  # For a plot that stands alone, and so lacks the notes of its page.
 
     def render(self, kind: str, salt: str = "", alone: bool = False) -> bytes:
         """As svg, png or pdf. One that stands `alone` has its title, and a margin that fits its labels."""
@@ -70,7 +71,7 @@ class Plot:
             axes.locator_params(nbins=5)
             self.draw(axes)
             if alone:
-                axes.set_title(self.title)
+                axes.set_title(f"{self.title}\n{self.subtitle}".strip())
             file = io.BytesIO()
             box = "tight" if alone else None
             figure.savefig(file, format=kind, dpi=200, bbox_inches=box, metadata=_NO_METADATA.get(kind))

@@ -24,14 +24,22 @@ def class_plots(runs: Mapping[str, Stats]) -> Iterator[Plot]:
     first, alone = next(iter(runs.values())), len(runs) == 1
     if alone and 0 < len(first.get("confusion_matrix", ())) <= DRAWN_CLASSES:
         yield _confusion(first)
-    if all(map(is_binary, runs.values())):
+    binary = all(map(is_binary, runs.values()))
+    whose = f"the class {label(first['labels'][1])}" if binary else "the predicted class"
+    if len({own["labels"][1] if is_binary(own) else None for own in runs.values()}) > 1:
+        whose = "the class after each run's name"
+        runs = {
+            f"{name}: {own['labels'][1] if is_binary(own) else 'the predicted one'}": own
+            for name, own in runs.items()
+        }
+    if binary:
         for key in CURVES:
             if curves := {name: own[key] for name, own in runs.items() if own[key]}:
-                yield _curves(key, curves, f"For the class {label(first['labels'][1])}.", not alone)
+                yield _curves(key, curves, f"For {whose}.", not alone)
     elif alone:
         yield from _each_class(first)
     if bins := {name: own["calibration_curve"] for name, own in runs.items() if "calibration_curve" in own}:
-        yield _calibration(bins, first["labels"][1] if is_binary(first) else None)
+        yield _calibration(bins, whose)
     if alone and is_binary(first) and first["precision_recall_curve"]:
         yield _thresholds(first)
     if alone and len(first.get("per_class_stats", ())) > COUNTED_CLASSES:
@@ -101,7 +109,7 @@ def _each_class(stats: Stats) -> Iterator[Plot]:
             yield _curves(key, curves, "One line for each class, against the rest.", named=True)
 
 
-def _calibration(runs: Mapping[str, Any], positive: str | None) -> Plot:
+def _calibration(runs: Mapping[str, Any], whose: str) -> Plot:
     def draw(axes: "Axes") -> None:
         lines = []
         for own, colour in zip(runs.values(), COLOURS, strict=False):
@@ -114,7 +122,6 @@ def _calibration(runs: Mapping[str, Any], positive: str | None) -> Plot:
         if len(runs) > 1:
             legend(axes, lines, list(runs), "upper left")
 
-    whose = "the predicted class" if positive is None else f"the class {label(positive)}"
     note = f"For {whose}. Honest probabilities lie on the dashes. Larger dots hold more rows."
     return Plot("calibration", "Calibration", note, draw)
 
@@ -134,7 +141,8 @@ def _thresholds(stats: Stats) -> Plot:
         _unit_square(axes, "threshold", "", diagonal=False)
         legend(axes, lines, ["precision", "recall", "f1"], "lower center")
 
-    note = f"On these rows F1 is highest near {thresholds[f1.argmax()]:.2f}."
+    note = f"For the class {label(stats['labels'][1])}. "
+    note += f"On these rows F1 is highest near {thresholds[f1.argmax()]:.2f}."
     note += "" if used is None else f" The model's threshold is {used:.3g}."
     return Plot("thresholds", "Thresholds", note, draw)
 

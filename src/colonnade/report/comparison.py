@@ -4,8 +4,9 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from colonnade.config.sharing import without_examples
 from colonnade.data.atomic import StrPath
-from colonnade.report.findings import Findings, baselines, metrics, overall
+from colonnade.report.findings import Findings, baselines, metrics, overall, positive_class
 from colonnade.report.markup import Html, card, section, table, tag, visible, write_page
 from colonnade.report.page import PLOTTED_OUTPUTS
 from colonnade.report.plots import plots_of
@@ -48,11 +49,15 @@ def _output(runs: Sequence[Findings], name: str, plotted: bool) -> Html:
         for run, own, trivial in zip(runs, figures, trivials, strict=True)
     }
     trivial = trivials[0] if len(marks) == 1 else {}
-    rows = [
+    rows: list[list[Any]] = [
         [metric_name(metric), *(each.get(metric) for each in values), *[trivial.get(metric)] * bool(trivial)]
         for metric in dict.fromkeys(metric for each in values for metric in each)
     ]
+    if any(positives := [positive_class(each) for each in figures]):
+        rows.insert(0, ["positive class", *positives, *[None] * bool(trivial)])
     note = "These runs were not measured on the same rows, so compare with care." if len(marks) > 1 else ""
+    if len(set(positives) - {None}) > 1:
+        note += " Their positive classes differ, so their precision and recall are about different things."
     header = ["metric", *(run.name for run in runs), *["baseline"] * bool(trivial)]
     cards = [card("Metrics", table(header, rows), note=note, kind=".wide")]
     cards += [plot.card(name) for plot in plots_of(runs, name)] if plotted else []
@@ -70,7 +75,7 @@ def _flat(value: Any, path: str = "") -> Iterator[tuple[str, str]]:
 
 
 def _differences(runs: Sequence[Findings]) -> Html | None:
-    configs = {run.name: dict(_flat(run.config)) for run in runs if run.config}
+    configs = {run.name: dict(_flat(without_examples(run.config))) for run in runs if run.config}
     if len(configs) < 2:
         return None
     rows = [

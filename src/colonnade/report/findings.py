@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any
 
+from colonnade.errors import quote
+
 Figures = Mapping[str, Any]  # One output's metrics, and its `overall_stats`.
 RMSE = "root_mean_squared_error"
 HEADLINES = ("roc_auc", RMSE, "exact_match", "token_accuracy", "accuracy")
@@ -23,7 +25,6 @@ class Findings:
     cells: Mapping[str, Mapping[str, int]] | None = None  # For each feature, its odd test cells by kind.
     notices: list[str] = field(default_factory=list)
     explained_on: str = ""
-    baseline: str = ""  # The row that the examples are measured from, in words.
     examples: Mapping[str, list[dict[str, Any]]] = field(default_factory=dict)
 
     @property
@@ -86,6 +87,23 @@ def baselines(figures: Figures) -> tuple[str, dict[str, float]]:
     if is_binary(stats):
         values["average_precision"] = support[1] / rows
     return "the commonest class", values
+
+
+def positive_class(figures: Figures) -> str | None:
+    """The class that a binary output's precision, recall and threshold are about. Other outputs have none."""
+    stats = overall(figures)
+    return stats["labels"][1] if is_binary(stats) else None
+
+
+def positive_sentence(label: object, threshold: float | None = None) -> str:
+    when = "" if threshold is None else f", predicted from a probability of {threshold:.3g} up"
+    return f"The positive class is {quote(label)}{when}."
+
+
+def positive_note(figures: Figures) -> str:
+    """What to show beside a binary output's metrics. For other outputs it is empty."""
+    label = positive_class(figures)
+    return "" if label is None else positive_sentence(label, overall(figures).get("threshold"))
 
 
 def is_binary(stats: Mapping[str, Any]) -> bool:

@@ -10,7 +10,7 @@ from colonnade.data.atomic import StrPath, atomic_file
 from colonnade.report.style import STYLE
 from colonnade.version import __version__
 
-POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'"
+POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'"
 MAX_TABLE_ROWS, ROWS_IN_VIEW = 200, 11
 # What XML can't hold, and the marks that would reverse the text after a label.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -36,12 +36,13 @@ def join(*parts: object) -> Html:
     return Html("".join(pieces))
 
 
-def tag(name: str, *content: object, **attributes: str) -> Html:
+def tag(name: str, /, *content: object, **attributes: str) -> Html:
     """`name` may end in classes, as in "p.note"."""
     name, *classes = name.split(".")
     attributes = ({"class": " ".join(classes)} if classes else {}) | attributes
     written = "".join(f' {key}="{html.escape(visible(value))}"' for key, value in attributes.items())
-    return Html(f"<{name}{written}>{join(*content)}</{name}>")
+    end = "" if name == "input" else f"</{name}>"  # The one element of ours that has no end tag.
+    return Html(f"<{name}{written}>{join(*content)}{end}")
 
 
 def figure(value: float) -> str:
@@ -82,13 +83,18 @@ def section(title: str, *content: object) -> Html:
     return tag("section", tag("h2", title) if title else None, list(content))
 
 
-def write_page(path: StrPath, title: str, *content: object) -> None:
+def page(title: str, *content: object, form_action: str = "'none'") -> str:
+    """A whole document, whose policy forbids scripts and every request but a form's to `form_action`."""
+    policy = f"{POLICY}; form-action {form_action}"
     head = (
-        f'<meta charset="utf-8"><meta http-equiv="Content-Security-Policy" content="{POLICY}">'
+        f'<meta charset="utf-8"><meta http-equiv="Content-Security-Policy" content="{policy}">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         f'<link rel="icon" href="data:,">{tag("title", title)}<style>{STYLE}</style>'
     )
     body = tag("main", tag("h1", title), list(content), tag("footer", f"Colonnade {__version__}"))
+    return f'<!doctype html>\n<html lang="en"><head>{head}</head>\n<body>{body}</body></html>\n'
+
+
+def write_page(path: StrPath, title: str, *content: object) -> None:
     with atomic_file(path) as temporary:
-        page = f'<!doctype html>\n<html lang="en"><head>{head}</head>\n<body>{body}</body></html>\n'
-        Path(temporary).write_text(page, encoding="utf-8")
+        Path(temporary).write_text(page(title, *content), encoding="utf-8")

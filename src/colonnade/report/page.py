@@ -2,11 +2,15 @@
 
 from colonnade.data.atomic import StrPath
 from colonnade.report import tables
-from colonnade.report.findings import Figures, Findings, baselines, headline, metrics
+from colonnade.report.findings import Figures, Findings, baselines, headline, metrics, positive_note
 from colonnade.report.markup import MAX_TABLE_ROWS, Html, card, figure, section, table, tag, write_page
 from colonnade.report.plots import plots_of
 
 PLOTTED_OUTPUTS = 4  # Each takes about half a second.
+BASELINE_ROW = (
+    "The baseline row has each number's training median, and each column's commonest label. Its other cells "
+    "are missing."
+)
 STOPS = {
     "completed": "",
     "early_stop": " It stopped early.",
@@ -66,13 +70,11 @@ def _output(run: Findings, name: str) -> Html:
             _tile(figures, each) for each in dict.fromkeys([headline(figures), *seconds]) if each in found
         ]
         cards += [tables.metrics_card(figures), *tables.class_cards(figures)]
-    if samples := run.training.get("samples"):
-        cards.append(tables.samples_card(samples))
     cards += map(tables.example_card, run.examples.get(name, ()))
-    baseline = tag("p.note", run.baseline) if name in run.examples else None
-    return section(
-        name * (len(run.outputs) > 1), tag("div.tiles", tiles[:3]), tag("div.grid", cards), baseline
-    )
+    baseline = tag("p.note", BASELINE_ROW) if name in run.examples else None
+    positive = tag("p.note", note) if (note := positive_note(figures)) else None
+    title = name * (len(run.outputs) > 1)
+    return section(title, positive, tag("div.tiles", tiles[:3]), tag("div.grid", cards), baseline)
 
 
 def _other_outputs(outputs: dict[str, Figures]) -> Html:
@@ -85,4 +87,9 @@ def _other_outputs(outputs: dict[str, Figures]) -> Html:
         f"Only the first {PLOTTED_OUTPUTS} outputs have plots here. colonnade visualize saves any output's."
     )
     listed = table(["output", "metric", "model", "baseline"], rows, 10 * MAX_TABLE_ROWS)
-    return section("Other outputs", card("Metrics", listed, note=note))
+    positives = [
+        tag("p.note", f"{name}: {own}")
+        for name, figures in outputs.items()
+        if (own := positive_note(figures))
+    ]
+    return section("Other outputs", card("Metrics", listed, positives, note=note))

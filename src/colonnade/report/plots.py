@@ -1,13 +1,14 @@
 """All the plots of one output, for one run or several."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from colonnade.report.canvas import LETTER, Plot, label, legend, name_axes
 from colonnade.report.class_plots import class_plots
-from colonnade.report.findings import Findings, headline, overall
+from colonnade.report.findings import Findings, headline, overall, positive_class
 from colonnade.report.number_plots import number_plots
 from colonnade.report.style import BLUE, COLOURS, FAINT, INK
 
@@ -25,6 +26,10 @@ def plots_of(runs: Sequence[Findings], output: str) -> list[Plot]:
     found += _learning(runs, output)
     if len(runs) == 1 and output in runs[0].importance:
         found.append(_importance(runs[0].importance[output]))
+    positives = {positive_class(run.outputs[output]) for run in runs}
+    # Where the runs' differ, the legends name them.
+    if len(positives) == 1 and (positive := positives.pop()) is not None:
+        return [replace(plot, subtitle=f"Positive class: {label(positive)}") for plot in found]
     return found
 
 

@@ -38,6 +38,5 @@ details{{margin:12px 0}}
 summary{{cursor:pointer;font-weight:600}}
 pre{{overflow:auto;max-height:600px;font-size:12px}}
 ul{{margin:4px 0;padding-left:18px;font-size:13px}}
-mark{{color:inherit;padding:1px 2px;border-radius:3px}}
 @media print{{.scroll,pre{{max-height:none}}.card{{break-inside:avoid}}}}
 """

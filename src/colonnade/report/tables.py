@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import yaml
 
-from colonnade.report.findings import Figures, Findings, baselines, metrics, number, overall
+from colonnade.config.sharing import without_examples
+from colonnade.report.findings import Figures, Findings, baselines, metrics, number, overall, positive_note
 from colonnade.report.markup import Html, card, figure, join, table, tag, visible
 
 MAX_PAIRS, MAX_NOTICES, MAX_FEATURES, MAX_PARTS, MAX_CONFIG_CHARACTERS = 10, 30, 50, 6, 100_000
-UP, DOWN = "0,114,178", "213,94,0"
 
 
 def metric_name(name: str) -> Html:
@@ -23,11 +23,11 @@ def metric_name(name: str) -> Html:
 def metrics_card(figures: Figures) -> Html:
     words, trivial = baselines(figures)
     rows = [[metric_name(name), value, trivial.get(name)] for name, value in metrics(figures).items()]
+    note = positive_note(figures)
     if not trivial:
-        return card("Metrics", table(["metric", "model"], [row[:2] for row in rows]))
-    return card(
-        "Metrics", table(["metric", "model", "baseline"], rows), note=f"The baseline always answers {words}."
-    )
+        return card("Metrics", table(["metric", "model"], [row[:2] for row in rows]), note=note)
+    note = f"{note} The baseline always answers {words}.".strip()
+    return card("Metrics", table(["metric", "model", "baseline"], rows), note=note)
 
 
 def class_cards(figures: Figures) -> Iterator[Html]:
@@ -55,32 +55,16 @@ def _confused(stats: Mapping[str, Any]) -> list[list[Any]]:
     return [[*(metric_name(stats["labels"][at]) for at in pair), rows] for *pair, rows in worst]
 
 
-def samples_card(samples: list[Mapping[str, Any]]) -> Html:
-    names = list(samples[0])
-    rows = [[visible(each.get(name, ""), 600) for name in names] for each in samples]
-    return card("Sample answers", table(names, rows), note="From the held-out rows.", kind=".wide")
-
-
 def example_card(example: Mapping[str, Any]) -> Html:
-    """One row's attributions: the largest columns, and each token on a colour."""
-    parts = sorted(example["columns"], key=lambda part: -abs(part["attribution"]))
-    shown = parts[: MAX_PARTS + (len(parts) == MAX_PARTS + 1)]
-    rows = [[part["name"], visible(part["cell"], 40), part["attribution"]] for part in shown]
-    if rest := parts[len(shown) :]:
-        rows.append([f"{len(rest):,} more", "", sum(part["attribution"] for part in rest)])
-    texts = [_tokens(part["tokens"]) for part in shown if part.get("tokens")]
+    """The columns that add most to one row's answer. The row is named by its number, and no cell is shown."""
+    parts = sorted(example["columns"].items(), key=lambda part: -abs(part[1]))
+    rows = parts[: MAX_PARTS + (len(parts) == MAX_PARTS + 1)]
+    if rest := parts[len(rows) :]:
+        rows.append((f"{len(rest):,} more", sum(value for _, value in rest)))
     what = "the prediction" if example["label"] is None else f"the probability of {example['label']}"
     note = f"They take {what} from {figure(example['baseline'])}, for the baseline row, to "
-    note += f"{figure(example['value'])}." + " Blue tokens raise it, and orange ones lower it." * bool(texts)
-    return card(f"Why: row {example['row']}", texts, table(["column", "cell", "adds"], rows), note=note)
-
-
-def _tokens(tokens: list[tuple[str, float]]) -> Html:
-    largest, marks = max(abs(value) for _, value in tokens) or 1.0, []
-    for token, value in tokens:
-        colour = f"background:rgba({UP if value > 0 else DOWN},{0.55 * abs(value) / largest:.2f})"
-        marks += [tag("mark", visible(token, 40), style=colour, title=figure(value)), Html(" ")]
-    return tag("p", marks)
+    note += f"{figure(example['value'])}."
+    return card(f"Why: row {example['row']}", table(["column", "adds"], rows), note=note)
 
 
 def columns_card(run: Findings) -> Html:
@@ -111,7 +95,7 @@ def notices_card(run: Findings) -> Html:
 
 
 def config_details(config: Mapping[str, Any]) -> Html:
-    shown, note = dict(config), None
+    shown, note = without_examples(config), None
     for key in ("input_features", "output_features"):
         if len(config[key]) > MAX_FEATURES:
             shown[key] = config[key][:MAX_FEATURES]

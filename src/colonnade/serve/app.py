@@ -20,6 +20,7 @@ from colonnade.model.step import Step
 from colonnade.serve import bodies, schema
 from colonnade.serve.batching import Batcher
 from colonnade.serve.bodies import RefusedError
+from colonnade.serve.docs_page import docs_page
 from colonnade.serve.guards import Admission, Capacity, RequireKey
 from colonnade.serve.metrics import Metrics
 from colonnade.serve.rows import Oddity, Predictor, Row
@@ -115,7 +116,8 @@ def create_app(step: Step, capacity: Capacity, api_key: str | None) -> FastAPI:
         with thread:
             yield
 
-    app = FastAPI(title="Colonnade", version=__version__, redoc_url=None, lifespan=lifespan)
+    # FastAPI's own pages load their scripts from other hosts.
+    app = FastAPI(title="Colonnade", version=__version__, docs_url=None, redoc_url=None, lifespan=lifespan)
 
     @app.get("/health", summary="Whether the server answers")
     async def health() -> Response:
@@ -128,6 +130,11 @@ def create_app(step: Step, capacity: Capacity, api_key: str | None) -> FastAPI:
     schema.describe(app.openapi(), predictor, api_key is not None)
     document = app.openapi()
     app.openapi = lambda: document  # type: ignore[method-assign]
+
+    @app.get("/docs", include_in_schema=False)
+    async def docs() -> Response:
+        return Response(docs_page(document), media_type="text/html")
+
     for path in ("/batch_predict", "/predict"):
         app.router.routes.insert(0, Route(path, Predict(path, batcher, capacity, metrics), methods=["POST"]))
     if api_key is not None:

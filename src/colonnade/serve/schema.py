@@ -5,6 +5,8 @@ from typing import Any
 import pyarrow as pa
 
 from colonnade.data.values import jsonable
+from colonnade.errors import quote
+from colonnade.report.findings import positive_sentence
 from colonnade.serve.bodies import FORM, MAX_ROWS, MULTIPART
 from colonnade.serve.rows import Predictor
 
@@ -79,6 +81,11 @@ def describe(document: Schema, predictor: Predictor, has_key: bool) -> None:
         labelled: Any = feature
         if feature.type in ("binary", "category"):
             answers[f"{feature.name}_predictions"]["enum"] = jsonable(labelled.labels.to_pylist())
+        if feature.type == "binary":
+            meaning = positive_sentence(labelled.classes[1], labelled.threshold)
+            answers[f"{feature.name}_predictions"]["description"] = meaning
+            order = " and then ".join(map(quote, labelled.classes))
+            answers[f"{feature.name}_probabilities"]["description"] = f"Those of {order}."
     row, answer = ({"$ref": f"#/components/schemas/{name}"} for name in ("Row", "Prediction"))
     upload = {"type": "string", "format": "binary"}
     form = _object(

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from colonnade.errors import missing_extra
-from colonnade.tracking.tracker import Point, Tracker
+from colonnade.report.findings import positive_sentence
+from colonnade.tracking.tracker import Point, Tracker, positives_of
 
 if TYPE_CHECKING:
     from colonnade.engine.task import Task
@@ -28,6 +29,11 @@ class TensorBoard(Tracker):
         super().__init__()
         self.log_dir = Path(log_dir).expanduser().absolute()
         self._file: Path | None = None
+        self._positives: dict[str, str] = {}
+
+    def on_fit_start(self, trainer: "Trainer", task: "Task") -> None:
+        self._positives = positives_of(task)
+        super().on_fit_start(trainer, task)
 
     def _create(self, trainer: "Trainer", task: "Task") -> str:
         self.log_dir.mkdir(parents=True, exist_ok=True)
@@ -50,13 +56,18 @@ class TensorBoard(Tracker):
 
     def _write(self, run: str, points: list[Point]) -> None:
         from tensorboard.compat.proto.event_pb2 import Event
-        from tensorboard.compat.proto.summary_pb2 import Summary
+        from tensorboard.compat.proto.summary_pb2 import Summary, SummaryMetadata
         from tensorboard.summary.writer.record_writer import RecordWriter
 
         now, path, self._file = time.time(), self._file, None  # So a write that fails is its file's last.
         events = [] if path else [Event(wall_time=now, file_version="brain.Event:2")]
         for key, step, value in points:
-            summary = Summary(value=[Summary.Value(tag=key, simple_value=value)])
+            # TensorBoard shows a description beside the chart. A key is part/output/metric.
+            positive = self._positives.get(key.partition("/")[2].rpartition("/")[0])
+            about = (
+                None if positive is None else SummaryMetadata(summary_description=positive_sentence(positive))
+            )
+            summary = Summary(value=[Summary.Value(tag=key, simple_value=value, metadata=about)])
             events.append(Event(wall_time=now, step=step, summary=summary))
         path = path or self.log_dir / run / f"events.out.tfevents.{now:.6f}.colonnade"
         with path.open("ab") as file:

@@ -7,8 +7,9 @@ from collections.abc import Iterator, Mapping
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
+from colonnade.config.sharing import without_examples
 from colonnade.errors import missing_extra
-from colonnade.tracking.tracker import Point, Tracker
+from colonnade.tracking.tracker import Point, Tracker, positives_of
 
 if TYPE_CHECKING:
     from colonnade.engine.task import Task
@@ -104,7 +105,7 @@ def _settings(trainer: "Trainer", task: "Task") -> dict[str, Any]:
 
     if not isinstance(config := getattr(task, "config", None), Config):
         return {"task": type(task).__name__, "trainer": trainer.settings.model_dump()}
-    settings = config.to_dict()
+    settings = without_examples(config.to_dict()) | {"positive_class": positives_of(task)}
     settings["input_features"] = [each.name for each in config.input_features]
     settings["output_features"] = [each.name for each in config.output_features]
     return settings

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from colonnade.engine.callbacks import Callback
 from colonnade.errors import ColonnadeError, TrainingError
+from colonnade.metrics.metric import positive_classes
 
 if TYPE_CHECKING:
     from colonnade.engine.task import Task
@@ -18,6 +19,13 @@ class Point(NamedTuple):
     key: str
     step: int
     value: float
+
+
+def positives_of(task: "Task") -> dict[str, str]:
+    """The positive classes of a declared model's binary outputs. A user's own task has none."""
+    from colonnade.model.model_type import ModelType
+
+    return positive_classes(task.layout.outputs) if isinstance(task, ModelType) else {}
 
 
 class Tracker(Callback):

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 import time
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -20,10 +21,19 @@ logger = logging.getLogger("colonnade")
 DEFAULT_TRIALS = 20
 MAX_IDLE_TRIALS = 30  # Repeats and failures in a row, that end a search which only time would end.
 CUT_SHORT = ("time_limit", "interrupted")
+QUOTED = re.compile(r"""(?<!\w)b?(['"])((?:\\.|[^\\])*?)\1""")
 
 
 class Driver:
-    def __init__(self, ledger: Ledger, folder: SearchFolder, rows: dict[str, int], start: float) -> None:
+    def __init__(
+        self,
+        ledger: Ledger,
+        folder: SearchFolder,
+        rows: dict[str, int],
+        positives: dict[str, str],
+        start: float,
+    ) -> None:
+        self.positives = positives  # The positive class of each binary output.
         self.ledger, self.folder, self.rows, self.search = ledger, folder, rows, ledger.search
         self.start = start - ledger.notes.get("seconds", 0.0)  # The budget covers earlier sittings too.
         samples, self.budget = self.search.executor.num_samples, self.search.executor.time_budget_s
@@ -89,6 +99,9 @@ class Driver:
             self.stopped = outcome.state
             return
         record = {"trial": job.number, **vars(outcome)}
+        if outcome.error is not None:
+            logger.warning(f"{self._title(job.number)} failed, with {outcome.parameters}. {outcome.error}")
+            record["error"] = self._without_cells(outcome.error)
         model, config = record.pop("model"), record.pop("config")
         best, score = self.ledger.best, record["metric_score"]
         if model and (
@@ -104,6 +117,14 @@ class Driver:
             self.write_config(config)
         self._record(record)
 
+    def _without_cells(self, error: str) -> str:
+        """An error as the folder keeps it. Whatever it quotes may be a cell, unless the config has it too."""
+        config = repr([self.search.raw, self.search.parameters])
+        return QUOTED.sub(lambda found: found[0] if found[2] in config else "'…'", error)
+
+    def _title(self, number: int) -> str:
+        return f"Trial {number:,}" + (f" of {self.total:,}" if self.total else "")
+
     def _keep(self, files: dict[str, bytes]) -> None:
         self.folder.forget_training()
         with atomic_folder(self.folder.model) as temporary:
@@ -118,10 +139,9 @@ class Driver:
         self.ledger.tell(record["trial"], record)
         self.idle = self.idle + 1 if record["state"] == "failed" or "same_as" in record else 0
         self.write_statistics()
-        title = f"Trial {record['trial']:,}" + (f" of {self.total:,}" if self.total else "")
         if record["state"] == "failed":
-            logger.warning(f"{title} failed, with {record['parameters']}. {record['error']}")
             return
+        title = self._title(record["trial"])
         score = f"{self.search.objective.metric} {record['metric_score']:.5g}"
         if "same_as" in record:
             logger.info(f"{title}: the same as trial {record['same_as']:,}.")
@@ -145,6 +165,7 @@ class Driver:
             "baseline_trial": ledger.baseline,
             "stopped": None,
             "rows": self.rows,
+            "positive_classes": self.positives,
             "seconds": self.seconds,
         } | more
         write_json(self.folder.statistics, statistics)

@@ -12,6 +12,7 @@ from colonnade.config.variants import silenced
 from colonnade.engine.callbacks import Callback
 from colonnade.engine.runtime import Runtime
 from colonnade.errors import TrainingError
+from colonnade.metrics.metric import positive_classes
 from colonnade.model import saved
 from colonnade.model.identity import STATISTICS, identify
 from colonnade.model.model import Model
@@ -51,6 +52,7 @@ class Sitting:
             for notice in encoded.notices:
                 logger.warning(notice)
             rows = {"training": encoded.training.rows, "validation": encoded.validation.rows}
+            positives = positive_classes(encoded.layout.outputs)
             first: dict[str, Any] = {}
             identity = identify(base, encoded.layout, (encoded.training, encoded.validation), self.seed)
             del identity[STATISTICS]
@@ -61,7 +63,7 @@ class Sitting:
             with opened(
                 store, search, identity | _identity(search), self.resume, self.overwrite, begun
             ) as study:
-                driver = Driver(Ledger(study, search, self.seed, first), folder, rows, self.start)
+                driver = Driver(Ledger(study, search, self.seed, first), folder, rows, positives, self.start)
                 driver.write_statistics()
                 objective, done = search.objective, len(driver.ledger.records)
                 logger.info(

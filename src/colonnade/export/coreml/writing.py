@@ -14,6 +14,7 @@ from colonnade.export.coreml.names import identifiers
 from colonnade.export.coreml.targets import check
 from colonnade.export.recipe import METADATA_KEY
 from colonnade.export.subject import Subject
+from colonnade.report.findings import positive_sentence
 
 # Core ML wants a bound on each flexible axis, and may set memory aside for it.
 MAX_BATCH_SIZE, MAX_LENGTH = 1024, 8192
@@ -120,6 +121,10 @@ def _describe(model: Any, about: dict[str, Any]) -> None:
             labels = json.dumps(entry["classes"], ensure_ascii=False, default=str)
             model.user_defined_metadata[f"{name}.classes"] = labels
             model.output_description[name] += f", in the order of the metadata's '{name}.classes'"
+        if "positive_class" in entry:
+            model.output_description[name] += (
+                f". {positive_sentence(entry['positive_class'], entry['threshold'])}"
+            )
 
 
 def _save(model: Any, path: Path) -> None:

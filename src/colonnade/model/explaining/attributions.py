@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from colonnade.data import values
 from colonnade.data.atomic import StrPath
 from colonnade.data.sinks import open_sink
 from colonnade.data.source import Batch
@@ -70,7 +69,7 @@ def _record_batch(shapley: Shapley, done: Attributed, schema: pa.Schema) -> pa.R
     return pa.RecordBatch.from_arrays(arrays, schema=schema)
 
 
-def describe_baseline(shapley: Shapley) -> str:
+def _describe_baseline(shapley: Shapley) -> str:
     cells = [
         f"{name} = {'missing' if cell is None else quote(cell, 30)}"
         for name, cell in shapley.baseline.items()
@@ -85,7 +84,7 @@ def attributions(shapley: Shapley, output: StrPath | None, max_rows: int | None,
     collected: list[pa.RecordBatch] = []
     source, results = step.source, Results(list(step.kept))
     assert source is not None
-    logger.info(describe_baseline(shapley))
+    logger.info(_describe_baseline(shapley))
     with ExitStack() as stack:
         stack.enter_context(predicting(step))
         sink = None if output is None else stack.enter_context(open_sink(output, schema, inputs=source.paths))
@@ -103,7 +102,7 @@ def attributions(shapley: Shapley, output: StrPath | None, max_rows: int | None,
 
 
 def examples(shapley: Shapley, rows: int) -> dict[str, list[dict[str, Any]]]:
-    """For each output, the first rows in plain values."""
+    """For each output, the first rows' attributions. They go into the report, so they hold no cell."""
     found: dict[str, list[dict[str, Any]]] = {each.name: [] for each in shapley.outputs}
     with predicting(shapley.step):
         for done in _stream(shapley, rows):
@@ -113,21 +112,11 @@ def examples(shapley: Shapley, rows: int) -> dict[str, list[dict[str, Any]]]:
 
 
 def _example(shapley: Shapley, done: Attributed, row: int, at: int) -> dict[str, Any]:
-    parts, classes = [], done.classes[at]
-    for place, name in enumerate(shapley.columns.names):
-        cell = shapley.cells(done.batch, place)[row].as_py()
-        shown = "" if cell is None or isinstance(cell, bytes | dict) else values.text(cell)
-        part = {"name": name, "cell": shown, "attribution": float(done.by_column[row, place, at])}
-        if place in done.tokens:
-            words, codes = done.tokens[place]
-            own = slice(*codes.offsets[row:][:2])
-            tokens = words.take(to_arrow(codes.values[own])).to_pylist()
-            part["tokens"] = list(zip(tokens, done.by_token[place][own, at].tolist(), strict=True))
-        parts.append(part)
+    classes = done.classes[at]
     return {
         "row": int(done.batch.rows[row]) + 1,
         "label": None if classes is None else shapley.outputs[at].feature.classes[classes[row]],
         "value": float(done.values[row, at]),
         "baseline": float(done.baselines[row, at]),
-        "columns": parts,
+        "columns": dict(zip(shapley.columns.names, done.by_column[row, :, at].tolist(), strict=True)),
     }

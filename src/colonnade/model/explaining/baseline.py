@@ -51,6 +51,11 @@ def encoded(single: Step, columns: Columns, row: Mapping[str, Any]) -> Rows:
             raise ConfigError(
                 f"baseline: {quote(row[name])} can't be read as the {features[0].type} {quote(name)}."
             )
+        if isinstance(feature := features[0], Labelled) and feature.unseen_kind in notes.counts:
+            raise ConfigError(
+                f"baseline: the model knows no label {quote(row[name])} of {quote(name)}. "
+                f"{suggest(row[name], feature.keys)}"
+            )
         if row[name] is not None and notes.counts:
             logger.warning(f"The baseline of {quote(name)}: {notes.describe(numbered=False)}.")
     return rows

@@ -125,4 +125,7 @@ def _summary(
         names[at]: {"mean": float(means[at]), "std": float(spreads[at])}
         for at in np.argsort(-means, kind="stable")
     }
-    return {"metric": chosen, "value": figures[chosen], "rows": rows, "repeats": REPEATS, "columns": ranked}
+    about = {"metric": chosen, "value": figures[chosen], "rows": rows, "repeats": REPEATS}
+    feature: Any = scores.feature
+    positive = {"positive_class": feature.classes[1]} if feature.type == "binary" else {}
+    return about | positive | {"columns": ranked}
