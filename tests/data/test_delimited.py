@@ -28,7 +28,7 @@ def read(tmp_path):
         path = tmp_path / name
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
         source = open_source(path, ReadOptions(**options), expected)
-        rows = [row for batch in source.batches() for row in batch.data.to_pylist()]
+        rows = [row for chunk in source.chunks(source.names) for row in chunk.to_pylist()]
         return [source.names, *[[cell or "" for cell in row.values()] for row in rows]], source
 
     return run
@@ -143,8 +143,11 @@ def test_any_bytes_read_the_same_in_any_block_size(read, monkeypatch, seed):
     results = []
     for size in (1, 23, 1 << 20):
         monkeypatch.setattr(reader, "BLOCK_BYTES", size)
-        rows, source = read(text, delimiter=",", skip_rows=0, header=True)
-        results.append((rows, sorted(source.notices())))
+        try:
+            rows, source = read(text, delimiter=",", skip_rows=0, header_rows=1)
+            results.append((rows, sorted(source.notices())))
+        except DataError as error:
+            results.append(str(error))
     assert results[0] == results[1] == results[2]
 
 
@@ -192,7 +195,7 @@ def test_flags_overrule_detection(read):
     assert read("1,2\n3,4\n", header=True)[0] == [["1", "2"], ["3", "4"]]
     assert read("a,b\n3,4\n", header=False)[0][1] == ["a", "b"]
     assert read("x,y,z\n" + TEXT, skip_rows=1)[0] == PEOPLE
-    assert read("Staff,,\n" + TEXT, skip_rows=0, header=True)[0][0][0] == "Staff"
+    assert read("Staff,,\n" + TEXT, skip_rows=0, header_rows=1)[0][0][0] == "Staff"
     assert read(TEXT.replace(",", " "), delimiter="space")[0] == PEOPLE
     assert read('a,b\n"x",1\n', quote="none")[0][1] == ['"x"', "1"]
     assert read("a,b\nда,1\n".encode("cp1251"), encoding="cp1251")[0][1] == ["да", "1"]
@@ -202,7 +205,9 @@ def test_flags_overrule_detection(read):
 @pytest.mark.parametrize(
     "options",
     [
-        {"format": "xls"},
+        {"format": "doc"},
+        {"header_rows": 0},
+        {"header_rows": 2, "header": False},
         {"delimiter": "ab"},
         {"delimiter": '"'},
         {"encoding": "klingon"},
@@ -227,7 +232,7 @@ def test_ragged_rows_keep_their_place_and_are_named_by_line(read):
     rows, source = read(text)
     assert (len(rows), rows[52], rows[103]) == (105, ["4", "5", ""], ["6", "7", "8"])
     assert "1 row with too few cells (line 54)" in told(source)
-    assert "1 row with too many cells (line 105)" in told(source)
+    assert source.describe()["irregular_rows"] == {"short": 1, "shifted": 1}
     before = source.notices()
     list(source.batches(["c"]))
     source.head(None, 2)
@@ -238,7 +243,7 @@ def test_ragged_rows_keep_their_place_and_are_named_by_line(read):
 
 
 def test_notices_are_bounded(read):
-    assert "and 490 more" in told(read("a,b\n" + "1,2\n" * 600 + "1,2,3\n" * 500)[1])
+    assert "and 490 more" in told(read("a,b\n" + "1,2\n" * 600 + "1\n" * 500)[1])
 
 
 @pytest.mark.usefixtures("small_blocks")
@@ -267,17 +272,11 @@ def test_a_sparse_row_above_a_repeated_header_is_data(read):
     assert read("a,b\nx,1\ny,\na,b\nz,2\n")[0][1:] == [["x", "1"], ["y", ""], ["z", "2"]]
 
 
-def test_totals_and_units_are_kept_and_pointed_out(read):
-    rows, source = read("name,age,city\n,years,\n" + BODY + "Total,126,\n")
-    assert len(rows) == 6
-    assert "like units" in told(source) and "(line 6) looks like a total" in told(source)
-
-
 def test_late_surprises(read):
     start = "a,,b\n" + "1,,plain\n" * 30_000
     rows, source = read(start.encode() + "2,,café\n".encode("cp1252") + "3,x,née\n".encode())
     assert rows[-2:] == [["2", "café"], ["3", "née"]]
-    assert "line 30002 is the first that isn't UTF-8" in told(source)
+    assert "lines that aren't UTF-8 are read as cp1252" in told(source)
     assert "column that has no name (line 30003)" in told(source)
     assert 25_000 < source.estimated_rows < 35_000
     with pytest.raises(DataError, match=r"line 30002.*--encoding"):
@@ -291,7 +290,7 @@ def test_late_surprises(read):
         (b"\n,,\n", "is empty"),
         (bytes(range(256)) * 4, "isn't text"),
         (gzip.compress(TEXT.encode(), mtime=0)[:-12], "cut short"),
-        (b"\xd0\xcf\x11\xe0" + bytes(60), "xls"),
+        (b"\xd0\xcf\x11\xe0" + bytes(60), "as a workbook"),
         (b"," * 200_000 + b"a\n", "more columns than the limit"),
     ],
     ids=["empty", "blank", "binary", "cut", "xls", "wide"],

@@ -153,9 +153,9 @@ def test_choosing_a_sheet(tmp_path):
 def test_damaged_workbooks(tmp_path):
     path = workbook(tmp_path / "t.xlsx", data=[["a"], [1]])
     path.write_bytes(path.read_bytes()[:500])
-    with pytest.raises(DataError, match="as a workbook"):
+    with pytest.raises(DataError, match="cut short"):
         open_source(path)
     with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr("t.csv", "a\n1\n")
-    with pytest.raises(DataError, match="zip archive"):
+        archive.writestr("[Content_Types].xml", "<Types/>")
+    with pytest.raises(DataError, match="as a workbook"):
         open_source(path)

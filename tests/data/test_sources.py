@@ -203,6 +203,6 @@ def test_reading_and_writing_files_loads_no_frame_library(tmp_path):
             with open_sink(path, source.schema) as sink:
                 for batch in source.batches():
                     sink.write(batch.data)
-        assert not {"pandas", "polars", "torch", "openpyxl"} & set(sys.modules)
+        assert not {"pandas", "polars", "torch", "python_calamine", "chardet"} & set(sys.modules)
     """
     subprocess.run([sys.executable, "-c", script, saved("csv", tmp_path)], check=True)

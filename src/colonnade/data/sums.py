@@ -16,7 +16,7 @@ Values = NDArray[np.float64]  # [rows, columns], with NaN where a cell holds no 
 # What a row's text says of it.
 ORDINARY, BLANK, NAMED = range(3)
 
-FEWEST_BITS = 8
+FEWEST_BITS, MOST_MISSES = 8, 30
 # A few rows add up by design more often than many do: think of orders of 1, 2 and 3 of one product.
 FEW_ROWS, MANY_ROWS, BITS_OF_A_SHORT_COLUMN = 10, 18, 12
 _LONGEST_WINDOW, _SHORTEST_WINDOW, _EARLIER_STARTS = 16_384, 64, 256
@@ -108,6 +108,7 @@ class _Sweep:
         self.starts: list[Values] = []  # The running summary at each total.
         self.found: list[int] = []
         self.sure = False  # Whether any of them would convince on its own.
+        self.copies = False  # Whether any only repeats one row, which proves nothing.
         self.last_named, self.misses = -1, 0  # Of the rows that are named as totals.
         tail = np.flatnonzero(~np.isnan(values[-_SHORTEST_WINDOW:]).all(1))
         self.last = max(len(values) - _SHORTEST_WINDOW, 0) + int(tail.max(initial=0))
@@ -125,7 +126,7 @@ class _Sweep:
                 at, size, running = at + place + 1, _SHORTEST_WINDOW, before[place]
                 self.found.append(at - 1)
                 self.starts.append(running)
-        return self.found if self.sure or len(self.found) > 1 else []
+        return self.found if self.sure or (len(self.found) > 1 and not self.copies) else []
 
     def in_the_middle(self) -> list[int]:
         """A total of all the other rows, where sorting has left it."""
@@ -141,10 +142,15 @@ class _Sweep:
                 return [row]
         return []
 
+    @property
+    def _trusts_names(self) -> bool:
+        """Whether the word for a total still counts. In some tables it is one label among others."""
+        return self.misses <= MOST_MISSES + len(self.found)
+
     def _suspects(self, at: int, before: Values) -> list[int]:
         """The places in a window that are worth a closer look."""
         window, labels = self.values[at : at + len(before)], self.labels[at : at + len(before)]
-        suspect = labels == NAMED
+        suspect = (labels == NAMED) & self._trusts_names
         suspect[0] |= self.found[-1:] == [at - 1]  # It may total the totals above it.
         for start in (*self.top, *self.starts[-1:]):
             blocks = before - start
@@ -158,7 +164,7 @@ class _Sweep:
 
     def _is_total(self, row: int, before: Values) -> bool:
         blocks = before - np.array([*self.top[: 1 + (row > 0)], *self.starts[-_EARLIER_STARTS:]])
-        if self.labels[row] != NAMED:
+        if self.labels[row] != NAMED or not self._trusts_names:
             return self._fits(row, blocks, np.zeros(len(blocks)))
         # A named total may follow rows that have none, so its block can start at any row. With so many
         # starts to choose from, a match is worth less.
@@ -175,14 +181,16 @@ class _Sweep:
         match, empty = _compare(cells, blocks, self.steps), np.isnan(cells)
         terms = np.where(match.sums, blocks[:, _TERMS], 0).max(1)
         complete = (match.sums | match.means | empty).all(1)
-        if label == NAMED:
+        if label == NAMED and self._trusts_names:
             averages = np.where(complete, match.mean_bits.sum(1), 0)
             bits = np.where(terms > 1, match.sum_bits.sum(1), 0) + averages
             sure = bits - costs - math.log2(1 + self.misses) >= FEWEST_BITS
             # Small numbers are worth few bits, but need none where nothing has gone against the pattern.
             plain = (costs == 0) & (complete if len(self.found) < 2 else terms > 1)
             sure |= plain & (terms > 1) & (self.misses <= len(self.found))
-            likely = plain & (terms == 1)  # The subtotal of a group of one row.
+            # A group of one row has that row as its subtotal.
+            likely = (costs == 0) & complete & (terms == 1) & (self.misses <= len(self.found))
+            self.copies |= bool(likely.any())
         else:
             bits = match.sum_bits.sum(1)
             most = 2 * (match.sums | match.means).sum(1) >= np.count_nonzero(~empty)

@@ -55,7 +55,7 @@ _NAMES |= {
     "kmpl mpg km/kg km/l l/100km °f ° pa hpa kpa bar psi mmhg hz khz mhz ghz kb mb gb tb mbps kcal kj mah db "
     "bpm ppm ppb mg/l mg/dl mmol/l px pcs".split()
 }
-_WORD = r"(?:[^\W\d_]|[°'\"/€£¥$])(?:[^\W\d_]|[°/^. -](?!\d)|(?<=/)\d+|\^?[23](?!\d)){0,15}"
+_WORD = r"(?:[^\W\d_]|[°'\"/€£¥$])(?:[^\W\d_]|[/€£¥$]|[°^. -](?!\d)|(?<=/)\d+|\^?[23](?!\d)){0,15}"
 _SUFFIXED = re.compile(rf"(?P<number>.{{0,40}}?\d\)?)(?P<space> ?)(?P<word>{_WORD})(?<!\.[a-z]{{3}})")
 _CURRENCY = re.compile(CURRENCY)
 _SIGN = re.compile(f"{CURRENCY}|[%％]")
@@ -89,11 +89,17 @@ class _Cell:
         number, word = found["number"], found["word"]
         first, rest = re.split(r" |(?=[€£¥$])|$", word, maxsplit=1)
         power = _POWERS.get(first) or (len(first) > 1 and _POWERS.get(first.lower().rstrip("."))) or 0
+        currency = _CURRENCY.search(number)
         if first in ("m", "mn") and (millions or _CURRENCY.search(text)):
             power = 6
+        if first == "B" and not (millions or currency or re.search("[.,]", number)):  # As in 221B.
+            power = 0
         if _name(word) == column_unit:  # The K of kelvins is no thousand.
             power = 0
-        return cls(number, power, _name(rest if power else word), bool(found["space"]))
+        unit = _name(rest if power else word)
+        if currency and unit not in ("", sign := _name(currency[0])):  # A rate, such as $10/hr.
+            unit = f"{sign}/{unit.lstrip('/')}"
+        return cls(number, power, unit, bool(found["space"]))
 
 
 @dataclass
@@ -162,7 +168,7 @@ class Units:
         return value if not unit or self._accepts(unit, text) else UNREADABLE
 
     def _accepts(self, unit: str, text: str) -> bool:
-        if self.name in (unit, ANY):
+        if self.name in (unit, ANY) or (_CURRENCY.search(text) and f"{self.name}".startswith(f"{unit}/")):
             return True
         if unit not in _NAMES and not _CURRENCY.search(text):
             return False
@@ -218,19 +224,20 @@ class _Survey:
         """The one that the cells have, if they have any."""
         ranked = [unit for unit, _ in self.counts.most_common()]
         signs = [unit for unit in ranked if unit == "%" or _CURRENCY.search(self.examples[unit])]
-        # An unknown word is a unit only if it comes back, and unless it leads, only after a space.
+        # An unknown word is a unit only if it comes back, after a space or in nearly all cells.
         words = [
             unit
             for unit in ranked
             if unit in _NAMES
             or unit == self._trained
-            or (self.counts[unit] >= 3 and (unit == ranked[0] or unit in self._spaced))
+            or (self.counts[unit] >= 3 and (unit in self._spaced or self._leads(unit)))
         ]
         common = sum(map(self.counts.__getitem__, words)) >= SMALLEST_SHARE * self._filled
         credible = (
             words if self._trained or (common and len(set(words) - SECONDS.keys()) <= MOST_UNITS) else []
         )
         units = [unit for unit in ranked if unit in signs or unit in credible]
+        units = [unit for unit in units if unit not in signs or f"{unit}/" not in "".join(units)]
         times = [unit for unit in units if unit in SECONDS]
         if "m" in units and (times or self._trained in SECONDS):  # Beside hours or seconds it is minutes.
             times.append("m")
@@ -250,6 +257,9 @@ class _Survey:
             self.examples.setdefault("s", self.examples[times[0]])
             return "s"
         return times[0] if times else None
+
+    def _leads(self, unit: str) -> bool:
+        return self.counts[unit] >= 0.9 * self.counts.total()
 
     def _check_percents(self, unit: str, where: str) -> None:
         """0.13 beside 13% is the same number, but 13 is a percent whose sign was left out."""
