@@ -209,3 +209,13 @@ def test_the_command(model, run, refused, tmp_path):
     assert pd.read_csv("why.csv")["churn_label"].tolist() == ["No"] * 20
     assert "is the input file" in refused(*given, "--output", "a.csv")
     assert "Say where the result goes" in refused(*given, "--per_row")
+
+
+@pytest.mark.parametrize("count", [10, 64])
+def test_a_total_keeps_its_place_among_the_attributions_and_gets_nulls(tmp_path, count):
+    inputs, rows = {"age": "number", "income": "number"}, customers(count)
+    table = {name: [*rows[name], round(sum(rows[name]), 2)] for name in inputs}
+    path = as_csv({"id": [*rows["id"], "Total"]} | table, tmp_path / "rows.csv")
+    found = trained(customers(), inputs, {"spend": "number"}).explain(path, per_row=True, keep="id")
+    assert found["id"].to_pylist() == [*rows["id"], "Total"]
+    assert found["spend_value"].is_null().to_pylist() == [False] * count + [True]

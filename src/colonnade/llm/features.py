@@ -14,7 +14,8 @@ from colonnade.data.cells.labels import label_key
 from colonnade.data.cells.parsed import Context
 from colonnade.data.cells.tokens import as_text, blank
 from colonnade.data.ragged import Ragged
-from colonnade.features.base import Answer, FeatureType, Parser, check_fill, to_arrow
+from colonnade.data.spelling import Parser
+from colonnade.features.base import Answer, FeatureType, check_fill, to_arrow
 from colonnade.features.binary import Binary
 from colonnade.features.category import Category
 from colonnade.features.notes import Notes

@@ -11,7 +11,6 @@ import pyarrow as pa
 
 from colonnade.data.atomic import StrPath
 from colonnade.data.sinks import open_sink
-from colonnade.data.source import Batch
 from colonnade.engine.progress import Progress
 from colonnade.errors import DataError, quote
 from colonnade.features.base import to_arrow, to_lists
@@ -28,8 +27,8 @@ def _stream(shapley: Shapley, max_rows: int | None) -> Iterator[Attributed]:
     step, left = shapley.step, max_rows or 2**62
     assert step.source is not None
     rows = min(BATCH_ROWS, max(BATCH_CELLS // len(shapley.columns.names), 1))
-    for batch in step.source.batches(step.reader.names, rows=rows):
-        yield shapley.attribute(Batch(batch.data.slice(0, min(left, len(batch))), batch.rows[:left]))
+    for batch in step.source.batches(step.reader.names, rows=rows, with_others=True):
+        yield shapley.attribute(batch.head(left))
         if (left := left - len(batch)) <= 0:
             return
 
@@ -66,7 +65,8 @@ def _record_batch(shapley: Shapley, done: Attributed, schema: pa.Schema) -> pa.R
             to_arrow(codes.with_values(done.by_token[place][:, at]))
             for place, (_, codes) in done.tokens.items()
         ]
-    return pa.RecordBatch.from_arrays(arrays, schema=schema)
+    explained = pa.RecordBatch.from_arrays(arrays, schema=schema)
+    return done.batch.restore(explained, list(shapley.step.kept.values()))
 
 
 def _describe_baseline(shapley: Shapley) -> str:
@@ -92,7 +92,7 @@ def attributions(shapley: Shapley, output: StrPath | None, max_rows: int | None,
         bar = stack.enter_context(Progress("Explaining", total, progress))
         for done in _stream(shapley, max_rows):
             (collected.append if sink is None else sink.write)(_record_batch(shapley, done, schema))
-            results.rows += len(done.batch)
+            results.rows += done.batch.span
             bar.advance(len(done.batch))
     for notice in step.reader.notices() + (sink.notices() if sink else []):
         logger.warning(notice)
