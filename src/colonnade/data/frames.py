@@ -110,7 +110,10 @@ def _convert(cells: Any, place: str) -> pa.Array | pa.ChunkedArray:
         cells = cells.tolist()
     if getattr(cells, "ndim", 0) == 1 and cells.dtype != object:
         try:
-            return pa.array(cells, from_pandas=True)
+            array = pa.array(cells, from_pandas=True)
+            # Bands and periods are stored as pairs and counts, which say less than their text does.
+            if not isinstance(values.plain(array.type), pa.BaseExtensionType):
+                return array
         except (pa.ArrowException, TypeError, ValueError):
             pass  # complex numbers, sparse columns, categories of mixed types
     return values.column(cells, place)

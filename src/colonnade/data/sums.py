@@ -108,7 +108,7 @@ class _Sweep:
         self.starts: list[Values] = []  # The running summary at each total.
         self.found: list[int] = []
         self.sure = False  # Whether any of them would convince on its own.
-        self.copies = False  # Whether any only repeats one row, which proves nothing.
+        self.named = self.unnamed = 0  # How many of them add up two rows or more.
         self.last_named, self.misses = -1, 0  # Of the rows that are named as totals.
         tail = np.flatnonzero(~np.isnan(values[-_SHORTEST_WINDOW:]).all(1))
         self.last = max(len(values) - _SHORTEST_WINDOW, 0) + int(tail.max(initial=0))
@@ -126,7 +126,7 @@ class _Sweep:
                 at, size, running = at + place + 1, _SHORTEST_WINDOW, before[place]
                 self.found.append(at - 1)
                 self.starts.append(running)
-        return self.found if self.sure or (len(self.found) > 1 and not self.copies) else []
+        return self.found if self._convinces else []
 
     def in_the_middle(self) -> list[int]:
         """A total of all the other rows, where sorting has left it."""
@@ -138,7 +138,7 @@ class _Sweep:
             whole, largest = whole + own.sum(0), np.maximum(largest, sizes.max(0))
         for row in np.unique(places[np.abs(np.abs(whole[_SUM]) - 2 * largest) < largest / 50]).tolist():
             others = whole - _summaries(self.values[row : row + 1])
-            if self._fits(row, others, np.zeros(1)) and self.sure:
+            if self._fits(row, others, np.ones(1)) and (self._convinces or len(self.values) > FEW_ROWS):
                 return [row]
         return []
 
@@ -182,26 +182,32 @@ class _Sweep:
         terms = np.where(match.sums, blocks[:, _TERMS], 0).max(1)
         complete = (match.sums | match.means | empty).all(1)
         if label == NAMED and self._trusts_names:
-            averages = np.where(complete, match.mean_bits.sum(1), 0)
-            bits = np.where(terms > 1, match.sum_bits.sum(1), 0) + averages
-            sure = bits - costs - math.log2(1 + self.misses) >= FEWEST_BITS
+            bits = np.where(terms > 1, match.sum_bits.sum(1), 0) - costs - math.log2(1 + self.misses)
+            bits += np.where(complete, match.mean_bits.sum(1), 0)
             # Small numbers are worth few bits, but need none where nothing has gone against the pattern.
-            plain = (costs == 0) & (complete if len(self.found) < 2 else terms > 1)
-            sure |= plain & (terms > 1) & (self.misses <= len(self.found))
-            # A group of one row has that row as its subtotal.
-            likely = (costs == 0) & complete & (terms == 1) & (self.misses <= len(self.found))
-            self.copies |= bool(likely.any())
-        else:
-            bits = match.sum_bits.sum(1)
-            most = 2 * (match.sums | match.means).sum(1) >= np.count_nonzero(~empty)
-            bits = np.where(terms < FEW_ROWS, self._independent(row, match), bits) * (most | (bits > 40))
-            likely = (terms > 1) & (bits + terms.clip(max=MANY_ROWS) >= FEWEST_BITS + MANY_ROWS)
-            sure = likely & ((terms >= FEW_ROWS) | (row == self.last))
-            if label == BLANK or len(self.found) > 1:
-                likely |= complete & (terms > 1) & (bits > 2)
-                sure |= likely & (row == self.last)
-        self.sure |= bool(sure.any())
-        return bool((sure | likely).any())
+            expected = (costs == 0) & (self.misses <= len(self.found))
+            likely = (bits >= FEWEST_BITS) | (expected & (terms > 1) & (complete | (len(self.found) > 1)))
+            self.named += bool(likely.any())
+            self.sure |= bool((bits >= 2 * FEWEST_BITS).any())
+            # A group of one row has that row as its subtotal, which by itself proves nothing.
+            return bool((likely | (expected & complete & (terms == 1))).any())
+        most = 2 * (match.sums | match.means).sum(1) >= np.count_nonzero(~empty)
+        bits = np.where(terms < FEW_ROWS, self._independent(row, match), match.sum_bits.sum(1))
+        doubles = (2 * self.values[row - 1] == cells).all()  # In 1, 1, 2, 4, 8 every cell is such a sum.
+        bits *= (most | (bits > 40)) & ~(doubles & (terms > 2))
+        likely = bits + terms.clip(max=MANY_ROWS) >= FEWEST_BITS + MANY_ROWS
+        self.sure |= bool((likely & (terms >= FEW_ROWS) & (bits >= 2 * FEWEST_BITS)).any())
+        likely |= complete & (bits > 2) & (label == BLANK or len(self.found) > 1)
+        fits = bool((likely & (terms > 1)).any())
+        self.unnamed += fits
+        self.sure |= fits and row == self.last
+        return fits
+
+    @property
+    def _convinces(self) -> bool:
+        """Weak matches count where they form a pattern: several of them, or most rows that are so named."""
+        blank, named = (np.count_nonzero(self.labels == label) for label in (BLANK, NAMED))
+        return bool(self.sure or self.unnamed > 1 + blank // 4 or 2 * self.named > named)
 
     def _independent(self, row: int, match: _Match) -> Values:
         """The bits of a short block, in which columns that are multiples of one another count once."""

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from colonnade.data.open import open_source
 from colonnade.data.options import read_options
-from colonnade.errors import ModelError
+from colonnade.data.source import Batch
+from colonnade.errors import DataError, ModelError
 from colonnade.export.recipe import FORMAT_VERSION, UNSEEN_LABEL, as_tensor, rebuild, with_windows
 from colonnade.features.labelled import Labelled
 from colonnade.features.reader import Column, Reader
@@ -39,12 +40,23 @@ class Inputs:
 
     def batches(self, data: Any, **reading: Any) -> Iterator[dict[str, NDArray[Any]]]:
         """For each batch of a table's rows, the arrays by name, in the order of the model's inputs."""
+        for batch, arrays in self.with_rows(data, **reading):
+            if batch.others:  # The caller matches answers with rows by their places.
+                raise DataError(
+                    f"Row {batch.others.rows[0] + 1:,} of the table is a total, or its cells have shifted, so it "
+                    "has no inputs. Remove or mend it. If a total is data, pass keep_totals=True."
+                )
+            yield arrays
+
+    def with_rows(self, data: Any, **reading: Any) -> Iterator[tuple[Batch, dict[str, NDArray[Any]]]]:
+        """Each batch with the arrays of its data rows."""
         source = open_source(data, read_options(reading), [entry["column"] for entry in self._entries])
         source = with_windows(source, self._metadata)
         reader = Reader(self._features, source)
+        reader.check()
         rows = min(BATCH_ROWS, max(BATCH_BYTES // max(each.cell_bytes for each in self._features), 16))
-        for batch in source.batches(reader.names, rows=rows):
-            yield {
+        for batch in source.batches(reader.names, rows=rows, with_others=True):
+            yield batch, {
                 entry["name"]: _array(column, column.cells(batch), entry.get("raw", False))
                 for entry, column in zip(self._entries, reader.columns.values(), strict=True)
             }
@@ -57,6 +69,7 @@ def _array(column: Column, cells: Any, raw: bool) -> NDArray[Any]:
     if not raw:
         return as_tensor(column.encode(cells))
     if not isinstance(feature, Labelled):
+        feature.encode(cells, column.notes)  # The graph encodes them again, but counts nothing.
         return np.array(cells, np.float64)
     # UNSEEN and MISSING count from the end.
     codes = feature.codes(cells, column.notes, fill=False).tolist()

@@ -174,7 +174,7 @@ def _is_rescaled(old: NDArray[np.float64], new: NDArray[np.float64], smallest: f
     if len(real) >= FEWEST_TO_COMPARE and distinct >= 3:
         if outside >= 0.5 and _is_temperature(old, real, width):
             return True
-        if ratios.max() < (1.6 if factor < 8 else 2.5) * ratios.min():  # The same shape, at another scale.
+        if ratios.max() < (1.4 if factor < 8 else 2.5) * ratios.min():  # The same shape, at another scale.
             if factor >= 8:
                 return not (has_course and near_start and ratios[1] > 1)
             converted = any(abs(factor / each - 1) < 0.07 for each in CONVERSIONS)

@@ -77,7 +77,7 @@ class Number(FeatureType):
 
     def parser(self, sample: Callable[[], pa.Array], context: Context) -> Parser:
         # A model of format 1, whose convention has no units, keeps its answers.
-        with_units = "units" in self.convention if self.convention else self.format_version >= 2
+        with_units = "units" in context.trained if context.trained else self.format_version >= 2
         return NumberParser.detect(sample(), context, None if context.training else self.range, with_units)
 
     def statistics(self) -> NumberStatistics:

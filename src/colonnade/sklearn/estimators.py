@@ -50,9 +50,11 @@ class _Estimator(BaseEstimator):
         device: str = "auto",
         threads: int | None = None,
         verbose: bool = False,
+        allow_mismatch: bool = False,
     ) -> None:
         self.config, self.random_state = config, random_state
         self.device, self.threads, self.verbose = device, threads, verbose
+        self.allow_mismatch = allow_mismatch
 
     def set_params(self, **params: Any) -> Self:
         """A key of the config is named as in `config__trainer__learning_rate`."""
@@ -122,7 +124,9 @@ class _Estimator(BaseEstimator):
     def _predicted(self, X: Any, part: str) -> pa.ChunkedArray:
         check_is_fitted(self, "model_")
         table = to_table(checked(self, X, fitting=False), self._columns)
-        return self.model_.predict(table)[f"{self._output}_{part}"]
+        # scikit-learn's tools need an answer for every row, so a total gets one too.
+        answers = self.model_.predict(table, keep_totals=True, allow_mismatch=self.allow_mismatch)
+        return answers[f"{self._output}_{part}"]
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")

@@ -252,3 +252,34 @@ def test_serial_numbers_that_count_from_1904():
     assert read(detect(["44258"], excel_epoch=1904), ["44258", "0", "-1"]) == [MARCH_4, at(1904, 1, 1), BAD]
     with pytest.raises(ConfigError, match="--excel_epoch"):
         ReadOptions(excel_epoch=1970)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "2023.03.07.",
+        "2023. március 7.",
+        "Dienstag, 7. März 2023",
+        "07.Mär.2023",
+        "07-mar-2023",
+        "mar, 7 de marzo de 2023",
+        "terça-feira, 7 de março de 2023",
+        "7 MARS 23",
+        "7 марта 2023 г.",
+        "7 mrt 2023 00:00",
+        "2023년 3월 7일",
+        "2023年3月7日",
+    ],
+)
+def test_months_have_names_in_other_languages(text):
+    assert DateParser().read(text) == DateParser().read("2023-03-07")
+
+
+def test_a_columns_other_months_settle_a_name_that_means_two():
+    def read(*texts):
+        parser = DateParser.detect(pa.array(texts), Context("c", "comma", ReadOptions()))
+        return parser.read(texts[0])
+
+    assert read("3 listopada 2023", "1 stycznia 2023") == read("2023-11-03")
+    assert read("3. listopada 2023", "1. siječnja 2023") == read("2023-10-03")
+    assert read("3 listopada 2023") == float("inf")

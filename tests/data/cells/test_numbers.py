@@ -9,6 +9,7 @@ import pytest
 
 from colonnade.data.cells.numbers import NumberParser
 from colonnade.data.cells.parsed import Context
+from colonnade.data.cells.units import Units
 from colonnade.data.options import ReadOptions
 from colonnade.errors import DataError
 
@@ -42,14 +43,16 @@ def test_spellings_with_a_decimal_dot():
     cases |= {"2,192,098": 2192098, "1,234.5": 1234.5, "12,34,567.5": 1234567.5, "1'234.5": 1234.5, "007": 7}
     cases |= {"1 234": 1234, "1\u00a0234": 1234, "1\u202f234\u202f567": 1234567, "1’234": 1234}
     cases |= {"13%": 0.13, "+13%": 0.13, "-0.7 %": -0.007, "1,250%": 12.5, ".5%": 0.005, "(5%)": -0.05}
-    cases |= {"$1,234.50": 1234.5, "-$5": -5, "$-5": -5, "5 €": 5, "₹ 1,00,000": 100000, "CHF 12.5": 12.5}
+    cases |= {"$1,234.50": 1234.5, "-$5": -5, "$-5": -5, "5 USD": 5}
     cases |= {"(1,234.5)": -1234.5, "($5)": -5, "$(5)": -5, "$ (5.25)": -5.25}
     assert read(detect(["1.5"]), list(cases)) == list(cases.values())
+    for cell, value in {"5 €": 5, "₹ 1,00,000": 100000, "CHF 12.5": 12.5}.items():
+        assert read(detect(["1.5"]), [cell]) == [value]
 
 
 def test_spellings_with_a_decimal_comma():
     cases = {"4,1": 4.1, "1.234,5": 1234.5, "1.234": 1234, "1,234": 1.234, "1 234,5 €": 1234.5}
-    cases |= {"12,5 %": 0.125, "1,5e3": 1500, "R$ 3,50": 3.5, "1.5": BAD, "1,234.5": BAD, "1,234,567": BAD}
+    cases |= {"12,5 %": 0.125, "1,5e3": 1500, "EUR 3,50": 3.5, "1.5": BAD, "1,234.5": BAD, "1,234,567": BAD}
     assert read(detect(["4,1"], "semicolon"), list(cases)) == list(cases.values())
 
 
@@ -94,6 +97,16 @@ def test_junk_is_never_a_number(sample):
 def test_a_cell_that_contradicts_the_column_is_unreadable():
     cells = ["1.5", "2.25", "3,5"]
     assert read(detect(cells), cells) == [1.5, 2.25, BAD]
+
+
+def test_many_such_cells_are_a_second_spelling():
+    dots, commas = ([f"{whole}{mark}5" for whole in range(20)] for mark in ".,")
+    assert read(detect(dots + commas), ["1.5", "2,5"]) == [1.5, 2.5]
+    with pytest.raises(DataError, match=r"decimal point and others with a decimal comma.*--decimal"):
+        detect([*dots, *commas, "1.234"])
+    with pytest.raises(DataError, match="decimal point and others with a decimal comma"):
+        detect(dots).parse(pa.array(commas))
+    assert listed(detect(dots, decimal=".").parse(pa.array(commas))) == [BAD] * 20
 
 
 @pytest.mark.parametrize(
@@ -221,9 +234,11 @@ def test_any_spelling_gives_the_same_floats(decimal, grouper):
 @pytest.mark.parametrize("thousands", [None, "", " "])
 def test_a_cell_does_not_depend_on_its_batch(dialect, sample, thousands):
     rng = random.Random(1)
-    pieces = [*"0159..,,-+e %$€()'/\n−", "12", "234", "234", "000", "nan", "inf", "E9"]
+    pieces = [*"0159..,,-+e k%€€()'/\n−", "12", "234", "234", "000", "nan", "inf", "E9"]
     cells = ["".join(rng.choices(pieces, k=rng.randrange(6))) for _ in range(2000)]
-    parser = detect(sample, dialect, thousands=thousands)
+    # As detected, it would refuse a column that has many cells of the other decimal mark.
+    found = detect(sample, dialect, thousands=thousands)
+    parser = NumberParser(dialect, found.decimal, thousands, found.guesses, Units("€"))
     values = read(parser, cells)
     readable = [cell for cell, value in zip(cells, values, strict=True) if value != BAD]
     assert len(readable) > 300

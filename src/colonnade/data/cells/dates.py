@@ -16,7 +16,15 @@ from colonnade.data.cells import arrays, date_numbers, date_order
 from colonnade.data.cells.date_text import DAY, POSIX_CENTURY, read_date, read_english, read_formatted
 from colonnade.data.cells.labels import MISSING_WORDS, label_key
 from colonnade.data.cells.month_names import languages_of
-from colonnade.data.cells.parsed import FEW, SLIPS, UNREADABLE, Context, Parsed, from_array, from_list
+from colonnade.data.cells.parsed import (
+    FEW,
+    UNREADABLE,
+    Context,
+    Parsed,
+    from_array,
+    from_list,
+    is_second_spelling,
+)
 from colonnade.errors import ConfigError, quote
 
 # The years 1 to 9999.
@@ -141,9 +149,9 @@ class DateParser:
 
     def _check_order(self, cells: pa.Array, unreadable: NDArray[np.bool_]) -> None:
         """Where the order changes further down, the dates that read both ways would be silently wrong."""
-        if self._where and self.order and np.count_nonzero(unreadable) >= SLIPS:
-            texts = arrays.select(cells, unreadable)[:1000].to_pylist()
-            if sum(min(read_english(text.strip()[:100])) != UNREADABLE for text in texts) >= SLIPS:
+        if self._where and self.order and unreadable.any():
+            others = arrays.select(cells, unreadable)
+            if is_second_spelling(others, lambda text: min(read_english(text.strip()[:100])) != UNREADABLE):
                 raise date_order.two_orders(self._where)
 
     def _read_all(self, texts: list[str | None]) -> list[float]:

@@ -49,9 +49,7 @@ def _names(language: str) -> _Names:
         ]
         for table in (locale.months, locale.days)
     )
-    # Programs cut a name to three letters, whatever the language's own short form is.
-    cut = _agreed((word[:3], number) for word, number in months)
-    named = {word: number for word, number in (cut | dict(months)).items() if word not in _FILLERS}
+    named = {word: number for word, number in months if word not in _FILLERS}
     return _Names(named, frozenset(word[:end] for word, _ in weekdays for end in (2, 3, None)))
 
 
@@ -67,7 +65,9 @@ def _agreed(pairs: Iterable[tuple[str, int]]) -> dict[str, int]:
 def _joined(languages: tuple[str, ...]) -> _Names:
     """Listopad is November in Czech and October in Croatian, so with both it names no month."""
     own = [_names(language) for language in languages or _LANGUAGES]
-    months = _agreed(pair for names in own for pair in names.months.items())
+    pairs = [pair for names in own for pair in names.months.items()]
+    # Programs cut a name to three letters, whatever the language's own short form is.
+    months = _agreed((word[:3], number) for word, number in pairs) | _agreed(pairs)
     return _Names(months, frozenset().union(*(names.weekdays for names in own)))
 
 

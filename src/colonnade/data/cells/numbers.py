@@ -12,7 +12,15 @@ from numpy.typing import NDArray
 
 from colonnade.data.cells import arrays, date_numbers, decimal_mark
 from colonnade.data.cells.number_text import OTHER_MARK, bare_pattern, common_pattern, read_number
-from colonnade.data.cells.parsed import FEW, SLIPS, UNREADABLE, Context, Parsed, from_array, from_list
+from colonnade.data.cells.parsed import (
+    FEW,
+    UNREADABLE,
+    Context,
+    Parsed,
+    from_array,
+    from_list,
+    is_second_spelling,
+)
 from colonnade.data.cells.units import ANY, Units
 from colonnade.errors import DataError
 
@@ -127,9 +135,9 @@ class NumberParser:
 
     def _check_mark(self, unreadable: pa.Array) -> None:
         """Where the mark changes further down, the cells that read both ways would be silently wrong."""
-        if self._where and self.decimal and len(unreadable) >= SLIPS:
-            other, texts = OTHER_MARK[self.decimal], unreadable[:1000].to_pylist()
-            if sum(math.isfinite(read_number(text, other)) for text in texts) >= SLIPS:
+        if self._where and self.decimal:
+            other = OTHER_MARK[self.decimal]
+            if is_second_spelling(unreadable, lambda text: math.isfinite(read_number(text, other))):
                 raise decimal_mark.two_spellings(self._where)
 
     def _read_number(self, text: str) -> float:

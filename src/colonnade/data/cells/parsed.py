@@ -62,6 +62,14 @@ def is_split(votes: Counter[str]) -> bool:
     return fewer >= SLIPS or (fewer >= 2 and 10 * fewer >= votes.total())
 
 
+def is_second_spelling(unreadable: pa.Array, reads_otherwise: Callable[[str], bool]) -> bool:
+    """Whether these cells of a batch, which don't fit their column's spelling, are too many to be slips."""
+    if len(unreadable) < SLIPS:
+        return False
+    fitting = list(filter(reads_otherwise, unreadable[:1000].to_pylist()))
+    return len(set(fitting)) >= SLIPS or len(fitting) >= 20 * SLIPS
+
+
 def from_array(values: NDArray[np.float64]) -> Parsed:
     unreadable = np.isinf(values)
     if unreadable.any():

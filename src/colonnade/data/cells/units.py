@@ -41,7 +41,7 @@ _SAME = {
     "km": "kilometer kilometre",
     "m": "meter metre",
     "mi": "mile",
-    "ft": "feet foot '",
+    "ft": "feet foot",
     "in": 'inch inches "',
     "l": "liter litre",
     "km/h": "kmh kph kmph",

@@ -42,11 +42,11 @@ class OnnxModel:
 
     def predict(self, data: Any, **reading: Any) -> Any:
         """As `Model.predict`: the same kinds of table, and the same columns."""
-        tables = [
-            self._table(self._session.run(self._names, arrays))
-            for arrays in self._inputs.batches(data, **reading)
+        batches = [
+            batch.restore(self._table(self._session.run(self._names, arrays)))
+            for batch, arrays in self._inputs.with_rows(data, **reading)
         ]
-        return like(pa.concat_tables(tables or [self._table(self._no_rows())]), data, [])
+        return like(pa.Table.from_batches(batches or [self._table(self._no_rows())]), data, [])
 
     def _no_rows(self) -> list[NDArray[Any]]:
         kinds = {"tensor(float)": "float32", "tensor(string)": "object"}
@@ -58,7 +58,7 @@ class OnnxModel:
             for each in self._session.get_outputs()
         ]
 
-    def _table(self, values: list[NDArray[Any]]) -> pa.Table:
+    def _table(self, values: list[NDArray[Any]]) -> pa.RecordBatch:
         """ONNX has no lists of differing lengths, so those of sets and taggers are made here."""
         columns: dict[str, Any] = dict(zip(self._names, values, strict=True))
         for entry in self._outputs:
@@ -70,7 +70,7 @@ class OnnxModel:
             elif entry["type"] == "sequence":
                 real = columns.pop(entry["name"]).any(-1)
                 columns[name] = _lists(_arrow(columns[name][real]), real)
-        return pa.table({name: _arrow(own) for name, own in columns.items()})
+        return pa.record_batch({name: _arrow(own) for name, own in columns.items()})
 
 
 def _lists(items: pa.Array, kept: NDArray[np.bool_]) -> pa.Array:
