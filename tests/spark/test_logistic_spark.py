@@ -1,8 +1,6 @@
 """LogisticRegression on Spark, classic and Connect."""
 
 import tempfile
-from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -54,13 +52,12 @@ def numbers(model):
         {"numTrainWorkers": 2, "batchSize": 50, "learningRate": 0.01, "maxIter": 2},
     ],
 )
-def test_a_fit_is_that_on_pandas(spark, settings, monkeypatch):
+def test_a_fit_is_that_on_pandas(spark, settings, monkeypatch, tmp_path):
     rows, estimator = table(3), LogisticRegression(weightCol="w", **settings)
-    name = barrier.secrets.token_hex(16)
-    monkeypatch.setattr(barrier, "secrets", SimpleNamespace(token_hex=lambda size: name))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     found = numbers(estimator.fit(on(spark, rows)))
     np.testing.assert_allclose(found, numbers(estimator.setNumTrainWorkers(1).fit(rows)), atol=1e-8)
-    assert not Path(tempfile.gettempdir(), f"colonnade-{name}").exists()
+    assert not list(tmp_path.glob("colonnade*"))
 
 
 @pytest.mark.parametrize("settings", [{}, {"batchSize": 3, "maxIter": 2}])
