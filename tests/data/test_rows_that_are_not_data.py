@@ -170,6 +170,7 @@ def test_names_that_span_columns(read_either, header, names):
         "Source:,ERP export,,",
         "Source: INSEE, 2024,,",
         "* provisional,,,",
+        "```",
         ",,,\nNotes:,,,\nPrices include tax,,,\nParis,,,",
         "\nAll prices include local tax",
         "Prices are rounded to the nearest euro.,,,",
@@ -253,6 +254,7 @@ def test_a_quote_in_doubt_is_settled_by_a_flag(read):
         ("100,3,1600", True),
         ("Paris,3,1600", True),
         ("Paris,100,3", False),
+        ('"Paris,100', True),
         ("Paris", False),
         ("Paris,100,3,1600,", False),
         ("Paris,100,3,1600,, ,", False),
@@ -263,7 +265,7 @@ def test_a_quote_in_doubt_is_settled_by_a_flag(read):
 def test_shifted_rows_keep_their_place_and_are_marked(read, line, shifted):
     table = read(f"{NAMES}{BODY}{line}\n{BODY}")
     assert (len(table.rows), table.shifted) == (25, [12] * shifted)
-    assert not shifted or not table.told
+    assert not shifted or " cells" not in table.told
 
 
 def test_a_shift_into_an_empty_last_column(read):

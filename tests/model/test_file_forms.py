@@ -290,10 +290,13 @@ EARLY = [at for at, row in enumerate(ROWS) if row["day"] and row["day"].day <= 1
 )
 def test_an_ambiguity_is_named_and_its_flag_settles_it(model, tmp_path, spelling, flag, value):
     rows = spelled(**spelling)
-    path = saved(tmp_path / "t.tsv", text([rows[at] for at in EARLY], delimiter="\t"))
+    # Decimals in the other columns would settle the decimal mark.
+    whole = {"amount": 100, "rate": 0}
+    path = saved(tmp_path / "t.tsv", text([rows[at] | whole for at in EARLY], delimiter="\t"))
     with pytest.raises(DataError, match=f"t.tsv, column '{next(iter(spelling))}'.*could be.*--{flag}"):
         model.predict(path)
-    assert chances(model, path, **{flag: value}) == pytest.approx(chances(model, ROWS)[EARLY], abs=1e-6)
+    right = chances(model, [ROWS[at] | whole for at in EARLY])
+    assert chances(model, path, **{flag: value}) == pytest.approx(right, abs=1e-6)
 
 
 def test_training_on_another_spelling_gives_the_same_model_and_settles_its_dialect(expected, tmp_path):
