@@ -1,39 +1,139 @@
 """Text in any supported encoding, read as whole lines of UTF-8."""
 
 import codecs
+import contextlib
 import re
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
 
 from colonnade.data import limits
+from colonnade.data.files import File
 from colonnade.errors import DataError
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
-# Windows reads the five bytes that cp1252 leaves undefined as Latin-1 does.
-_CP1252 = "".join(bytes([code]).decode("cp1252", "ignore") or chr(code) for code in range(256))
+# The encodings that tables come in. Left to choose among all that it knows, chardet errs more often.
+_ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-16-le", "utf-32", "utf-32-be", "utf-32-le"),
+    *(f"cp{number}" for number in range(1250, 1258)),
+    *("iso8859-1", "cp932", "gb18030", "big5hkscs", "cp949"),
+)
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)")
+# In no encoding above but UTF-16 and UTF-32 can one of these bytes be part of a longer character.
+_CELL = re.compile(rb'[^,;"\x00-\x1f]+')
+_START_BYTES = 1 << 16
+_CELLS_SHOWN = 2000
+_BLOCKS_SEARCHED = 8
 
 
-def detect_encoding(start: bytes, name: str) -> str:
-    """The encoding of a file that starts with these bytes."""
-    for mark, encoding in _MARKS.items():
-        if start.startswith(mark):
-            return encoding
-    even, odd = start[0::2].count(0), start[1::2].count(0)
-    if max(even, odd) > len(start) / 20 and min(even, odd) < max(even, odd) / 10:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    if len(start) - len(start.translate(None, bytes(range(9)))) > max(len(start) / 100, 4):
-        raise DataError(f"{name} isn't text, nor a table in a known format. Set --format or --encoding.")
-    # The last character may be cut in two.
-    lines = [line for line in start.rstrip(bytes(range(128, 256))).splitlines() if not line.isascii()]
-    return "cp1252" if lines and not any(map(_is_utf8, lines)) else "utf-8"
+def _detect(sample: bytes) -> str | None:
+    """The encoding of these bytes, or None if they aren't text."""
+    import chardet  # slow to import, and UTF-8 files never need it
+
+    found = chardet.detect_all(
+        sample, ignore_threshold=True, include_encodings=_ENCODINGS, compat_names=False, empty_input_encoding="cp1252"
+    )
+    # A few accents fit several code pages about as well, so the commonest one gets a head start.
+    return max(
+        found,
+        key=lambda one: 1.5 * one["confidence"] + 0.015 if one["encoding"] == "cp1252" else one["confidence"],
+    )["encoding"]
+
+
+class TextFile:
+    """A file of text. Unless an encoding is given, it is taken for UTF-8 until a byte says otherwise."""
+
+    def __init__(self, file: File, encoding: str | None) -> None:
+        self.name, self._file, self.given = file.name, file, encoding is not None
+        self.encoding = encoding or "utf-8"
+        self._settled = self.given
+        self._stray_lines: str | None = None  # the encoding of lines that were added to a UTF-8 file
+        if not self.given:
+            with file.stream() as stream:
+                start = stream.read(_START_BYTES)
+            # UTF-16, UTF-32 and files that aren't text can't be split into lines before they are decoded.
+            if b"\0" in start and (found := self._encoding_of(start)).startswith(("utf-16", "utf-32")):
+                self.encoding, self._settled = found, True
+
+    @property
+    def is_utf8(self) -> bool:
+        return codecs.lookup(self.encoding).name in ("utf-8", "utf-8-sig")
+
+    @contextlib.contextmanager
+    def lines(self) -> Iterator["Lines"]:
+        with self._file.stream() as stream:
+            yield Lines(stream, self)
+
+    def settle(self) -> None:
+        """Find the encoding now, however late in the file the first byte that isn't UTF-8 comes."""
+        if self._settled:
+            return
+        utf8, others = self._cells_beyond_ascii()
+        if others:
+            # Only these cells tell encodings apart, and the ASCII around them would drown them.
+            # A byte that stands alone is a word in too many languages.
+            shown = b" ".join(cell for cell in others if len(cell) > 1)
+            found = self._encoding_of(shown and b" %b " % shown)
+            # A character or two in another encoding can be valid UTF-8 by chance.
+            if 10 * sum(len(cell) > 4 or cell.islower() for cell in utf8) > len(others):
+                self._stray_lines = found
+            else:
+                self.encoding = found
+        self._settled = True
+
+    def to_utf8(self, lines: bytes) -> bytes:
+        """Whole lines, recoded. Raises UnicodeDecodeError where they aren't in the file's encoding."""
+        if self.is_utf8 and _is_utf8(lines):
+            return lines
+        self.settle()
+        if stray := self._stray_lines:
+            each = lines.splitlines(keepends=True)
+            return b"".join([line if _is_utf8(line) else line.decode(stray).encode() for line in each])
+        return lines.decode(self.encoding).encode()
+
+    def notices(self) -> list[str]:
+        if self.given or (self.encoding.startswith("utf") and not self._stray_lines):
+            return []
+        what = "the lines that aren't UTF-8 are" if self._stray_lines else "the text isn't UTF-8, and is"
+        return [
+            f"{self.name}: {what} read as {self._stray_lines or self.encoding}. "
+            "If letters look wrong, set --encoding."
+        ]
+
+    def _encoding_of(self, sample: bytes) -> str:
+        if (found := _detect(sample)) is None:
+            raise DataError(
+                f"{self.name} isn't text, nor a table in a known format. Set --format or --encoding."
+            )
+        return found
+
+    def _cells_beyond_ascii(self) -> tuple[list[bytes], list[bytes]]:
+        """A sample of the different cells that aren't ASCII: those that are valid UTF-8, and the others."""
+        found: dict[bool, dict[bytes, None]] = {True: {}, False: {}}
+        searched = 0
+        with self._file.stream() as stream:
+            for block in _whole_cells(stream):
+                valid = _is_utf8(block)
+                if block.isascii() or (valid and len(found[True]) >= _CELLS_SHOWN):
+                    continue
+                for cell in dict.fromkeys(_CELL.findall(block)):
+                    if not cell.isascii() and len(cells := found[_is_utf8(cell)]) < _CELLS_SHOWN:
+                        cells[cell] = None
+                searched += not valid
+                if searched == _BLOCKS_SEARCHED:
+                    break
+        return list(found[True]), list(found[False])
+
+
+def _whole_cells(stream: pa.NativeFile) -> Iterator[bytes]:
+    """Blocks that end between cells, so that no character is cut in two."""
+    rest = b""
+    while (more := stream.read(limits.MB)) and len(rest) <= limits.MAX_ROW_BYTES:
+        block = rest + more
+        end = max(map(block.rfind, b',;"\r\n')) + 1
+        yield block[:end]
+        rest = block[end:]
+    yield rest
 
 
 def count_lines(data: bytes) -> int:
@@ -60,24 +160,17 @@ def _is_utf8(data: bytes) -> bool:
     return True
 
 
-def _from_cp1252(data: bytes) -> bytes:
-    return codecs.charmap_decode(data, "strict", _CP1252)[0].encode()
-
-
 class Lines:
     """Reads blocks of whole lines. What the caller can't use yet goes back through `unread`."""
 
-    def __init__(self, stream: pa.NativeFile, name: str, encoding: str, detected: bool) -> None:
-        self._stream, self._name, self._encoding, self._detected = stream, name, encoding, detected
-        codec = codecs.lookup(encoding).name
-        # These two are split into lines first, and decoded after.
-        bytewise = codec in ("utf-8", "utf-8-sig") or (codec == "cp1252" and detected)
-        self._decoder = None if bytewise else codecs.getincrementaldecoder(codec)()
+    def __init__(self, stream: pa.NativeFile, text: TextFile) -> None:
+        self._stream, self._name, self._text = stream, text.name, text
+        # UTF-8, and what may yet turn out not to be, is split into lines first and decoded after.
+        self._decoder = None if text.is_utf8 else codecs.getincrementaldecoder(text.encoding)()
         self._unread = self._partial = b""
         self._started = False
         self.line = 1  # the number of the next line that `read` gives
         self.ended = False
-        self.first_cp1252: int | None = None
 
     def read(self, size: int) -> bytes:
         """About `size` more bytes after what was unread, ending in a line end; empty at the end."""
@@ -98,7 +191,10 @@ class Lines:
         if not self._started:
             data, self._started = data.removeprefix(codecs.BOM_UTF8), True
         if self._decoder is None and not data.isascii():
-            data = self._repair(data)
+            try:
+                data = self._text.to_utf8(data)
+            except UnicodeDecodeError as error:
+                raise self._misread(data[: data.find(error.object) + error.start]) from None
         data, self._unread = self._unread + data, b""
         self.line += count_lines(data)
         return data
@@ -128,40 +224,9 @@ class Lines:
             good = raw[: getattr(error, "start", 0)].decode(getattr(error, "encoding", "ascii"), "ignore")
             raise self._misread(before + good.encode(errors="ignore")) from None
 
-    def _repair(self, data: bytes) -> bytes:
-        if self._encoding == "cp1252":
-            self.first_cp1252 = self.first_cp1252 or self._line_after(data[: _first_odd_byte(data)])
-            return _from_cp1252(data)
-        try:
-            data.decode()
-        except UnicodeDecodeError as error:
-            if not self._detected:
-                raise self._misread(data[: error.start]) from None
-            self.first_cp1252 = self.first_cp1252 or self._line_after(data[: error.start])
-            # Line by line, so that the result doesn't depend on where a block ends.
-            lines = data.splitlines(keepends=True)
-            return b"".join(
-                [line if line.isascii() or _is_utf8(line) else _from_cp1252(line) for line in lines]
-            )
-        return data
-
-    def _line_after(self, data: bytes) -> int:
-        return self.line + count_lines(self._unread + data)
-
     def _misread(self, before: bytes) -> DataError:
+        line = self.line + count_lines(self._unread + before)
         return DataError(
-            f"{self._name}, line {self._line_after(before)}, isn't valid {self._encoding}. "
+            f"{self._name}, line {line}, isn't valid {self._text.encoding}. "
             "Set --encoding to the one that it was saved in."
         )
-
-    def notices(self) -> list[str]:
-        if self.first_cp1252 is None:
-            return []
-        return [
-            f"{self._name}: line {self.first_cp1252} is the first that isn't UTF-8; such text is read as "
-            "Windows-1252. If letters look wrong, set --encoding."
-        ]
-
-
-def _first_odd_byte(data: bytes) -> int:
-    return int((np.frombuffer(data, np.uint8) > 127).argmax())

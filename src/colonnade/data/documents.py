@@ -4,12 +4,14 @@ import codecs
 import json
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
 
 from colonnade.data import limits, values
-from colonnade.data.decoding import Lines, detect_encoding
+from colonnade.data.decoding import TextFile
 from colonnade.data.files import File
 from colonnade.data.names import unique
 from colonnade.data.options import ReadOptions
@@ -35,11 +37,10 @@ class JsonSource(Source):
         self._notices: list[str] = []
         with file.stream() as stream:
             start = stream.read(1 << 16)
-        self._encoding = options.encoding or detect_encoding(start, self.name)
-        by_line = format == "jsonl" and _is_by_line(start.decode(self._encoding, "ignore"))
-        with file.stream() as stream:
-            for row, size in self._lines(stream) if by_line else self._document(stream):
-                self._spool.add(row, size)
+        self._text = TextFile(file, options.encoding)
+        by_line = format == "jsonl" and _is_by_line(start.decode(self._text.encoding, "ignore"))
+        for row, size in self._lines() if by_line else self._document(file):
+            self._spool.add(row, size)
         self._spool.finish()
         if not self._spool.kinds:
             raise DataError(f"{self.name} is empty. It needs at least one object with a key.")
@@ -48,11 +49,10 @@ class JsonSource(Source):
         self.schema = values.plain_schema(self._keys, self._spool.kinds.values(), self.name)
         self.estimated_rows = self._spool.rows
 
-    def _lines(self, stream: pa.NativeFile) -> Iterator[tuple[dict[str, Any], int]]:
-        lines, number = Lines(stream, self.name, self._encoding, self.options.encoding is None), 0
-        while block := lines.read(BLOCK_BYTES):
-            for line in block.splitlines():
-                number += 1
+    def _lines(self) -> Iterator[tuple[dict[str, Any], int]]:
+        with self._text.lines() as lines:
+            blocks = iter(partial(lines.read, BLOCK_BYTES), b"")
+            for number, line in enumerate(chain.from_iterable(map(bytes.splitlines, blocks)), 1):
                 if not (text := line.decode().strip().lstrip("\ufeff")):
                     self._tally.add("blank", number)
                     continue
@@ -61,10 +61,14 @@ class JsonSource(Source):
                 except (ValueError, RecursionError) as error:
                     raise _invalid(f"{self.name}, line {number},", error) from None
                 yield self._row(row, "line", number), len(line)
-        self._notices = lines.notices()
 
-    def _document(self, stream: pa.NativeFile) -> Iterator[tuple[dict[str, Any], int]]:
-        scanner = _Scanner(stream, self.name, self._encoding)
+    def _document(self, file: File) -> Iterator[tuple[dict[str, Any], int]]:
+        # A document may be one endless line, so it is decoded as a stream, in an encoding known beforehand.
+        self._text.settle()
+        with file.stream() as stream:
+            yield from self._values(_Scanner(stream, self.name, self._text.encoding))
+
+    def _values(self, scanner: "_Scanner") -> Iterator[tuple[dict[str, Any], int]]:
         listed = scanner.take("[")
         number = 0
         while scanner.peek() and not (listed and scanner.peek() == "]"):
@@ -129,12 +133,12 @@ class JsonSource(Source):
         renamed = {name: key for name, key in self._keys.items() if name != key}
         return super().describe() | {
             "format": self._format,
-            "encoding": self._encoding,
+            "encoding": self._text.encoding,
             "renamed_columns": renamed,
         }
 
     def notices(self) -> list[str]:
-        return self._notices + self._tally.notices()
+        return self._text.notices() + self._notices + self._tally.notices()
 
 
 def _is_by_line(start: str) -> bool:

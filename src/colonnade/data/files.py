@@ -4,15 +4,21 @@ import contextlib
 import glob
 import os
 import re
+import shutil
+import tempfile
+import zipfile
+import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import PurePath
-from typing import Any
+from typing import IO, Any
 from urllib.parse import unquote, urlsplit
 
 import pyarrow as pa
 
-from colonnade.errors import DataError, suggest
+from colonnade.data import foreign
+from colonnade.data.options import WORKBOOKS
+from colonnade.errors import DataError, quote, suggest
 
 URL = re.compile(r"[A-Za-z][\w+.-]+://")
 _EXTENSIONS = {
@@ -22,7 +28,7 @@ _EXTENSIONS = {
     **dict.fromkeys((".feather", ".arrow", ".arrows", ".ipc"), "feather"),
     **dict.fromkeys((".jsonl", ".ndjson"), "jsonl"),
     **dict.fromkeys((".xlsx", ".xlsm"), "xlsx"),
-    ".json": "json",
+    **{f".{name}": name for name in ("json", "xls", "xlsb", "ods")},
 }
 _COMPRESSED = re.compile(r"\.(gz|zst|bz2)$")
 _COMPRESSIONS = {"gzip": rb"\x1f\x8b", "zstd": rb"\x28\xb5\x2f\xfd", "bz2": rb"BZh\d1AY&SY"}
@@ -30,9 +36,13 @@ _SIGNATURES = {
     b"PAR1\x15": "parquet",
     b"ARROW1\0": "feather",
     b"\xff\xff\xff\xff": "feather",
-    b"PK\x03\x04": "xlsx",
+    b"\xd0\xcf\x11\xe0": "xls",
 }
-_OLD_WORKBOOK = b"\xd0\xcf\x11\xe0"
+_ZIP = b"PK\x03\x04"
+# A workbook is a zip archive, and one of these members tells which kind.
+_WORKBOOK_MEMBERS = {"xl/workbook.bin": "xlsb", "[Content_Types].xml": "xlsx", "META-INF/manifest.xml": "ods"}
+_PLAIN_TEXT = (".txt", ".data", ".dat", "")
+_PAPERWORK = re.compile(r"read_?me|licen[cs]e|copying|changelog|index$", re.IGNORECASE)
 _ARROW_SCHEMES = ("s3", "gs", "gcs", "hdfs", "viewfs", "abfs", "abfss")
 
 
@@ -42,6 +52,7 @@ class File:
     path: str
     filesystem: Any = None  # an Arrow file system, or None for a local file
     partitions: dict[str, str | None] = field(default_factory=dict)
+    member: str | None = None  # the table's name inside the file, where that is a zip archive
 
     @property
     def paths(self) -> tuple[str, ...]:
@@ -50,12 +61,35 @@ class File:
     @contextlib.contextmanager
     def open(self) -> Iterator[pa.NativeFile]:
         """The bytes as stored. A failure to read them, anywhere in the block, names the file."""
+        if self.member is None:
+            with self._outer() as raw:
+                yield raw
+            return
+        # Every step back in a zip member would unpack it again from its start.
+        with tempfile.TemporaryFile() as copy, self._member() as packed:
+            shutil.copyfileobj(packed, copy)
+            copy.seek(0)
+            yield pa.PythonFile(copy, "r")
+
+    @contextlib.contextmanager
+    def _member(self) -> Iterator[IO[bytes]]:
+        with self._outer() as raw, contextlib.ExitStack() as stack:
+            try:
+                member = stack.enter_context(zipfile.ZipFile(raw).open(self.member or ""))
+            except RuntimeError as error:
+                raise DataError(
+                    f"{self.name} has a password, or is packed in a way that can't be read. Unpack it."
+                ) from error
+            yield member
+
+    @contextlib.contextmanager
+    def _outer(self) -> Iterator[pa.NativeFile]:
         try:
             with (
                 self.filesystem.open_input_file(self.path) if self.filesystem else pa.OSFile(self.path) as raw
             ):
                 yield raw
-        except (OSError, pa.ArrowException) as error:
+        except (OSError, EOFError, pa.ArrowException, zipfile.BadZipFile, zlib.error) as error:
             if code := getattr(error, "errno", None):
                 raise DataError(f"Can't read {self.name}: {os.strerror(code)}.") from error
             reason = " ".join(str(error).split())[:200].rstrip(".")
@@ -67,24 +101,59 @@ class File:
     @contextlib.contextmanager
     def stream(self) -> Iterator[pa.NativeFile]:
         """The bytes, decompressed if need be."""
-        with self.open() as raw:
+        with self._member() if self.member else self._outer() as stored:
+            raw = pa.PythonFile(stored, "r") if self.member else stored
             compression = _compression(raw)
             yield pa.CompressedInputStream(raw, compression) if compression else raw
 
     def stored(self) -> tuple[int, str | None]:
         """The size in bytes, and the compression."""
-        with self.open() as raw:
+        with self._outer() as raw:
+            if self.member:
+                return zipfile.ZipFile(raw).getinfo(self.member).file_size, "zip"
             return raw.size(), _compression(raw)
+
+    def unzipped(self) -> "File":
+        """The one table in a zip archive. Any other file is returned as it is."""
+        members = self._members()
+        if members is None or _WORKBOOK_MEMBERS.keys() & members:
+            return self
+        visible = [name for name in members if not name.endswith("/") and _is_visible(name.lstrip("/"), "")]
+        tables = [name for name in visible if _named_format(name) not in (None, "json")]
+        tables = tables or [
+            name
+            for name in visible
+            if (_named_format(name) or foreign.is_named(name) or PurePath(name).suffix.lower() in _PLAIN_TEXT)
+            and not _PAPERWORK.match(PurePath(name).name)
+        ]
+        if len(tables) != 1:
+            listed = ", ".join(map(quote, tables[:5])) + ("…" if tables[5:] else "")
+            held = f"{len(tables)} tables ({listed})" if tables else "no table"
+            raise DataError(
+                f"{self.name} is a zip archive with {held}. Unpack it, and name the files to read."
+            )
+        return replace(self, member=tables[0])
 
     def format(self) -> str:
         """The format by the first bytes, which don't lie, and failing that by the extension."""
         with self.stream() as stream:
-            start = stream.read(64)
-        if start.startswith(_OLD_WORKBOOK):
-            raise DataError(f"{self.name} is an .xls or password-protected workbook. Save it as plain .xlsx.")
-        signed = next((kind for mark, kind in _SIGNATURES.items() if start.startswith(mark)), None)
-        looks_json = re.match(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"', start)
-        return signed or _named_format(self.path) or ("json" if looks_json else "csv")
+            start = stream.read(1 << 16)
+        if start.startswith(_ZIP):
+            members = self._members() or ()
+            return next((kind for name, kind in _WORKBOOK_MEMBERS.items() if name in members), "xlsx")
+        if signed := next((kind for mark, kind in _SIGNATURES.items() if start.startswith(mark)), None):
+            return signed
+        path = self.member or self.path
+        foreign.refuse(self.name, _COMPRESSED.sub("", path), start)
+        # Many programs export plain text under a workbook's extension, so that Excel opens it.
+        if (named := _named_format(path)) and named not in WORKBOOKS:
+            return named
+        return "json" if re.match(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"', start) else "csv"
+
+    def _members(self) -> list[str] | None:
+        """The names in a zip archive, or None for any other file."""
+        with self.open() as raw:
+            return zipfile.ZipFile(raw).namelist() if raw.read(len(_ZIP)) == _ZIP else None
 
 
 def _compression(raw: pa.NativeFile) -> str | None:
@@ -163,17 +232,21 @@ def _is_visible(path: str, root: str) -> bool:
 def _tables(paths: list[str], root: str, location: str) -> list[str]:
     """The files of a folder that are parts of its table."""
     visible = [path for path in paths if _is_visible(path, root)]
-    kinds = {kind for path in visible if (kind := _named_format(path))}
-    # JSON beside another format is metadata.
-    kinds = kinds - {"json"} or kinds
+    named = {kind for path in visible if (kind := _named_format(path))}
+    # JSON beside another format is metadata, and so is an old workbook, unless the table is in workbooks.
+    kinds = named - {"json", "xls", "xlsb", "ods"} or named - {"json"} or named
+    if kinds and kinds.issubset(WORKBOOKS):
+        return [path for path in visible if _named_format(path) in WORKBOOKS]
     if len(kinds) > 1:
         raise DataError(
             f"{location} holds tables of several formats ({', '.join(sorted(kinds))}). "
             "Name one file, or use a glob such as *.csv."
         )
-    return [
-        path for path in visible if (_named_format(path) in kinds if kinds else not PurePath(path).suffix)
-    ]
+    if kinds:
+        return [path for path in visible if _named_format(path) in kinds]
+    # Spark's text files have no extension.
+    bare = [path for path in visible if not PurePath(path).suffix]
+    return bare or [path for path in visible if path.lower().endswith(".zip") or foreign.is_named(path)]
 
 
 def _ordered(paths: list[str], location: str) -> list[str]:

@@ -3,31 +3,28 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
+from colonnade.data import header_rows
+from colonnade.data.cell_kinds import Cells, filled, kind
 from colonnade.data.names import fold, trim, unique
 from colonnade.data.options import ReadOptions
+from colonnade.errors import DataError
 
-Cells = list[str]
 _ROWS_SEARCHED = 100
 _COLUMNS_JUDGED = 64
-_MISSING = frozenset(("", "?", "-", "na", "n/a", "nan", "null", "none", "#n/a"))
-_KINDS = re.compile(
-    r"(?P<date>\d{1,4}([-/.])\w{1,3}\2\d{2,4}([ t].*)?|\d{4}-\d\d|\d{1,2}:\d\d.*)"
-    r"|(?P<number>[(+\-−$€£¥ ]*(\.?\d[\d.,'’\s]*(e[+-]?\d+)?|inf)\s?[%$€£)]?)"
-    r"|(?P<flag>true|false)"
-)
 
 
 @dataclass(frozen=True)
 class Layout:
     start: int  # index of the first record that is data
-    header: Cells | None
+    header: Cells | None  # the header's main row, as written
     titles: list[Cells]
     width: int  # cells in a data row
-    units: bool = False  # whether the first data row looks like the columns' units
+    lower_rows: list[Cells] = field(default_factory=list)  # the rest of the header, such as units
+    joined: dict[int, str] = field(default_factory=dict)  # by position, the names made from several rows
 
 
 @dataclass(frozen=True)
@@ -35,19 +32,6 @@ class Columns:
     positions: dict[str, int]
     renamed: dict[str, str]  # our name: the name as written
     left_out: list[int]  # positions of the columns with no name and no value
-
-
-def kind(cell: str) -> str | None:
-    """Roughly what a cell holds: "number", "date", "flag", "text", or None for nothing."""
-    cell = cell[:64].strip().lower()
-    if cell in _MISSING:
-        return None
-    match = _KINDS.fullmatch(cell)
-    return match.lastgroup if match else "text"
-
-
-def filled(cells: Sequence[str]) -> int:
-    return sum(map(bool, map(str.strip, cells)))
 
 
 def usual_width(records: Sequence[Cells]) -> int:
@@ -74,8 +58,13 @@ def evidence(cells: Cells, body: Sequence[Cells]) -> tuple[int, int]:
     return differ, same
 
 
-def find_layout(records: Sequence[Cells], options: ReadOptions, expected: Sequence[str]) -> Layout:
-    """The layout of the first records of a file or sheet."""
+def find_layout(
+    records: Sequence[Cells], options: ReadOptions, expected: Sequence[str], name: str, from_r: bool = False
+) -> Layout:
+    """The layout of the first records of a file or sheet.
+
+    `name` is for messages. `from_r` says that the file is quoted or parted in the way of R's `write.table`.
+    """
     places = [place for place, cells in enumerate(records[: 4 * _ROWS_SEARCHED]) if filled(cells)]
     if not places:
         return Layout(len(records), None, [], 0)
@@ -83,7 +72,9 @@ def find_layout(records: Sequence[Cells], options: ReadOptions, expected: Sequen
     gaps = [after - before > 1 for before, after in pairwise([-1, *places])]  # an empty row lies above
     width, wanted = usual_width(rows), {fold(name) for name in expected}
     first = 0 if options.skip_rows is not None else _first_row(rows, gaps, width, wanted)
-    named = options.header
+    if options.skip_rows is None:
+        first = _survey_header(rows, first, wanted)
+    named = True if options.header_rows else options.header
     if named is None:
         named = _is_header(rows[first], rows[first + 1 :], wanted)
     if not named:
@@ -91,21 +82,42 @@ def find_layout(records: Sequence[Cells], options: ReadOptions, expected: Sequen
             first = next((at for at, cells in enumerate(rows) if not _is_caption(cells, width)), 0)
         return Layout(places[first], None, rows[:first], width)
     header, body = rows[first], rows[first + 1 :]
-    if _lacks_row_names(header, body):
+    if _lacks_row_names(header, body, from_r):
         header = ["", *header]
-    return Layout(places[first] + 1, header, rows[:first], _data_width(header, body), _has_units(body))
+    elif len(body) > 2 and all(filled(cells[len(header) :]) for cells in body):
+        raise DataError(
+            f"{name}: the header has {len(header)} cell{'s' * (len(header) > 1)}, but the rows below it have "
+            f"{len(body[0])}. Name every column, or put quotes around cells that hold the delimiter. "
+            "--no_header with --skip_rows reads the columns by position."
+        )
+    count = options.header_rows - 1 if options.header_rows else header_rows.count_lower(header, body, name)
+    lower, body = body[:count], body[count:]
+    above = rows[first - 1] if first and not gaps[first] and not _is_note(rows[first - 1]) else []
+    joined = header_rows.join_names(above, header, lower)
+    # A model or a config may know a column by the name that the main row alone gives it.
+    alone = unique(trim(header + [""] * (max(joined, default=0) + 1 - len(header)))) if joined else []
+    joined = {at: new for at, new in joined.items() if fold(new) in wanted or fold(alone[at]) not in wanted}
+    width = _data_width(header, body)
+    return Layout(places[first + len(lower)] + 1, header, rows[:first], width, lower, joined)
 
 
-def name_columns(header: Cells | None, used: Sequence[bool]) -> Columns:
+def name_columns(layout: Layout, used: Sequence[bool]) -> Columns:
     """Name the columns, leaving out those with neither a name nor a value."""
+    header = layout.header
     if header is None:
         # Position is all that identifies a column, so an empty one between others keeps its number.
         inner = [position for position, has_value in enumerate(used) if has_value]
         written = dict.fromkeys(range(inner[0], inner[-1] + 1) if inner else (), "")
     else:
         padded = header + [""] * (len(used) - len(header))
-        written = {at: padded[at] for at, has_value in enumerate(used) if has_value or padded[at].strip()}
+        written = {
+            at: padded[at]
+            for at, has_value in enumerate(used)
+            if has_value or padded[at].strip() or (layout.lower_rows and at in layout.joined)
+        }
     names = unique(trim(list(written.values())))
+    if layout.joined:
+        names = unique([layout.joined.get(at, name) for at, name in zip(written, names, strict=True)])
     renamed = {new: old for new, old in zip(names, written.values(), strict=True) if header and new != old}
     left_out = [position for position in range(len(used)) if position not in written]
     return Columns(dict(zip(names, written, strict=True)), renamed, left_out)
@@ -114,6 +126,7 @@ def name_columns(header: Cells | None, used: Sequence[bool]) -> Columns:
 def describe(layout: Layout, columns: Columns) -> dict[str, Any]:
     return {
         "header": layout.header is not None,
+        "header_rows": 0 if layout.header is None else 1 + len(layout.lower_rows),
         "titles": [" ".join(" ".join(cells).split())[:200] for cells in layout.titles],
         "renamed_columns": columns.renamed,
         "empty_columns": [position + 1 for position in columns.left_out],
@@ -159,6 +172,15 @@ def _first_row(rows: list[Cells], gaps: list[bool], width: int, wanted: set[str]
     return best
 
 
+def _survey_header(rows: list[Cells], first: int, wanted: set[str]) -> int:
+    """A survey's two header rows are both full of gaps, so that another row may have been taken for them."""
+    for at in range(min(first, len(rows) - 1)):
+        if filled(rows[at]) > 1 and header_rows.is_survey(rows[at], rows[at + 1]):
+            # A model may have been trained with the lower row as the header.
+            return first if matches(rows[first], wanted) > max(matches(rows[at], wanted), 1) else at
+    return first
+
+
 def _is_note(cells: Cells) -> bool:
     return cells[0].startswith("# ") or cells[0].rstrip().endswith(":")
 
@@ -201,20 +223,17 @@ def _is_series(cells: Cells, body: list[Cells]) -> bool:
     return steps == {1} and numbers[0] <= 1 and len(numbers) >= (5 if whole else 2 + 2 * numbers[0])
 
 
-def _has_units(body: list[Cells]) -> bool:
-    differ, same = evidence(body[0], body[1:]) if len(body) > 2 else (0, 0)
-    return differ > 0 and not same and (differ > 1 or filled(body[0]) == 1)
-
-
-def _lacks_row_names(header: Cells, body: list[Cells]) -> bool:
-    """R writes no name above its row numbers."""
-    return (
-        len(body) > 2
-        and all(
-            len(cells) == len(header) + 1 and cells[0] == str(number) for number, cells in enumerate(body, 1)
+def _lacks_row_names(header: Cells, body: list[Cells], from_r: bool) -> bool:
+    """R writes no name above its row names, which are the rows' numbers unless they were set."""
+    rows = [cells for cells in body if len(cells) == len(header) + 1]
+    if not rows or len(rows) < 0.9 * len(body) or not any(cells[-1] for cells in rows):
+        return False
+    names = [cells[0] for cells in rows]
+    if from_r:
+        return len(set(names)) == len(names) and all(
+            name.isdecimal() or kind(name) != "number" for name in names
         )
-        and any(cells[-1] for cells in body)
-    )
+    return len(rows) > 2 and names == [str(number) for number in range(1, len(rows) + 1)]
 
 
 def _data_width(header: Cells, body: list[Cells]) -> int:

@@ -10,8 +10,9 @@ MAX_COLUMNS = 100_000
 MAX_NESTING = 32
 # A .json file that is one object has to be parsed whole; lists of rows and JSON Lines stream.
 MAX_DOCUMENT_BYTES = 128 * MB
-# A workbook's text and styles are unpacked into memory; its sheets stream.
+# A workbook's text and styles are unpacked into memory, and so is one sheet at a time.
 MAX_WORKBOOK_PART_BYTES = 256 * MB
+MAX_SHEET_BYTES = 2048 * MB
 BATCH_BYTES = 32 * MB
 MAX_PIXELS = 150_000_000
 MAX_SAMPLES = 250_000_000  # Of the part of a recording that is used, in all its channels.

@@ -10,10 +10,10 @@ from colonnade.data.delimited.reader import DelimitedSource
 from colonnade.data.documents import JsonSource
 from colonnade.data.files import File, find_files
 from colonnade.data.frames import open_frame
-from colonnade.data.options import ReadOptions
+from colonnade.data.options import WORKBOOKS, ReadOptions
 from colonnade.data.parts import PartsSource
 from colonnade.data.source import Source
-from colonnade.data.workbook import WorkbookSource
+from colonnade.data.workbook import read_sheets
 from colonnade.errors import DataError
 
 
@@ -45,7 +45,7 @@ def _open(data: Any, options: ReadOptions, expected: Sequence[str]) -> Source:
 
 
 def _open_files(locations: list[str], options: ReadOptions, expected: Sequence[str]) -> Source:
-    files = [file for location in locations for file in find_files(location)]
+    files = [file.unzipped() for location in locations for file in find_files(location)]
     if len(files) == 1 and not files[0].partitions:
         return _open_file(files[0], options, expected)
     # Spark writes an empty file for an empty partition.
@@ -64,8 +64,9 @@ def _open_file(file: File, options: ReadOptions, expected: Sequence[str]) -> Sou
         return ParquetSource(file, options)
     if kind == "feather":
         return FeatherSource(file, options)
-    if kind == "xlsx":
-        return WorkbookSource(file, options, expected)
+    if kind in WORKBOOKS:
+        sheets = read_sheets(file, options, expected, kind)
+        return sheets[0] if len(sheets) == 1 else PartsSource(file.name, sheets, [{}] * len(sheets))
     if kind in ("json", "jsonl"):
         return JsonSource(file, options, kind)
-    return DelimitedSource(file, options, expected, kind)
+    return DelimitedSource(file, options, expected)

@@ -7,7 +7,8 @@ from typing import Any
 
 from colonnade.errors import ConfigError, quote, suggest
 
-FORMATS = ("csv", "tsv", "parquet", "feather", "json", "jsonl", "xlsx")
+WORKBOOKS = ("xlsx", "xls", "xlsb", "ods")
+FORMATS = ("csv", "tsv", "parquet", "feather", "json", "jsonl", *WORKBOOKS)
 DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|"}
 _FORMAT_ALIASES = {"arrow": "feather", "ipc": "feather", "ndjson": "jsonl", "excel": "xlsx"}
 _DELIMITER_ALIASES = {**DELIMITERS, "\\t": "\t", "space": " "}
@@ -32,6 +33,7 @@ class ReadOptions:
     empty_rows: str | None = None  # "keep" or "skip"
     keep_totals: bool = False  # Read rows that add up other rows as data.
     allow_urls: bool = False  # Fetch the images and sounds that cells name by URL.
+    header_rows: int | None = None  # How many rows the header takes, with its units and other lower rows.
 
     def __post_init__(self) -> None:
         for name in ("format", "delimiter", "encoding", "quote", "sheet", "thousands"):
@@ -41,6 +43,7 @@ class ReadOptions:
         self._require("keep_totals", isinstance(self.keep_totals, bool), "true or false")
         self._require("allow_urls", isinstance(self.allow_urls, bool), "true or false")
         self._require("skip_rows", type(self.skip_rows) is int and self.skip_rows >= 0, "0 or more")
+        self._require("header_rows", type(self.header_rows) is int and self.header_rows > 0, "1 or more")
         self._require("excel_epoch", self.excel_epoch in (1900, 1904), "1900 or 1904")
         self._spell("format", {name: name for name in FORMATS} | _FORMAT_ALIASES)
         self._spell("delimiter", _DELIMITER_ALIASES)
@@ -57,6 +60,8 @@ class ReadOptions:
         self._require("thousands", len(thousands) < 2 and not thousands.isalnum(), "one separator, or none")
         if self.delimiter == ('"' if self.quote is None else self.quote):
             raise ConfigError("--delimiter and --quote must differ.")
+        if self.header_rows and self.header is False:
+            raise ConfigError("--header_rows and --no_header contradict each other. Leave one out.")
         if self.decimal and self.decimal == self.thousands:
             raise ConfigError("--decimal and --thousands must differ.")
 

@@ -4,8 +4,10 @@ import re
 from collections.abc import Sequence
 from itertools import islice
 
+from colonnade.data.cell_kinds import Cells, filled, kind
+from colonnade.data.delimited import spaces
 from colonnade.data.delimited.records import Splitter
-from colonnade.data.layout import Cells, evidence, filled, kind, matches, usual_width
+from colonnade.data.layout import evidence, matches, usual_width
 from colonnade.data.names import fold
 from colonnade.data.options import DELIMITERS, ReadOptions
 
@@ -14,14 +16,47 @@ NO_DELIMITER = "\x1f"
 SEP_LINE = re.compile(r'"?sep=([^\w\r\n])"?[,;\t|]*(?:\r\n?|\n)', re.IGNORECASE | re.ASCII)
 _OTHER_MARKS = re.compile(r'[,;\t|"]')
 _ROWS = 100
+_COMMA_NUMBER = re.compile(r"(?<!\S)[-+($€£]*\d[\d.]*(,\d+|(,\d{3})+(\.\d+)?)[%)]?(?!\S)")
+_SPACED_NUMBERS = re.compile(r"\d {2,}[-+]?\d")
 
 
-def find_splitter(text: str, options: ReadOptions, expected: Sequence[str], hint: str | None) -> Splitter:
-    """`hint` is the delimiter that the file's extension suggests."""
+def find_splitter(text: str, options: ReadOptions, expected: Sequence[str], named_csv: bool) -> Splitter:
+    """`named_csv` says that the file's extension is .csv, which speaks against columns parted by spaces."""
     quote = options.quote if options.quote is not None else _quote(text, options.delimiter)
+    if options.delimiter == " ":
+        return spaces.splitter_for(text, quote)
     if options.delimiter:
         return Splitter(options.delimiter, quote)
     wanted = {fold(name) for name in expected}
+    marked = _by_mark(text, quote, wanted)
+    if _may_be_spaced(text, marked, wanted):
+        spaced = spaces.splitter_for(text, quote)
+        if spaces.is_table(text, spaced, wanted, named_csv):
+            return spaced
+    return marked
+
+
+def _may_be_spaced(text: str, marked: Splitter, wanted: set[str]) -> bool:
+    """Whether the delimiter that was found leaves room for columns that are parted by spaces."""
+    if marked.delimiter == NO_DELIMITER:
+        return " " in text
+    if marked.delimiter not in ",\t":
+        return False
+    lines, rows = text[:8192].splitlines(), _rows(text, marked)
+    width = usual_width(rows)
+    if marked.delimiter == "\t":
+        # Tabs that line columns up come in runs, or side by side with runs of spaces.
+        longer = [cells for cells in rows if len(cells) > width]
+        if longer and all(filled(cells) == width for cells in rows):
+            return True
+        if sum(bool(_SPACED_NUMBERS.search(line)) for line in lines) > len(lines) / 2:
+            return not any(matches(cells, wanted) for cells in rows[:10])
+    elif " " in text and not any("," in _COMMA_NUMBER.sub("", line) for line in lines[:-1] or lines):
+        return True
+    return 2 * sum(len(cells) > 1 for cells in rows) < len(rows)
+
+
+def _by_mark(text: str, quote: str, wanted: set[str]) -> Splitter:
     trials = {mark: _rows(text, Splitter(mark, quote)) for mark in DELIMITERS.values() if mark in text}
     trials = {mark: rows for mark, rows in trials.items() if mark != quote and usual_width(rows) > 1}
     if not trials:
@@ -30,7 +65,7 @@ def find_splitter(text: str, options: ReadOptions, expected: Sequence[str], hint
     def merit(mark: str) -> tuple[int, float]:
         named = max(matches(cells, wanted) for cells in islice((row for row in trials[mark] if row[1:]), 10))
         # Tabs are rare inside cells.
-        return named, _regularity(trials[mark]) * (1.2 if mark in ("\t", hint) else 1)
+        return named, _regularity(trials[mark]) * (1.2 if mark == "\t" else 1)
 
     best = max(trials, key=merit) if len(trials) > 1 else next(iter(trials))
     return Splitter(NO_DELIMITER if _is_one_column(trials[best], best, wanted) else best, quote)
@@ -77,6 +112,6 @@ def _is_one_column(rows: list[Cells], mark: str, wanted: set[str]) -> bool:
         return False
     prose = sum(cells[1].startswith(" ") for cells in split) > len(split) / 2
     amounts = all(
-        re.fullmatch(r"\D{0,2}[\d.]+(,\d+|(,\d{3})+(\.\d+)?)\D{0,2}", ",".join(cells)) for cells in split
+        re.fullmatch(r"\D{0,2}[\d.\s]+(,\d+|(,\d{3})+(\.\d+)?)\D{0,2}", ",".join(cells)) for cells in split
     )
     return prose or (mark == "," and amounts) or len(split) == 1

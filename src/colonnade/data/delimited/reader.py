@@ -15,13 +15,15 @@ import pyarrow as pa
 import pyarrow.csv
 
 from colonnade.data import layout, limits, strings
-from colonnade.data.decoding import Lines, detect_encoding, line_start
+from colonnade.data.cell_kinds import Cells, ColumnKinds
+from colonnade.data.decoding import Lines, TextFile, count_lines, line_start
 from colonnade.data.delimited.dialect import NO_DELIMITER, SEP_LINE, find_splitter
 from colonnade.data.delimited.records import Record, Splitter
+from colonnade.data.delimited.stray_quotes import StrayQuotes
 from colonnade.data.files import File
 from colonnade.data.options import DELIMITERS, ReadOptions
 from colonnade.data.sieve import Sieve, Tally, layout_notices
-from colonnade.data.source import Source
+from colonnade.data.source import Source, mark_shifted
 from colonnade.errors import DataError
 
 SAMPLE_BYTES = 1 << 16
@@ -34,42 +36,42 @@ _DIALECTS = {mark: name for name, mark in DELIMITERS.items()} | {NO_DELIMITER: "
 class DelimitedSource(Source):
     typed = False
 
-    def __init__(self, file: File, options: ReadOptions, expected: Sequence[str], format: str) -> None:
+    def __init__(self, file: File, options: ReadOptions, expected: Sequence[str]) -> None:
         self.name, self.paths, self.options, self._file = file.name, file.paths, options, file
-        with file.stream() as stream:
-            self._encoding = options.encoding or detect_encoding(stream.read(SAMPLE_BYTES), self.name)
+        self._text = TextFile(file, options.encoding)
         text, line, whole = self._sample()
         if declared := SEP_LINE.match(text):
             text, line = text[declared.end() :], line + 1
         if declared and not options.delimiter:
             self.splitter = Splitter(declared[1], '"' if options.quote is None else options.quote)
         else:
-            self.splitter = find_splitter(text, options, expected, "\t" if format == "tsv" else None)
+            self.splitter = find_splitter(
+                text, options, expected, ".csv" in (file.member or file.path)[-8:].lower()
+            )
         self.dialect = _DIALECTS.get(self.splitter.delimiter, "delimited")
         records = list(self.splitter.split(text, line, whole)) or list(self.splitter.split(text, line))
         rows = [record.cells for record in records]
         limits.check_columns(max(map(len, rows[:100]), default=0), self.name)
-        self.layout = layout.find_layout(rows, options, expected)
+        self.layout = layout.find_layout(rows, options, expected, self.name, _is_like_r(text, self.splitter))
         if not self.layout.width:
             after = f" after the {options.skip_rows} lines of --skip_rows" if options.skip_rows else ""
             raise DataError(f"{self.name} is empty{after}. It needs a header or at least one row.")
         start = self.layout.start
-        self._first_line = line + len(
-            re.findall(r"\r\n?|\n", text[: records[start - 1].end] if start else "")
-        )
-        self.columns = layout.name_columns(self.layout.header, self._used(rows[start:], whole))
+        top = records[start - 1].end if start else 0
+        self._first_line = line + len(re.findall(r"\r\n?|\n", text[:top]))
+        self.kinds = ColumnKinds(rows[start:], self.layout.width)
+        self.stray_quotes: StrayQuotes | None = None
+        if options.quote is None and self.layout.width > 1:
+            self.stray_quotes = StrayQuotes(self.name, self.splitter, self.kinds, records)
+        self.columns = layout.name_columns(self.layout, self._used(rows[start:], whole))
         self.schema = pa.schema([(name, pa.string()) for name in self.columns.positions])
         self.estimated_rows = self._estimate(len(rows) - start, text[: records[-1].end], whole)
         self._notices: list[str] = []
         self._counts: dict[str, int] = {}
 
-    def _lines(self, stream: pa.NativeFile) -> Lines:
-        return Lines(stream, self.name, self._encoding, detected=self.options.encoding is None)
-
     def _sample(self) -> tuple[str, int, bool]:
         """The first lines, the number of the first, and whether they are the whole file."""
-        with self._file.stream() as stream:
-            lines = self._lines(stream)
+        with self._text.lines() as lines:
             lines.skip_to(first := 1 + (self.options.skip_rows or 0))
             data = lines.read(SAMPLE_BYTES)
             while not lines.ended and (
@@ -93,15 +95,14 @@ class DelimitedSource(Source):
         if whole:
             return rows
         size, compression = self._file.stored()
-        return None if compression else round(rows * size / len(text.encode(self._encoding, "replace")))
+        return None if compression else round(rows * size / len(text.encode(self._text.encoding, "replace")))
 
     def chunks(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         tally = Tally(self.name, "line", self.options.strict)
-        with self._file.stream() as stream:
-            lines = self._lines(stream)
+        with self._text.lines() as lines:
             lines.skip_to(self._first_line)
             yield from _Pass(self, columns, tally).read(lines)
-        self._notices, self._counts = lines.notices() + tally.notices(), dict(tally.counts)
+        self._notices, self._counts = tally.notices(), dict(tally.counts)
 
     def describe(self) -> dict[str, Any]:
         delimiter = self.splitter.delimiter
@@ -109,7 +110,7 @@ class DelimitedSource(Source):
             "format": "tsv" if delimiter == "\t" else "csv",
             "delimiter": None if delimiter == NO_DELIMITER else delimiter,
             "quote": self.splitter.quote or None,
-            "encoding": self._encoding,
+            "encoding": self._text.encoding,
             "compression": self._file.stored()[1],
             "first_data_line": self._first_line,
             **layout.describe(self.layout, self.columns),
@@ -117,7 +118,7 @@ class DelimitedSource(Source):
         }
 
     def notices(self) -> list[str]:
-        return layout_notices(self.name, self.layout, self.options) + self._notices
+        return layout_notices(self.name, self.layout, self.options) + self._text.notices() + self._notices
 
 
 class _Pass:
@@ -130,7 +131,11 @@ class _Pass:
         self._left_out = source.columns.left_out
         header, self._width = source.layout.header or [], source.layout.width
         self._widths = {self._width, len(header) or self._width}
-        self._sieve = Sieve(source.layout, source.options, tally, len(source.columns.positions))
+        self._sieve = Sieve(source.layout, source.options, tally, len(source.columns.positions), source.kinds)
+        self._kinds, self._stray_quotes = source.kinds, source.stray_quotes
+        self._named = min(
+            len(header) or self._width, self._width
+        )  # the cells that have a place in the header
         # One column is always parsed, since it shows which blocks may hold an empty row or the header again.
         probe = next((at for at, name in enumerate(header) if name.strip()), self._positions[0])
         self._probe_name = header[probe].strip() if header and len(source.names) > 1 else ""
@@ -141,6 +146,7 @@ class _Pass:
         order = list(dict.fromkeys([*self._positions, probe, *self._left_out]))
         parsed = [labels[at] for at in order]
         self._unnamed = [order.index(at) for at in self._left_out]
+        self._broken: set[int] = set()  # lines that an open quote has left with the wrong number of cells
         self._consumed = 0  # characters of the block that the splitter has got through
         self._probe = order.index(probe)
         delimiter, quote = self._splitter.delimiter, self._splitter.quote
@@ -162,21 +168,22 @@ class _Pass:
     def read(self, lines: Lines) -> Iterator[pa.RecordBatch]:
         # Every block has a cost per column, so a wide table needs larger blocks.
         size = BLOCK_BYTES * min(max(len(self._positions) // 128, 1), 12)
-        left = 0
+        left, review = 0, self._stray_quotes.review if self._stray_quotes else None
         while True:
             line, block = lines.line, lines.read(max(size, min(left, 8 * limits.MB)))
             if not block:
                 break
             end = self._splitter.regular_end(block)
-            batch = self._regular(block[:end]) if end else None
-            if batch is not None:
+            rest = block[end:]
+            if (
+                end
+                and (batch := self._regular(block[:end], lines.line - line - count_lines(rest))) is not None
+            ):
                 yield from self._batches(self._sieve.release())
                 yield batch
-                rest = block[end:]
-                self._sieve.last = (lines.line - 1, self._last_row(block)[0]) if not rest else None
             else:
                 text, self._consumed = block.decode(), 0
-                yield from self._batches(self._sift(self._splitter.split(text, line, lines.ended)))
+                yield from self._batches(self._sift(self._splitter.split(text, line, lines.ended, review)))
                 rest = text[self._consumed :].encode()
             lines.unread(rest)
             if (left := len(rest)) > limits.MAX_ROW_BYTES:
@@ -184,7 +191,7 @@ class _Pass:
                 raise limits.too_large(f"{self._name}, line {lines.line}", "row", limits.MAX_ROW_BYTES, fix)
         yield from self._batches(self._sieve.finish(lone_row_is_data=True))
 
-    def _regular(self, block: bytes) -> pa.RecordBatch | None:
+    def _regular(self, block: bytes, line_count: int) -> pa.RecordBatch | None:
         """The block as Arrow parses it, or None if any of its rows needs a closer look."""
         if len(block) > limits.MAX_CELL_BYTES:
             return None
@@ -201,19 +208,27 @@ class _Pass:
             return None
         if self._probe_name and _has_cell(probe, self._probe_name):
             return None
-        if self._sieve.watchful and any(map(self._sieve.may_be_title, self._last_row(block))):
+        if batch.num_rows < line_count and self._stray_quotes and self._stray_quotes.may_join_rows(block):
+            return None
+        if not self._sieve.lets_pass(self._last_rows(block)):
             return None
         return batch.select(range(count)) if count < batch.num_columns else batch
 
-    def _last_row(self, block: bytes) -> list[list[str]]:
-        text = block[line_start(block, len(block) - 2) :].decode()
-        return [record.cells for record in self._splitter.split(text)][-1:]
+    def _last_rows(self, block: bytes) -> Iterator[Cells]:
+        """The cells of each line, from the last one back."""
+        end = len(block)
+        while end:
+            start = line_start(block, max(end - 2, 0))
+            yield next(self._splitter.split(block[start:end].decode())).cells
+            end = start
 
     def _sift(self, records: Iterable[Record]) -> Iterator[tuple[int, Sequence[str]]]:
         consumed = 0
         for line, cells, end, unclosed in records:
             if unclosed:
                 self._tally.add("quote", line)
+                if len(cells) not in self._widths:
+                    self._broken.add(line)
             if end - consumed > limits.MAX_CELL_BYTES and max(map(len, cells)) > limits.MAX_CELL_BYTES:
                 raise limits.too_large(
                     f"{self._name}, line {line}", "cell", limits.MAX_CELL_BYTES, "Shorten it."
@@ -223,17 +238,31 @@ class _Pass:
 
     def _batches(self, rows: Iterator[tuple[int, Sequence[str]]]) -> Iterator[pa.RecordBatch]:
         size = max(_CELLS_PER_CHUNK // self._width, 64)
-        while found := [self._fit(line, cells) for line, cells in islice(rows, size)]:
-            arrays = [strings.array([row[at] or None for row in found]) for at in self._positions]
-            yield pa.RecordBatch.from_arrays(arrays, schema=self._schema)
+        while found := list(islice(rows, size)):
+            shifted = [at for at, (line, cells) in enumerate(found) if self._check(line, cells)]
+            grid = [cells if len(cells) >= self._width else self._padded(cells) for _, cells in found]
+            arrays = [strings.array([row[at] or None for row in grid]) for at in self._positions]
+            yield mark_shifted(pa.RecordBatch.from_arrays(arrays, schema=self._schema), shifted)
 
-    def _fit(self, line: int, cells: Sequence[str]) -> Sequence[str]:
-        """The row with at least the table's width."""
+    def _padded(self, cells: Sequence[str]) -> list[str]:
+        return [*cells, *[""] * (self._width - len(cells))]
+
+    def _check(self, line: int, cells: Sequence[str]) -> bool:
+        """Count a row that is irregular, and tell whether its cells have left their columns."""
         if len(cells) not in self._widths and any(cells):
-            self._tally.add("short" if len(cells) < self._width else "long", line)
+            fault = "short" if len(cells) < self._width else "long"
         elif any(cells[self._width :]) or any(cells[at].strip() for at in self._left_out if at < len(cells)):
-            self._tally.add("stray", line)
-        return cells if len(cells) >= self._width else [*cells, *[""] * (self._width - len(cells))]
+            fault = "stray"
+        else:
+            return False
+        shifted = line in self._broken or any(map(str.strip, cells[self._named :])) or self._kinds.fits_better_moved(cells)
+        self._tally.add(fault, line, shifted=shifted)
+        return shifted
+
+
+def _is_like_r(text: str, splitter: Splitter) -> bool:
+    """R parts cells by spaces or tabs, or starts every line with a quote."""
+    return splitter.delimiter in " \t" or text.count("\n") <= text.count('\n"') + text.startswith('"')
 
 
 def _has_blanks(cells: pa.Array) -> bool:

@@ -1,7 +1,7 @@
 """Splitting text into cells, tolerantly, and telling when Arrow's faster parser would agree."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,10 @@ from colonnade.data.decoding import line_start
 _LINE = re.compile(r"([^\r\n]*)(?:\r\n?|\n|\Z)")
 _LINE_END = re.compile(r"\r\n?|\n")
 _SIMPLE_CHARACTERS = 1 << 17  # the pattern for simple lines needs memory for each cell
+
+
+# Given a record's text, cells and line, gives the cells of its first line if its quotes only seem to pair.
+Review = Callable[[str, list[str], int], list[str] | None]
 
 
 class Record(NamedTuple):
@@ -38,7 +42,9 @@ class Splitter:
         self._borders = np.zeros(256, bool)
         self._borders[list(f"{delimiter}{quote}\r\n".encode())] = True
 
-    def split(self, text: str, line: int = 1, final: bool = True) -> Iterator[Record]:
+    def split(
+        self, text: str, line: int = 1, final: bool = True, review: Review | None = None
+    ) -> Iterator[Record]:
         """The records of whole lines of text. Unless it is `final`, one whose quote is open is left."""
         position = 0
         while position < len(text) and (match := _LINE.match(text, position)):
@@ -51,6 +57,8 @@ class Splitter:
                 cells, end, unclosed = self._quoted(text, position, final)
                 if end < 0:
                     return
+                if review and (mended := review(text[position:end], cells, line)):
+                    cells, end, unclosed = mended, match.end(), True
                 yield Record(line, cells, end, unclosed)
                 line += 1 if end == match.end() else len(_LINE_END.findall(text, position, end))
                 position = end
