@@ -74,6 +74,7 @@ READING = {
     "excel_epoch": ("YEAR", "1900 or 1904, for dates written as Excel's day numbers."),
     "empty_rows": ("RULE", "keep or skip the rows that have no value."),
     "keep_totals": (None, "Read totals and subtotals as data."),
+    "allow_mismatch": (None, "Go on with a table that is unlike the one that trained."),
     "allow_urls": (None, "Fetch the images and audio that cells name by an http or https URL."),
 }
 

@@ -31,7 +31,11 @@ def _detect(sample: bytes) -> str | None:
     import chardet  # slow to import, and UTF-8 files never need it
 
     found = chardet.detect_all(
-        sample, ignore_threshold=True, include_encodings=_ENCODINGS, compat_names=False, empty_input_encoding="cp1252"
+        sample,
+        ignore_threshold=True,
+        include_encodings=_ENCODINGS,
+        compat_names=False,
+        empty_input_encoding="cp1252",
     )
     # A few accents fit several code pages about as well, so the commonest one gets a head start.
     return max(

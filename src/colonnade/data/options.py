@@ -32,6 +32,7 @@ class ReadOptions:
     excel_epoch: int | None = None  # The year that serial dates count from. A workbook states its own.
     empty_rows: str | None = None  # "keep" or "skip"
     keep_totals: bool = False  # Read rows that add up other rows as data.
+    allow_mismatch: bool = False  # Go on with a table that is unlike the one that trained.
     allow_urls: bool = False  # Fetch the images and sounds that cells name by URL.
     header_rows: int | None = None  # How many rows the header takes, with its units and other lower rows.
 
@@ -41,6 +42,7 @@ class ReadOptions:
         self._require("header", isinstance(self.header, bool), "true or false")
         self._require("strict", isinstance(self.strict, bool), "true or false")
         self._require("keep_totals", isinstance(self.keep_totals, bool), "true or false")
+        self._require("allow_mismatch", isinstance(self.allow_mismatch, bool), "true or false")
         self._require("allow_urls", isinstance(self.allow_urls, bool), "true or false")
         self._require("skip_rows", type(self.skip_rows) is int and self.skip_rows >= 0, "0 or more")
         self._require("header_rows", type(self.header_rows) is int and self.header_rows > 0, "1 or more")

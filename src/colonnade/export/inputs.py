@@ -56,10 +56,13 @@ class Inputs:
         reader.check()
         rows = min(BATCH_ROWS, max(BATCH_BYTES // max(each.cell_bytes for each in self._features), 16))
         for batch in source.batches(reader.names, rows=rows, with_others=True):
-            yield batch, {
-                entry["name"]: _array(column, column.cells(batch), entry.get("raw", False))
-                for entry, column in zip(self._entries, reader.columns.values(), strict=True)
-            }
+            yield (
+                batch,
+                {
+                    entry["name"]: _array(column, column.cells(batch), entry.get("raw", False))
+                    for entry, column in zip(self._entries, reader.columns.values(), strict=True)
+                },
+            )
         for notice in reader.notices():
             logger.warning(notice)
 

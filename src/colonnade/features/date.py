@@ -14,7 +14,8 @@ from colonnade.data.cells.date_text import DAY, POSIX_CENTURY
 from colonnade.data.cells.dates import DateParser, calendar
 from colonnade.data.cells.parsed import Context
 from colonnade.data.options import ReadOptions
-from colonnade.features.base import FeatureType, Parser, check_fill
+from colonnade.data.spelling import Parser
+from colonnade.features.base import FeatureType, check_fill
 from colonnade.features.notes import Notes
 from colonnade.features.number import Strategy, filled, fitted_fill
 from colonnade.features.scale import NumberStatistics, Scale

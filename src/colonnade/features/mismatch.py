@@ -79,9 +79,9 @@ def _spread(source: Source, names: list[str]) -> Batch:
 
 def _fault(column: "Column", cells: pa.Array, rows: NDArray[np.int64]) -> str | None:
     """What is wrong with these cells of the column, as the end of a sentence."""
-    feature, cells, notes = column.feature, plain(cells), Notes()
+    feature, notes = column.feature, Notes()
     if isinstance(feature, Labelled):
-        return _unknown_labels(feature, cells)
+        return _unknown_labels(feature, plain(cells))
     if feature.family in _MEDIA:  # Each one is decoded.
         chosen = np.arange(len(rows)) % -(-len(rows) // MEDIA_ROWS) == 0
         cells, rows = select(cells, chosen), rows[chosen]

@@ -93,7 +93,7 @@ class Reader:
 
     def check(self) -> None:
         """Refuse a table that is grossly unlike the one that trained the features."""
-        if self.source and self.source.is_whole and not getattr(self.source.options, "allow_mismatch", False):
+        if self.source and self.source.is_whole and not self.source.options.allow_mismatch:
             check_fit(self.source, self.names, list(self.columns.values()))
 
     def _context(self, name: str, trained: dict[str, Any] | None) -> Context:

@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from functools import partial
 from typing import Any, Self
 
 from colonnade.config.resolve import Config, ConfigLike, resolve
 from colonnade.data.frames import like
+from colonnade.data.locks import hold_folder
 from colonnade.data.open import open_source
 from colonnade.data.options import read_options
 from colonnade.data.source import Source
@@ -229,20 +231,16 @@ class Model:
         is the pair of the statistics and the predictions as a table. `report` and `explain`: see `train`.
         """
         check_explain(explain, report and output_directory is not None)
-        write = None
-        if output_directory is not None:
-            folder, run = RunFolder(output_directory), self._require().run
-            write = partial(write_evaluation, folder, run, report, explain, self._progress)
         step = {"keep": _listed(keep), "logits": logits, "batch_size": batch_size, "truths": True}
-        results = self._consume(
-            data,
-            reading,
-            step,
-            write,
-            output=predictions,
-            collect=collect_predictions,
-            max_batches=max_batches,
-        )
+        ends = {"output": predictions, "collect": collect_predictions, "max_batches": max_batches}
+        with ExitStack() as held:
+            write = None
+            if output_directory is not None:
+                folder, run = RunFolder(output_directory), self._require().run
+                write = partial(write_evaluation, folder, run, report, explain, self._progress)
+                if not is_follower():
+                    held.enter_context(hold_folder(folder.path))
+            results = self._consume(data, reading, step, write, **ends)
         if results.table is None:
             return results.statistics
         evaluated = _head(data, results.rows) if max_batches else data

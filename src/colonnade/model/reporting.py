@@ -45,7 +45,8 @@ class Report:
         assert step.source is not None
         found, part = self.findings, " test" * isinstance(step.source, Subset)
         found.test, found.notices = results.statistics or {}, for_files(step.notices())
-        found.tested_on = f"{results.rows:,}{part} row{'s' * (results.rows != 1)} of {step.source.name}"
+        rows = results.answered
+        found.tested_on = f"{rows:,}{part} row{'s' * (rows != 1)} of {step.source.name}"
         found.cells = {name: column.notes.counts for name, column in step.reader.columns.items()}
 
     def add_explanations(self, runtime: Runtime, source: Source, which: str, progress: bool) -> None:

@@ -123,7 +123,7 @@ class Units:
         survey = _Survey(sample, trained)
         own = survey.unit(context.where)
         name = trained.name if own is None or {own, trained.name} <= SECONDS.keys() else own
-        if trained.name not in (None, name) and not getattr(context.options, "allow_mismatch", False):
+        if trained.name not in (None, name) and not context.options.allow_mismatch:
             fix = "." if context.training else ", or pass --allow_mismatch to read the numbers as they are."
             raise MixedUnitsError(
                 f"{context.where} has cells such as {quote(survey.examples[own])}, but the column was in "

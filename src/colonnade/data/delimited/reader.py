@@ -255,7 +255,11 @@ class _Pass:
             fault = "stray"
         else:
             return False
-        shifted = line in self._broken or any(map(str.strip, cells[self._named :])) or self._kinds.fits_better_moved(cells)
+        shifted = (
+            line in self._broken
+            or any(map(str.strip, cells[self._named :]))
+            or self._kinds.fits_better_moved(cells)
+        )
         self._tally.add(fault, line, shifted=shifted)
         return shifted
 

@@ -63,8 +63,12 @@ class StrayQuotes:
         if not ((spare[firsts] >= 0) & (spare[lasts] >= 0)).any():
             return False
         prose = in_each_line(marks[codes.take(marks + 1) == ord(" ")]) > 0
-        lone = quotes[(codes.take(quotes - 1) != codes.take(quotes)) & (codes.take(quotes + 1) != codes.take(quotes))]
-        may_be_row = np.where(in_each_line(lone) > 1, spare >= 0, (spare == 0) & (~prose | self._kinds.is_padded))
+        lone = quotes[
+            (codes.take(quotes - 1) != codes.take(quotes)) & (codes.take(quotes + 1) != codes.take(quotes))
+        ]
+        may_be_row = np.where(
+            in_each_line(lone) > 1, spare >= 0, (spare == 0) & (~prose | self._kinds.is_padded)
+        )
         suspect = may_be_row[firsts] & may_be_row[lasts]
         starts = np.concatenate([[0], ends[:-1] + 1])
         spans = zip(starts[firsts[suspect]], ends[lasts[suspect]], strict=True)
