@@ -116,6 +116,19 @@ def test_onnx_runs_on_a_file_without_torch(model, exported, tmp_path):
     assert_same(pyarrow.parquet.read_table(answers), model.predict(data))
 
 
+def test_an_export_treats_totals_codes_and_mismatches_as_its_model_does(model, exported):
+    runner, frame = OnnxModel(exported[0], threads=1), pa.table(table(60, seed=4)).to_pandas()
+    coded = pa.table(frame.assign(age=frame["age"].mask(frame.index % 5 == 0, -999)))
+    assert_same(runner.predict(coded), model.predict(coded))
+    frame.loc[60] = {"job": "Total", **frame[["age", "spend", "grade"]].sum()}
+    assert runner.predict(frame)["spend_predictions"].isna().tolist() == [False] * 60 + [True]
+    metadata = onnx.load(exported[0]).metadata_props
+    with pytest.raises(colonnade.DataError, match="Row 61 of the table is a total"):
+        list(Inputs(next(each.value for each in metadata if each.key == "colonnade")).batches(frame))
+    with pytest.raises(colonnade.DataError, match="unlike the one that trained"):
+        runner.predict(frame[:60].assign(age=frame["age"] * 365))
+
+
 def test_onnx_model_keeps_a_frames_index_and_takes_no_rows(model, exported):
     runner, frame = OnnxModel(exported[0], threads=1), pa.table(table(5)).to_pandas().set_index("id")
     assert runner.predict(frame).index.equals(frame.index)

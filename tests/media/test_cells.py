@@ -127,6 +127,13 @@ def test_a_cell_that_cannot_be_read_is_named_and_counts_as_missing(model, tmp_pa
         assert "1 unreadable (first in row 2: " in caplog.text and reason in caplog.text
 
 
+def test_paths_that_all_lead_nowhere_are_refused(model):
+    gone = {"image": [f"gone/{row}.png" for row in range(30)]}
+    with pytest.raises(DataError, match=r"column 'image'.* none of its own can be read.*--allow_mismatch"):
+        model.predict(gone)
+    assert len(model.predict(gone, allow_mismatch=True)) == 30
+
+
 def test_training_needs_one_readable_cell_unless_all_are_missing():
     with pytest.raises(
         DataError, match=r"None of the 24 image .* column 'image', row 1: 'gone.png', no such"

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from tables import column, same_weights, trained
 
 import colonnade
 from colonnade import ConfigError, DataError
 from colonnade.data.open import open_source
 from colonnade.features.inference.table import profile
-from tables import column, same_weights, trained
 
 INPUTS, OUTPUTS = {"city": "category", "area": "number", "rooms": "number"}, {"price": "number"}
 

@@ -131,6 +131,13 @@ def test_what_curl_sends_as_a_form(serve):
         assert "isn't valid JSON" in post(content).json()["error"]
 
 
+@pytest.mark.parametrize(("age", "kind"), [(45_000, "far out of range"), (-999, "coded as missing")])
+def test_a_number_unlike_those_of_training_is_answered_and_flagged(serve, model, age, kind):
+    response = serve(model).post("/predict", json=ROWS[0] | {"age": age})
+    assert json.loads(response.headers["colonnade-notices"]) == [f"age: {kind}"]
+    assert_close(response.json(), model.predict_one(ROWS[0] | {"age": age}))
+
+
 def test_odd_cells_are_named_to_their_sender_and_counted(serve, model):
     client = serve(model)
     odd = client.post("/predict", json=ROWS[0] | {"age": "abc", "job": "new", "since": None})

@@ -11,7 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from tables import customers
 
-from colonnade import ConfigError
+from colonnade import ConfigError, DataError
 from colonnade.sklearn import Classifier, Regressor
 
 TINY = {
@@ -163,3 +163,11 @@ def test_a_column_of_x_that_gives_y_away_stays_with_a_warning(caplog):
     model = tiny(Regressor).fit(x.assign(with_tax=whole.spend * 1.2), whole.spend)
     assert "with_tax" in [each["name"] for each in model.model_.config["input_features"]]
     assert "Column 'with_tax', warning" in caplog.text
+
+
+def test_a_frame_in_another_unit_is_refused_unless_it_is_allowed():
+    X, whole = frame()
+    fitted, in_days = tiny(Regressor).fit(X, whole["spend"]), X.assign(age=X["age"] * 365)
+    with pytest.raises(DataError, match="unlike the one that trained"):
+        fitted.predict(in_days)
+    assert len(fitted.set_params(allow_mismatch=True).predict(in_days)) == len(X)

@@ -60,7 +60,8 @@ class SheetSource(Source):
         self, book: _Book, sheet: str, name: str, options: ReadOptions, expected: Sequence[str]
     ) -> None:
         self.name, self.paths = name, book.file.paths
-        self.options = replace(options, excel_epoch=options.excel_epoch or (book.parts and book.parts.epoch))
+        epoch = book.parts.epoch if book.parts else None
+        self.options = replace(options, excel_epoch=options.excel_epoch or epoch)
         self._format, self._sheet, self._sheets = book.format, sheet, list(book.sheets)
         self._spool, self._tally = Spool(self.name), Tally(self.name, "row", options.strict)
         cells = book.reader.get_sheet_by_name(sheet)

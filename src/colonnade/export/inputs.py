@@ -43,8 +43,8 @@ class Inputs:
         for batch, arrays in self.with_rows(data, **reading):
             if batch.others:  # The caller matches answers with rows by their places.
                 raise DataError(
-                    f"Row {batch.others.rows[0] + 1:,} of the table is a total, or its cells have shifted, so it "
-                    "has no inputs. Remove or mend it. If a total is data, pass keep_totals=True."
+                    f"Row {batch.others.rows[0] + 1:,} of the table is a total, or its cells have shifted, "
+                    "so it has no inputs. Remove or mend it. If a total is data, pass keep_totals=True."
                 )
             yield arrays
 

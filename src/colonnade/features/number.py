@@ -12,8 +12,8 @@ from pydantic import Field
 
 from colonnade.data.cells.numbers import NumberParser
 from colonnade.data.cells.parsed import Context
-from colonnade.errors import ConfigError, DataError, quote
 from colonnade.data.spelling import Parser
+from colonnade.errors import ConfigError, DataError, quote
 from colonnade.features.base import HELD_OUT, Answer, FeatureType, check_fill, to_arrow
 from colonnade.features.intervals import Intervals
 from colonnade.features.missing_codes import find_codes
