@@ -23,6 +23,8 @@ WORDS = [
     ("cp1255", "עיר ירושלים חיפה אילת"),
     ("cp1256", "مدينة القاهرة دبي بيروت"),
     ("cp1257", "miestas Šiauliai Klaipėda Panevėžys"),
+    ("cp1252", "city Tromsø Bodø Ålesund"),
+    ("cp1252", "dose 5µg 10µg"),
     ("cp1252", "größe Zürich Genève Málaga"),
     *[("cp1252", f"name plain {word}") for word in ("España", "Muñoz", "naïve", "£100", "€5", "m³", "don’t")],
 ]
@@ -64,3 +66,12 @@ def test_the_flag_overrules_and_bytes_that_break_it_are_named(tmp_path):
     assert column(path, encoding="cp850")[-1] == "Zürich"
     with pytest.raises(DataError, match=r"line 3, isn't valid utf-8.*--encoding"):
         column(path, encoding="utf-8")
+
+
+@pytest.mark.parametrize(("usual", "added"), [("utf-8", "cp1252"), ("cp1252", "utf-8")])
+def test_a_line_in_another_encoding_garbles_no_other(tmp_path, usual, added):
+    path, prices = tmp_path / "t.csv", [f"£{row % 9}" for row in range(40)]
+    path.write_bytes(
+        "".join(f"1,{cell}\n" for cell in ["price", *prices]).encode(usual) + "2,Café\n".encode(added)
+    )
+    assert column(path, header=True)[1:] == [*prices, "Café"]

@@ -84,6 +84,8 @@ def test_lower_header_rows_are_not_data(read_either, lower):
         "Rome,104 m2,3 rooms,2.4k",
         "Rome,<50,,",
         "Rome,M,M,M",
+        "Rome,(D),(D),",
+        "Rome,(withheld),,",
         "Rome,m2,3,900",
         "Rome,####,(blank),not known",
         ",?,?,?",
@@ -275,3 +277,19 @@ def test_a_shift_into_an_empty_last_column(read):
 def test_a_header_with_too_few_names_is_an_error(read):
     with pytest.raises(DataError, match=r"header has 3 cells.*have 4.*--no_header"):
         read("city,area,rooms\n" + BODY)
+
+
+def test_a_well_quoted_cell_whose_lines_look_like_rows_is_never_split_in_silence(read):
+    text = f'{NAMES}{BODY}"sizes 8,10,12,14\nred",5,6,7\n'
+    with pytest.raises(DataError, match="a quote joins 2 lines"):
+        read(text)
+    assert read(text, quote='"').rows[-1] == ["sizes 8,10,12,14\nred", "5", "6", "7"]
+
+
+@pytest.mark.parametrize(
+    "text", ["rain,snow,heat\nT,T,M\n", "name,beds,price\nLoft,Double,\n", "name,,y\nAnn,unk,\n"]
+)
+def test_a_first_row_of_placeholders_is_not_dropped_in_silence(read, text):
+    body = "".join(f"{'P' * text.startswith('name')}{row},{row % 3},{row * 7}\n" for row in range(20))
+    with pytest.raises(DataError, match="--header_rows 1 if it is data"):
+        read(text + body)

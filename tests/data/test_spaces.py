@@ -113,3 +113,10 @@ def test_expected_names_tell_words_apart(read):
 )
 def test_one_column_stays_one_column(read, text):
     assert read(text, name="t.csv") == [[line] for line in text.splitlines()]
+
+
+def test_a_tab_at_the_end_of_a_row_leaves_a_file_of_tabs_as_it_is(tmp_path):
+    path = tmp_path / "t.tsv"
+    path.write_text("a\tb\tc\n" + "x\t1\t2\t\n" + "y\t3\t4\n" * 150 + "New York\t\t5\n")
+    source = open_source(path)
+    assert (source.describe()["delimiter"], len(source.head())) == ("\t", 152)

@@ -258,6 +258,7 @@ def test_a_zip_that_holds_one_table(tmp_path, member):
     ("members", "message"),
     [
         ({"train.csv": "a\n1\n", "test.csv": "a\n2\n"}, r"2 tables \('train.csv', 'test.csv'\)"),
+        ({"train.txt": "a\n1\n2\n3\n", "codebook.csv": "a\n1\n"}, "2 tables"),
         ({"cat.png": "x"}, "no table"),
         ({"t.arff": "@relation air\n"}, "ARFF"),
     ],

@@ -48,8 +48,8 @@ def test_a_rare_label_is_answered_as_an_unseen_one(run):
     assert model.predict_one(row) == model.predict_one(stranger)
 
 
-def test_an_output_keeps_all_its_classes():
-    data = {"x": np.arange(40.0), "y": ["ann@example.com"] + ["a", "b", "c"] * 13}
+def test_an_output_of_addresses_keeps_all_its_classes():
+    data = {"x": np.arange(40.0), "y": ["ann@example.com"] + ["b@example.com", "c@example.com", "c"] * 13}
     assert "ann@example.com" in trained(data, {"x": "number"}, {"y": "category"}, epochs=1).classes("y")
 
 

@@ -340,3 +340,75 @@ def test_training_again_must_be_asked_for(model, tmp_path):
     assert same_weights(loaded, model)
     loaded.train(homes(seed=1), warm_start=False)
     assert not same_weights(loaded, model)
+
+
+# What only looks like a fault
+
+
+@pytest.mark.parametrize(
+    ("values", "kind"),
+    [
+        (["1M", "3M", "6M", "1Y", "10Y"], "category"),
+        ([f"{age}{sex}" for age in range(18, 40) for sex in "MF"], "category"),
+        ([f"{number} {street}" for number in range(1, 20) for street in ("Main St", "Oak Ave")], "category"),
+    ],
+)
+def test_labels_that_begin_with_digits_stay_labels(values, kind):
+    assert types({"x": np.resize(values, 400).tolist()}) == {"x": kind}
+
+
+@pytest.mark.parametrize(
+    "values", [[4.99, 9.99, 14.99, 19.99, 99, 199], [1, 2, 3, 4, 5, 50, 100], [12, 24, 36, 48, 60, 360]]
+)
+def test_real_values_far_from_the_others_are_no_codes(values):
+    column = np.resize(values, 70)
+    assert not fitted({"x": column, "y": column / 2}, "x", "number").statistics["notices"]
+
+
+def test_a_config_names_the_codes_for_missing():
+    table = {"x": np.resize([1, 2, 3, 4, 5, 99], 60), "y": np.arange(60) % 7}
+    for codes, coded in ((None, 99), ([], None), ([5], 5)):
+        own = fitted(table, "x", {"type": "number", "preprocessing": {"missing_codes": codes}})
+        missing = own.predict_one({"x": None})
+        assert [x for x in (5, 99) if own.predict_one({"x": x}) == missing] == [coded] * bool(coded)
+
+
+def test_a_column_of_a_few_labels_sets_no_decimal_mark(csv):
+    sizes = np.random.default_rng(0).uniform(1, 9, 60).round(3)
+    table = pd.DataFrame({"x": [f"{x:.3f}" for x in sizes], "floors": ["1,2", "2,3", "1"] * 20})
+    own = fitted(csv(table.assign(y=sizes.round().astype(int))), "x", "number")
+    assert own.predict_one({"x": 2.5}) != own.predict_one({"x": 7.5})
+
+
+def test_one_old_date_moves_no_recent_year():
+    days = pd.date_range("2015-01-01", "2024-12-31", periods=200).strftime("%Y-%m-%d").tolist()
+    own = fitted({"x": [*days, "1923-05-05"], "y": np.arange(201) % 50}, "x", "date")
+    assert answers(own, {"x": ["15-Mar-24"]}) == answers(own, {"x": ["2024-03-15"]})
+
+
+def test_rows_that_add_up_by_chance_are_data():
+    reviews = {"id": range(1, 201), "text": ["Great", "Awful", "Not good at all", *["Great"] * 197]}
+    amounts = np.random.default_rng(0).choice([-1299.99, 1299.99], 300)
+    for table in (reviews, {"amount": amounts, "fee": (amounts * 0.03).round(2)}):
+        frame = pd.DataFrame(table)
+        assert len(open_source(frame).head()) == len(frame)
+
+
+def test_counters_and_months_that_go_on_are_not_refused():
+    draw = np.random.default_rng(0)
+    old = {"day": draw.integers(1, 31, 300), "month": draw.integers(1, 7, 300), "y": draw.normal(size=300)}
+    own = trained(old, {"day": "number", "month": "category"}, {"y": "number"})
+    assert len(own.predict({"day": draw.integers(31, 91, 200), "month": draw.integers(7, 10, 200)})) == 200
+
+
+def test_a_later_file_in_another_unit_is_refused(model, csv):
+    csv(homes(2_500, seed=1), "parts/a.csv")
+    path = csv(homes(seed=2).assign(area=lambda own: own["area"] * 10.76), "parts/b.csv")
+    with pytest.raises(DataError, match=r"b\.csv, column 'area'.*another unit"):
+        model.predict(path.parent)
+
+
+def test_a_stray_address_among_a_targets_labels_is_in_no_file(tmp_path):
+    table = {"x": np.arange(60) % 7, "y": [*np.resize(["a", "b", "c"], 59), "ann@example.com"]}
+    trained(table, {"x": "number"}, {"y": "category"}, run={"output_directory": tmp_path, "test_set": table})
+    assert not [path for path in tmp_path.rglob("*.*") if b"ann@example" in path.read_bytes()]

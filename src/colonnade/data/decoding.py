@@ -21,6 +21,8 @@ _ENCODINGS = (
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)")
 # In no encoding above but UTF-16 and UTF-32 can one of these bytes be part of a longer character.
 _CELL = re.compile(rb'[^,;"\x00-\x1f]+')
+# The letters and signs of Western Europe in cp1252, and a byte that it leaves undefined.
+_WESTERN = frozenset("àáâäåæçèéêëìíîïñòóôöøùúûüßÅÆØÄÖÜÉÈµ°£€".encode("cp1252") + b"\x9d")
 _START_BYTES = 1 << 16
 _CELLS_SHOWN = 2000
 _BLOCKS_SEARCHED = 8
@@ -28,6 +30,13 @@ _BLOCKS_SEARCHED = 8
 
 def _detect(sample: bytes) -> str | None:
     """The encoding of these bytes, or None if they aren't text."""
+    beyond_ascii = {byte for byte in sample if byte > 127}
+    if (
+        0 < len(beyond_ascii) <= 2
+        and beyond_ascii <= _WESTERN
+        and not re.search(rb"\0|[\x80-\xff]{2}", sample)
+    ):
+        return "cp1252"  # One or two letters are too few for statistics, which take Tromsø for Lithuanian.
     import chardet  # slow to import, and UTF-8 files never need it
 
     found = chardet.detect_all(
@@ -79,7 +88,8 @@ class TextFile:
             shown = b" ".join(cell for cell in others if len(cell) > 1)
             found = self._encoding_of(shown and b" %b " % shown)
             # A character or two in another encoding can be valid UTF-8 by chance.
-            if 10 * sum(len(cell) > 4 or cell.islower() for cell in utf8) > len(others):
+            telling = sum(found == "cp1252" or len(cell) > 4 or cell.islower() for cell in utf8)
+            if 10 * telling > len(others) or (telling and found == "cp1252"):
                 self._stray_lines = found
             else:
                 self.encoding = found

@@ -30,7 +30,7 @@ _EXTENSIONS = {
     **dict.fromkeys((".xlsx", ".xlsm"), "xlsx"),
     **{f".{name}": name for name in ("json", "xls", "xlsb", "ods")},
 }
-_COMPRESSED = re.compile(r"\.(gz|zst|bz2)$")
+_COMPRESSED = re.compile(r"\.(gz|zst|bz2|zip)$")
 _COMPRESSIONS = {"gzip": rb"\x1f\x8b", "zstd": rb"\x28\xb5\x2f\xfd", "bz2": rb"BZh\d1AY&SY"}
 _SIGNATURES = {
     b"PAR1\x15": "parquet",
@@ -119,13 +119,19 @@ class File:
         if members is None or _WORKBOOK_MEMBERS.keys() & members:
             return self
         visible = [name for name in members if not name.endswith("/") and _is_visible(name.lstrip("/"), "")]
-        tables = [name for name in visible if _named_format(name) not in (None, "json")]
-        tables = tables or [
+        tables = [
             name
             for name in visible
             if (_named_format(name) or foreign.is_named(name) or PurePath(name).suffix.lower() in _PLAIN_TEXT)
             and not _PAPERWORK.match(PurePath(name).name)
         ]
+        # Text or JSON beside a table is a description of it, unless it is the larger of the two.
+        if sizes := [members[name] for name in tables if _named_format(name) not in (None, "json")]:
+            tables = [
+                name
+                for name in tables
+                if _named_format(name) not in (None, "json") or members[name] > max(sizes)
+            ]
         if len(tables) != 1:
             listed = ", ".join(map(quote, tables[:5])) + ("…" if tables[5:] else "")
             held = f"{len(tables)} tables ({listed})" if tables else "no table"
@@ -150,10 +156,12 @@ class File:
             return named
         return "json" if re.match(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"', start) else "csv"
 
-    def _members(self) -> list[str] | None:
-        """The names in a zip archive, or None for any other file."""
+    def _members(self) -> dict[str, int] | None:
+        """The sizes of a zip archive's members by name, or None for any other file."""
         with self.open() as raw:
-            return zipfile.ZipFile(raw).namelist() if raw.read(len(_ZIP)) == _ZIP else None
+            if raw.read(len(_ZIP)) != _ZIP:
+                return None
+            return {each.filename: each.file_size for each in zipfile.ZipFile(raw).infolist()}
 
 
 def _compression(raw: pa.NativeFile) -> str | None:

@@ -25,6 +25,7 @@ _UNITS = re.compile(
     |[ymdhs]{{2,4}}([-/.:\ ][ymdhs]{{2,4}})+""",
     re.IGNORECASE | re.VERBOSE,
 )
+_TYPE_OR_WORD = re.compile(r"double|real|time|point|unit|index", re.IGNORECASE)  # Also ordinary words.
 _QUANTITY = re.compile(r"[<>~≈≤≥=(+\-−$€£¥ ]*\.?\d")
 _NO_VALUE = re.compile(
     r"[.*–—-]+|#.+|n\.?[/ ]?[ad]\.?|\\n|nil|nat|tb[acd]|x+"
@@ -84,8 +85,10 @@ def _judge(header: Cells, cells: Cells, below: list[Cells], after_another: bool)
             words[at] = cell
     unnamed = [at for at in words | labels if at >= len(header) or not header[at].strip()]
     keyless = 0 not in written and len(below) > 1 and all(row[0].strip() for row in below)
+    # Below a name of its own, a label in the first column is a row's key and no part of a header.
+    keyed = 0 in labels and 0 not in unnamed
     if unnamed and (keyless or any(at in words for at in unnamed if at)):
-        return "header"
+        return "doubt" if keyed and len(words) == 1 else "header"
     if recurs:
         return "data"
     if after_another and len(unnamed) == len(written):
@@ -94,10 +97,18 @@ def _judge(header: Cells, cells: Cells, below: list[Cells], after_another: bool)
         return "data"
     units = [cell for cell in words.values() if _UNITS.fullmatch(cell)]
     # A lone letter beside a name may be a code for a missing value.
-    sure = not labels or any(len(cell) > 1 or not cell.isalpha() for cell in units)
+    # So may a word in brackets, such as (withheld).
+    bare = [cell.strip("()[]") if keyed else cell for cell in units]
+    sure = not labels or any(
+        (len(cell) > 1 or not cell.isalpha()) and _UNITS.fullmatch(cell) for cell in bare
+    )
+    if not keyless and len(words) > 2 and all(len(cell) == 1 and cell.isupper() for cell in words.values()):
+        return "doubt" if len(set(words.values())) > 1 else "data"
     echoed = any(_letters(cell) == _letters(header[at]) for at, cell in words.items() if at < len(header))
     phrases = 2 * sum(" " in cell for cell in words.values()) > len(words)
     different = len(set(words.values()))
+    if keyed and len(units) == 1 and _TYPE_OR_WORD.fullmatch(units[0]) and not echoed:
+        return "doubt"
     if (2 * len(units) >= len(words) and sure) or echoed or different > (2 if phrases else 4):
         return "header"
     if not labels and (keyless or different > 1):

@@ -16,7 +16,7 @@ Values = NDArray[np.float64]  # [rows, columns], with NaN where a cell holds no 
 # What a row's text says of it.
 ORDINARY, BLANK, NAMED = range(3)
 
-FEWEST_BITS, MOST_MISSES = 8, 30
+FEWEST_BITS, MOST_MISSES, MOST_REPEATS = 8, 30, 3
 # A few rows add up by design more often than many do: think of orders of 1, 2 and 3 of one product.
 FEW_ROWS, MANY_ROWS, BITS_OF_A_SHORT_COLUMN = 10, 18, 12
 _LONGEST_WINDOW, _SHORTEST_WINDOW, _EARLIER_STARTS = 16_384, 64, 256
@@ -37,6 +37,9 @@ def find_totals(values: Values, labels: NDArray[np.int8]) -> NDArray[np.int64]:
     """The rows that are totals, subtotals or named averages. Their values are overwritten with NaN."""
     steps, found = _steps(values[:_LONGEST_WINDOW]), []
     with np.errstate(all="ignore"):
+        # In a column that numbers the rows, 3 follows 1 and 2 without being their sum.
+        counts_rows = (np.diff(values[:_LONGEST_WINDOW], axis=0) == 1).mean(0) > 0.9
+        values[:, counts_rows] = np.nan
         for direction in (1, -1):  # A total stands below its rows or above them.
             rows = _Sweep(values[::direction], labels[::direction], steps).run()
             found += [row if direction == 1 else len(values) - 1 - row for row in rows]
@@ -191,6 +194,8 @@ class _Sweep:
             self.sure |= bool((bits >= 2 * FEWEST_BITS).any())
             # A group of one row has that row as its subtotal, which by itself proves nothing.
             return bool((likely | (expected & complete & (terms == 1))).any())
+        if np.count_nonzero(((self.values[:_LONGEST_WINDOW] == cells) | empty).all(1)) > MOST_REPEATS:
+            return False  # A balance of a few prices, bought and refunded, often equals one of them.
         most = 2 * (match.sums | match.means).sum(1) >= np.count_nonzero(~empty)
         bits = np.where(terms < FEW_ROWS, self._independent(row, match), match.sum_bits.sum(1))
         doubles = (2 * self.values[row - 1] == cells).all()  # In 1, 1, 2, 4, 8 every cell is such a sum.

@@ -26,12 +26,14 @@ HEAD_ROWS, HEAD_CELLS, TAIL_ROWS = 10_000, 200_000, 2_000
 FIRST_COLUMNS, LAST_COLUMNS, NUMBER_COLUMNS, LABEL_COLUMNS = 16, 8, 12, 4
 
 _WORDS = (
-    r"(sub|grand|sous|sotto)?-?tota(a?l|le|les|is|ux|ls)|sums?|sum(me|ma|a)|somm[ae]|soma|overall|all"
+    r"(sub|grand|sous|sotto)?-?tota(a?l|le|les|is|ux|ls)|sums?|sum(me|ma|a)|somm[ae]|soma"
     r"|(ins)?gesamt\pL*|\pL*summe|\pL*ergebnis|razem|ogółem|celkem|összesen|yhteensä|totalt|toplam|i alt"
-    r"|итого?|всего|σύνολο|average|avg|mean|moyenne|mittelwert|durchschnitt|promedio|média"
+    r"|итого?|всего|σύνολο|average|avg|moyenne|mittelwert|durchschnitt|promedio|média"
 )
+_LEADING_WORDS = "overall|all|mean"  # Further on in a cell, these are ordinary words.
 _NAMED = (
-    rf"(?i)^(.{{0,60}}\PL)?({_WORDS})(\PL.{{0,60}})?$|^.{{0,30}}([合小総总總][计計]|[합소총]계).{{0,30}}$"
+    rf"(?i)^((.{{0,60}}\PL)?({_WORDS})|\PL*({_LEADING_WORDS}))(\PL.{{0,60}})?$"
+    rf"|^.{{0,30}}([合小総总總][计計]|[합소총]계).{{0,30}}$"
 )
 
 

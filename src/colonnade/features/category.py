@@ -16,7 +16,7 @@ from colonnade.features.base import Answer, check_fill
 from colonnade.features.labelled import Labelled
 from colonnade.features.letter_case import LetterCase, common_spellings, joined, joining_notice
 from colonnade.features.notes import Notes
-from colonnade.features.privacy import keepable
+from colonnade.features.privacy import keepable, without_stray_contacts
 from colonnade.features.vocabulary import LabelCounts, by_frequency
 from colonnade.registry import register_feature_type
 
@@ -105,9 +105,9 @@ class Category(Labelled):
             self.spellings = [spelling for spelling, key in spellings.items() if key in known]
 
     def _kept(self, counts: dict[str, int], rows: int) -> dict[str, int]:
-        """The labels that get a code of their own. All of an output's do, since they are its answers."""
+        """The labels that get a code of their own. An output keeps its rare ones, which are answers."""
         if self.is_output:
-            return counts
+            return without_stray_contacts(counts) if self.format_version >= 2 else counts
         if self.format_version >= 2:
             return keepable(counts, rows, self.spec.column)
         return {key: count for key, count in counts.items() if count > 1 or len(counts) <= MANY_LABELS}

@@ -23,6 +23,7 @@ from colonnade.metrics.accumulator import Accumulator
 from colonnade.registry import register_feature_type
 
 NUMBERS = ("days", "day_of_year", "day", "hour")
+FEW_DATES = 20
 CYCLES = (12, 7)  # Months and weekdays, each counted from 0.
 
 
@@ -81,17 +82,20 @@ class Date(FeatureType):
         self.fill: float | None = None
 
     def parser(self, sample: Callable[[], pa.Array], context: Context) -> Parser:
+        # A model of format 1, whose convention has no languages, keeps its answers.
+        if self.format_version < 2 or (self.convention and self.convention.get("languages") is None):
+            parser = DateParser.detect(sample(), context, self.datetime_format, POSIX_CENTURY)
+            parser.languages = None
+            return parser
         return DateParser.detect(sample(), context, self.datetime_format, self._century())
 
     def _century(self) -> int | None:
         """The first year that two digits may stand for, which follows the dates that trained."""
-        # A model of format 1, whose convention has no languages, keeps its answers.
-        if self.format_version < 2 or (self.convention and "languages" not in self.convention):
-            return POSIX_CENTURY
         if not self.scales or not self.scales[0].knots:
             return None
         years = calendar(self.scales[0].undo(np.array(self.scales[0].knots)) * DAY + 1)["year"]
         years = years[np.abs(years - np.median(years)) < 100]  # 9999-12-31 stands for never.
+        years = years[1:] if len(years) > FEW_DATES else years  # The earliest may be one stray date.
         return century_around(int(years.min()), int(years.max())) if len(years) else None
 
     def statistics(self) -> DateStatistics:

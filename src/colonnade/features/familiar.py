@@ -27,7 +27,7 @@ class FamiliarRows:
         numbers = [each for each in layout.inputs if isinstance(each, Number)]
         self.numbers = [each.spec.column for each in numbers]
         scales = [each.scale for each in numbers]
-        self.usable = not any(scale.log for scale in scales)
+        self.usable = not any(each.scale.log or each.named_codes for each in numbers)
         self.scale = Scale.side_by_side(scales)
         # A number outside its training range may be a code for missing, and may have to be counted.
         ranges = [each.range or (0, 0) for each in numbers]

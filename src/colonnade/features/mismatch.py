@@ -33,6 +33,7 @@ FEW_LABELS, ROWS_PER_LABEL = 30, 10  # A small set of labels, which is closed si
 CONVERSIONS = (2.2046, 2.54, 1.609, 1.852, 2.471)
 _QUANTILES = (0.25, 0.5, 0.75)
 _PERIOD = re.compile(r"(?i).*(?:(?:19|20)\d\d|\b(?:q|h|w|kw|wk|week|fy)[ _-]?\d).*")
+_COUNTER = re.compile(r"(?i)day|week|month|quarter|year|period|step|time|epoch|index|^t$")
 _MEDIA = ("image", "audio")
 
 
@@ -120,6 +121,8 @@ def _unknown_labels(feature: Labelled, cells: pa.Array) -> str | None:
     new = [label_key(cell) or "" for cell in select(cells, unseen).unique().to_pylist()]
     if len(new) < max(2, min(len(keys) / 2, filled / 4)) or all(map(_is_period, [*keys, *new])):
         return None
+    if all(map(str.isdecimal, [*keys, *new])) and min(map(int, new)) == max(map(int, keys)) + 1:
+        return None  # They count on, as the numbers of months do.
     return (
         f"had the labels {_listed(keys)} in training, but {np.count_nonzero(unseen) / filled:.0%} of its "
         f"cells have others: {_listed(new)}."
@@ -142,7 +145,7 @@ def _other_unit(feature: Number, values: NDArray[np.float64]) -> str | None:
     if feature.range is None or len(new) < FEWEST_CELLS or len(old := feature.landmarks) < 3:
         return None
     with np.errstate(all="ignore"):
-        if not _is_rescaled(old, new, feature.smallest or 0):
+        if not _is_rescaled(old, new, feature.smallest or 0, bool(_COUNTER.search(feature.spec.column))):
             return None
     return (
         f"went from {old[0]:.4g} to {old[-1]:.4g} in training, but goes from {new.min():.4g} to "
@@ -150,10 +153,11 @@ def _other_unit(feature: Number, values: NDArray[np.float64]) -> str | None:
     )
 
 
-def _is_rescaled(old: NDArray[np.float64], new: NDArray[np.float64], smallest: float) -> bool:
+def _is_rescaled(old: NDArray[np.float64], new: NDArray[np.float64], smallest: float, counts: bool) -> bool:
     """Whether the values are the old ones in another unit, and neither a part of them nor their sequel.
 
-    `old` are quantiles of the training values, and `smallest` is the size of the one nearest to 0.
+    `old` are quantiles of the training values, and `smallest` is the size of the one nearest to 0. A column
+    that `counts` days or steps is expected to go on where it ended.
     """
     low, high, width = old[0], old[-1], old[-1] - old[0]
     old, real = old[np.abs(old) > 1e-6 * width], new[new != 0]  # No factor moves a zero.
@@ -164,6 +168,10 @@ def _is_rescaled(old: NDArray[np.float64], new: NDArray[np.float64], smallest: f
         return False
     # A quantity that moves in small steps from row to row has a course, which may have taken it anywhere.
     has_course = np.mean(np.abs(np.diff(new))) < 0.5 * np.mean(np.abs(new - np.median(new)))
+    # So do several series side by side, which all rise.
+    has_course |= len(new) >= FEWEST_TO_COMPARE and np.corrcoef(np.arange(len(new)), new)[0, 1] > 0.6
+    if (counts and 0 < new.min() - high <= width / 4) or (np.diff(new) == 1).all():
+        return False
     near_start = (
         min(abs(new[0] - high), abs(new[-1] - high), abs(new[0] - low), abs(new[-1] - low)) < width / 2
     )

@@ -1,5 +1,7 @@
 """Numbers that stand for a missing value in an input, as -999 does far below every measurement."""
 
+import re
+
 import numpy as np
 
 from colonnade.features.scale import NumberStatistics
@@ -10,8 +12,9 @@ FEWEST_VALUES = 4  # Among fewer distinct values, none can be called an exceptio
 MOST_CODES = 3  # At either end of a column, as surveys have 997, 998 and 999.
 FEWEST_REPEATS = 3
 # How many times the width of the other values a code lies from them. One that training never saw must lie
-# further, since a column may have grown since then.
-SEEN_WIDTHS, UNSEEN_WIDTHS = 3, 5
+# further, since a column may have grown since then, and so must one that doesn't look like a code.
+SEEN_WIDTHS, UNSEEN_WIDTHS, ANY_VALUE_WIDTHS = 3, 5, 15
+_CODE_LIKE = re.compile(r"-?(9+[6-9]|7{3,}|8{3,})(\.9+)?")
 
 
 def find_codes(statistics: NumberStatistics) -> list[float]:
@@ -29,13 +32,23 @@ def find_codes(statistics: NumberStatistics) -> list[float]:
     for count in range(1, MOST_CODES + 1):
         if len(values) - count >= FEWEST_VALUES and repeats[:count].all():
             top = len(values) - 1 - spare * bool(repeats[-1] and values[-1] in USUAL)
-            start = count if _is_apart(values[count - 1], values[count], values[top], SEEN_WIDTHS) else start
+            start = count if _are_codes(values[:count].tolist(), values[count], values[top]) else start
     for count in range(1, MOST_CODES + 1):
         if len(values) - start - count >= FEWEST_VALUES and repeats[-count:].all():
-            apart = _is_apart(values[-count], values[start], values[-count - 1], SEEN_WIDTHS)
+            apart = _are_codes(values[-count:].tolist(), values[start], values[-count - 1])
             stop = len(values) - count if apart else stop
     unseen = [code for code in USUAL if _is_apart(code, values[start], values[stop - 1], UNSEEN_WIDTHS)]
     return sorted({*values[:start].tolist(), *values[stop:].tolist(), *unseen})
+
+
+def _are_codes(values: list[float], low: float, high: float) -> bool:
+    """Whether these values, which training has, are codes beside the others from `low` to `high`.
+
+    Of values that don't look like codes only one can be, since two would no longer be told apart.
+    """
+    if all(value in USUAL or _CODE_LIKE.fullmatch(f"{value:.12g}") for value in values):
+        return all(_is_apart(value, low, high, SEEN_WIDTHS) for value in values)
+    return len(values) == 1 and _is_apart(values[0], low, high, ANY_VALUE_WIDTHS)
 
 
 def _is_apart(code: float, low: float, high: float, widths: float) -> bool:

@@ -66,7 +66,12 @@ class Number(FeatureType):
         missing_value_strategy: Strategy = "auto",
         fill_value: Annotated[float | None, Field(description="For fill_with_const. Default: 0.")] = None,
         normalization: Normalization = "zscore",
+        missing_codes: Annotated[
+            list[float] | None,
+            Field(description="An input's numbers that stand for no value, such as -999. Default: found."),
+        ] = None,
     ) -> None:
+        self.named_codes = missing_codes
         self.missing_value_strategy = check_fill(missing_value_strategy, fill_value)
         self.fill_value, self.normalization = fill_value or 0.0, normalization
         self.scale = Scale()
@@ -86,7 +91,12 @@ class Number(FeatureType):
 
     def fit(self, statistics: NumberStatistics, from_text: bool) -> None:
         if self.format_version >= 2:
-            self.missing_codes = [] if self.is_output else find_codes(statistics)
+            if self.is_output and self.named_codes:
+                raise ConfigError(
+                    f"The output {quote(self.name)} has missing_codes, a key of inputs. Empty those cells."
+                )
+            if not self.is_output:
+                self.missing_codes = find_codes(statistics) if self.named_codes is None else self.named_codes
             statistics = statistics.without(self.missing_codes)
             sizes = np.abs(statistics.histogram.values)
             self.smallest = float(sizes[sizes > 0].min()) if sizes.any() else 0.0
@@ -132,7 +142,10 @@ class Number(FeatureType):
 
     def encode(self, cells: NDArray[np.float64], notes: Notes) -> NDArray[np.float32]:
         low, high = self.range or (-math.inf, math.inf)
-        if np.count_nonzero(outside := (cells < low) | (cells > high)):  # Codes lie outside the range.
+        outside = (cells < low) | (cells > high)  # Codes that were found lie outside the range.
+        if self.named_codes:
+            outside |= np.isin(cells, self.named_codes)
+        if np.count_nonzero(outside):
             coded = np.zeros(len(cells), np.bool_)
             coded[outside] = np.isin(cells[outside], self.missing_codes)
             notes.add("coded as missing", coded)

@@ -13,6 +13,17 @@ FEWEST_ROWS = 20  # In a smaller table, a label that stands once may be all that
 COMMON = 20  # An e-mail address or a phone number is kept if it stands in this many rows.
 
 
+def without_stray_contacts(counts: Mapping[str, int]) -> dict[str, int]:
+    """An output's counts, less the rare addresses and phone numbers that slipped in among its labels.
+
+    Where most rows have such a label, those are the answers, and all stay.
+    """
+    contacts = {label for label in counts if CONTACT.search(label)}
+    if 2 * sum(map(counts.__getitem__, contacts)) >= sum(counts.values()):
+        return dict(counts)
+    return {label: count for label, count in counts.items() if count >= COMMON or label not in contacts}
+
+
 def keepable(
     counts: Mapping[str, int], rows: int, column: str, in_contacts: Mapping[str, int] | None = None
 ) -> dict[str, int]:

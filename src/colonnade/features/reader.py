@@ -12,7 +12,7 @@ from colonnade.data.cells.parsed import Context
 from colonnade.data.options import ReadOptions
 from colonnade.data.ragged import Array, Ragged
 from colonnade.data.source import Batch, Source
-from colonnade.data.spelling import Detect, Evidence, Spelling
+from colonnade.data.spelling import SIBLING_FILES, Detect, Evidence, Spelling
 from colonnade.data.splits import Subset
 from colonnade.errors import ComponentError, quote
 from colonnade.features.base import FeatureType
@@ -20,6 +20,11 @@ from colonnade.features.layout import Layout
 from colonnade.features.mismatch import check_fit
 from colonnade.features.notes import Notes, State
 from colonnade.features.tags import aligned
+
+_ADVICE = {
+    "unreadable": " Unreadable cells count as missing.",
+    "coded as missing": " If those are real values, train with the column's preprocessing.missing_codes: [].",
+}
 
 
 class Column:
@@ -57,8 +62,8 @@ class Column:
     def notices(self) -> list[str]:
         found = self.parser.notices() if self.parser else []
         if self.notes.counts:
-            unreadable = " Unreadable cells count as missing." if "unreadable" in self.notes.counts else ""
-            found.append(self.notes.notice(self.where, unreadable))
+            advice = "".join(text for kind, text in _ADVICE.items() if kind in self.notes.counts)
+            found.append(self.notes.notice(self.where, advice))
         return found
 
 
@@ -95,6 +100,22 @@ class Reader:
         """Refuse a table that is grossly unlike the one that trained the features."""
         if self.source and self.source.is_whole and not self.source.options.allow_mismatch:
             check_fit(self.source, self.names, list(self.columns.values()))
+            for number in range(1, min(len(self.source.files), SIBLING_FILES)):
+                self._check_file(number)
+
+    def _check_file(self, number: int) -> None:
+        """A later file of a folder may have its numbers in another unit than the first."""
+        assert self.source and self._evidence
+        file, names, columns = self.source.files[number], [], []
+        for column in self.columns.values():
+            name, feature = self.names[column.position], column.feature
+            if feature.family == "number" and column.parser and (own := file.find(name)):
+                sample, context = self._evidence.of_file(number, name, column.context)
+                parser = feature.parser(sample, context)
+                names += [] if own in names else [own]
+                columns.append(Column(feature, names.index(own), parser and Spelling(parser), context))
+        if columns:
+            check_fit(file, names, columns)
 
     def _context(self, name: str, trained: dict[str, Any] | None) -> Context:
         if self._evidence is None:

@@ -97,3 +97,11 @@ def test_a_single_row_in_another_unit_is_unreadable():
     context = Context("c", "arrow", ReadOptions(), parser(["$5"]).convention())
     values, unreadable = NumberParser.detect(pa.nulls(0, pa.string()), context).parse(pa.array(["€5", "$5"]))
     assert unreadable.tolist() == [True, False] and values[1] == 5
+
+
+def test_what_training_learned_of_a_column_holds_for_every_later_table():
+    assert read(["45:40", "1:02:03"], trained=["45:40", "20:00"]) == [2740, 3723]
+    assert read(["7:10", "0:00:00", "1:02:03"], trained=["7:10", "18:00"]) == [25800, 0, 3723]
+    assert read(["6 months"], trained=["31", "44", "58", "20", "73", "6 months"]) == [NAN]
+    with pytest.raises(DataError, match="two units"):
+        parser(["90 min", "2 h"], trained=["90", "45"])

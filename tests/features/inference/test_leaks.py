@@ -136,3 +136,13 @@ def test_the_notice_says_how_to_keep_it_and_a_config_does():
     assert inputs(table, keep_leaks=True) == ["area", "price_with_tax"]
     model = trained(table, {"area": "number", "price_with_tax": "number"}, {"price": "number"}, epochs=1)
     assert [each.name for each in model.network.layout.inputs] == ["area", "price_with_tax"]
+
+
+def test_the_one_good_measurement_stays_beside_weak_predictors():
+    table = {"zone": X + 2.5 * NOISE, "distance": X + JITTER / 50, "fare": X}
+    assert inputs(table) == ["zone", "distance"]
+
+
+@pytest.mark.parametrize("name", ["sales_t-1", "sales_shift1", "planned_sales"])
+def test_an_earlier_value_or_a_plan_stays(name):
+    assert inputs({"area": AREA, name: X + JITTER / 50, "sales": X}) == ["area", name]

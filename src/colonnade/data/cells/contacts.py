@@ -21,7 +21,7 @@ CONTACT = re.compile(rf"(?<![\w.%+'-]){_EMAIL}|(?<![\w+])(?<!\d[.,-]){_PHONE}(?!
 MAYBE_CONTACT = r"@|\d(?:[ ./()-]{0,3}\d){8}"
 
 _DIALLED = re.compile(rf"\(?\+?\d(?:[ ./()-]{{0,3}}\d){{6,14}}{_EXTENSION}", re.IGNORECASE)
-_FRACTION = re.compile(r"\+?\d+\.\d+")
+_QUANTITY = re.compile(r"\+?\d+\.\d+|[1-9]\d*000")  # A fraction, or a round number.
 _PHONE_NAME = re.compile(
     r"(?:phone|telephone|téléphone|tel[eé]fono|telefon|telefone|telefoon|телефон|电话|電話|手机"
     r"|(?<![^\W\d_])(?:tel|tél|mobile?|móvil|movil|mob|cell|celular|handy|fax|msisdn|whatsapp|contact|caller"
@@ -37,4 +37,4 @@ def names_phones(column: str) -> bool:
 
 def can_be_dialled(text: str) -> bool:
     """Whether the text has the digits of a phone number, as many other numbers have too."""
-    return bool(_DIALLED.fullmatch(text)) and not _FRACTION.fullmatch(text)
+    return bool(_DIALLED.fullmatch(text)) and not _QUANTITY.fullmatch(text)

@@ -115,8 +115,8 @@ def _evidence(sample: pa.Array, format: str | None) -> tuple[Counter[str], str |
 
 
 def century_around(first: int, last: int) -> int:
-    """The first of the hundred years that have these in their middle."""
-    return first - (99 - (last - first)) // 2
+    """The first of the hundred years that have these in their middle, and at least the last of them."""
+    return max(first - (99 - (last - first)) // 2, last - 99)
 
 
 def choose_century(sample: pa.Array, context: Context) -> int:

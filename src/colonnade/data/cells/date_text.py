@@ -63,18 +63,23 @@ _ORDINAL = _pattern(r"(\d{4})-(\d{3})")
 
 
 def read_date(
-    text: str, century: int = POSIX_CENTURY, languages: tuple[str, ...] = ()
+    text: str, century: int = POSIX_CENTURY, languages: tuple[str, ...] | None = ()
 ) -> tuple[float, float]:
     """Seconds since 1970 if the day comes first, and if the month does. Infinite where that can't be.
 
     The two are equal for every spelling but 03/04/2025 and its kin. A year of two digits is one of the
-    hundred from `century` on. `languages` settle the month names that mean two things.
+    hundred from `century` on. `languages` settle the month names that mean two things,
+    and with None, only English ones are read.
     """
     if len(text) > 100:
         return UNREADABLE, UNREADABLE
     text = " ".join(text.split())
     read = read_english(text, century)
-    if read == (UNREADABLE, UNREADABLE) and (english := in_english(text, languages)):
+    if (
+        read == (UNREADABLE, UNREADABLE)
+        and languages is not None
+        and (english := in_english(text, languages))
+    ):
         return read_english(english, century)
     return read
 

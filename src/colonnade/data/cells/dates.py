@@ -71,7 +71,7 @@ class DateParser:
         self.excel_epoch = excel_epoch
         self.notice: str | None = None
         self.century = POSIX_CENTURY
-        self.languages: tuple[str, ...] = ()
+        self.languages: tuple[str, ...] | None = ()  # None reads English alone.
         self._where: str | None = None  # Of a table's column whose order was detected, and so may change.
         self._seen: dict[str | None, float] = {}
 
@@ -96,7 +96,7 @@ class DateParser:
             context.dialect, order, _usual_unit(sample), format, guesses, context.options.excel_epoch
         )
         parser.notice, parser.century = notice, century or date_order.choose_century(sample, context)
-        parser.languages = _languages(sample, tuple((context.trained or {}).get("languages", ())))
+        parser.languages = _languages(sample, tuple((context.trained or {}).get("languages") or ()))
         if len(sample) and not (context.options.date_order or written):
             parser._where = context.where
         return parser
@@ -107,7 +107,7 @@ class DateParser:
             "dialect": self.dialect,
             "order": self.order,
             "unit": self.unit,
-            "languages": [*self.languages],
+            "languages": None if self.languages is None else [*self.languages],
         }
 
     def parse(self, array: pa.Array) -> Parsed:

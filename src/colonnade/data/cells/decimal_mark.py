@@ -23,6 +23,7 @@ OTHER_PRIORS = {".": "."}
 _PROGRAMS = ("comma", "json", "arrow", "xlsx")
 _DOLLARS = re.compile(r"[\s(+-]*[$£¥]")
 _GLANCE = 128
+_LABELS = 10  # A column with fewer different cells may hold labels, such as versions.
 _FLAGS = "with --decimal '.' or --decimal ',' (or the thousands separator with --thousands)"
 
 
@@ -115,7 +116,11 @@ def _by_surroundings(
     # A program's 1.234 is too usual to be worth a pass over the file.
     usual = mark == "." and context.dialect in _PROGRAMS and not dots_grouped
     proven = None if usual else next(filter(None, (_agreed([cells]) for cells in context.later())), None)
-    if proven := proven or _agreed(context.beside()) or _by_hundreds(sample, evidence):
+    if (
+        proven := proven
+        or _agreed(context.beside(), varied_only=mark in guesses)
+        or _by_hundreds(sample, evidence)
+    ):
         return proven, False
     if len(marks := _proven(context.siblings())) == 1:
         return marks.pop(), False
@@ -128,20 +133,26 @@ def _by_surroundings(
     return decimal, not (settled or usual)
 
 
-def _proven(columns: Iterable[pa.Array]) -> set[str]:
-    """The decimal marks that these columns show. Lists such as 1,2 and 3,4,5 show none."""
+def _proven(columns: Iterable[pa.Array], varied_only: bool = False) -> set[str]:
+    """The decimal marks that these columns show. Lists such as 3,4,5 show none.
+
+    With `varied_only`, neither does a column of a few labels such as 1,2, which can't overrule a dialect.
+    """
     marks = set()
     for cells in columns:
         if votes := +_evidence(cells, None).votes:
             [(mark, _)] = votes.most_common(1)
             texts = [text for text in _numerals(cells[:_GLANCE].drop_null()).to_pylist() if text.strip()]
-            if 20 * sum(math.isinf(read_number(text, mark)) for text in texts) <= len(texts):
+            varied = len({text for text in texts if mark in text}) >= min(_LABELS, len(texts) / 2)
+            if (varied or not varied_only) and 20 * sum(
+                math.isinf(read_number(text, mark)) for text in texts
+            ) <= len(texts):
                 marks.add(mark)
     return marks
 
 
-def _agreed(columns: Iterable[pa.Array]) -> str | None:
-    marks = _proven(columns)
+def _agreed(columns: Iterable[pa.Array], varied_only: bool = False) -> str | None:
+    marks = _proven(columns, varied_only)
     return marks.pop() if len(marks) == 1 else None
 
 

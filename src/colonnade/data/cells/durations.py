@@ -68,10 +68,12 @@ def has_minutes_first(texts: list[str]) -> bool:
         clock for text in texts if (clock := _CLOCK.fullmatch(text.strip().lower())) and clock["second"]
     ]
     short = [int(clock["first"]) for clock in clocks if not clock["third"]]
-    long = [int(clock["first"]) for clock in clocks if clock["third"]]
+    long = [int(clock["first"]) for clock in clocks if clock["third"] and clock[0].strip("0:")]
     if any(clock["fraction"] and not clock["third"] for clock in clocks):
         return True
-    return bool(short and long) and max(long) < max(short) < 60 and (max(short) > 24 or max(long) < 3)
+    if not short or not max(long, default=0) < max(short) < 60:
+        return False
+    return max(short) > 24 or max(long, default=3) < 3
 
 
 def _added(terms: list[tuple[str, str]]) -> float:

@@ -5,7 +5,7 @@ import re
 import statistics
 import unicodedata
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, Self
@@ -112,6 +112,7 @@ class Units:
     name: str | None = None
     millions: bool = False  # Whether 5m is five million, as it is beside 300k.
     minutes_first: bool = False
+    exceptions: Sequence[str] = ()  # The units that a few cells of a bare column had in training.
     where: str | None = None  # Of a table's column, in which a second unit is an error.
 
     @classmethod
@@ -130,11 +131,17 @@ class Units:
                 f"{quote(trained.name)} in {'another file' if context.training else 'training'}. "
                 f"Convert them{fix}"
             )
-        minutes_first = trained.minutes_first or has_minutes_first(survey.texts)
-        return cls(name, survey.millions, minutes_first, context.where)
+        # Once a model has learned what 12:30 means, no cell of a later table changes that.
+        settled = trained.name in SECONDS and not context.training
+        minutes_first = trained.minutes_first or (not settled and has_minutes_first(survey.texts))
+        if context.trained and not context.training and trained.name is None:
+            survey.check_one_time_unit(context.where)
+        exceptions = trained.exceptions if context.trained or name else sorted(survey.counts.keys() & _NAMES)
+        return cls(name, survey.millions, minutes_first, exceptions, context.where)
 
     def convention(self) -> dict[str, Any]:
-        return {"name": self.name, "millions": self.millions, "minutes_first": self.minutes_first}
+        own = {"name": self.name, "millions": self.millions, "minutes_first": self.minutes_first}
+        return own | {"exceptions": list(self.exceptions)}
 
     @property
     def signs(self) -> str:
@@ -173,7 +180,7 @@ class Units:
         if unit not in _NAMES and not _CURRENCY.search(text):
             return False
         if self.name is None:  # A single row has no other cells that could make its unit an exception.
-            return self.where is None
+            return self.where is None and unit not in self.exceptions
         if self.where:
             raise _mixed(self.where, f"{quote(text)} among cells in {quote(self.name)}")
         return False
@@ -190,6 +197,8 @@ class _Survey:
         self._bare, self._filled = sample[:0], len(sample)
         self._spaced: set[str] = set()
         self._compound = False
+        self._with_letter: str | None = None  # A cell such as 2.4k.
+        self._exceptions = trained.exceptions
         if pa.types.is_time(sample.type) or pa.types.is_duration(sample.type):
             self._add("s", "a duration", len(sample))
         elif sample.type.id in arrays.TEXT and _has_words(sample):
@@ -203,7 +212,13 @@ class _Survey:
         kelvins = not len(self._bare) and all(re.fullmatch(r"[\d.,]+ K", text) for text in self.texts)
         own = "k" if kelvins else self._trained
         cells = [_Cell.of(text, own, self.millions) for text in self.texts]
-        self.millions |= any(cell and cell.power and not cell.unit for cell in cells)
+        lettered = (
+            text
+            for text, cell in zip(self.texts, cells, strict=True)
+            if cell and cell.power and not cell.unit
+        )
+        self._with_letter = next(lettered, None)
+        self.millions |= bool(self._with_letter)
         for (text, count), cell in zip(tally, cells, strict=True):
             if cell and self.millions:
                 cell = _Cell.of(text, own, self.millions)
@@ -222,15 +237,16 @@ class _Survey:
 
     def unit(self, where: str) -> str | None:
         """The one that the cells have, if they have any."""
-        ranked = [unit for unit, _ in self.counts.most_common()]
+        ranked = [unit for unit, _ in self.counts.most_common() if unit not in self._exceptions]
         signs = [unit for unit in ranked if unit == "%" or _CURRENCY.search(self.examples[unit])]
-        # An unknown word is a unit only if it comes back, after a space or in nearly all cells.
+        # An unknown word is a unit only if it comes back, after a space or in nearly all cells. A lone
+        # letter after digits is more likely part of a code.
         words = [
             unit
             for unit in ranked
             if unit in _NAMES
             or unit == self._trained
-            or (self.counts[unit] >= 3 and (unit in self._spaced or self._leads(unit)))
+            or (self.counts[unit] >= 3 and (unit in self._spaced or (len(unit) > 1 and self._leads(unit))))
         ]
         common = sum(map(self.counts.__getitem__, words)) >= SMALLEST_SHARE * self._filled
         credible = (
@@ -242,12 +258,16 @@ class _Survey:
         if "m" in units and (times or self._trained in SECONDS):  # Beside hours or seconds it is minutes.
             times.append("m")
         if others := [unit for unit in units if unit not in times]:
+            if len(others) > 1 and not any(unit in _NAMES or unit in signs for unit in units):
+                return None  # Several unknown words are no units, but the names of streets or the like.
             if rivals := others[1:] + times:
                 raise _mixed(
                     where, f"{quote(self.examples[others[0]])} and {quote(self.examples[rivals[0]])}"
                 )
             self._check_percents(others[0], where)
             return others[0]
+        if times and self._with_letter and not self._trained:  # In 6M beside 2Y, the M is no million.
+            raise _mixed(where, f"{quote(self.examples[times[0]])} and {quote(self._with_letter)}")
         if len(times) > 1 or self._compound:
             self._check_bare(lambda _: not self._trained, times[:1], where)
         if times == ["m"]:
@@ -257,6 +277,12 @@ class _Survey:
             self.examples.setdefault("s", self.examples[times[0]])
             return "s"
         return times[0] if times else None
+
+    def check_one_time_unit(self, where: str) -> None:
+        """Bare numbers that trained have some unit of time, but nothing tells which of several it is."""
+        times = [unit for unit in self.counts if unit in SECONDS and unit not in self._exceptions]
+        if len(times) > 1:
+            raise _mixed(where, " and ".join(quote(self.examples[unit]) for unit in times[:2]))
 
     def _leads(self, unit: str) -> bool:
         return self.counts[unit] >= 0.9 * self.counts.total()

@@ -46,7 +46,7 @@ def _may_be_spaced(text: str, marked: Splitter, wanted: set[str]) -> bool:
     width = usual_width(rows)
     if marked.delimiter == "\t":
         # Tabs that line columns up come in runs, or side by side with runs of spaces.
-        longer = [cells for cells in rows if len(cells) > width]
+        longer = [cells for cells in rows if any(cells[width:])]
         if longer and all(filled(cells) == width for cells in rows):
             return True
         if sum(bool(_SPACED_NUMBERS.search(line)) for line in lines) > len(lines) / 2:

@@ -34,8 +34,11 @@ class StrayQuotes:
         numbers = sum(self._kinds[at].is_typed and kind(cell) is not None for at, cell in enumerate(rows[-1]))
         plain = numbers * (len(rows) - 1) > 1
         # A program that quotes its cells leaves no stray quote, but a person may have edited its file.
-        if plain != self._quotes_cells:
-            return rows[0] if plain else None
+        if self._quotes_cells and not plain:
+            return None
+        # Where the record suits the columns as it is, only a long run of lines rules that reading out.
+        if plain and not self._quotes_cells and (len(rows) > 3 or not self._is_row(cells)):
+            return rows[0]
         raise DataError(
             f"{self._name}, line {line}: a quote joins {len(rows)} lines that each look like a row. Set "
             f"--quote none if it is text, such as an inch mark, or --quote '{quote}' if they are one row."

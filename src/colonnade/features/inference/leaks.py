@@ -5,6 +5,7 @@ was computed from. Both determine the target. So the column's name and the other
 too, and a strong honest predictor, which is what every user hopes to have, stays.
 """
 
+import re
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -20,20 +21,14 @@ from colonnade.features.inference.hints import words_of
 from colonnade.features.inference.relations import Cells
 
 NOISELESS = 0.999  # A rank correlation that a measurement hardly reaches.
-# Words that name an earlier value of the target, which is known in time however close it comes.
-_EARLIER = {
-    "prev",
-    "previous",
-    "prior",
-    "last",
-    "lag",
-    "lagged",
-    "yesterday",
-    "before",
-    "ago",
-    "old",
-    "initial",
-}
+# A column that is this close, but has noise of its own, may be the measurement that the target follows from.
+# Without it, a model needs another input that tells so much of the target.
+ROUNDING_ONLY, MUCH = 0.99999, 0.25
+# Words that name an earlier value of the target or a guess at it, which is known in time however close it is.
+_EARLIER = re.compile(
+    r"prev(ious)?|prior|last|past|lag(ged)?|shift(ed)?|yesterday|before|ago|old|initial|t"
+    r"|list|asking|estimated?|forecast|planned|budget(ed)?"
+)
 _SIMPLE_TYPES = ("number", "date", "binary", "category")
 
 
@@ -49,6 +44,7 @@ class Closeness(IntEnum):
 class Relation(NamedTuple):
     closeness: Closeness
     wording: str  # What goes between the names of the input and the target.
+    is_noisy: bool = False
 
 
 class Finding(NamedTuple):
@@ -84,9 +80,10 @@ def find_leaks(inputs: list[Column], outputs: list[Column]) -> dict[str, Finding
         target, given = target.where(known), [each.where(known) for each in columns]
         found = _relations(given, target)
         others = [each for each in given if each.column.name not in found]
-        has_predictors = bool(found) and any(_tells(each, target, len(others)) for each in others)
         for name, relation in found.items():
             if name not in findings or not findings[name].is_leak:
+                share = MUCH if relation.is_noisy else relations.LITTLE
+                has_predictors = any(_tells(each, target, len(others), share) for each in others)
                 is_leak = _is_leak(name, relation.closeness, target, has_predictors)
                 findings[name] = Finding(f"{relation.wording} the target {quote(output.name)}", is_leak)
                 closeness[name] = relation.closeness
@@ -122,7 +119,7 @@ def _is_leak(name: str, closeness: Closeness, target: Values, has_predictors: bo
         return True
     own, targets = set(words_of(name)), set(words_of(target.column.name))
     # A text or a list that is written from a few repeated inputs pairs off with them, and rightly so.
-    if target.type not in _SIMPLE_TYPES or (own - targets) & _EARLIER:
+    if target.type not in _SIMPLE_TYPES or any(map(_EARLIER.fullmatch, own - targets)):
         return False
     # A short name such as "y" must be a word of its own. Others may be part of one, as in "Bruttopreis".
     whole = target.column.name.casefold()
@@ -132,10 +129,10 @@ def _is_leak(name: str, closeness: Closeness, target: Values, has_predictors: bo
     return closeness == Closeness.RESTATED or named_after or (closeness == Closeness.EXACT and has_predictors)
 
 
-def _tells(given: Values, target: Values, tries: int) -> bool:
+def _tells(given: Values, target: Values, tries: int, share: float) -> bool:
     if given.type not in _SIMPLE_TYPES:  # A text or an image can't be tested here, but is there for a reason.
         return True
-    return relations.tells(given.cells, target.cells, given.ordered, target.ordered, tries)
+    return relations.tells(given.cells, target.cells, given.ordered, target.ordered, tries, share)
 
 
 def _relations(given: list[Values], target: Values) -> dict[str, Relation]:
@@ -156,10 +153,10 @@ def _to_number(given: Values, target: Values) -> Relation | None:
     if given.ordered and relations.is_copy(x, y):
         return Relation(Closeness.COPY, "is a copy of")
     correlation = relations.rank_correlation(x, y) if given.ordered else 0.0
-    if correlation >= NOISELESS:
-        return Relation(Closeness.EXACT, "moves almost exactly with")
-    if relations.are_bands(x, y):
+    if correlation < ROUNDING_ONLY and relations.are_bands(x, y):
         return Relation(Closeness.EXACT, "is a rounding or banding of")
+    if correlation >= NOISELESS:
+        return Relation(Closeness.EXACT, "moves almost exactly with", correlation < ROUNDING_ONLY)
     if correlation >= relations.RANK_CORRELATION:
         return Relation(Closeness.STRONG, "moves almost exactly with")
     if not given.ordered and relations.predicts(x, y, False, True):

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 Cells = NDArray[np.float64]  # Quantities, or numbers that stand for labels.
 
+LITTLE = 0.03  # The least share of a target's variance that counts as telling something of it.
 RANK_CORRELATION = 0.995
 ERROR_SHARE = 0.02  # Of the errors that guessing would make.
 EVIDENCE = 10  # Rows that chance would have got wrong.
@@ -141,16 +142,16 @@ def parts_of_total(columns: list[Cells], y: Cells) -> list[int]:
     return np.flatnonzero(signs).tolist() if misses <= ERROR_SHARE * off_mode(y) else []
 
 
-def tells(x: Cells, y: Cells, x_ordered: bool, y_ordered: bool, tries: int) -> bool:
-    """Whether `x` tells something of `y`, by a chi-squared test that allows for so many `tries`."""
+def tells(x: Cells, y: Cells, x_ordered: bool, y_ordered: bool, tries: int, share: float) -> bool:
+    """Whether `x` explains that `share` of `y`, by a chi-squared test that allows for so many `tries`."""
     first, second = _groups(x, x_ordered), _groups(y, y_ordered)
     seen = np.zeros((first.max() + 1, second.max() + 1))
     np.add.at(seen, (first, second), 1)
     expected = np.outer(seen.sum(axis=1), seen.sum(axis=0)) / len(y)
     freedom, surprise = (seen.shape[0] - 1) * (seen.shape[1] - 1), math.log(1000 * tries)
     excess = ((seen - expected) ** 2 / expected).sum() - freedom
-    # The first is Laurent and Massart's bound on chance, and the second asks for 3% of the variance.
-    return bool(excess > max(2 * math.sqrt(freedom * surprise) + 2 * surprise, 0.03 * len(y)))
+    # The first is Laurent and Massart's bound on chance, and the second asks for the share.
+    return bool(excess > max(2 * math.sqrt(freedom * surprise) + 2 * surprise, share * len(y)))
 
 
 def _groups(values: Cells, ordered: bool) -> NDArray[np.intp]:
