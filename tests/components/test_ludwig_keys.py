@@ -68,7 +68,6 @@ HONOURED = {
         "owner.preprocessing.missing_value_strategy: fill_with_false",
         "owner.preprocessing.fallback_true_label: 'no'",
         "job.preprocessing.most_common: 2",
-        "job.preprocessing.lowercase: true",
         "since.preprocessing.datetime_format: '%Y-%d-%m'",
         "defaults.number.preprocessing.normalization: minmax",
         "defaults.category.encoder: onehot",
@@ -131,6 +130,7 @@ HONOURED = {
         "trainer.gradient_clipping.clipvalue: 0.01",
         "trainer.regularization_lambda: 0.1",
     ],
+    "job.preprocessing.letter_case: keep": ["job.preprocessing.lowercase: true"],
     "age.encoder.type: dense": ["age.encoder.output_size: 2", "age.encoder.num_layers: 2"],
     "tier.decoder.num_fc_layers: 1": ["tier.decoder.fc_output_size: 2", "tier.decoder.fc_dropout: 0.5"],
     "spend: null, tier: null": [
@@ -149,7 +149,7 @@ HONOURED = {
     ],
     "trainer.learning_rate: 1, trainer.epochs: 8": [
         "trainer.early_stop: 1",
-        "trainer.validation_field: churn, trainer.validation_metric: recall",
+        "trainer.validation_field: churn, trainer.validation_metric: specificity",
     ],
 }
 

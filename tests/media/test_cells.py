@@ -184,7 +184,9 @@ def test_a_url_is_fetched_only_in_a_call_that_allows_it(server, tmp_path, caplog
     asked.clear()
     model = colonnade.Model.load(tmp_path / "model")
     urls = {"image": [f"{address}/{name}" for name in ("0.png", "moved", "gone")]}
-    assert_same(model.predict({"image": [None] * 3}), model.predict(urls))
+    with pytest.raises(DataError, match="--allow_urls"):
+        model.predict(urls)
+    assert_same(model.predict({"image": [None] * 3}), model.predict(urls, allow_mismatch=True))
     model.predict_one({"image": urls["image"][0]})
     assert not asked
     assert_same(model.predict({"image": [FILES[0], FILES[0], None]}), model.predict(urls, allow_urls=True))

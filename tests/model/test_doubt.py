@@ -412,3 +412,44 @@ def test_a_stray_address_among_a_targets_labels_is_in_no_file(tmp_path):
     table = {"x": np.arange(60) % 7, "y": [*np.resize(["a", "b", "c"], 59), "ann@example.com"]}
     trained(table, {"x": "number"}, {"y": "category"}, run={"output_directory": tmp_path, "test_set": table})
     assert not [path for path in tmp_path.rglob("*.*") if b"ann@example" in path.read_bytes()]
+
+
+def test_subtotals_are_found_after_sorting_after_a_deletion_and_with_statistics_below():
+    frame = homes()
+    parts = [
+        with_total(own, len(own)).replace("Total", f"{city} Total") for city, own in frame.groupby("city")
+    ]
+    whole = pd.concat([*parts, with_total(frame, 120)[-1:]], ignore_index=True)
+    below = frame.drop(columns="city").agg(["min", "max", "count"]).reset_index(names="city")
+    for table, rows in (
+        (whole.sort_values("price"), 120),
+        (whole.drop(index=3), 119),
+        (pd.concat([whole, below]), 120),
+    ):
+        assert len(open_source(table).head()) == rows
+
+
+def test_a_row_of_units_says_the_unit(csv):
+    def sheet(unit, name):
+        return csv(
+            f"way,y\n{unit},EUR\n" + "".join(f"{5 + row * 7 % 40},{row % 9}\n" for row in range(40)), name
+        )
+
+    own = fitted(sheet("km", "km.csv"), "way", "number")
+    assert answers(own, {"way": ["12 km"]}) == answers(own, {"way": [12]})
+    for table in (sheet("[mi]", "mi.csv"), {"way": ["12 mi"]}):
+        with pytest.raises(DataError, match="mi', but the column was in 'km'"):
+            own.predict(table)
+
+
+def test_more_spellings_of_cells_and_headers(csv):
+    amounts = [f"{row * 3}.25{'-' * (row % 3 == 0)}" for row in range(40)]
+    assert types({"balance": amounts}) == {"balance": "number"}
+    own = fitted({"x": amounts, "y": np.arange(40) % 5}, "x", "number")
+    assert own.predict_one({"x": "9.25-"}) == own.predict_one({"x": -9.25})
+    assert types({"day": [f"{day}. Mrz 2031" for day in range(1, 29)]}) == {"day": "date"}
+    for head, row in (
+        ("Q1,Q2\nWhere do you live?,Do you cycle?", "East,yes"),
+        (" a | b \n---+---", " 1 | 5"),
+    ):
+        assert len(open_source(csv(f"{head}\n" + f"{row}\n" * 9)).head()) == 9

@@ -16,7 +16,7 @@ from colonnade.model import batch_sizes, single_rows
 
 CELLS = {
     "age": [30, 30.5, -0.0, 1e300, 2**70, float("nan"), float("inf"), None, "30", "abc", True, np.float32(3)],
-    "income": [0, 22026.47, -1e18, None, "1,234.5"],
+    "income": [30_000, 22026.47, 0, -1e18, None, "1,234.5"],
     "job": ["clerk", "nurse", " Clerk", "astronaut", "", None, 1, True, 1.0, ["clerk"]],
     "owner": ["yes", "no", 1, 0, True, False, "TRUE", "maybe", None],
     "since": ["2020-03-01", "2021-12-31", "soon", None, 20200301],

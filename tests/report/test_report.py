@@ -66,7 +66,9 @@ def test_it_can_be_turned_off_and_an_overwritten_run_keeps_none(tmp_path):
     model = untrained(outputs=CHURN)
     assert "test" in model.experiment(customers(), output_directory=tmp_path, report=False)
     model.evaluate(customers(), output_directory=tmp_path, report=False)
-    assert not (tmp_path / "report.html").exists() and "test" not in model.train(customers())
+    assert not (tmp_path / "report.html").exists() and "test" not in model.train(
+        customers(), warm_start=False
+    )
     with pytest.raises(colonnade.ConfigError, match="explain adds to the report"):
         model.evaluate(customers(), explain=True)
 

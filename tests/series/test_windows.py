@@ -42,7 +42,7 @@ def model():
 
 @pytest.mark.parametrize("piece", [1, 2, 5, 1000])
 def test_windows_stay_in_their_series_however_the_rows_are_read(monkeypatch, piece):
-    monkeypatch.setattr(windows, "PIECE_ROWS", piece)
+    monkeypatch.setattr(windows, "PIECE_VALUES", piece * (PAST + AHEAD))
     shops = ["a"] * 20 + ["b"] + ["c"] * 16
     source = open_source({"y": list(range(37)), "shop": shops})
     found = viewed(windows.windowed(source, resolve(config(INPUTS, OUTPUTS, preprocessing=SHOPS))))

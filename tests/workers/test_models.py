@@ -28,6 +28,7 @@ from workers.parts import CUSTOM, register
 import colonnade
 from colonnade.data.columnar import ParquetSource
 from colonnade.data.open import open_source
+from colonnade.data.options import ReadOptions
 from colonnade.model import batch_sizes
 from colonnade.testing import temporary_registrations
 
@@ -140,7 +141,7 @@ def test_a_shard_of_parquet_reads_only_its_own_row_groups(tmp_path, monkeypatch,
         ParquetSource, "piece", lambda own, names, index: groups.append(index) or read(own, names, index)
     )
     monkeypatch.setattr(ParquetSource, "chunks", None)
-    batches = list(open_source(tmp_path / name).batches(["id"], shard=(1, 3)))
+    batches = list(open_source(tmp_path / name, ReadOptions(keep_totals=True)).batches(["id"], shard=(1, 3)))
     rows = np.concatenate([batch.rows for batch in batches]).tolist()
     assert len(groups) == 3 and rows == [*range(30, 60), *range(120, 150), 210]
     assert [cell for batch in batches for cell in batch.data["id"].to_pylist()] == [

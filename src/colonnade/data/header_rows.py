@@ -66,7 +66,9 @@ def _judge(header: Cells, cells: Cells, below: list[Cells], after_another: bool)
     written = {at: cell.strip() for at, cell in enumerate(cells) if cell.strip()}
     if len(header) > 1 and all(map(_RULE.fullmatch, written.values())) and len(written) >= filled(header):
         return "header"
-    if is_survey(header, cells):
+    if len(header) > 1 and len(cells) == 1 and _RULE.fullmatch(cells[0]) and "+" in cells[0]:
+        return "header"  # psql draws one rule below all the names.
+    if is_survey(header, cells) or _asks(written, below):
         return "header"
     words: dict[int, str] = {}  # the cells that stand above numbers or dates
     labels: dict[int, str] = {}  # the cells that stand above text
@@ -114,6 +116,13 @@ def _judge(header: Cells, cells: Cells, below: list[Cells], after_another: bool)
     if not labels and (keyless or different > 1):
         return "header"
     return "doubt" if different > 1 else "data"
+
+
+def _asks(written: dict[int, str], below: list[Cells]) -> bool:
+    """Whether a row holds a survey's questions: several of its cells ask, and none below them does."""
+    asking = [at for at, cell in written.items() if cell.endswith("?") and " " in cell]
+    answered = not any(at < len(row) and row[at].rstrip().endswith("?") for row in below for at in asking)
+    return len(asking) > 1 and 2 * len(asking) >= len(written) and len(below) > 3 and answered
 
 
 def _is_value(cell: str) -> bool:

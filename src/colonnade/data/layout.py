@@ -123,6 +123,16 @@ def name_columns(layout: Layout, used: Sequence[bool]) -> Columns:
     return Columns(dict(zip(names, written, strict=True)), renamed, left_out)
 
 
+def units_of(layout: Layout, columns: Columns) -> dict[str, str]:
+    """By column, the last cell that the header has below its name, which may be a unit."""
+    return {
+        name: row[at].strip("()[] ")
+        for row in layout.lower_rows
+        for name, at in columns.positions.items()
+        if at < len(row) and row[at].strip()
+    }
+
+
 def describe(layout: Layout, columns: Columns) -> dict[str, Any]:
     return {
         "header": layout.header is not None,

@@ -2,8 +2,9 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,7 @@ class Source(ABC):
     piece_rows: Sequence[int] = ()
     reopen: Callable[[], "Source"] | None = None  # Another process opens the table for itself.
     files: Sequence["Source"] = ()  # Of a table that is made of several.
+    units: Mapping[str, str] = MappingProxyType({})  # By column, what a row of units in the header says.
     _left_out: LeftOut | None = None
 
     def __reduce_ex__(self, protocol: Any) -> Any:

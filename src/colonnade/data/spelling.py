@@ -58,6 +58,7 @@ class Evidence:
             trained,
             training,
             source.folders,
+            header_unit=source.units.get(name, ""),
             later=partial(self._cells, name),
             beside=lambda: (cells for other, cells in self._text_columns().items() if other != name),
         )

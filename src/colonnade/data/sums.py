@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 Values = NDArray[np.float64]  # [rows, columns], with NaN where a cell holds no number.
 
 # What a row's text says of it.
-ORDINARY, BLANK, NAMED = range(3)
+ORDINARY, BLANK, NAMED, STATISTIC = range(4)  # The last is for such words as Min and Count.
 
 FEWEST_BITS, MOST_MISSES, MOST_REPEATS = 8, 30, 3
 # A few rows add up by design more often than many do: think of orders of 1, 2 and 3 of one product.
@@ -35,17 +35,49 @@ class _Match(NamedTuple):
 
 def find_totals(values: Values, labels: NDArray[np.int8]) -> NDArray[np.int64]:
     """The rows that are totals, subtotals or named averages. Their values are overwritten with NaN."""
-    steps, found = _steps(values[:_LONGEST_WINDOW]), []
+    steps = _steps(values[:_LONGEST_WINDOW])
     with np.errstate(all="ignore"):
         # In a column that numbers the rows, 3 follows 1 and 2 without being their sum.
         counts_rows = (np.diff(values[:_LONGEST_WINDOW], axis=0) == 1).mean(0) > 0.9
         values[:, counts_rows] = np.nan
+        found = _scattered(values, labels, steps)
+        values[found] = np.nan
         for direction in (1, -1):  # A total stands below its rows or above them.
             rows = _Sweep(values[::direction], labels[::direction], steps).run()
             found += [row if direction == 1 else len(values) - 1 - row for row in rows]
             values[found] = np.nan
         found += _Sweep(values, labels, steps).in_the_middle()
-    return np.array(sorted(found), np.int64)
+        found += _stale(values, labels, found)
+    for row in np.flatnonzero(labels == STATISTIC).tolist():  # Min, Max and Count go on below a total.
+        found += [row] if row - 1 in found else []
+    return np.array(sorted(set(found)), np.int64)
+
+
+def _total_of(values: Values, chosen: NDArray[np.bool_]) -> Values:
+    """The summary of the chosen rows, as one block."""
+    starts = range(0, len(values), _LONGEST_WINDOW)
+    windows = (slice(start, start + _LONGEST_WINDOW) for start in starts)
+    return sum(_summaries(values[own][chosen[own]]).sum(0, keepdims=True) for own in windows)  # type: ignore[return-value]
+
+
+def _scattered(values: Values, labels: NDArray[np.int8], steps: Values) -> list[int]:
+    """The named rows, if sorting has moved them. Each level of totals then adds up all other rows once."""
+    named = labels == NAMED
+    if not 2 <= np.count_nonzero(named) <= len(values) / 2:
+        return []
+    own, others = _total_of(values, named)[0, _SUM], _total_of(values, ~named)
+    bits = (_compare(own / levels, others, steps).sum_bits.sum() for levels in (1, 2, 3))
+    return np.flatnonzero(named).tolist() if max(bits) >= 2 * FEWEST_BITS else []
+
+
+def _stale(values: Values, labels: NDArray[np.int8], found: list[int]) -> list[int]:
+    """Where named rows have proved to be totals, one that tops every data row is a stale one."""
+    if np.count_nonzero(labels[found] == NAMED) < 2:
+        return []
+    largest = np.fmax.reduce(values, axis=0, where=(labels != NAMED)[:, None], initial=0)
+    rows = np.setdiff1d(np.flatnonzero(labels == NAMED), found)
+    above, filled = (values[rows] > 2 * largest).sum(1), (~np.isnan(values[rows])).sum(1)
+    return rows[(above > 0) & (2 * above >= filled)].tolist()
 
 
 def towers(values: Values) -> bool:

@@ -35,6 +35,7 @@ _NAMED = (
     rf"(?i)^((.{{0,60}}\PL)?({_WORDS})|\PL*({_LEADING_WORDS}))(\PL.{{0,60}})?$"
     rf"|^.{{0,30}}([合小総总總][计計]|[합소총]계).{{0,30}}$"
 )
+_STATISTIC = r"(?i)^\PL*(min|max|minimum|maximum|count|median|st(d|dev)|std\.? ?dev|variance)\PL*$"
 
 
 class Totals:
@@ -119,18 +120,23 @@ class Totals:
     def _evidence(self, rows: pa.Table | pa.RecordBatch) -> tuple[sums.Values, NDArray[np.int8]]:
         """The numbers of these rows, and what their text says of each."""
         values = np.empty((len(rows), len(self._parsers)))
-        named, blank = np.zeros(len(rows), np.bool_), np.full(len(rows), bool(self._labels))
+        named, statistic = np.zeros((2, len(rows)), np.bool_)
+        blank = np.full(len(rows), bool(self._labels))
         for at, (name, parser) in enumerate(self._parsers.items()):
             cells = arrays.plain(rows[name])
             values[:, at], unreadable = parser.parse(cells)
             if unreadable is not None and cells.type.id in arrays.TEXT:  # A "Total" below a column of years.
-                named[unreadable] |= _is_named(arrays.select(cells, unreadable))
+                named[unreadable] |= _matches(arrays.select(cells, unreadable), _NAMED)
+                statistic[unreadable] |= _matches(arrays.select(cells, unreadable), _STATISTIC)
         for name in self._labels:
             cells = arrays.plain(rows[name])
             filled = arrays.present(cells) & (np.diff(arrays.text_bytes(cells)[0]) > 0)
-            named[filled] |= _is_named(arrays.select(cells, filled))
+            named[filled] |= _matches(arrays.select(cells, filled), _NAMED)
+            statistic[filled] |= _matches(arrays.select(cells, filled), _STATISTIC)
             blank &= ~filled
-        return values, np.where(named, sums.NAMED, blank * sums.BLANK).astype(np.int8)
+        return values, np.select([named, statistic, blank], [sums.NAMED, sums.STATISTIC, sums.BLANK]).astype(
+            np.int8
+        )
 
     def _search(self) -> None:
         """Go through the whole table. Its numbers wait on disk, since they are read in both directions."""
@@ -156,9 +162,9 @@ def _first_rows(chunks: Iterable[pa.RecordBatch], wanted: int) -> tuple[pa.Table
     return table.slice(0, min(wanted, count)), count <= wanted
 
 
-def _is_named(texts: pa.Array) -> NDArray[np.bool_]:
+def _matches(texts: pa.Array, pattern: str) -> NDArray[np.bool_]:
     encoded = texts.dictionary_encode()
-    named = arrays.flags(pc.match_substring_regex(encoded.dictionary, _NAMED))
+    named = arrays.flags(pc.match_substring_regex(encoded.dictionary, pattern))
     return named[arrays.slots(encoded.indices, np.int32)]
 
 

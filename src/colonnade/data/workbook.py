@@ -74,6 +74,7 @@ class SheetSource(Source):
         header, kinds = self._layout.header, self._spool.kinds
         width = max(len(header or ()), max(kinds, default=-1) + 1)
         self._columns = layout.name_columns(self._layout, [position in kinds for position in range(width)])
+        self.units = layout.units_of(self._layout, self._columns)
         types = [kinds.get(position, pa.null()) for position in self._columns.positions.values()]
         self.schema = values.plain_schema(self._columns.positions, types, self.name)
         self.estimated_rows = self._spool.rows

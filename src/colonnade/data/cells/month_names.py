@@ -50,6 +50,7 @@ def _names(language: str) -> _Names:
         for table in (locale.months, locale.days)
     )
     named = {word: number for word, number in months if word not in _FILLERS}
+    named |= {"mrz": 3} if language.startswith("de") else {}  # As Windows and Excel shorten it.
     return _Names(named, frozenset(word[:end] for word, _ in weekdays for end in (2, 3, None)))
 
 

@@ -11,6 +11,8 @@ OTHER_MARK = {".": ",", ",": "."}
 # How a boolean column is written to a text file. It must read as the typed one does.
 _FLAGS = {"true": 1.0, "false": 0.0}
 
+_TRAILING_MINUS = re.compile(r"[\d.,' ]*[.,]\d+-")  # As SAP writes 123.45-. A bare 2019- is an open range.
+
 # One character stands for each family of look-alikes.
 _LOOK_ALIKES = str.maketrans("\u00a0\u202f\u2009\u2007’ʼ−–％", "    ''--%")
 _LOOK_ALIKES |= str.maketrans("０１２３４５６７８９．，＋－", "0123456789.,+-")
@@ -68,6 +70,8 @@ def read_number(text: str, decimal: str, thousands: str | None = None) -> float:
     outer = ""
     if text[0] == "(" and text[-1] == ")":
         text, outer = text[1:-1].strip(), "-"
+    elif _TRAILING_MINUS.fullmatch(text):
+        text, outer = text[:-1], "-"
     match = _grammar(decimal, thousands).fullmatch(text)
     if not match:
         return UNREADABLE

@@ -44,6 +44,7 @@ class Context:
     later: Callable[[], Iterable[pa.Array]] = tuple  # All the cells of the column in this file.
     beside: Callable[[], Iterable[pa.Array]] = tuple  # The first cells of the file's other text columns.
     siblings: Callable[[], Iterable[pa.Array]] = tuple  # Cells of the column from the table's other files.
+    header_unit: str = ""  # What a row of units below the column's name says.
     pooled: bool = False  # Whether the sample comes from several files, each of which has its own spelling.
 
     def precedent(self, sampled: bool) -> dict[str, Any]:

@@ -124,10 +124,14 @@ class Units:
         survey = _Survey(sample, trained)
         own = survey.unit(context.where)
         name = trained.name if own is None or {own, trained.name} <= SECONDS.keys() else own
+        shown = f"cells such as {quote(survey.examples.get(own))}"
+        # Bare numbers below a percent sign are a hundred times what 13% is read as, so that is no unit here.
+        if own is None and (stated := _name(context.header_unit)) in _NAMES and stated != "%":
+            name, shown = stated, f"the unit {quote(context.header_unit)}"
         if trained.name not in (None, name) and not context.options.allow_mismatch:
             fix = "." if context.training else ", or pass --allow_mismatch to read the numbers as they are."
             raise MixedUnitsError(
-                f"{context.where} has cells such as {quote(survey.examples[own])}, but the column was in "
+                f"{context.where} has {shown}, but the column was in "
                 f"{quote(trained.name)} in {'another file' if context.training else 'training'}. "
                 f"Convert them{fix}"
             )

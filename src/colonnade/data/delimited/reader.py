@@ -64,6 +64,7 @@ class DelimitedSource(Source):
         if options.quote is None and self.layout.width > 1:
             self.stray_quotes = StrayQuotes(self.name, self.splitter, self.kinds, records)
         self.columns = layout.name_columns(self.layout, self._used(rows[start:], whole))
+        self.units = layout.units_of(self.layout, self.columns)
         self.schema = pa.schema([(name, pa.string()) for name in self.columns.positions])
         self.estimated_rows = self._estimate(len(rows) - start, text[: records[-1].end], whole)
         self._notices: list[str] = []
