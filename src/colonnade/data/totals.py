@@ -35,7 +35,9 @@ _NAMED = (
     rf"(?i)^((.{{0,60}}\PL)?({_WORDS})|\PL*({_LEADING_WORDS}))(\PL.{{0,60}})?$"
     rf"|^.{{0,30}}([合小総总總][计計]|[합소총]계).{{0,30}}$"
 )
-_STATISTIC = r"(?i)^\PL*(min|max|minimum|maximum|count|median|st(d|dev)|std\.? ?dev|variance)\PL*$"
+# `_NAMED` takes milliseconds to compile, so it is tried only where this simpler pattern finds something.
+_MAYBE_NAMED = "(?i)" + f"{_WORDS}|{_LEADING_WORDS}|[计計계]".replace(r"\pL*", "")
+_STATISTIC = r"(?i)^\W*(min|max|minimum|maximum|count|median|st(d|dev)|std\.? ?dev|variance)\W*$"
 
 
 class Totals:
@@ -126,12 +128,12 @@ class Totals:
             cells = arrays.plain(rows[name])
             values[:, at], unreadable = parser.parse(cells)
             if unreadable is not None and cells.type.id in arrays.TEXT:  # A "Total" below a column of years.
-                named[unreadable] |= _matches(arrays.select(cells, unreadable), _NAMED)
+                named[unreadable] |= _is_named(arrays.select(cells, unreadable))
                 statistic[unreadable] |= _matches(arrays.select(cells, unreadable), _STATISTIC)
         for name in self._labels:
             cells = arrays.plain(rows[name])
             filled = arrays.present(cells) & (np.diff(arrays.text_bytes(cells)[0]) > 0)
-            named[filled] |= _matches(arrays.select(cells, filled), _NAMED)
+            named[filled] |= _is_named(arrays.select(cells, filled))
             statistic[filled] |= _matches(arrays.select(cells, filled), _STATISTIC)
             blank &= ~filled
         return values, np.select([named, statistic, blank], [sums.NAMED, sums.STATISTIC, sums.BLANK]).astype(
@@ -162,6 +164,11 @@ def _first_rows(chunks: Iterable[pa.RecordBatch], wanted: int) -> tuple[pa.Table
     return table.slice(0, min(wanted, count)), count <= wanted
 
 
+def _is_named(texts: pa.Array) -> NDArray[np.bool_]:
+    maybe = _matches(texts, _MAYBE_NAMED)
+    return _matches(texts, _NAMED) if maybe.any() else maybe
+
+
 def _matches(texts: pa.Array, pattern: str) -> NDArray[np.bool_]:
     encoded = texts.dictionary_encode()
     named = arrays.flags(pc.match_substring_regex(encoded.dictionary, pattern))
@@ -171,4 +178,8 @@ def _matches(texts: pa.Array, pattern: str) -> NDArray[np.bool_]:
 def _suspect(values: sums.Values, labels: NDArray[np.int8]) -> bool:
     """Whether a stretch of a long table shows that it may have totals."""
     named = int(np.count_nonzero(labels == sums.NAMED))
-    return 0 < named <= 3 or sums.towers(values) or bool(len(sums.find_totals(values, labels)))
+    # Adding rows up is slow, and the total of a longer group stands out among the rows up to it.
+    if 0 < named <= 3 or any(sums.towers(values[:rows]) for rows in (2_000, 3_000, 4_500, 7_000, HEAD_ROWS)):
+        return True
+    rows = len(values) if named else TAIL_ROWS
+    return bool(len(sums.find_totals(values[:rows], labels[:rows])))

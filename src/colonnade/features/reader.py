@@ -113,7 +113,7 @@ class Reader:
                 sample, context = self._evidence.of_file(number, name, column.context)
                 parser = feature.parser(sample, context)
                 names += [] if own in names else [own]
-                columns.append(Column(feature, names.index(own), parser and Spelling(parser), context))
+                columns.append(Column(feature, names.index(own), Spelling(parser) if parser else None, context))
         if columns:
             check_fit(file, names, columns)
 
