@@ -14,7 +14,7 @@ from pathlib import Path
 import pyarrow.csv
 from common import compare, write_table
 
-from colonnade.data.open import open_source
+from colonnade.tables.open import open_source
 
 
 def ours(path: Path) -> int:

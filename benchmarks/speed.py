@@ -17,30 +17,29 @@ from common import compare, config, write_table
 from torch.nn import functional
 
 from colonnade import Model
-from colonnade.config.resolve import resolve
-from colonnade.data.open import open_source
-from colonnade.engine.runtime import Runtime
-from colonnade.model import training
-from colonnade.model.optimizers import configure
-from colonnade.model.splitting import Tables
-from colonnade.model.step import Step
+from colonnade.config.load import resolve
+from colonnade.learners.neural.optimization import configure
+from colonnade.predict.predictor import Compute
+from colonnade.tables.open import open_source
+from colonnade.training import fit
+from colonnade.training.splitting import Tables
 
-RUNTIME = Runtime.choose("cpu", threads=1)
+COMPUTE = Compute("cpu", threads=1)
 TRAINING_ROWS, SINGLE_ROWS = 100_000, 2_000
 
 
 def epoch(table: pyarrow.Table, folder: Path, repeats: int) -> None:
-    options = training.RunOptions(0, RUNTIME, training.RunFolder(folder / "run"), progress=False)
+    options = fit.TrainingOptions(COMPUTE, 0, fit.RunFolder(folder / "run"))
     with ExitStack() as caches:
         own = resolve(config() | {"trainer": {"epochs": 1}})
-        encoded = training.encode(own, Tables(open_source(table)), options, caches)
-        prepared = training.prepare(own, encoded, options, caches)
+        encoded = fit.encode(own, Tables(open_source(table)), options, caches)
+        prepared = fit.prepare(own, encoded, options, caches)
         network, ready = prepared.network, list(prepared.batches)
         start = {name: weight.clone() for name, weight in network.state_dict().items()}
 
         def ours() -> None:
             network.load_state_dict(start)
-            training.make_trainer(prepared, options).fit(network, prepared.batches, prepared.held_out)
+            fit.make_trainer(prepared, options).fit(network, prepared.batches, prepared.held_out)
 
         def bare() -> None:
             network.train().load_state_dict(start)

@@ -22,12 +22,12 @@ if TYPE_CHECKING:
     from colonnade.engine.task import Task
     from colonnade.engine.trainer import Trainer
     from colonnade.features.base import Answer, FeatureType
+    from colonnade.learners.neural.layers.auxiliary import add_loss
+    from colonnade.learners.neural.model_type import ModelType
+    from colonnade.learners.neural.torch_metric import TorchMetric
     from colonnade.metrics.accumulator import Accumulator
     from colonnade.metrics.metric import MeanMetric, Metric
-    from colonnade.model.model import Model
-    from colonnade.model.model_type import ModelType
-    from colonnade.nn.auxiliary import add_loss
-    from colonnade.nn.torch_metric import TorchMetric
+    from colonnade.model import Model
     from colonnade.registry import (
         register_combiner,
         register_decoder,
@@ -76,12 +76,12 @@ _HOMES = {
     "FeatureType": "features.base",
     "MeanMetric": "metrics.metric",
     "Metric": "metrics.metric",
-    "Model": "model.model",
-    "ModelType": "model.model_type",
+    "Model": "model",
+    "ModelType": "learners.neural.model_type",
     "Task": "engine.task",
-    "TorchMetric": "nn.torch_metric",
+    "TorchMetric": "learners.neural.torch_metric",
     "Trainer": "engine.trainer",
-    "add_loss": "nn.auxiliary",
+    "add_loss": "learners.neural.layers.auxiliary",
 } | {name: "registry" for name in __all__ if name.startswith("register_")}
 _WINGS = ("export", "sklearn", "spark", "testing", "tracking", "tune")
 __getattr__ = on_first_use(__name__, _HOMES | dict.fromkeys(_WINGS, ""))

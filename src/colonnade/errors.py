@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from importlib import import_module
 from typing import Self
 
 
@@ -71,7 +72,21 @@ def suggest(name: object, choices: Iterable[str], limit: int = 24) -> str:
 
 
 def missing_extra(extra: str, purpose: str) -> ColonnadeError:
-    """The error for an optional library that isn't installed."""
+    """Return the error for an optional library that isn't installed."""
+    from importlib.metadata import distributions
+
+    folder = "./skinny" if list(distributions(name="colonnade-skinny")) else "."
     return ColonnadeError(
-        f'{purpose} needs the {extra!r} extra. In Colonnade\'s folder, run: pip install ".[{extra}]"'
+        f'{purpose} needs the {extra!r} extra. In Colonnade\'s folder, run: pip install "{folder}[{extra}]"'
     )
+
+
+def require_torch(purpose: str) -> None:
+    """Raise an error that says what needs torch, unless torch can be imported."""
+    try:
+        import_module("torch")
+    except ImportError as error:
+        raise ColonnadeError(
+            f"{purpose} needs torch, which can't be imported here. Install colonnade in the place of "
+            "colonnade-skinny, which only predicts with default models."
+        ) from error

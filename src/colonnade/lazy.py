@@ -6,12 +6,12 @@ from typing import Any
 
 
 def on_first_use(package: str, homes: Mapping[str, str]) -> Callable[[str], Any]:
-    """The package's `__getattr__`. `homes` gives each name's module within it, or "" for a subpackage."""
+    """Return the package's `__getattr__`. `homes` gives each name's relative module, or "" for a subpackage."""
 
     def find(name: str) -> Any:
         if name not in homes:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        module = import_module(f"{package}.{homes[name] or name}")
+        module = import_module(f".{homes[name] or name}", package)
         return getattr(module, name) if homes[name] else module
 
     return find

@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import sys
 import typing
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,25 +12,26 @@ from typing import Any, Literal, TypeVar
 
 import pydantic
 
-from colonnade.errors import ComponentError, ConfigError, quote, suggest
+from colonnade.errors import ComponentError, ConfigError, quote, require_torch, suggest
 
 Kind = Literal["feature_type", "encoder", "combiner", "decoder", "loss", "metric", "model_type"]
 C = TypeVar("C", bound=type)
 
+TORCH_KINDS = ("model_type", "encoder", "combiner", "decoder", "loss")  # Those that are torch modules.
 ENTRY_POINT_GROUP = "colonnade.plugins"
 
 # Importing the package registers the built-ins of that kind, through the decorators below.
 BUILT_IN: dict[Kind, str] = {
-    "feature_type": "colonnade.features.builtin",
-    "encoder": "colonnade.nn.encoders",
-    "combiner": "colonnade.nn.combiners",
-    "decoder": "colonnade.nn.decoders",
-    "loss": "colonnade.nn.losses",
+    "feature_type": "colonnade.features.types",
+    "encoder": "colonnade.learners.neural.encoders",
+    "combiner": "colonnade.learners.neural.combiners",
+    "decoder": "colonnade.learners.neural.decoders",
+    "loss": "colonnade.learners.neural.losses",
     "metric": "colonnade.metrics.builtin",
-    "model_type": "colonnade.model.network",
+    "model_type": "colonnade.learners.neural.network",
 }
 # Built-ins that are imported only for a name that is otherwise unknown, as installed plugins are.
-WINGS: dict[Kind, str] = {"model_type": "colonnade.llm.network"}
+WINGS: dict[Kind, str] = {"model_type": "colonnade.learners.llm.network"}
 
 # Constructor arguments that Colonnade supplies. They are never config keys.
 SUPPLIED = frozenset({"feature", "features", "input_size", "input_sizes", "members", "layout", "config"})
@@ -130,7 +132,7 @@ def _register(kind: Kind, name: str, feature_types: str | Sequence[str] = ()) ->
     def decorate(cls: C) -> C:
         new = Component(kind, name, cls, types)
         if not new.built_in:
-            importlib.import_module(BUILT_IN[kind])
+            _load_built_ins(kind)
             _load_wing(kind)
             new.schema  # noqa: B018 - a constructor that can't be a schema fails where it is written
         for old in _components:
@@ -194,14 +196,20 @@ def _load_entry_points() -> None:
             ) from error
 
 
+def _load_built_ins(kind: Kind) -> None:
+    if BUILT_IN[kind] not in sys.modules and kind in TORCH_KINDS:
+        require_torch("Training, checking a config, or a torch component")
+    importlib.import_module(BUILT_IN[kind])
+
+
 def _load_wing(kind: Kind) -> None:
     if kind in WINGS:
-        importlib.import_module(BUILT_IN[kind])  # So that the order is always the same.
+        _load_built_ins(kind)  # So that the order is always the same.
         importlib.import_module(WINGS[kind])
 
 
 def _known(kind: Kind, feature_type: str | None) -> list[Component]:
-    importlib.import_module(BUILT_IN[kind])
+    _load_built_ins(kind)
     found = [entry for entry in _components if entry.kind == kind and entry.serves(feature_type)]
     if feature_type and (family := lookup("feature_type", feature_type).cls.family) != feature_type:
         names = {entry.name for entry in found}

@@ -11,7 +11,7 @@ import colonnade
 from colonnade.cli.app import COMMANDS, spread
 from colonnade.cli.flags import READING
 from colonnade.cli.terminal import table
-from colonnade.data.options import ReadOptions
+from colonnade.tables.options import ReadOptions
 
 PLUGIN = '''
 import torch

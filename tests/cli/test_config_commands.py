@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from colonnade.config.resolve import resolve
+from colonnade.config.load import resolve
 from colonnade.config.schema import config_schema
 
 

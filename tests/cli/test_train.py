@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from colonnade.cli.figures import training_summary
-from colonnade.config.resolve import resolve
+from colonnade.config.load import resolve
 
 WEIGHTS = "weights.safetensors"
 

@@ -4,7 +4,7 @@ import pytest
 from config.samples import small
 
 from colonnade.config.files import MAX_BYTES, read_config, to_yaml
-from colonnade.config.resolve import resolve
+from colonnade.config.load import resolve
 from colonnade.errors import ConfigError
 
 FEATURES = "input_features: [{name: a, type: number}]\noutput_features: [{name: b, type: binary}]\n"

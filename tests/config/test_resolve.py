@@ -8,7 +8,7 @@ from config.samples import ACCEPTED, FULL, dotted, edited, misspelled, places, s
 
 import colonnade
 from colonnade.config.files import to_yaml
-from colonnade.config.resolve import resolve
+from colonnade.config.load import resolve
 from colonnade.errors import ConfigError
 
 

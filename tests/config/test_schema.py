@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from colonnade import registry
 from colonnade.config.catalog import catalog
-from colonnade.config.resolve import resolve
+from colonnade.config.load import resolve
 from colonnade.config.schema import config_schema
 from colonnade.errors import ComponentError, ConfigError
 

@@ -16,9 +16,9 @@ import torch
 from engine.tasks import AtStep, Regression, Steps, dataset, fitted, loader, trainer, weights
 
 from colonnade import Callback, ColonnadeError, Task, Trainer, TrainingError
-from colonnade.engine import progress
 from colonnade.engine.batches import count_rows, moved
 from colonnade.engine.runtime import module_mode
+from colonnade.system import progress
 
 
 @pytest.mark.parametrize("batch_size", [1, 4, 23])

@@ -3,9 +3,9 @@
 import json
 
 import pytest
-from media.samples import reviews
-from media.tiny import tiny
-from tables import SMALL, assert_same, config, untrained
+from features.types.media.samples import reviews
+from features.types.media.tiny import tiny
+from helpers import SMALL, assert_same, config, untrained
 
 from colonnade.cli import main
 from colonnade.export import OnnxModel, export

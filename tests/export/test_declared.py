@@ -12,7 +12,7 @@ import pyarrow.csv
 import pyarrow.parquet
 import pytest
 import torch
-from tables import INPUTS, assert_same, column, customers, trained
+from helpers import INPUTS, assert_same, column, customers, trained
 
 import colonnade
 from colonnade import registry

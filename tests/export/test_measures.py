@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from colonnade.errors import ConfigError, DataError
 from colonnade.export import cost, measures
-from colonnade.export.subject import Score
+from colonnade.predict.scores import Score
 
 
 def test_a_shared_weight_counts_once_and_a_frozen_one_counts():

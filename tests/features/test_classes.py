@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
-from tables import rows_of, trained
+from helpers import rows_of, trained
 
 import colonnade
-from colonnade.data.open import open_source
-from colonnade.features.inference import infer_config
+from colonnade.features.detect import infer_config
 from colonnade.features.letter_case import common_spellings
-from colonnade.features.positive_class import in_order
+from colonnade.features.types.binary import in_order
+from colonnade.tables.open import open_source
 
 ROWS = 240
 DRAW = np.random.default_rng(0)
@@ -123,7 +123,7 @@ def test_a_set_targets_spellings_are_one_member():
 def test_an_inputs_spellings_get_one_answer():
     own = {"type": "category", "preprocessing": {"fill_value": "LOW"}}
     model = trained({"level": WRITTEN, "x": X}, {"level": own}, NUMBER)
-    assert sorted(model.network.layout.inputs[0].keys) == ["high", "low", "medium"]
+    assert sorted(model.fitted.layout.inputs[0].keys) == ["high", "low", "medium"]
     questions = {"level": ["low", "Low", "LOW", None, "High"]}
     answers = model.predict(questions)["x_predictions"].to_pylist()
     assert answers[:4] == pytest.approx([answers[0]] * 4) and answers[4] != pytest.approx(answers[0])

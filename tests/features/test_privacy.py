@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from tables import trained
+from helpers import trained
 
 from colonnade.features.privacy import keepable
 

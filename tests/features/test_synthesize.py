@@ -4,7 +4,7 @@ import pytest
 
 import colonnade
 from colonnade import registry
-from colonnade.config.resolve import resolve
+from colonnade.config.load import resolve
 from colonnade.features import synthesize as module
 from colonnade.features.synthesize import synthesize
 

@@ -1,5 +1,5 @@
 import pytest
-from tables import customers, trained
+from helpers import customers, trained
 
 
 @pytest.fixture(scope="session")

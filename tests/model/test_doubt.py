@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from tables import column, same_weights, trained
+from helpers import column, same_weights, trained
 
 import colonnade
 from colonnade import ConfigError, DataError
-from colonnade.data.open import open_source
-from colonnade.features.inference.table import profile
+from colonnade.features.detect.table import profile
+from colonnade.tables.open import open_source
 
 INPUTS, OUTPUTS = {"city": "category", "area": "number", "rooms": "number"}, {"price": "number"}
 

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
+from helpers import assert_close, customers
 from sklearn import metrics
-from tables import assert_close, customers
 
 from colonnade import DataError
-from colonnade.model import batch_sizes, inference
+from colonnade.predict import batch_sizes, results
 
 FRAME = pd.DataFrame(customers(150, seed=7))
 
@@ -58,14 +58,14 @@ def test_metrics_do_not_depend_on_the_batch_size(model, batch_size, monkeypatch)
 
 def test_what_the_metrics_hold_does_not_grow_with_the_rows(model, monkeypatch):
     """The rows repeat, since exact curves may grow with the distinct scores."""
-    summarize, sizes = inference.summarize, []
+    summarize, sizes = results.summarize, []
 
     def measured(scores, name):
         results = summarize(scores, name)
         sizes.append(len(cloudpickle.dumps([vars(each) | {"row_loss": None} for each in scores])))
         return results
 
-    monkeypatch.setattr(inference, "summarize", measured)
+    monkeypatch.setattr(results, "summarize", measured)
     monkeypatch.setattr(batch_sizes, "READ_ROWS", 750)
     for times in (10, 100):
         model.evaluate(pd.concat([FRAME] * times), batch_size=150)

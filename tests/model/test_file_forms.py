@@ -20,9 +20,9 @@ import pytest
 from openpyxl.utils.datetime import CALENDAR_MAC_1904
 
 import colonnade
-from colonnade.data.open import open_source
 from colonnade.errors import DataError
-from colonnade.features.inference import infer_config
+from colonnade.features.detect import infer_config
+from colonnade.tables.open import open_source
 
 
 def make_rows():

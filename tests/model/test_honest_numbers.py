@@ -3,13 +3,12 @@
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+from helpers import LINEAR, column, customers, trained, untrained
 from sklearn import metrics
-from tables import LINEAR, column, customers, trained, untrained
 
 from colonnade import ConfigError, Model
 from colonnade.cli import main
-from colonnade.features.intervals import Intervals
-from colonnade.features.thresholds import fit_threshold
+from colonnade.features.calibration import Intervals, fit_threshold
 
 X = {"x": "number"}
 
@@ -112,7 +111,7 @@ def test_quantiles_have_their_share_of_rows_below_and_never_cross(tmp_path):
             for each, level in zip(values, (0.1, 0.5, 0.9), strict=True)
         ]
     )
-    spread = own.network.layout.outputs[0].scale.spread
+    spread = own.fitted.layout.outputs[0].scale.spread
     assert own.evaluate(test)["y"]["loss"] == pytest.approx(scaled / spread, rel=1e-3)
 
 
@@ -147,7 +146,7 @@ def test_a_floor_that_nothing_reaches_is_reported(caplog):
     data = {"x": np.zeros(400), "y": np.arange(400) % 3 == 0}
     own = trained(data, X, {"y": {"type": "binary", "threshold": {"precision": 0.99}}})
     assert "No threshold of the output 'y' reaches {'precision': 0.99}" in caplog.text
-    assert own.network.layout.outputs[0].threshold == 0.5
+    assert own.fitted.layout.outputs[0].threshold == 0.5
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,8 @@
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+from helpers import LINEAR, column, customers, trained
 from safetensors.numpy import load_file
-from tables import LINEAR, column, customers, trained
 
 from colonnade import ConfigError
 from colonnade.cli import main

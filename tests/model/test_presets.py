@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from tables import config, customers
+from helpers import config, customers
 
 import colonnade
 from colonnade.cli import main

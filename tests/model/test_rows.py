@@ -13,13 +13,13 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
-from tables import INPUTS, LINEAR, assert_same, column, customers, rows_of, trained, untrained
+from helpers import INPUTS, LINEAR, assert_same, column, customers, rows_of, trained, untrained
 
 from colonnade import ConfigError, DataError, Model, ModelError
-from colonnade.data.frames import open_frame
-from colonnade.data.options import ReadOptions
-from colonnade.model import batch_sizes
-from colonnade.model.step import Step
+from colonnade.predict import batch_sizes
+from colonnade.predict.pipeline import Pipeline
+from colonnade.tables.frames import open_frame
+from colonnade.tables.options import ReadOptions
 
 ODD = {
     "age": [None, "abc", "inf", "1e300", "-1e300", "30"],
@@ -190,10 +190,10 @@ def test_streaming_reads_only_a_few_batches_ahead(model, tmp_path, monkeypatch):
 @pytest.mark.parametrize("call", ["predict", "evaluate", "collect_activations"])
 def test_only_a_few_batches_are_held_at_once(model, tmp_path, monkeypatch, call):
     monkeypatch.setattr(batch_sizes, "READ_ROWS", 10)
-    monkeypatch.setattr("colonnade.data.sinks._GROUP_ROWS", 20)
+    monkeypatch.setattr("colonnade.tables.write._GROUP_ROWS", 20)
     source, output = tmp_path / "in.parquet", tmp_path / "out.csv"
     pq.write_table(pa.table(customers(800)), source)
-    decode, made, held = Step.decode, [], []
+    decode, made, held = Pipeline.decode, [], []
 
     def watched(step, rows):
         decoded = decode(step, rows)
@@ -202,7 +202,7 @@ def test_only_a_few_batches_are_held_at_once(model, tmp_path, monkeypatch, call)
         held.append(sum(any(each() is not None for each in batch) for batch in made))
         return decoded
 
-    monkeypatch.setattr(Step, "decode", watched)
+    monkeypatch.setattr(Pipeline, "decode", watched)
     arguments = {
         "predict": {"output": output},
         "evaluate": {"predictions": output},

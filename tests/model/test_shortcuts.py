@@ -7,12 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import torch
-from tables import assert_same, customers, rows_of, trained
+from helpers import assert_same, customers, rows_of, trained
 
 from colonnade import Model
-from colonnade.engine import runtime
-from colonnade.features import familiar
-from colonnade.model import batch_sizes, single_rows
+from colonnade.predict import batch_sizes, row_cache, single_row
+from colonnade.system import group
 
 CELLS = {
     "age": [30, 30.5, -0.0, 1e300, 2**70, float("nan"), float("inf"), None, "30", "abc", True, np.float32(3)],
@@ -36,8 +35,8 @@ def test_a_row_gets_the_same_answer_and_notices_by_the_shortcut(folder, monkeypa
         {name: own[random.integers(len(own) if random.random() < 0.3 else 2)] for name, own in CELLS.items()}
         for _ in range(400)
     ]
-    general, record_batch = [], single_rows.record_batch
-    monkeypatch.setattr(single_rows, "record_batch", lambda *given: general.append(1) or record_batch(*given))
+    general, record_batch = [], single_row.record_batch
+    monkeypatch.setattr(single_row, "record_batch", lambda *given: general.append(1) or record_batch(*given))
 
     def answers():
         caplog.clear()
@@ -47,22 +46,22 @@ def test_a_row_gets_the_same_answer_and_notices_by_the_shortcut(folder, monkeypa
             return [model.predict_one(row) for row in rows], caplog.messages, len(general)
 
     *quick, passes = answers()
-    monkeypatch.setattr(familiar.FamiliarRows, "encode", lambda self, row: None)
+    monkeypatch.setattr(row_cache.RowCache, "encode", lambda self, row: None)
     assert [*quick, len(rows)] == list(answers())
     assert passes < 0.7 * len(rows) and quick[1]
 
 
 def test_what_is_remembered_is_bounded(folder, monkeypatch):
-    monkeypatch.setattr(familiar, "MAX_CELLS", 10)
+    monkeypatch.setattr(row_cache, "MAX_CELLS", 10)
     model = Model.load(folder)
     for row in rows_of(customers(50)):
         model.predict_one(row)
     [single] = model._single_rows.values()
-    assert sum(map(len, single.familiar.known.values())) == 10
+    assert sum(map(len, single.cache.known.values())) == 10
 
 
 def test_batches_that_run_at_once_come_out_in_order_and_leave_no_thread(folder, monkeypatch):
-    monkeypatch.setattr(runtime, "available_cores", lambda: 4)
+    monkeypatch.setattr(group, "available_cores", lambda: 4)
     monkeypatch.setattr(batch_sizes, "READ_ROWS", 7)
     data, names = pa.table(customers(503)), set()
     model, before = Model.load(folder), set(threading.enumerate())
@@ -89,7 +88,7 @@ def test_one_row_runs_on_one_thread_and_leaves_the_callers_setting(folder):
 
 
 def test_a_prediction_on_several_cores_keeps_its_pieces_under_resume(folder, monkeypatch, tmp_path, caplog):
-    monkeypatch.setattr(runtime, "available_cores", lambda: 4)
+    monkeypatch.setattr(group, "available_cores", lambda: 4)
     monkeypatch.setattr(batch_sizes, "READ_ROWS", 10)
     model, calls = Model.load(folder), []
     hook = model.network.register_forward_hook(lambda *_: calls.append(1 / (3 - len(calls))))

@@ -7,12 +7,12 @@ import random
 import numpy as np
 import pytest
 import torch
-from tables import INPUTS, LINEAR, SMALL, assert_same, column, customers, same_weights, trained, untrained
+from helpers import INPUTS, LINEAR, SMALL, assert_same, column, customers, same_weights, trained, untrained
 
 from colonnade import Callback, DataError, Model, TrainingError
 from colonnade.config.trainer import OPTIMIZERS, Scheduler
-from colonnade.model import loaders
-from colonnade.model.optimizers import rate_factor
+from colonnade.learners.neural import loaders
+from colonnade.learners.neural.optimization import rate_factor
 
 DATA = customers(120)
 SPEND = {"spend": "number"}
@@ -76,7 +76,7 @@ def test_statistics_never_see_validation_or_test_rows():
     split = [0] * 80 + [1] * 20 + [2] * 20
     changed = DATA | {"age": DATA["age"][:80] + [1e6] * 40, "job": DATA["job"][:80] + ["spy"] * 40}
     states = [
-        trained(data | {"split": split}, preprocessing={"split": "fixed"}).network.layout.state()["features"][
+        trained(data | {"split": split}, preprocessing={"split": "fixed"}).fitted.layout.state()["features"][
             :5
         ]
         for data in (DATA, changed)

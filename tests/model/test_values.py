@@ -5,7 +5,7 @@ import datetime
 import numpy as np
 import pyarrow as pa
 import pytest
-from tables import LINEAR, assert_same, column, customers, trained
+from helpers import LINEAR, assert_same, column, customers, trained
 
 from colonnade import DataError
 
@@ -19,7 +19,7 @@ def csv(path, columns):
 
 
 def test_one_notice_for_each_column_counts_its_odd_cells(model, notices, monkeypatch):
-    monkeypatch.setattr("colonnade.model.batch_sizes.READ_ROWS", 2)  # So the counts span several batches.
+    monkeypatch.setattr("colonnade.predict.batch_sizes.READ_ROWS", 2)  # So the counts span several batches.
     data = customers(6) | {"age": ["1", "", "abc", "inf", "NA", "2"], "job": ["x", None, "y", *["clerk"] * 3]}
     model.predict(data, batch_size=2)
     age, job = notices()
@@ -52,7 +52,7 @@ def test_missing_numbers_move_no_statistic(normalization):
     x = {"x": {"type": "number", "preprocessing": {"normalization": normalization}}}
     values = np.random.default_rng(0).normal(50, 5, 60).tolist()
     scales = [
-        trained({"x": cells, "y": list(range(len(cells)))}, x, {"y": "number"}).network.layout.inputs[0].scale
+        trained({"x": cells, "y": list(range(len(cells)))}, x, {"y": "number"}).fitted.layout.inputs[0].scale
         for cells in (values, values + [None] * 40)
     ]
     assert len({(round(each.center, 9), round(each.spread, 9), *each.knots) for each in scales}) == 1
@@ -115,7 +115,7 @@ def test_a_class_seen_only_in_evaluation_is_an_error(model):
 
 
 def test_too_many_classes_are_refused(monkeypatch):
-    monkeypatch.setattr("colonnade.features.category.MAX_CLASSES", 2)
+    monkeypatch.setattr("colonnade.features.types.category.MAX_CLASSES", 2)
     with pytest.raises(DataError, match="'y' has 3 classes, and the limit is 2"):
         trained({"x": [1, 2, 3] * 9, "y": list("abc") * 9}, X, {"y": "category"}, LINEAR)
 

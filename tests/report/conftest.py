@@ -1,7 +1,7 @@
 import pytest
 from cli.conftest import refused, run  # noqa: F401
+from helpers import customers, untrained
 from report.samples import as_csv, relabelled
-from tables import customers, untrained
 
 
 @pytest.fixture(scope="package")

@@ -8,15 +8,15 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from media.tiny import tiny
+from features.types.media.tiny import tiny
+from helpers import INPUTS, column, config, customers, rows_of, trained
 from report.samples import as_csv
-from tables import INPUTS, column, config, customers, rows_of, trained
 
 import colonnade
 from colonnade import ConfigError, DataError, registry
-from colonnade.config.resolve import resolve
+from colonnade.config.load import resolve
+from colonnade.explain import shapley
 from colonnade.features.synthesize import synthesize
-from colonnade.model.explaining import shapley
 
 TEST = customers(300, seed=1)
 RULE, NOISE = {"age", "job", "owner"}, {"income", "since"}
@@ -57,7 +57,7 @@ def test_the_sample_is_bounded_seeded_and_the_same_however_it_is_read(model, mon
     first = model.explain(TEST, max_rows=50, metric="loss")
     assert (first["tier"]["rows"], first["tier"]["metric"]) == (50, "loss")
     assert model.explain(TEST, max_rows=50, metric="loss", random_seed=1) != first
-    monkeypatch.setattr("colonnade.model.batch_sizes.READ_ROWS", 37)
+    monkeypatch.setattr("colonnade.predict.batch_sizes.READ_ROWS", 37)
     assert model.explain(as_csv(TEST, tmp_path / "a.csv"), max_rows=50, metric="loss") == first
 
 

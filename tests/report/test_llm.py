@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from llm.small import LABEL, rows, trained
+from helpers import column
+from learners.llm.small import LABEL, rows, trained
 from report.samples import Page
-from tables import column
 
 pytestmark = pytest.mark.slow
 

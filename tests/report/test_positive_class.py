@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 
 import pytest
+from helpers import LINEAR, config, customers
 from report.samples import Page, as_csv
-from tables import LINEAR, config, customers
 
 from colonnade.tracking import MLflow
 

@@ -5,11 +5,11 @@ import matplotlib
 import numpy as np
 import pyarrow as pa
 import pytest
+from helpers import config, customers, untrained
 from report.samples import HOSTILE, LABELS, Page, as_csv
-from tables import config, customers, untrained
 
 import colonnade
-from colonnade.config.resolve import resolve
+from colonnade.config.load import resolve
 from colonnade.features.synthesize import synthesize
 from colonnade.report.canvas import Plot
 from colonnade.report.findings import Findings

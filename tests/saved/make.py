@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 import colonnade
-from colonnade.model.saved import FORMAT_VERSION
+from colonnade.features.base import FORMAT_VERSION
 
 NARROW = {"embedding_size": 2}
 CONFIG = {

@@ -7,8 +7,7 @@ import httpx
 import pytest
 import uvicorn
 
-from colonnade.engine.runtime import Runtime
-from colonnade.model.step import Step
+from colonnade.predict.predictor import Compute
 from colonnade.serve.app import create_app
 from colonnade.serve.guards import Capacity
 from colonnade.serve.listening import bind, url_of
@@ -20,8 +19,8 @@ def serve():
     with ExitStack() as stack:
 
         def start(model, max_body=2**25, max_queue=1024, key=None):
-            step = Step(model.network, Runtime.choose("cpu", 1), None)
-            app, socket = create_app(step, Capacity(max_body, max_queue), key), bind("127.0.0.1", 0)
+            pipeline = model.fitted.pipeline(Compute("cpu", 1))
+            app, socket = create_app(pipeline, Capacity(max_body, max_queue), key), bind("127.0.0.1", 0)
             client = httpx.Client(base_url=url_of(socket), trust_env=False, timeout=60)
             server = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, ws="none"))
             thread = threading.Thread(target=server.run, args=([socket],))

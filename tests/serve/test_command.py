@@ -12,7 +12,7 @@ import sys
 import httpx
 import psutil
 import pytest
-from tables import assert_close, customers, rows_of, trained
+from helpers import assert_close, customers, rows_of, trained
 
 from colonnade.cli import main
 from colonnade.serve import listening

@@ -9,15 +9,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import jsonschema
 import pytest
-from media.samples import encoded, stripes
+from features.types.media.samples import encoded, stripes
+from helpers import INPUTS, LINEAR, assert_close, customers, rows_of, trained
 from prometheus_client.parser import text_string_to_metric_families
 from report.samples import Page
-from tables import INPUTS, LINEAR, assert_close, customers, rows_of, trained
 from torch import nn
 
 import colonnade
-from colonnade.data import media
 from colonnade.serve import bodies, guards
+from colonnade.tables.parse import media
 from colonnade.testing import temporary_registrations
 
 DATA = customers()

@@ -11,8 +11,8 @@ import pytest
 SCRIPT = """
 import contextlib, json, psutil, pyarrow as pa
 from pyspark.sql import SparkSession
-from tables import assert_close, config, customers, same_weights, trained
-from workers.parts import CUSTOM, register
+from helpers import assert_close, config, customers, same_weights, trained
+from engine.distributed.parts import CUSTOM, register
 from spark.conftest import LOOPBACK
 from colonnade.spark import Estimator
 

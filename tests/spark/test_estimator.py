@@ -6,14 +6,14 @@ import os
 import numpy as np
 import pyarrow as pa
 import pytest
+from engine.distributed.parts import CUSTOM, register
+from helpers import LINEAR, assert_close, assert_same, config, customers, same_weights, trained
 from pyspark.ml import Pipeline, PipelineModel
 from pyspark.ml.evaluation import BinaryClassificationEvaluator
 from pyspark.ml.feature import VectorAssembler
 from pyspark.ml.tuning import CrossValidator, CrossValidatorModel, ParamGridBuilder
 from pyspark.sql import functions
-from tables import LINEAR, assert_close, assert_same, config, customers, same_weights, trained
 from torch import nn
-from workers.parts import CUSTOM, register
 
 import colonnade
 from colonnade.spark import Estimator, LogisticRegression, LogisticRegressionModel, SparkModel

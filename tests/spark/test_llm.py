@@ -1,6 +1,6 @@
 import pyarrow as pa
-from llm.small import LORA, SGD, rows, trained
-from tables import assert_close, assert_same
+from helpers import assert_close, assert_same
+from learners.llm.small import LORA, SGD, rows, trained
 
 from colonnade.spark import SparkModel
 

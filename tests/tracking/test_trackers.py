@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 import torch
-from tables import LINEAR, config, customers
+from helpers import LINEAR, config, customers
 
 import colonnade
 from colonnade.cli import main

@@ -11,13 +11,13 @@ import psutil
 import pyarrow as pa
 import pyarrow.csv
 import pytest
-from tables import LINEAR, config, customers, same_weights
+from helpers import LINEAR, config, customers, same_weights
 
 import colonnade
 from colonnade import ColonnadeError, TrainingError
 from colonnade.cli import main
 from colonnade.config.files import read_config, to_yaml
-from colonnade.model import training
+from colonnade.training import fit
 from colonnade.tune import hyperopt
 from colonnade.tune.folder import SearchFolder
 
@@ -96,16 +96,14 @@ def test_the_default_space_starts_with_the_config_as_given_and_keeps_what_it_set
 
 @pytest.mark.slow
 def test_all_models_are_scored_on_the_same_rows_and_encoded_once_for_each_preprocessing(search, monkeypatch):
-    encodings, truths, encode = [], [], training.encode
-    monkeypatch.setattr(training, "encode", lambda *given: encodings.append(given) or encode(*given))
+    encodings, truths, encode = [], [], fit.encode
+    monkeypatch.setattr(fit, "encode", lambda *given: encodings.append(given) or encode(*given))
 
     class Look(colonnade.Callback):
         def on_fit_start(self, trainer, task):
             truths.append(seen := [])
-            step = task.held_out_logits
-            task.held_out_logits = lambda batch, *rest: (
-                seen.extend(batch.truths["spend"]) or step(batch, *rest)
-            )
+            step = task.batch_logits
+            task.batch_logits = lambda batch, *rest: seen.extend(batch.truths["spend"]) or step(batch, *rest)
 
     models = grid({"num_members": 2}, {"num_members": 3}, {"type": "concat"})
     parameters = {"combiner": models, "age.preprocessing.normalization": grid("zscore", "minmax")}

@@ -2,12 +2,12 @@ import subprocess
 import sys
 
 import pytest
-from tables import config
+from helpers import config
 
 from colonnade import ConfigError
-from colonnade.config.resolve import resolve
-from colonnade.config.spaces import resolve_space
-from colonnade.config.study import resolve_search
+from colonnade.config.load import resolve
+from colonnade.config.search.section import resolve_search
+from colonnade.config.search.spaces import resolve_space
 
 INPUTS = {
     "a": "number",

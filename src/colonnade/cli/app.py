@@ -3,6 +3,7 @@
 import atexit
 import gc
 import io
+import os
 import sys
 from collections.abc import Callable, Sequence
 from typing import Annotated
@@ -11,22 +12,19 @@ import typer
 
 from colonnade.cli.collect import collect_activations, collect_weights
 from colonnade.cli.command import command
-from colonnade.cli.components import components
+from colonnade.cli.configs import components, export_schema, init_config, render_config, validate
+from colonnade.cli.distill import distill
 from colonnade.cli.evaluate import evaluate
 from colonnade.cli.explain import explain
 from colonnade.cli.export import export
-from colonnade.cli.export_schema import export_schema
 from colonnade.cli.forecast import forecast
 from colonnade.cli.hyperopt import hyperopt
-from colonnade.cli.init_config import init_config
 from colonnade.cli.inspect import inspect
 from colonnade.cli.predict import predict
-from colonnade.cli.render_config import render_config
 from colonnade.cli.serve import serve
 from colonnade.cli.synthesize_dataset import synthesize_dataset
 from colonnade.cli.terminal import say
 from colonnade.cli.train import experiment, train
-from colonnade.cli.validate import validate
 from colonnade.cli.visualize import visualize
 from colonnade.version import __version__
 
@@ -39,6 +37,7 @@ COMMANDS: tuple[Callable[..., None], ...] = (
     visualize,
     forecast,
     hyperopt,
+    distill,
     export,
     serve,
     inspect,
@@ -71,7 +70,8 @@ def _top(
     """
 
 
-def build_app() -> typer.Typer:
+def build_app(wanted: str = "") -> typer.Typer:
+    """Return the parser. If a command has the name `wanted`, the others are left out, to start sooner."""
     app = typer.Typer(
         callback=_top,
         add_completion=False,
@@ -84,7 +84,7 @@ def build_app() -> typer.Typer:
             "max_content_width": 110,
         },
     )
-    for function in COMMANDS:
+    for function in [each for each in COMMANDS if each.__name__ == wanted] or COMMANDS:
         app.command(function.__name__)(command(function))
     return app
 
@@ -116,9 +116,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command, and raise SystemExit with its status."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # A config or a table can hold any script, in any locale.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    line = spread(command_first(sys.argv[1:] if arguments is None else arguments))
     if arguments is None:
         # The process is ours. Searching torch's many objects for cycles would cost it 0.4 s.
         gc.set_threshold(50_000)
         atexit.register(gc.freeze)
-    run = typer.main.get_command(build_app())
-    run(spread(command_first(sys.argv[1:] if arguments is None else arguments)), prog_name="colonnade")
+        if line[:1] == ["predict"]:  # Arrow's allocator would keep 30 MB in huge pages that are mostly empty.
+            os.environ.setdefault("MIMALLOC_ALLOW_THP", "0")
+            os.environ.setdefault("MIMALLOC_PURGE_DELAY", "1")
+    typer.main.get_command(build_app("".join(line[:1])))(line, prog_name="colonnade")

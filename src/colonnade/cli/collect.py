@@ -3,12 +3,12 @@
 from dataclasses import asdict
 from typing import Annotated
 
-from colonnade.cli.flags import TABLE_OUTPUT, BatchSize, Dataset, Keep, ModelPath, Workers, option
+from colonnade.cli.flags import TABLE_OUTPUT, BatchSize, Dataset, Keep, ModelPath, WorkerFlags, option
 from colonnade.cli.outputs import output_file, output_folder
 from colonnade.cli.terminal import count, say
-from colonnade.data.atomic import check_apart
-from colonnade.data.options import ReadOptions
 from colonnade.errors import ConfigError
+from colonnade.system.atomic import check_apart
+from colonnade.tables.options import ReadOptions
 
 ACTIVATIONS, WEIGHTS = "activations.parquet", "weights.npz"
 
@@ -22,17 +22,17 @@ def collect_activations(
     output_directory: Annotated[str | None, output_folder(ACTIVATIONS)] = None,
     keep: Keep = None,
     batch_size: BatchSize = None,
-    compute: Workers,
+    compute: WorkerFlags,
     reading: ReadOptions,
     quiet: bool,
 ) -> None:
     """Write what the named layers give for each row of a table."""
-    from colonnade.data.sinks import check_output
+    from colonnade.tables.write import check_output
 
     output = output_file(output, output_directory, ACTIVATIONS)
     check_output(output)
     check_apart(output, dataset)
-    from colonnade.model.model import Model
+    from colonnade.model import Model
 
     rows = Model.load(model_path, **asdict(compute), progress=not quiet).collect_activations(
         dataset, layers, output=output, keep=keep or (), batch_size=batch_size, **asdict(reading)
@@ -56,11 +56,11 @@ def collect_weights(
     import numpy as np
     from safetensors.numpy import save
 
-    from colonnade.data.atomic import atomic_file
-    from colonnade.model import saved
-    from colonnade.model.model import Model
+    from colonnade.model import Model
+    from colonnade.storage.folder import locate
+    from colonnade.system.atomic import atomic_file
 
-    check_apart(output, [str(saved.locate(model_path))])
+    check_apart(output, [str(locate(model_path))])
     weights = Model.load(model_path, device="cpu").collect_weights(layers or ())
     with atomic_file(output) as temporary, temporary.open("wb") as file:
         if output.endswith(".npz"):

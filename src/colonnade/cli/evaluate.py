@@ -4,13 +4,13 @@ from dataclasses import asdict
 from typing import Annotated
 
 from colonnade.cli.figures import class_tables, metrics_table
-from colonnade.cli.flags import BatchSize, Dataset, ModelPath, Workers, option
+from colonnade.cli.flags import BatchSize, Dataset, ModelPath, WorkerFlags, option
 from colonnade.cli.outputs import PREDICTIONS, Explain, NoReport
 from colonnade.cli.terminal import say
-from colonnade.data.atomic import check_apart
-from colonnade.data.options import ReadOptions
 from colonnade.errors import ConfigError
-from colonnade.model.run_folder import RunFolder
+from colonnade.storage.run_folder import RunFolder
+from colonnade.system.atomic import check_apart
+from colonnade.tables.options import ReadOptions
 
 
 def evaluate(
@@ -27,7 +27,7 @@ def evaluate(
     explain: Explain = False,
     batch_size: BatchSize = None,
     max_batches: Annotated[int | None, option("max_batches", "N", "Stop after this many.", min=1)] = None,
-    compute: Workers,
+    compute: WorkerFlags,
     reading: ReadOptions,
     quiet: bool,
 ) -> None:
@@ -46,7 +46,7 @@ def evaluate(
         raise ConfigError("--save_predictions needs an --output_directory.")
     for path in files.values():
         check_apart(path, dataset)
-    from colonnade.model.model import Model
+    from colonnade.model import Model
 
     statistics = Model.load(model_path, **asdict(compute), progress=not quiet).evaluate(
         dataset,

@@ -4,14 +4,14 @@ from dataclasses import asdict
 from typing import Annotated, Any
 
 from colonnade.cli.figures import importance_tables
-from colonnade.cli.flags import Compute, Dataset, Keep, ModelPath, RandomSeed, option
+from colonnade.cli.flags import Dataset, DeviceFlags, Keep, ModelPath, RandomSeed, option
 from colonnade.cli.outputs import output_file
 from colonnade.cli.terminal import count, say
-from colonnade.data.atomic import check_apart, write_json
-from colonnade.data.options import ReadOptions
-from colonnade.engine.torchrun import is_follower
 from colonnade.errors import ConfigError, quote
-from colonnade.model.run_folder import RunFolder
+from colonnade.storage.run_folder import RunFolder
+from colonnade.system.atomic import check_apart
+from colonnade.system.torchrun import is_follower
+from colonnade.tables.options import ReadOptions
 
 ATTRIBUTIONS = "attributions.parquet"
 
@@ -41,13 +41,13 @@ def explain(
         int | None, option("orders", "N", "More make attributions steadier and slower. Default: 16.", min=1)
     ] = None,
     random_seed: RandomSeed = 42,
-    compute: Compute,
+    compute: DeviceFlags,
     reading: ReadOptions,
     quiet: bool,
 ) -> None:
     """Rank the columns by importance, or say what each adds to each row's prediction."""
     if per_row or output is not None:
-        from colonnade.data.sinks import check_output
+        from colonnade.tables.write import check_output
 
         output = output_file(output, output_directory, ATTRIBUTIONS)
         check_output(output)
@@ -55,7 +55,7 @@ def explain(
     if target := output or saved:
         check_apart(target, dataset)
     cells = _cells(baseline) if baseline else None
-    from colonnade.model.model import Model
+    from colonnade.model import Model
 
     result = Model.load(model_path, **asdict(compute), progress=not quiet).explain(
         dataset,
@@ -73,6 +73,8 @@ def explain(
         say(f"Wrote {count(result, 'row')} to {output}")
         return
     if saved and not is_follower():
+        from colonnade.tables.write import write_json
+
         write_json(saved, result)
     say(*importance_tables(result), f"Importance: {saved}" if saved else "")
 

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 
 from colonnade.cli.flags import ModelPath, group_flags, option
 from colonnade.cli.terminal import count, say, table
-from colonnade.data.atomic import check_apart
-from colonnade.data.options import ReadOptions
 from colonnade.report.findings import positive_sentence
+from colonnade.system.atomic import check_apart
+from colonnade.tables.options import ReadOptions
 
 MAX_TENSORS_SHOWN = 12
 
@@ -58,10 +58,10 @@ def export(
     for path in (output, f"{output}.report.json"):
         check_apart(path, [*(dataset or ()), *(training_set or ())])
     from colonnade.export import api
-    from colonnade.model import saved
-    from colonnade.model.model import Model
+    from colonnade.model import Model
+    from colonnade.storage.folder import locate
 
-    check_apart(output, [str(saved.locate(model_path))])
+    check_apart(output, [str(locate(model_path))])
     report = api.export(
         Model.load(model_path, device="cpu"),
         output,

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from colonnade.cli.terminal import count, table
-from colonnade.report.findings import number, positive_note, positive_sentence
+from colonnade.metrics.figures import number
+from colonnade.report.findings import positive_note, positive_sentence
 
 MAX_CLASSES_SHOWN, MAX_COLUMNS_SHOWN = 20, 40
 

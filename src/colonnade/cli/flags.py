@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from colonnade.data.options import FORMATS, ReadOptions
+from colonnade.tables.options import FORMATS, ReadOptions
 
 
 def option(name: str, metavar: str | None, text: str, **settings: Any) -> Any:
@@ -42,7 +42,7 @@ class Common:
 
 
 @dataclass(frozen=True)
-class Compute:
+class DeviceFlags:
     device: Annotated[str, option("device", "NAME", "auto, cpu, cuda, cuda:N or mps.")] = "auto"
     threads: Annotated[
         int | None,
@@ -51,7 +51,7 @@ class Compute:
 
 
 @dataclass(frozen=True)
-class Workers(Compute):
+class WorkerFlags(DeviceFlags):
     workers: Annotated[
         int | None, option("workers", "N", "Processes that share the work. Default: 1, or torchrun's.", min=1)
     ] = None

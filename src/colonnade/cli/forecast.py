@@ -3,11 +3,11 @@
 from dataclasses import asdict
 from typing import Annotated
 
-from colonnade.cli.flags import TABLE_OUTPUT, Compute, Dataset, ModelPath, option
+from colonnade.cli.flags import TABLE_OUTPUT, Dataset, DeviceFlags, ModelPath, option
 from colonnade.cli.outputs import output_file, output_folder
 from colonnade.cli.terminal import count, say
-from colonnade.data.atomic import check_apart
-from colonnade.data.options import ReadOptions
+from colonnade.system.atomic import check_apart
+from colonnade.tables.options import ReadOptions
 
 FORECAST = "forecast.parquet"
 
@@ -21,16 +21,16 @@ def forecast(
     ] = None,
     output: Annotated[str | None, TABLE_OUTPUT] = None,
     output_directory: Annotated[str | None, output_folder(FORECAST)] = None,
-    compute: Compute,
+    compute: DeviceFlags,
     reading: ReadOptions,
 ) -> None:
     """Continue each time series of a table past its last row."""
-    from colonnade.data.sinks import check_output
+    from colonnade.tables.write import check_output
 
     output = output_file(output, output_directory, FORECAST)
     check_output(output)
     check_apart(output, dataset)
-    from colonnade.model.model import Model
+    from colonnade.model import Model
 
     model = Model.load(model_path, **asdict(compute))
     rows = model.forecast(dataset, horizon, output=output, **asdict(reading))

@@ -10,12 +10,12 @@ import typer
 
 from colonnade.cli.command import INTERRUPTED
 from colonnade.cli.figures import metrics_table
-from colonnade.cli.flags import Compute, RandomSeed, option
+from colonnade.cli.flags import DeviceFlags, RandomSeed, option
 from colonnade.cli.sources import Sources
 from colonnade.cli.terminal import count, say, table
-from colonnade.data.atomic import check_apart
-from colonnade.data.options import ReadOptions
 from colonnade.report.findings import positive_sentence
+from colonnade.system.atomic import check_apart
+from colonnade.tables.options import ReadOptions
 
 TRIALS_SHOWN = 5
 ENDINGS = {
@@ -51,7 +51,7 @@ def hyperopt(
     *,
     sources: Sources,
     search: Search,
-    compute: Compute,
+    compute: DeviceFlags,
     reading: ReadOptions,
     quiet: bool,
 ) -> None:

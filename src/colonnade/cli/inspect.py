@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 from colonnade.cli.flags import DATASET, MODEL_PATH, AsJson
 from colonnade.cli.terminal import count, emit, say, table, to_json
-from colonnade.data.options import DELIMITERS, ReadOptions
 from colonnade.errors import ConfigError
+from colonnade.tables.options import DELIMITERS, ReadOptions
 
 logger = logging.getLogger("colonnade")
 
@@ -29,8 +29,8 @@ def inspect(
 
 
 def _dataset(dataset: list[str], reading: ReadOptions) -> dict[str, Any]:
-    from colonnade.data.open import open_source
-    from colonnade.features.inference import profile
+    from colonnade.features.detect import profile
+    from colonnade.tables.open import open_source
 
     found = profile(open_source(dataset, reading))
     for notice in found.notices:
@@ -74,9 +74,11 @@ def _or_many(distinct: int | None) -> int | str:
 
 
 def _model(model_path: str) -> dict[str, Any]:
-    from colonnade.model import saved
+    from colonnade.storage.folder import FILES, MANIFEST, locate
+    from colonnade.storage.load import load
 
-    folder, network = saved.locate(model_path), saved.load(model_path).network
+    folder, model = locate(model_path), load(model_path)
+    network = model.learned.module
     layers = [
         {
             "name": name,
@@ -87,11 +89,12 @@ def _model(model_path: str) -> dict[str, Any]:
         for name, module in network.named_modules()
         if (own := dict(module.named_parameters(recurse=False)))
     ]
-    files = {name: (folder / name).stat().st_size for name in (saved.MANIFEST, *saved.FILES)}
+    files = {name: (folder / name).stat().st_size for name in (MANIFEST, *FILES) if (folder / name).exists()}
     return {
         "path": str(folder),
         "model_type": network.config.model_type,
         "members": network.members,
+        "needs_torch": model.graph() is None,
         "inputs": [{"name": each.name, "type": each.type} for each in network.layout.inputs],
         "outputs": [{"name": each.name, "type": each.type} for each in network.layout.outputs],
         "layers": layers,

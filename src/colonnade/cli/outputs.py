@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 from colonnade.cli.flags import option
 from colonnade.cli.terminal import emit, say
-from colonnade.data.atomic import atomic_file, check_apart
 from colonnade.errors import ConfigError
+from colonnade.system.atomic import atomic_file, check_apart
 
 PREDICTIONS = "predictions.parquet"
 NoReport = Annotated[bool, option("no_report", None, "Write no report.html.")]

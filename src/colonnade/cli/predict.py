@@ -3,11 +3,11 @@
 from dataclasses import asdict
 from typing import Annotated
 
-from colonnade.cli.flags import TABLE_OUTPUT, BatchSize, Dataset, Keep, ModelPath, Workers, option
+from colonnade.cli.flags import TABLE_OUTPUT, BatchSize, Dataset, Keep, ModelPath, WorkerFlags, option
 from colonnade.cli.outputs import PREDICTIONS, output_file, output_folder
 from colonnade.cli.terminal import count, say
-from colonnade.data.atomic import check_apart
-from colonnade.data.options import ReadOptions
+from colonnade.system.atomic import check_apart
+from colonnade.tables.options import ReadOptions
 
 
 def predict(
@@ -29,17 +29,17 @@ def predict(
     resume: Annotated[
         bool, option("resume", None, "Keep finished rows as it goes, and use those of a stopped run.")
     ] = False,
-    compute: Workers,
+    compute: WorkerFlags,
     reading: ReadOptions,
     quiet: bool,
 ) -> None:
     """Write one row of predictions for each row of a table."""
-    from colonnade.data.sinks import check_output
+    from colonnade.tables.write import check_output
 
     output = output_file(output, output_directory, PREDICTIONS)
     check_output(output)
     check_apart(output, dataset)
-    from colonnade.model.model import Model
+    from colonnade.model import Model
 
     rows = Model.load(model_path, **asdict(compute), progress=not quiet).predict(
         dataset,

@@ -2,9 +2,10 @@
 
 import logging
 import os
+from dataclasses import asdict
 from typing import Annotated
 
-from colonnade.cli.flags import Compute, ModelPath, option
+from colonnade.cli.flags import DeviceFlags, ModelPath, option
 from colonnade.cli.terminal import say
 from colonnade.errors import ConfigError
 
@@ -26,7 +27,7 @@ def serve(
     interval: Annotated[
         float | None, option("interval", "SHARE", "Also give bounds that hold this share of numbers, as 0.9.")
     ] = None,
-    compute: Compute,
+    compute: DeviceFlags,
 ) -> None:
     """Answer predictions over HTTP."""
     api_key = os.environ.get(KEY_VARIABLE) if api_key is None else api_key
@@ -34,23 +35,22 @@ def serve(
         raise ConfigError(
             f"The API key is empty, or padded with spaces. Set --api_key or {KEY_VARIABLE} to another."
         )
-    from colonnade.data.limits import MB
-    from colonnade.engine.runtime import Runtime
-    from colonnade.model import saved
-    from colonnade.model.step import Step
+    from colonnade.predict.fitted import PredictOptions
+    from colonnade.predict.predictor import Compute
     from colonnade.serve import listening
     from colonnade.serve.app import create_app
     from colonnade.serve.guards import Capacity
+    from colonnade.storage.load import load
+    from colonnade.tables.limits import MB
 
-    runtime = Runtime.choose(compute.device, compute.threads)
-    step = Step(saved.load(model_path).network.to(runtime.device), runtime, None, interval=interval)
-    with step.runtime.applied(), listening.bind(host, port) as socket:
+    pipeline = load(model_path).pipeline(Compute(**asdict(compute)), None, PredictOptions(interval=interval))
+    with pipeline.predictor.session(), listening.bind(host, port) as socket:
         if api_key is None and listening.is_public(socket.getsockname()[0]):
             logger.warning(
                 f"Anyone who can reach {host} can use the model. Set {KEY_VARIABLE} to require a key."
             )
         app, url = (
-            create_app(step, Capacity(int(max_body_mb * MB), max_queue), api_key),
+            create_app(pipeline, Capacity(int(max_body_mb * MB), max_queue), api_key),
             listening.url_of(socket),
         )
         listening.run(

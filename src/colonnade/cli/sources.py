@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 from colonnade.cli.flags import CONFIG, DATASET, TARGET, option
-from colonnade.data.options import ReadOptions
 from colonnade.errors import ConfigError
+from colonnade.tables.options import ReadOptions
 
 logger = logging.getLogger("colonnade")
 
@@ -31,8 +31,8 @@ class Sources:
         data = self.dataset or self.training_set
         if not self.target:
             return data, self.config
-        from colonnade.data.open import open_source
-        from colonnade.features.inference import infer_config
+        from colonnade.features.detect import infer_config
+        from colonnade.tables.open import open_source
 
         source = open_source(data, reading, self.target)
         inferred = infer_config(source, self.target)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from colonnade.cli.flags import TABLE_OUTPUT, ConfigPath, RandomSeed, option
 from colonnade.cli.terminal import count, say
-from colonnade.data.atomic import check_apart
+from colonnade.system.atomic import check_apart
 
 logger = logging.getLogger("colonnade")
 
@@ -18,9 +18,9 @@ def synthesize_dataset(
     random_seed: RandomSeed = 42,
 ) -> None:
     """Write random rows that fit a config."""
-    from colonnade.config.resolve import resolve
-    from colonnade.data.sinks import check_output, open_sink
+    from colonnade.config.load import resolve
     from colonnade.features.synthesize import synthesize
+    from colonnade.tables.write import check_output, open_sink
 
     check_output(output)
     check_apart(output, [config])

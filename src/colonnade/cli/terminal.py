@@ -11,7 +11,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import Any, TextIO
 
-from colonnade.engine.torchrun import is_follower
+from colonnade.system.torchrun import is_follower
 
 # Control characters but the line feed, and the marks that reverse or break a line.
 _UNSAFE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")

@@ -8,19 +8,19 @@ import typer
 
 from colonnade.cli.command import INTERRUPTED
 from colonnade.cli.figures import training_summary
-from colonnade.cli.flags import RandomSeed, Workers, option
+from colonnade.cli.flags import RandomSeed, WorkerFlags, option
 from colonnade.cli.outputs import Explain, NoReport
 from colonnade.cli.plugins import load_plugins
 from colonnade.cli.sources import Sources
 from colonnade.cli.terminal import say
-from colonnade.data.atomic import check_apart
-from colonnade.data.options import ReadOptions
-from colonnade.engine.torchrun import is_follower
-from colonnade.model.run_folder import RunFolder
+from colonnade.storage.run_folder import RunFolder
+from colonnade.system.atomic import check_apart
+from colonnade.system.torchrun import is_follower
+from colonnade.tables.options import ReadOptions
 
 
 @dataclass(frozen=True)
-class Run:
+class RunFlags:
     output_directory: Annotated[
         str, option("output_directory", "FOLDER", "For the model, its statistics, report and checkpoints.")
     ] = "results"
@@ -48,14 +48,24 @@ class Run:
 
 
 def train(
-    sources: Sources, run: Run, compute: Workers, reading: ReadOptions, plugin: list[str] | None, quiet: bool
+    sources: Sources,
+    run: RunFlags,
+    compute: WorkerFlags,
+    reading: ReadOptions,
+    plugin: list[str] | None,
+    quiet: bool,
 ) -> None:
     """Train a model, from a config or from --target alone."""
     _run("train", sources, run, compute, reading, plugin, quiet)
 
 
 def experiment(
-    sources: Sources, run: Run, compute: Workers, reading: ReadOptions, plugin: list[str] | None, quiet: bool
+    sources: Sources,
+    run: RunFlags,
+    compute: WorkerFlags,
+    reading: ReadOptions,
+    plugin: list[str] | None,
+    quiet: bool,
 ) -> None:
     """Train, then evaluate on test rows.
 
@@ -67,8 +77,8 @@ def experiment(
 def _run(
     method: str,
     sources: Sources,
-    run: Run,
-    compute: Workers,
+    run: RunFlags,
+    compute: WorkerFlags,
     reading: ReadOptions,
     plugin: list[str] | None,
     quiet: bool,
@@ -80,8 +90,8 @@ def _run(
     with nullcontext() if is_follower() else folder.claimed(run.resume, run.overwrite):
         load_plugins(plugin)
         data, config = sources.data_and_config(reading)
-        from colonnade.config.resolve import resolve
-        from colonnade.model.model import Model
+        from colonnade.config.load import resolve
+        from colonnade.model import Model
         from colonnade.tracking import MLflow, TensorBoard
 
         trackers = ((TensorBoard, run.tensorboard), (MLflow, run.mlflow))

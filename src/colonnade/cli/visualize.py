@@ -8,9 +8,9 @@ import typer
 
 from colonnade.cli.flags import option
 from colonnade.cli.terminal import say
-from colonnade.data.atomic import atomic_file
 from colonnade.errors import ConfigError, DataError, quote, suggest
-from colonnade.model.run_folder import RunFolder
+from colonnade.storage.run_folder import RunFolder
+from colonnade.system.atomic import atomic_file
 
 if TYPE_CHECKING:
     from colonnade.report.findings import Findings

@@ -1,20 +1,16 @@
 """A whole config, checked and with every default filled in, before any data is read."""
 
-import graphlib
-import os
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
 from typing import Any
 
 from colonnade.config.components import note_machinery, resolve_component, resolve_options, without_machinery
+from colonnade.config.config import Config
 from colonnade.config.features import (
     FeatureResolver,
-    InputConfig,
-    OutputConfig,
     check_defaults,
 )
-from colonnade.config.files import read_config
-from colonnade.config.preprocessing import Preprocessing, resolve_preprocessing
+from colonnade.config.preprocessing import resolve_preprocessing
+from colonnade.config.protocols import own_sections
 from colonnade.config.rules import (
     check_dependencies,
     check_names,
@@ -22,20 +18,14 @@ from colonnade.config.rules import (
     resolve_ties,
     resolve_validation,
 )
-from colonnade.config.search import check_search
 from colonnade.config.steps import Needs
-from colonnade.config.trainer import TrainerConfig, resolve_trainer
+from colonnade.config.trainer import resolve_trainer
 from colonnade.config.validation import check_keys, mapping, overlay, typed
-from colonnade.errors import ConfigError, quote, suggest
-from colonnade.registry import Component, find, lookup
-
-ConfigLike = Mapping[str, Any] | str | os.PathLike[str]
+from colonnade.errors import ConfigError, quote
+from colonnade.registry import Component, lookup
 
 DEFAULT_MODEL_TYPE = "ecd"
 DEFAULT_COMBINER = "ensemble"
-DEFAULT_PRESET = "balanced"
-# Multiples of the members and of the steps, where they are "auto".
-PRESETS = {"fast": 0.5, DEFAULT_PRESET: 1, "best": 2}
 KEYS = (
     "model_type",
     "preset",
@@ -52,83 +42,8 @@ KEYS = (
 BACKEND_KEYS = ("type", "cache_dir", "cache_format", "loader", "processor", "trainer")
 
 
-@dataclass(frozen=True)
-class Config:
-    model_type: str
-    model_options: dict[str, Any]  # The model type's own top-level keys.
-    input_features: list[InputConfig]
-    output_features: list[OutputConfig]
-    combiner: dict[str, Any] | None  # None for a model type that has none.
-    trainer: TrainerConfig
-    preprocessing: Preprocessing
-    preset: str = DEFAULT_PRESET
-
-    def with_preset(self, name: Any) -> "Config":
-        """None keeps its own."""
-        if name is None:
-            return self
-        if not isinstance(name, str) or name not in PRESETS:
-            raise ConfigError(f"preset: {quote(name)} is unknown. {suggest(name, PRESETS)}")
-        if self.combiner is None and name != DEFAULT_PRESET:
-            raise ConfigError(
-                f"preset: the model type {quote(self.model_type)} has none. Set trainer.epochs."
-            )
-        return replace(self, preset=name)
-
-    def to_dict(self) -> dict[str, Any]:
-        """Plain values that resolve to this config again."""
-        return {
-            "model_type": self.model_type,
-            **({"preset": self.preset} if self.combiner else {}),
-            **self.model_options,
-            "input_features": [each.model_dump(mode="json") for each in self.input_features],
-            "output_features": [each.model_dump(mode="json") for each in self.output_features],
-            **({"combiner": dict(self.combiner)} if self.combiner else {}),
-            "trainer": self.trainer.model_dump(mode="json"),
-            "preprocessing": self.preprocessing.model_dump(mode="json"),
-        }
-
-    @property
-    def total_name(self) -> str:
-        """The key of the total loss among the outputs' statistics."""
-        name = "combined"
-        while any(output.name == name for output in self.output_features):
-            name += "_"
-        return name
-
-    def output_order(self) -> list[str]:
-        """The outputs' names, each after those it depends on."""
-        graph = {output.name: output.dependencies for output in self.output_features}
-        return list(graphlib.TopologicalSorter(graph).static_order())
-
-    def components(self) -> Iterator[Component]:
-        """A model type with sections of its own has encoders and decoders that are no components."""
-        yield lookup("model_type", self.model_type)
-        if self.combiner:
-            yield lookup("combiner", self.combiner["type"])
-        for each in self.input_features:
-            yield lookup("feature_type", each.type)
-            yield from filter(None, [find("encoder", each.encoder["type"], each.type)])
-        for output in self.output_features:
-            yield lookup("feature_type", output.type)
-            yield from filter(None, [find("decoder", output.decoder["type"], output.type)])
-            yield lookup("loss", output.loss["type"], output.type)
-            yield from (lookup("metric", metric["type"], output.type) for metric in output.metrics)
-
-
-def resolve(config: ConfigLike | Config) -> Config:
-    if isinstance(config, Config):
-        return config
-    if isinstance(config, str | os.PathLike):
-        raw = read_config(config)
-        try:
-            return _resolve(raw)
-        except ConfigError as error:
-            raise ConfigError("\n".join(f"{config}: {line}" for line in str(error).split("\n"))) from None
-    return _resolve(mapping(config, ""))
-
-
-def _resolve(raw: dict[str, Any]) -> Config:
+def resolve_model(raw: dict[str, Any]) -> Config:
+    """Check a config's sections and fill in their defaults. Its `hyperopt` section is passed over."""
     name = raw.get("model_type")
     if name is None and "base_model" in raw:
         raise ConfigError("base_model is a key of LLMs. Add model_type: llm.")
@@ -139,14 +54,13 @@ def _resolve(raw: dict[str, Any]) -> Config:
         note_machinery("ludwig_version")
     if raw.get("combiner") and not model_type.cls.has_combiner:
         raise ConfigError(f"combiner: the {model_type} has no combiner. Remove the section.")
-    if (own := getattr(model_type.cls, "_sections", None)) is None:
+    if (own := own_sections(model_type.name)) is None:
         config = _resolve_sections(raw, model_type, options)
     else:
         config = own.resolve(raw, options)
         check_names(config)
     check_training(config)
     resolve_validation(config)
-    check_search(raw)
     return config.with_preset(raw.get("preset"))
 
 

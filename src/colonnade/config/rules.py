@@ -2,24 +2,21 @@
 
 import graphlib
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from colonnade.config.config import Config
 from colonnade.config.features import OutputConfig, resolve_metric
 from colonnade.config.validation import typed
 from colonnade.errors import ConfigError, quote, suggest
 from colonnade.registry import find, lookup
 
-if TYPE_CHECKING:
-    from colonnade.config.resolve import Config
-
 
 def _reads_ahead(output: OutputConfig) -> bool:
     """Whether an output is its column's later rows, which the row's own cell doesn't give away."""
-    ask = getattr(lookup("feature_type", output.type).cls, "reads_ahead", None)
-    return bool(ask and ask(output.preprocessing))
+    return bool(lookup("feature_type", output.type).cls.reads_ahead(output.preprocessing))
 
 
-def check_names(config: "Config") -> None:
+def check_names(config: Config) -> None:
     seen: dict[str, str] = {}
     targets = {output.column for output in config.output_features if not _reads_ahead(output)}
     for key, features in (
@@ -40,7 +37,7 @@ def check_names(config: "Config") -> None:
                 )
 
 
-def resolve_ties(config: "Config", entries: Sequence[Mapping[str, Any]]) -> None:
+def resolve_ties(config: Config, entries: Sequence[Mapping[str, Any]]) -> None:
     inputs = {each.name: each for each in config.input_features}
     for index, feature in enumerate(config.input_features):
         if feature.tied is None:
@@ -67,7 +64,7 @@ def resolve_ties(config: "Config", entries: Sequence[Mapping[str, Any]]) -> None
         feature.encoder, feature.preprocessing = leader.encoder, leader.preprocessing
 
 
-def check_dependencies(config: "Config") -> None:
+def check_dependencies(config: Config) -> None:
     names = [output.name for output in config.output_features]
     for index, output in enumerate(config.output_features):
         for name in output.dependencies:
@@ -83,7 +80,7 @@ def check_dependencies(config: "Config") -> None:
         raise ConfigError(f"output_features: the dependencies form a circle, {circle}. Remove one.") from None
 
 
-def check_training(config: "Config") -> None:
+def check_training(config: Config) -> None:
     outputs, preprocessing = config.output_features, config.preprocessing
     if not any(output.loss["weight"] for output in outputs):
         raise ConfigError("output_features: every loss.weight is 0, so nothing would be learned. Raise one.")
@@ -106,7 +103,7 @@ def _measures(output: OutputConfig, metric: str) -> bool:
     return any(each["type"] == metric for each in output.metrics)
 
 
-def resolve_validation(config: "Config") -> None:
+def resolve_validation(config: Config) -> None:
     """Settle which value picks the best epoch: by default, the total loss."""
     trainer, outputs = config.trainer, {output.name: output for output in config.output_features}
     metric = trainer.validation_metric = trainer.validation_metric or "loss"

@@ -8,10 +8,12 @@ from pydantic import BaseModel
 
 from colonnade.config.catalog import json_schema, summary
 from colonnade.config.components import MACHINERY
+from colonnade.config.config import DEFAULT_PRESET, PRESETS
 from colonnade.config.features import TYPE_KEYS, InputConfig, LossWeights, OutputConfig
 from colonnade.config.files import NAME_KEYS, OPTIONAL_NAME_KEYS
 from colonnade.config.preprocessing import Preprocessing, Split
-from colonnade.config.resolve import BACKEND_KEYS, DEFAULT_MODEL_TYPE, DEFAULT_PRESET, KEYS, PRESETS
+from colonnade.config.protocols import own_sections
+from colonnade.config.resolve import BACKEND_KEYS, DEFAULT_MODEL_TYPE, KEYS
 from colonnade.config.trainer import OPTIMIZERS, Rate, TrainerConfig
 from colonnade.registry import Component, Kind, components
 
@@ -167,7 +169,7 @@ class _Builder:
         apart = {
             each.name: self.own_sections(own.schemas)
             for each in components("model_type")
-            if (own := getattr(each.cls, "_sections", None))
+            if (own := own_sections(each.name))
         }
         usual = {
             "input_features": self.features(output=False),

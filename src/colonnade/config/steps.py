@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, get_args
 
 from colonnade.config.features import Asked, InputConfig, OutputConfig, resolve_metric
+from colonnade.config.protocols import Generates
 from colonnade.config.validation import mapping, typed
 from colonnade.errors import ConfigError, quote, suggest
 from colonnade.registry import lookup
@@ -29,9 +30,8 @@ class Entry(NamedTuple):
 
 
 def tags(output: OutputConfig) -> bool:
-    return stepwise(output) and not hasattr(
-        lookup("decoder", output.decoder["type"], output.type).cls, "start"
-    )
+    decoder = lookup("decoder", output.decoder["type"], output.type) if stepwise(output) else None
+    return decoder is not None and not isinstance(decoder.cls, Generates)
 
 
 def stepwise(output: OutputConfig) -> bool:

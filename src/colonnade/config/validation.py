@@ -14,7 +14,8 @@ M = TypeVar("M", bound=BaseModel)
 class Section(BaseModel):
     """A part of the config. An unknown key is an error."""
 
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, protected_namespaces=())
+    # A section's validator is built when it is first used, since a prediction needs few of them.
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, protected_namespaces=(), defer_build=True)
 
 
 def join(path: str, key: object) -> str:

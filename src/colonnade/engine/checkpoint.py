@@ -12,8 +12,8 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
-from colonnade.data.atomic import atomic_file
 from colonnade.errors import DataError, TrainingError
+from colonnade.system.atomic import atomic_file
 
 FORMAT_VERSION = 1
 COST_SHARE = 0.02

@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 
-from colonnade.data.atomic import StrPath
 from colonnade.engine.batches import count_rows, moved
 from colonnade.engine.callbacks import notify
-from colonnade.engine.gathered_predictions import GatheredPredictions
+from colonnade.engine.distributed.gathered_predictions import GatheredPredictions
+from colonnade.engine.distributed.shares import Shared, dealt
 from colonnade.engine.loaders import length, no_batches, shuffles
 from colonnade.engine.predictions import Predictions
-from colonnade.engine.progress import Progress
 from colonnade.engine.runtime import module_mode
-from colonnade.engine.shares import Shared, dealt
 from colonnade.engine.task import Stage, Task, staged
+from colonnade.system.atomic import StrPath
+from colonnade.system.progress import Progress
 
 if TYPE_CHECKING:
     from colonnade.engine.trainer import Trainer

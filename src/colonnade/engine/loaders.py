@@ -12,10 +12,10 @@ from torch.utils import data as torch_data
 from torch.utils.data import DataLoader, Dataset
 
 from colonnade.engine.batches import leaves
-from colonnade.engine.group import Group
+from colonnade.engine.distributed.shares import Cut, Shared, is_indexed
 from colonnade.engine.runtime import Runtime
-from colonnade.engine.shares import Cut, Shared, is_indexed
 from colonnade.errors import TrainingError, quote
+from colonnade.system.group import Group
 
 SAMPLED_ROWS = 16
 _SHUFFLERS = (torch_data.RandomSampler, torch_data.SubsetRandomSampler, torch_data.WeightedRandomSampler)

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from colonnade.engine.group import Group
 from colonnade.errors import TrainingError, quote
+from colonnade.system.group import Group
 
 Reduce = Literal["mean", "sum", "min", "max"]
 

@@ -9,10 +9,9 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from colonnade.data.atomic import StrPath
-from colonnade.engine.prediction_formats import Chunk, format_of
-from colonnade.engine.prediction_values import Cells, as_list, cells_of, common_length
+from colonnade.engine.prediction_formats import Cells, Chunk, as_list, cells_of, common_length, format_of
 from colonnade.errors import DataError, TrainingError, quote
+from colonnade.system.atomic import StrPath
 
 logger = logging.getLogger("colonnade")
 

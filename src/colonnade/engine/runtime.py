@@ -1,8 +1,6 @@
 """Where and how a Task runs: device, precision, threads, ranks and random state."""
 
 import logging
-import math
-import os
 import random
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -15,30 +13,17 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from colonnade.engine import torchrun, turns
+from colonnade.engine import turns
 from colonnade.engine.batches import moved
-from colonnade.engine.group import SOLO, Group
 from colonnade.errors import ConfigError, quote
+from colonnade.system import torchrun
+from colonnade.system.group import SOLO, Group
 
 logger = logging.getLogger("colonnade")
 
 _NOTHING = nullcontext()
 # For each thread that is within `own_threads`, torch's thread count from before any of them changed it.
 _usual_threads: dict[int, int] = {}
-
-
-def available_cores() -> int:
-    """The cores that this process may use, after CPU affinity and a cgroup's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    root = Path("/sys/fs/cgroup")
-    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        try:
-            quota, period = map(int, " ".join((root / name).read_text() for name in names).split())
-        except (OSError, ValueError):  # No such hierarchy, or the quota is "max".
-            continue
-        if quota > 0:
-            cores = min(cores, math.ceil(quota / period))
-    return cores
 
 
 @cache
@@ -119,14 +104,14 @@ class Runtime:
     def within(self, group: Group) -> "Runtime":
         """That of one rank, with a GPU of its own. Under torchrun and Spark it has picked one already."""
         device = self.device
-        if device.type == "cuda" and group is not self.group and group.size > 1 and not group.equals:
+        if device.type == "cuda" and group is not self.group and group.started_here:
             device = torch.device("cuda", (device.index or 0) + group.local_rank)
         return replace(self, device=device, group=group)
 
     @property
     def cores(self) -> int:
         """This rank's part of its host's."""
-        return max(available_cores() // self.group.local_size, 1)
+        return self.group.cores
 
     def autocast(self) -> AbstractContextManager[Any]:
         return torch.autocast(self.device.type, torch.bfloat16) if self.mixed_precision else _NOTHING

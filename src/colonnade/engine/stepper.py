@@ -11,12 +11,12 @@ from torch.optim import LBFGS
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from colonnade.engine.batches import count_rows, leaves
+from colonnade.engine.distributed.replicas import add_gradients, lone_row
+from colonnade.engine.distributed.shares import Filler
 from colonnade.engine.logs import Log
-from colonnade.engine.replicas import add_gradients, lone_row
 from colonnade.engine.runtime import Runtime
 from colonnade.engine.schedules import optimizers_of
 from colonnade.engine.settings import Settings
-from colonnade.engine.shares import Filler
 from colonnade.engine.task import Stage, Task
 from colonnade.engine.weights import all_finite, dense_parameters
 from colonnade.errors import TrainingError, quote, suggest

@@ -10,19 +10,19 @@ from typing import Any, Literal, TypeVar
 
 import torch
 
-from colonnade.data.locks import hold_folder
-from colonnade.data.temporary import remove_abandoned
 from colonnade.engine.callbacks import Callback, notify
+from colonnade.engine.distributed.workers import check_workers, together
 from colonnade.engine.evaluation import Evaluation
-from colonnade.engine.fit import Fit
-from colonnade.engine.group import Group
-from colonnade.engine.habits import check_hooks, known_keywords
+from colonnade.engine.lightning_hints import check_hooks, known_keywords
 from colonnade.engine.loaders import for_followers, is_data_module, length, loader_of, set_up
+from colonnade.engine.loop import Fit
 from colonnade.engine.runtime import Runtime, switched_mode
 from colonnade.engine.settings import Call, Settings, State
 from colonnade.engine.task import Stage, Task, staged, unwritten
-from colonnade.engine.workers import check_workers, together
 from colonnade.errors import ConfigError, TrainingError, quote
+from colonnade.system.group import Group
+from colonnade.system.locks import hold_folder
+from colonnade.system.temporary import remove_abandoned
 
 T = TypeVar("T")
 

@@ -8,7 +8,6 @@ if TYPE_CHECKING:
     from colonnade.export import coreml
     from colonnade.export.api import export
     from colonnade.export.failures import ExportError
-    from colonnade.export.inputs import Inputs
     from colonnade.export.measures import (
         bytes_on_disk,
         changed_share,
@@ -18,7 +17,7 @@ if TYPE_CHECKING:
         psnr,
         sparsity,
     )
-    from colonnade.export.onnx.reader import OnnxModel
+    from colonnade.predict.exported import Inputs, OnnxModel
 
 __all__ = [
     "ExportError",
@@ -36,7 +35,9 @@ __all__ = [
 ]
 
 # Imported on first use, so that `Inputs` and `OnnxModel` work where there is no torch.
-_HOMES = {"ExportError": "failures", "Inputs": "inputs", "OnnxModel": "onnx.reader", "export": "api"}
+_HOMES = {"ExportError": "failures", "export": "api"} | dict.fromkeys(
+    ("Inputs", "OnnxModel"), ".predict.exported"
+)
 __getattr__ = on_first_use(__name__, dict.fromkeys(__all__, "measures") | _HOMES | {"coreml": ""})
 
 

@@ -1,7 +1,6 @@
 """`export`: compress, write, check and report."""
 
 import logging
-import math
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,8 +10,6 @@ from typing import Any
 import torch
 from torch import nn
 
-from colonnade.data.atomic import write_json
-from colonnade.data.temporary import temporary_folder
 from colonnade.engine.runtime import Runtime
 from colonnade.errors import ColonnadeError, ComponentError, ConfigError, DataError, quote
 from colonnade.export import cost, formats, measures, pretrained
@@ -22,7 +19,10 @@ from colonnade.export.declared import Declared
 from colonnade.export.failures import ExportError, culprit, reason
 from colonnade.export.own import Own
 from colonnade.export.subject import Subject
-from colonnade.model.model import Model
+from colonnade.model import Model
+from colonnade.predict.scores import check_max_drop
+from colonnade.system.temporary import temporary_folder
+from colonnade.tables.write import write_json
 
 logger = logging.getLogger("colonnade")
 
@@ -106,7 +106,9 @@ def export(
             "compression": compressed.method.name,
             "finetune_epochs": compressed.epochs,
             "parameters": {
-                "before": measures.parameter_count(model.network if isinstance(model, Model) else model),
+                "before": measures.parameter_count(
+                    model.fitted.learned.module if isinstance(model, Model) else model
+                ),
                 "after": measures.parameter_count(subject.module),
             },
             "bytes": {
@@ -132,8 +134,7 @@ def export(
 
 
 def _methods(compress: str | None, max_drop: float | None, epochs: int, training_set: Any) -> list[Method]:
-    if max_drop is not None and not (isinstance(max_drop, int | float) and 0 <= max_drop < math.inf):
-        raise ConfigError(f"max_drop must be a number, 0 or above, as in 0.005. It is {quote(max_drop)}.")
+    check_max_drop(max_drop)
     methods = list(CANDIDATES) if compress is None and max_drop is not None else [parse(compress or "none")]
     if bool(epochs) != (training_set is not None):
         raise ConfigError(

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from colonnade.errors import quote
 from colonnade.export.failures import ExportError, reason
 from colonnade.export.subject import Arrays, Probe, Subject
+from colonnade.features import decoding
 
 BOUND = 1e-4  # Every format computes in float32, whatever precision its weights are stored in.
 PREDICT_BOUND = 1e-5
@@ -63,11 +64,9 @@ def _labels_differ(entry: dict[str, Any], probabilities: NDArray[Any], labels: N
 
 def chosen(entry: dict[str, Any], values: NDArray[Any]) -> NDArray[Any]:
     """The class of each row, or of a set, whether it has each. `entry` is the output's metadata."""
-    if "thresholds" in entry:
-        return values >= np.float32(entry["thresholds"])
-    if "threshold" in entry:
-        return (values[:, 1] >= np.float32(entry["threshold"])).astype(np.int64)
-    return values.argmax(-1)
+    family = "set" if "thresholds" in entry else "binary" if "threshold" in entry else "category"
+    own = decoding.chosen(values, family, np.float32(entry.get("thresholds", entry.get("threshold", 0))))
+    return own.astype(np.int64) if family == "binary" else own
 
 
 def _against_torch(subject: Subject, probe: Probe, found: Arrays) -> Iterator[tuple[str, float]]:

@@ -5,31 +5,26 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from colonnade.export.portable import log_sigmoid
-from colonnade.features.binary import Binary
-from colonnade.features.category import Category
-from colonnade.features.number import Number
-from colonnade.features.sequence import Sequence
-from colonnade.features.set import Set
-from colonnade.features.timeseries import Timeseries
-from colonnade.features.vector import Vector
-from colonnade.model.model_type import ModelType
-
-LARGEST_EXPONENT = 88.0  # In float32.
+from colonnade.features import decoding
+from colonnade.features.types.binary import Binary
+from colonnade.features.types.category import Category
+from colonnade.features.types.number import Number
+from colonnade.features.types.sequence import Sequence
+from colonnade.features.types.set import Set
+from colonnade.features.types.timeseries import Timeseries
+from colonnade.features.types.vector import Vector
+from colonnade.learners.neural.model_type import ModelType
 
 
 class Probabilities(nn.Module):
     """Logits to `[batch, classes]`."""
 
-    def __init__(self, feature: Any) -> None:
+    def __init__(self, feature: Any, exact: bool) -> None:
         super().__init__()
         self.temperature, self.family = feature.temperature, feature.family
 
     def forward(self, logits: Tensor) -> Tensor:
-        logits = logits / self.temperature
-        if self.family == "category":
-            return logits.softmax(-1)
-        return log_sigmoid(torch.cat([-logits, logits], -1) if self.family == "binary" else logits).exp()
+        return decoding.probabilities(torch, logits / self.temperature, self.family)
 
 
 class Units(nn.Module):
@@ -38,19 +33,38 @@ class Units(nn.Module):
     center: Tensor
     spread: Tensor
 
-    def __init__(self, feature: Any) -> None:
+    def __init__(self, feature: Any, exact: bool) -> None:
         super().__init__()
         self.single, self.clip = isinstance(feature, Number), feature.output.clip
         self.scale = scale = feature.scale if self.single else feature
-        self.log = self.single and scale.log
-        self.register_buffer("center", torch.tensor(scale.center, dtype=torch.float32))
-        self.register_buffer("spread", torch.tensor(scale.spread, dtype=torch.float32))
+        self.log, dtype = self.single and scale.log, torch.float64 if exact else torch.float32
+        self.register_buffer("center", torch.tensor(scale.center, dtype=dtype))
+        self.register_buffer("spread", torch.tensor(scale.spread, dtype=dtype))
 
     def forward(self, logits: Tensor) -> Tensor:
-        values = (logits.squeeze(1) if self.single else logits) * self.spread + self.center
-        if self.log:
-            values = values.clamp(max=LARGEST_EXPONENT).exp() - 1
-        return values.clamp(*self.clip) if self.clip else values
+        scaled = (logits.squeeze(1) if self.single else logits).to(self.center.dtype)
+        return decoding.quantities(torch, scaled, self.center, self.spread, self.log, self.clip)
+
+
+class Choice(nn.Module):
+    """An output's probabilities to the class, or the members, that it predicts."""
+
+    thresholds: Tensor
+
+    def __init__(self, feature: Any) -> None:
+        super().__init__()
+        self.family = feature.family
+        own = (
+            feature.threshold
+            if self.family == "binary"
+            else feature.thresholds
+            if self.family == "set"
+            else 0
+        )
+        self.register_buffer("thresholds", torch.tensor(own, dtype=torch.float32))
+
+    def forward(self, probabilities: Tensor) -> Tensor:
+        return decoding.chosen(probabilities, self.family, self.thresholds)
 
 
 ANSWERS: dict[type, type[nn.Module]] = {
@@ -65,12 +79,18 @@ ANSWERS: dict[type, type[nn.Module]] = {
 
 
 class Columns(nn.Module):
-    """With `scaled`, quantities stay logits, for a format that can undo their scale in float64."""
+    """Takes a tensor for each input, and gives each output's probabilities or values.
 
-    def __init__(self, network: ModelType, scaled: bool = False) -> None:
+    `exact` is for a format that has float64 and integers to give, as ONNX has. Values are then those of
+    `predict`, and the choice of each output that has labels follows after all the answers.
+    """
+
+    def __init__(self, network: ModelType, exact: bool = False) -> None:
         super().__init__()
-        self.network, self.scaled = network, scaled
-        self.answers = nn.ModuleList(ANSWERS[type(each)](each) for each in network.layout.outputs)
+        self.network, outputs = network, network.layout.outputs
+        self.answers = nn.ModuleList(ANSWERS[type(each)](each, exact) for each in outputs)
+        labelled = [at for at, each in enumerate(outputs) if exact and (each.has_classes or each.stepwise)]
+        self.choices = nn.ModuleDict({str(at): Choice(outputs[at]) for at in labelled})
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         layout, inputs = self.network.layout, {}
@@ -79,9 +99,7 @@ class Columns(nn.Module):
             own = torch.stack([named[feature.name] for feature in features], 1)
             inputs[key] = own.long() if layout.forms[key][0] in ("int32", "int64") else own
         logits = self.network(inputs)
-        return tuple(
-            logits[feature.name]
-            if self.scaled and isinstance(answer, Units)
-            else answer(logits[feature.name])
-            for feature, answer in zip(layout.outputs, self.answers, strict=True)
-        )
+        answers = [
+            answer(logits[each.name]) for each, answer in zip(layout.outputs, self.answers, strict=True)
+        ]
+        return (*answers, *(choice(answers[int(at)]) for at, choice in self.choices.items()))

@@ -13,7 +13,7 @@ from colonnade.export.check import chosen
 from colonnade.export.compression import Compressed, Method, compress
 from colonnade.export.failures import ExportError
 from colonnade.export.formats import quietly
-from colonnade.export.subject import Arrays, Score, Subject
+from colonnade.export.subject import Arrays, Subject
 
 logger = logging.getLogger("colonnade")
 
@@ -32,15 +32,6 @@ class Variant:
         return max((each["drop"] for each in self.metrics.values()), default=0.0)
 
 
-def _change(before: Score, after: Score | None) -> dict[str, Any]:
-    """A score drops by its difference. An error is in the column's units, so it drops by its share."""
-    value = after.value if after and after.metric == before.metric else np.nan
-    size = abs(before.value) or 1.0
-    drop = before.value - value if before.higher_is_better else (value - before.value) / size
-    drop = np.inf if np.isnan(drop) else drop
-    return {"metric": before.metric, "before": before.value, "after": value, "drop": drop}
-
-
 def choose(
     original: Subject, methods: Sequence[Method], epochs: int, max_drop: float | None
 ) -> tuple[Variant, list[dict[str, Any]]]:
@@ -56,7 +47,7 @@ def choose(
         with quietly():  # The notices about the table's cells have been given once.
             after = subject.scores() if compressed.tensors else before
         variant = Variant(
-            subject, compressed, {name: _change(own, after.get(name)) for name, own in before.items()}
+            subject, compressed, {name: own.change_to(after.get(name)) for name, own in before.items()}
         )
         tried.append({"compression": method.name, "drop": variant.drop})
         if max_drop is None or variant.drop <= max_drop:

@@ -9,29 +9,32 @@ import numpy as np
 import torch
 from torch import nn
 
-from colonnade.data.cache import Cache
-from colonnade.data.open import open_source
-from colonnade.data.options import read_options
-from colonnade.data.source import Source
 from colonnade.engine.callbacks import Callback
-from colonnade.engine.runtime import Runtime
 from colonnade.engine.task import Task
 from colonnade.engine.trainer import Trainer
 from colonnade.errors import ConfigError, quote
-from colonnade.export import portable, recipe
+from colonnade.export import portable
 from colonnade.export.columns import ANSWERS, Columns, Units
 from colonnade.export.failures import ExportError
 from colonnade.export.probes import probes
-from colonnade.export.subject import SEED, Port, Score, Subject
+from colonnade.export.subject import SEED, Port, Subject
 from colonnade.features.windows import windowed
-from colonnade.model.encoding import TrainingRows
-from colonnade.model.inference import consume
-from colonnade.model.loaders import TrainingBatches, hold_out
-from colonnade.model.model import Model
-from colonnade.model.model_type import ModelType
-from colonnade.model.network import Network
-from colonnade.model.step import Step
-from colonnade.registry import lookup
+from colonnade.learners.neural.loaders import TrainingBatches, hold_out
+from colonnade.learners.neural.model_type import ModelType
+from colonnade.learners.neural.network import Network
+from colonnade.learners.neural.predictor import NetworkPredictor
+from colonnade.model import Model
+from colonnade.predict import recipe
+from colonnade.predict.decoder import Predictions
+from colonnade.predict.pipeline import Pipeline
+from colonnade.predict.predictor import Compute
+from colonnade.predict.results import run_table
+from colonnade.predict.scores import Score, main_scores
+from colonnade.tables.cache import Cache
+from colonnade.tables.open import open_source
+from colonnade.tables.options import read_options
+from colonnade.tables.source import Source
+from colonnade.training.encoding import TrainingRows
 from colonnade.version import __version__
 
 TUNING_RATE = 0.1  # Of the rate that the model was trained at.
@@ -46,14 +49,11 @@ class Declared(Subject):
     def __init__(
         self, model: Model, data: Any, training_set: Any = None, reading: Mapping[str, Any] | None = None
     ) -> None:
-        _check_outputs(model.network)
-        self.network, self.runtime = (
-            portable.copied(model.network),
-            Runtime.choose("cpu", torch.get_num_threads()),
-        )
+        _check_outputs(network := model.fitted.learned.module)
+        self.network, self.compute = portable.copied(network), Compute("cpu", torch.get_num_threads())
         self.source = self._open(data, reading or {})
         self.training_source = None if training_set is None else self._open(training_set, reading or {})
-        self.probes = list(probes(Step(self.network, self.runtime, self.source)))
+        self.probes = list(probes(self._pipeline(self.network)))
         self._copy_model()
         layout = self.network.layout
         self.inputs, examples = [], []
@@ -116,7 +116,7 @@ class Declared(Subject):
         }
         self.task.config = replace(config, trainer=own.model_copy(update=tuning))
         with ExitStack() as stack:
-            rows = TrainingRows(self.training_source, config, layout, self.runtime.group, progress=False)
+            rows = TrainingRows(self.training_source, config, layout, self.compute)
             cache = rows.encode(stack.enter_context(Cache()), training=True)
             size, folds = int(own.batch_size), hold_out(0, self.task.members, SEED)
             batches = TrainingBatches(cache, None, folds, size, size, True, SEED, cache.ragged)
@@ -134,19 +134,11 @@ class Declared(Subject):
         outputs = self.task.layout.outputs
         if not all(self.source.find(feature.spec.column) for feature in outputs):
             return {}
-        step = Step(self.task, self.runtime, self.source, truths=True)
-        statistics, scores = consume(step, progress=False).statistics or {}, {}
-        for feature in outputs:
-            own = statistics[feature.name]
-            names = [each["type"] for each in feature.output.metrics]
-            names = [name for name in names if np.isfinite(own.get(name, np.nan))]
-            if names:
-                name = "roc_auc" if feature.type == "binary" and "roc_auc" in names else names[0]
-                higher = lookup("metric", name, feature.type).cls.higher_is_better
-                scores[feature.name] = Score(name, own[name], higher)
-            elif np.isfinite(own["loss"]):
-                scores[feature.name] = Score("loss", own["loss"], False)
-        return scores
+        return main_scores(outputs, run_table(self._pipeline(self.task, truths=True)).statistics or {})
+
+    def _pipeline(self, network: ModelType, truths: bool = False) -> Pipeline:
+        predictor, layout = NetworkPredictor(network, self.compute, None), network.layout
+        return Pipeline(layout, predictor, Predictions(layout), self.compute, self.source, truths=truths)
 
 
 def _check_outputs(network: ModelType) -> None:

@@ -10,10 +10,10 @@ from io import StringIO
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from colonnade.data.atomic import atomic_file, atomic_folder
 from colonnade.errors import ConfigError, DataError, quote, suggest
 from colonnade.export.compression import Method
 from colonnade.export.coreml import targets
+from colonnade.system.atomic import atomic_file, atomic_folder
 
 
 class Format(NamedTuple):

@@ -16,8 +16,9 @@ from colonnade.engine.task import Task
 from colonnade.engine.trainer import Trainer
 from colonnade.errors import ComponentError, ConfigError, DataError, quote
 from colonnade.export import portable
-from colonnade.export.recipe import FORMAT_VERSION
-from colonnade.export.subject import SEED, Port, Probe, Score, Subject
+from colonnade.export.subject import SEED, Port, Probe, Subject
+from colonnade.predict.recipe import FORMAT_VERSION
+from colonnade.predict.scores import Score
 from colonnade.version import __version__
 
 BATCH_ROWS, BATCHES = 64, 32

@@ -14,18 +14,18 @@ from torch.nn import functional
 
 from colonnade.errors import ComponentError
 from colonnade.features.base import FeatureType
-from colonnade.features.date import NUMBERS
 from colonnade.features.token_codes import RESERVED
-from colonnade.model.drafts import Tags
-from colonnade.model.encoders import Feed
-from colonnade.model.network import Network
-from colonnade.nn.bags import BagTable
-from colonnade.nn.dense import Linear
-from colonnade.nn.encoders.categories import OneHot, Table
-from colonnade.nn.encoders.dates import DateParts
-from colonnade.nn.encoders.ngrams import NgramEncoder
-from colonnade.nn.encoders.numbers import Curves, NumberCurves
-from colonnade.nn.members import join, tuned
+from colonnade.features.types.date import NUMBERS
+from colonnade.learners.neural.encoders.categories import OneHot, Table
+from colonnade.learners.neural.encoders.dates import DateParts
+from colonnade.learners.neural.encoders.ngrams import NgramEncoder
+from colonnade.learners.neural.encoders.numbers import Curves, NumberCurves
+from colonnade.learners.neural.feeds import Feed
+from colonnade.learners.neural.layers.bags import BagTable
+from colonnade.learners.neural.layers.dense import Linear
+from colonnade.learners.neural.layers.members import join, tuned
+from colonnade.learners.neural.network import Network
+from colonnade.learners.neural.sequence_outputs import Tags
 
 Module = TypeVar("Module", bound=nn.Module)
 

@@ -5,15 +5,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from colonnade.data.atomic import atomic_folder, write_json
-from colonnade.data.open import open_source
-from colonnade.data.options import read_options
 from colonnade.errors import ConfigError, DataError, quote
 from colonnade.export import measures
 from colonnade.export.failures import ExportError
 from colonnade.features.reader import Reader
-from colonnade.model.batch import to_tensor
-from colonnade.model.model import Model
+from colonnade.learners.neural.batch import to_tensor
+from colonnade.model import Model
+from colonnade.system.atomic import atomic_folder
+from colonnade.tables.open import open_source
+from colonnade.tables.options import read_options
+from colonnade.tables.write import write_json
 
 NAME = "transformers"
 CHECKED_ROWS = 8
@@ -21,7 +22,7 @@ CHECKED_ROWS = 8
 
 def applies(model: Any, format: str | None, place: Path) -> bool:
     """Whether this is the export that is meant. A language model has no other."""
-    is_llm = isinstance(model, Model) and hasattr(model.network, "_write_pretrained")
+    is_llm = isinstance(model, Model) and model.fitted.config.model_type == "llm"
     if format == NAME and not is_llm:
         raise ConfigError(f"The format {NAME} is for the model type 'llm'. Choose onnx, coreml or torch.")
     if is_llm and format != NAME and (format or place.suffix in (".onnx", ".mlpackage", ".pt2")):
@@ -42,7 +43,7 @@ def export(
 ) -> dict[str, Any]:
     for name in (name for name, value in others.items() if value is not None):
         raise ConfigError(f"{name} is not for the format {NAME}. Leave it out.")
-    network, prompts = model.network, None
+    network, prompts = model.fitted.learned.module, None
     # Only an earlier export is replaced. The base's own folder looks just like one, but has no report.
     if place.is_dir() and any(place.iterdir()) and not _is_earlier(place, Path(report_path)):
         raise DataError(f"{place} holds other files, and the export would remove them. Choose a new folder.")

@@ -9,17 +9,17 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from colonnade.data import strings
-from colonnade.data.cells.arrays import plain
-from colonnade.data.cells.labels import label_key
-from colonnade.data.ragged import Ragged
-from colonnade.data.source import Batch
 from colonnade.errors import DataError
-from colonnade.export.recipe import RAW_TYPES, UNSEEN_LABEL, as_tensor, input_names
 from colonnade.export.subject import Probe
-from colonnade.features.number import Number
-from colonnade.features.reader import Column
-from colonnade.model.step import Rows, Step
+from colonnade.features.column import Column
+from colonnade.features.types.number import Number
+from colonnade.predict.pipeline import EncodedRows, Pipeline
+from colonnade.predict.recipe import RAW_TYPES, UNSEEN_LABEL, as_tensor, input_names
+from colonnade.tables import strings
+from colonnade.tables.parse.arrays import plain
+from colonnade.tables.parse.labels import label_key
+from colonnade.tables.ragged import Ragged
+from colonnade.tables.source import Batch
 
 BATCH_ROWS, BATCHES, ODD_ROWS = 128, 16, 6
 LARGE = np.array([1e300, -1e300, 3e38, -1e15, 1e9, 250_000.0])
@@ -55,10 +55,10 @@ def _numpy(column: pa.Array) -> NDArray[Any]:
     return np.array(values)
 
 
-def _probe(step: Step, kind: str, batch: Batch) -> Probe:
-    layout, columns = step.layout, step.reader.columns
+def _probe(pipeline: Pipeline, kind: str, batch: Batch) -> Probe:
+    layout, columns = pipeline.layout, pipeline.reader.columns
     cells = {name: _odd(kind, own, own.cells(batch), len(batch)) for name, own in columns.items()}
-    inputs, arrays, raw = step.reader.inputs(layout, batch, cells), {}, {}
+    inputs, arrays, raw = pipeline.reader.inputs(layout, batch, cells), {}, {}
     for name, feature in zip(input_names(layout.inputs), layout.inputs, strict=True):
         key, position = layout.places[feature.name]
         group = inputs[key]
@@ -66,21 +66,21 @@ def _probe(step: Step, kind: str, batch: Batch) -> Probe:
         if type(feature) in RAW_TYPES:
             own = cells[feature.name]
             raw[name] = np.array(own, np.float64) if isinstance(feature, Number) else _written(own)
-    answered = step.decode(step.run(Rows(batch, inputs, {})))
+    answered = pipeline.decode(pipeline.run(EncodedRows(batch, inputs, {})))
     predicted = dict(zip(answered.schema.names, map(_numpy, answered.columns), strict=True))
     return Probe(kind, arrays, raw, predicted)
 
 
-def probes(step: Step) -> Iterator[Probe]:
-    source = step.source
+def probes(pipeline: Pipeline) -> Iterator[Probe]:
+    source = pipeline.source
     assert source is not None
-    batches = list(islice(source.batches(step.reader.names, rows=BATCH_ROWS), BATCHES))
+    batches = list(islice(source.batches(pipeline.reader.names, rows=BATCH_ROWS), BATCHES))
     if not batches:
         raise DataError(f"{source.name} has no rows to check the export on.")
     for batch in batches:
-        yield _probe(step, "data", batch)
+        yield _probe(pipeline, "data", batch)
     for rows in (1, ODD_ROWS):
         picked = np.arange(rows) % len(batches[0])
         few = Batch(batches[0].data.take(picked), batches[0].rows[picked])
         for kind in ("data", "missing", "unseen", "very large"):
-            yield replace(_probe(step, kind, few), repeats=True)
+            yield replace(_probe(pipeline, kind, few), repeats=True)

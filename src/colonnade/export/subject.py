@@ -14,6 +14,7 @@ from torch.export import Dim, ExportedProgram
 
 from colonnade.engine.callbacks import Callback
 from colonnade.engine.task import Task
+from colonnade.predict.scores import Score
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -48,15 +49,6 @@ class Probe:
     @property
     def rows(self) -> int:
         return len(next(iter(self.arrays.values())))
-
-
-@dataclass(frozen=True)
-class Score:
-    """An output's main metric."""
-
-    metric: str
-    value: float
-    higher_is_better: bool
 
 
 class Subject(ABC):

@@ -9,8 +9,8 @@ import torch
 
 from colonnade.export.compression import Compressed
 from colonnade.export.packed import packed
-from colonnade.export.recipe import METADATA_KEY
 from colonnade.export.subject import Arrays, Subject
+from colonnade.predict.recipe import METADATA_KEY
 
 METADATA_FILE = f"{METADATA_KEY}.json"
 

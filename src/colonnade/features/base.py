@@ -2,20 +2,20 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from colonnade.config.features import FeatureConfig, OutputConfig
-from colonnade.data.cells.arrays import present
-from colonnade.data.cells.parsed import Context
-from colonnade.data.ragged import Array, Ragged
-from colonnade.data.spelling import Parser
 from colonnade.errors import quote
 from colonnade.features.notes import Notes
 from colonnade.metrics.accumulator import Accumulator
+from colonnade.tables.parse.arrays import present
+from colonnade.tables.parse.parsed import Context
+from colonnade.tables.ragged import Array, Ragged
+from colonnade.tables.spelling import Parser
 
 FORMAT_VERSION = 2  # Of saved models, and of the rules by which their features are fitted.
 HELD_OUT = "held_out"  # In a state: what is fitted after training, and so is no statistic of the table.
@@ -64,6 +64,7 @@ class FeatureType:
     # The format whose rules `fit` applies. It is an older one only while a run of that format is resumed,
     # since the features must then come out as they did. What a loaded feature does follows from its state.
     format_version: int = FORMAT_VERSION
+    view: Any = None  # Of a series: the `View` of earlier or later rows that it reads in place of a cell.
 
     @property
     def is_output(self) -> bool:
@@ -73,6 +74,16 @@ class FeatureType:
     def output(self) -> OutputConfig:
         assert isinstance(self.spec, OutputConfig)
         return self.spec
+
+    @property
+    def table_column(self) -> str:
+        """The column of the user's table. A feature with a `view` reads one that is made from it."""
+        return self.view.column if self.view else self.spec.column
+
+    @staticmethod
+    def reads_ahead(preprocessing: dict[str, Any]) -> bool:
+        """Whether an output with these keys is its column's later rows, so that the column may be an input."""
+        return False
 
     def parser(self, sample: Callable[[], pa.Array], context: Context) -> Parser | None:
         return None
@@ -90,6 +101,10 @@ class FeatureType:
 
     def fit(self, statistics: Any, from_text: bool) -> None:
         """Learn from the accumulator. `from_text`: the cells came from a format that has no types."""
+
+    def summary(self, statistics: Any) -> dict[str, Any]:
+        """Return, once it is fitted, what the model's profile says of this column. It must show no row."""
+        return {}
 
     def state(self) -> dict[str, Any]:
         """What `fit` learned, as JSON values."""
@@ -157,7 +172,32 @@ class FeatureType:
 
     def columns(self, answer: Answer) -> dict[str, pa.Array]:
         """The output's columns by suffix. With an answer of no rows, this gives the schema."""
-        return {"predictions": to_arrow(answer.predictions)}
+        return {suffix: to_arrow(values) for suffix, values in self._plain_columns(answer).items()}
+
+    def _plain_columns(self, answer: Answer) -> dict[str, Any]:
+        """The columns as what `to_arrow` takes. A single row is quicker to read from that than from Arrow."""
+        return {"predictions": answer.predictions}
+
+
+class Picked(NamedTuple):
+    """A column of labels, as each row's place among them."""
+
+    places: NDArray[np.int64]
+    labels: pa.Array
+
+    def tolist(self) -> list[Any]:
+        """Return the rows' labels as Python values."""
+        return [self.labels[place].as_py() for place in self.places.tolist()]
+
+
+def first_row(feature: FeatureType, answer: Answer) -> dict[str, Any]:
+    """Return the first row of an output's `columns`, as Python values by suffix."""
+    if type(feature).columns is not FeatureType.columns:
+        return {suffix: column[0].as_py() for suffix, column in feature.columns(answer).items()}
+    return {
+        suffix: (to_arrow(values).to_pylist() if isinstance(values, Ragged) else values.tolist())[0]
+        for suffix, values in feature._plain_columns(answer).items()
+    }
 
 
 def to_lists(items: pa.Array, offsets: NDArray[Any]) -> pa.Array:
@@ -165,8 +205,10 @@ def to_lists(items: pa.Array, offsets: NDArray[Any]) -> pa.Array:
     return pa.Array.from_buffers(pa.list_(items.type), len(offsets) - 1, buffers, children=[items])
 
 
-def to_arrow(values: Array) -> pa.Array:
+def to_arrow(values: Array | Picked) -> pa.Array:
     """Numbers of `[rows]`, or of `[rows, n]` as lists. `pa.array` would import pandas, which is slow."""
+    if isinstance(values, Picked):
+        return values.labels.take(to_arrow(values.places))
     if isinstance(values, Ragged):
         return to_lists(to_arrow(values.values), values.offsets)
     data = pa.py_buffer(np.ascontiguousarray(values))

@@ -1,7 +1,9 @@
 """What is fitted on held-out rows: temperatures that make probabilities honest, and thresholds."""
 
 import math
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,3 +52,83 @@ def _soft_peak(heights: NDArray[Any]) -> Any:
     """The mean of the levels near the top, since the very top of a flat curve is chance."""
     weights = np.exp(heights - heights.max(axis=-1, keepdims=True))
     return weights @ LEVELS / weights.sum(axis=-1)
+
+
+def fit_threshold(
+    probabilities: NDArray[Any], truth: NDArray[Any], goal: str | Mapping[Any, float]
+) -> float | None:
+    """The probability from which on a row is positive, or None where no threshold reaches the goal.
+
+    The goal is a metric to maximise, or a floor on precision or recall under which the other is maximised.
+    """
+    positives, rows = int(np.count_nonzero(truth)), len(truth)
+    if not 0 < positives < rows:
+        return None
+    order = np.argsort(-probabilities, kind="stable")
+    ranked = probabilities[order].astype(np.float64)
+    last = np.flatnonzero(np.diff(ranked, append=-1))  # A cut can't part equal probabilities.
+    chosen, right = last + 1, np.cumsum(truth[order] > 0)[last]
+    cuts = (ranked[last] + np.append(ranked[1:], 0)[last]) / 2
+    if ranked[0] < 1:  # Choosing no row may be the most accurate.
+        chosen, right, cuts = np.append(0, chosen), np.append(0, right), np.append((ranked[0] + 1) / 2, cuts)
+    negatives_right = rows - positives - (chosen - right)
+    metrics = {
+        "precision": right / np.maximum(chosen, 1),
+        "recall": right / positives,
+        "f1": 2 * right / (chosen + positives),
+        "accuracy": (right + negatives_right) / rows,
+        "balanced_accuracy": (right / positives + negatives_right / (rows - positives)) / 2,
+    }
+    if isinstance(goal, str):
+        heights = metrics[goal]
+    else:
+        [(name, floor)] = goal.items()
+        heights = np.where(
+            metrics[name] >= floor, metrics["recall" if name == "precision" else "precision"], -1
+        )
+    return float(cuts[heights.argmax()]) if heights.max() >= 0 else None
+
+
+MAX_BINS, BIN_ROWS = 8, 200
+MAX_SCORES = 1_000
+# Of the mean error. No row's unit is smaller, so a bin that was right by luck claims no certainty.
+FLOOR = 0.05
+
+
+@dataclass(frozen=True)
+class Intervals:
+    """An error is measured in a unit that follows its row's sign of difficulty, so easy rows get less room.
+
+    The unit is linear between `signs`. `scores` are the held-out errors in units, at evenly spaced ranks.
+    """
+
+    rows: int
+    signs: list[float]
+    units: list[float]
+    scores: list[float]
+
+    @classmethod
+    def fit(cls, signs: NDArray[Any], errors: NDArray[Any]) -> Self:
+        order = np.argsort(signs, kind="stable")
+        bins = np.array_split(order, min(max(len(order) // BIN_ROWS, 1), MAX_BINS))
+        centers, first = np.unique([np.median(signs[own]) for own in bins], return_inverse=True)
+        units = np.bincount(first, [errors[own].mean() for own in bins]) / np.bincount(first)
+        units = np.maximum(units, max(FLOOR * errors.mean(), 1e-300))
+        scores = np.sort(errors / np.interp(signs, centers, units))
+        kept = min(len(scores), MAX_SCORES)
+        ranks = -(-np.arange(1, kept + 1) * len(scores) // kept)
+        return cls(len(scores), centers.tolist(), units.tolist(), scores[ranks - 1].tolist())
+
+    @property
+    def typical_reach(self) -> float:
+        """About half the width of an interval that holds nine values in ten."""
+        return float(np.mean(self.units)) * self.scores[len(self.scores) * 9 // 10]
+
+    def rank(self, level: float) -> int:
+        """Which held-out error, counted from the smallest, bounds that share of new ones."""
+        return max(math.ceil(round((self.rows + 1) * level, 9)), 1)
+
+    def reach(self, signs: NDArray[Any], level: float) -> NDArray[np.float64]:
+        """Half the width of each row's interval."""
+        place = (self.rank(level) - 1) * len(self.scores) // self.rows
+        return self.scores[place] * np.interp(signs, self.signs, self.units)

@@ -3,12 +3,16 @@
 from collections.abc import Mapping
 from typing import Any, Protocol
 
+import numpy as np
+
+from colonnade.config.config import Config
 from colonnade.config.features import FeatureConfig
-from colonnade.config.resolve import Config
-from colonnade.data.ragged import ANY_LENGTH, Array, Ragged
+from colonnade.config.protocols import own_sections
+from colonnade.errors import ComponentError, quote
 from colonnade.features.base import FORMAT_VERSION, FeatureType
 from colonnade.features.notes import Notes
 from colonnade.registry import lookup
+from colonnade.tables.ragged import ANY_LENGTH, Array, Ragged
 
 JOINT = "joint"  # The one group of inputs that are encoded together.
 
@@ -17,6 +21,21 @@ def build_feature(spec: FeatureConfig) -> FeatureType:
     feature: FeatureType = lookup("feature_type", spec.type).build(spec.preprocessing)
     feature.spec, feature.name, feature.type = spec, spec.name, spec.type
     return feature
+
+
+def encode_column(feature: FeatureType, cells: Any, notes: Notes) -> Array:
+    """Return what the feature encodes its cells to, with floats as float32, once its shape is checked."""
+    encoded = feature.encode(cells, notes)
+    if not isinstance(encoded, np.ndarray | Ragged) or encoded.shape[:1] != (len(cells),):
+        raise ComponentError(
+            f"The feature type {quote(feature.type)} must encode {len(cells)} cells as a numpy "
+            f"array of shape [{len(cells)}, ...], but gave {getattr(encoded, 'shape', type(encoded))}."
+        )
+    if encoded.dtype != np.float64:
+        return encoded
+    if isinstance(encoded, Ragged):
+        return encoded.with_values(encoded.values.astype(np.float32))
+    return encoded.astype(np.float32)
 
 
 class Joint(Protocol):
@@ -35,17 +54,10 @@ class Joint(Protocol):
 class Layout:
     """Inputs of one type travel as one array of `[rows, columns, ...]`, so a wide table costs few calls."""
 
-    def __init__(self, config: Config, format_version: int = FORMAT_VERSION) -> None:
-        self.inputs: list[FeatureType]
-        self.outputs: list[FeatureType]
-        self.joint: Joint | None = None
-        if own := getattr(lookup("model_type", config.model_type).cls, "_sections", None):
-            self.inputs, self.outputs, self.joint = own.arrange(config)
-        else:
-            self.inputs = [build_feature(spec) for spec in config.input_features]
-            self.outputs = [build_feature(spec) for spec in config.output_features]
-        for feature in self.features:
-            feature.format_version = format_version
+    def __init__(
+        self, inputs: list[FeatureType], outputs: list[FeatureType], joint: Joint | None = None
+    ) -> None:
+        self.inputs, self.outputs, self.joint = inputs, outputs, joint
         self.groups: dict[str, list[FeatureType]] = {}
         self.places: dict[str, tuple[str, int]] = {}  # Each input's group, and its column there.
         # A cell's dtype and shape, once rows are encoded. A ragged one's shape starts with ANY_LENGTH.
@@ -60,6 +72,42 @@ class Layout:
             group = self.groups.setdefault(key, [])
             self.places[feature.name] = key, len(group)
             group.append(feature)
+
+    @classmethod
+    def of(cls, config: Config, format_version: int = FORMAT_VERSION) -> "Layout":
+        """Return a config's features, which are still to be fitted or loaded."""
+        # A model type with a combiner has the usual features, and looking it up would import torch.
+        if config.combiner is None and (own := own_sections(config.model_type)):
+            layout = cls(*own.arrange(config))
+        else:
+            inputs, outputs = config.input_features, config.output_features
+            layout = cls(list(map(build_feature, inputs)), list(map(build_feature, outputs)))
+        for feature in layout.features:
+            feature.format_version = format_version
+        return layout
+
+    def under(self, config: Config) -> "Layout":
+        """Return these fitted features under another config. Calibrating those leaves these as they are."""
+        layout = Layout.of(config)
+        layout.forms = dict(self.forms)
+        for own, fitted in zip(layout.features, self.features, strict=True):
+            vars(own).update(vars(fitted) | {"spec": own.spec})
+        return layout
+
+    def encode(self, cells: Mapping[str, Any], notes: Mapping[str, Notes]) -> dict[str, Array]:
+        """Return a batch's arrays by group, given each input's cells and the notes that count its odd ones."""
+        if self.joint:
+            return self.joint.encode(cells, notes)
+        arrays: dict[str, Array] = {}
+        for key, features in self.groups.items():
+            encoded = [encode_column(each, cells[each.name], notes[each.name]) for each in features]
+            if isinstance(encoded[0], Ragged):  # Such a type is never stacked.
+                arrays[key] = encoded[0]
+            elif len(encoded) == 1:
+                arrays[key] = np.require(encoded[0], requirements=["C", "W"])[:, None]
+            else:
+                arrays[key] = np.stack(encoded, axis=1)
+        return arrays
 
     @property
     def features(self) -> list[FeatureType]:

@@ -6,25 +6,22 @@ end and judged again, since the first rows of a sorted table are like no others.
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from colonnade.data.cells.arrays import plain, select
-from colonnade.data.cells.date_text import read_date
-from colonnade.data.cells.labels import MISSING, UNSEEN, label_key
-from colonnade.data.hashing import hash_rows
-from colonnade.data.source import Batch, Source
 from colonnade.errors import DataError, quote
 from colonnade.features.base import FeatureType
-from colonnade.features.labelled import Labelled
+from colonnade.features.column import Column
 from colonnade.features.notes import Notes
-from colonnade.features.number import Number
-
-if TYPE_CHECKING:
-    from colonnade.features.reader import Column
+from colonnade.features.types.labelled import Labelled
+from colonnade.features.types.number import Number
+from colonnade.tables.hashing import hash_rows
+from colonnade.tables.parse.arrays import plain, select
+from colonnade.tables.parse.date_text import read_date
+from colonnade.tables.parse.labels import MISSING, UNSEEN, label_key
+from colonnade.tables.source import Batch, Source
 
 SAMPLE_ROWS, MEDIA_ROWS = 2_000, 16
 FEWEST_CELLS, FEWEST_TO_COMPARE = 5, 20  # For a mismatch that is plain, and for one that rests on shapes.
@@ -37,7 +34,7 @@ _COUNTER = re.compile(r"(?i)day|week|month|quarter|year|period|step|time|epoch|i
 _MEDIA = ("image", "audio")
 
 
-def check_fit(source: Source, names: Sequence[str], columns: Sequence["Column"]) -> None:
+def check_fit(source: Source, names: Sequence[str], columns: Sequence[Column]) -> None:
     """Raise a DataError for the columns that are unlike those that trained. They read `names`."""
     judged = [column for column in columns if _is_judged(column)]
     rows = max(min(SAMPLE_ROWS, 100_000 // len(names)), 100)
@@ -59,7 +56,7 @@ def check_fit(source: Source, names: Sequence[str], columns: Sequence["Column"])
         )
 
 
-def _is_judged(column: "Column") -> bool:
+def _is_judged(column: Column) -> bool:
     feature = column.feature
     return bool(column.parser) or isinstance(feature, Labelled) or feature.family in (*_MEDIA, "vector")
 
@@ -78,9 +75,11 @@ def _spread(source: Source, names: list[str]) -> Batch:
     return held
 
 
-def _fault(column: "Column", cells: pa.Array, rows: NDArray[np.int64]) -> str | None:
+def _fault(column: Column, cells: pa.Array, rows: NDArray[np.int64]) -> str | None:
     """What is wrong with these cells of the column, as the end of a sentence."""
     feature, notes = column.feature, Notes()
+    if len(rows) < FEWEST_CELLS and feature.family not in _MEDIA:
+        return None
     if isinstance(feature, Labelled):
         return _unknown_labels(feature, plain(cells))
     if feature.family in _MEDIA:  # Each one is decoded.

@@ -15,12 +15,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from colonnade.data.cells.tokens import Tokens, code_points
-from colonnade.data.hashing import GOLDEN, mix
-from colonnade.data.ragged import Ragged, concatenate, runs
 from colonnade.features.notes import Notes
 from colonnade.features.token_codes import Split, limited
 from colonnade.metrics.accumulator import Accumulator
+from colonnade.tables.hashing import GOLDEN, mix
+from colonnade.tables.parse.tokens import Tokens, code_points
+from colonnade.tables.ragged import Ragged, concatenate, runs
 
 KEY_BITS = 23
 FIRST_CHARACTER_KEY = 1 << KEY_BITS

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from colonnade.data.cells.parsed import Parsed
 from colonnade.errors import Notice, quote
+from colonnade.tables.parse.parsed import Parsed
 
 State = tuple[dict[str, int], dict[str, tuple[int, str]]]
 

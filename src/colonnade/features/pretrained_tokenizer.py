@@ -8,13 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from colonnade.data import hub
-from colonnade.data.cells.arrays import plain, select
-from colonnade.data.cells.tokens import as_text, blank
-from colonnade.data.ragged import Ragged
 from colonnade.errors import missing_extra
 from colonnade.features.notes import Notes
 from colonnade.metrics.accumulator import Accumulator
+from colonnade.system import hub
+from colonnade.tables.parse.arrays import plain, select
+from colonnade.tables.parse.tokens import as_text, blank
+from colonnade.tables.ragged import Ragged
 
 
 class CodeCounts(Accumulator):

@@ -7,7 +7,7 @@ and so teach the model what to answer for that.
 
 from collections.abc import Mapping
 
-from colonnade.data.cells.contacts import CONTACT, can_be_dialled, names_phones
+from colonnade.tables.parse.contacts import CONTACT, can_be_dialled, names_phones
 
 FEWEST_ROWS = 20  # In a smaller table, a label that stands once may be all that there is to learn from.
 COMMON = 20  # An e-mail address or a phone number is kept if it stands in this many rows.

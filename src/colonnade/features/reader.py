@@ -1,70 +1,24 @@
 """Features bound to one table: which column each reads, how it is spelled, and what was odd in it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from colonnade.data.cells.numbers import NumberParser
-from colonnade.data.cells.parsed import Context
-from colonnade.data.options import ReadOptions
-from colonnade.data.ragged import Array, Ragged
-from colonnade.data.source import Batch, Source
-from colonnade.data.spelling import SIBLING_FILES, Detect, Evidence, Spelling
-from colonnade.data.splits import Subset
-from colonnade.errors import ComponentError, quote
+from colonnade.errors import DataError, quote
 from colonnade.features.base import FeatureType
+from colonnade.features.column import Column
 from colonnade.features.layout import Layout
 from colonnade.features.mismatch import check_fit
 from colonnade.features.notes import Notes, State
-from colonnade.features.tags import aligned
-
-_ADVICE = {
-    "unreadable": " Unreadable cells count as missing.",
-    "coded as missing": " If those are real values, train with the column's preprocessing.missing_codes: [].",
-}
-
-
-class Column:
-    """One feature's column."""
-
-    def __init__(
-        self, feature: FeatureType, position: int, parser: Spelling | None, context: Context
-    ) -> None:
-        self.feature, self.position, self.parser, self.context = feature, position, parser, context
-        self.where, self.notes = context.where, Notes()
-
-    def cells(self, batch: Batch) -> Any:
-        return self.read(batch.data.column(self.position), batch.rows, self.notes)
-
-    def read(self, array: pa.Array, rows: NDArray[np.int64], notes: Notes) -> Any:
-        """The cells of these rows as the feature's methods take them."""
-        notes.begin(array, rows)
-        if self.parser is None:
-            return self.feature.cells(array, self.context, notes)
-        return notes.count(self.parser.parse(array, rows))
-
-    def encode(self, cells: Any) -> Array:
-        encoded = self.feature.encode(cells, self.notes)
-        if not isinstance(encoded, np.ndarray | Ragged) or encoded.shape[:1] != (len(cells),):
-            raise ComponentError(
-                f"The feature type {quote(self.feature.type)} must encode {len(cells)} cells as a numpy "
-                f"array of shape [{len(cells)}, ...], but gave {getattr(encoded, 'shape', type(encoded))}."
-            )
-        if encoded.dtype != np.float64:
-            return encoded
-        if isinstance(encoded, Ragged):
-            return encoded.with_values(encoded.values.astype(np.float32))
-        return encoded.astype(np.float32)
-
-    def notices(self) -> list[str]:
-        found = self.parser.notices() if self.parser else []
-        if self.notes.counts:
-            advice = "".join(text for kind, text in _ADVICE.items() if kind in self.notes.counts)
-            found.append(self.notes.notice(self.where, advice))
-        return found
+from colonnade.tables.options import ReadOptions
+from colonnade.tables.parse.numbers import NumberParser
+from colonnade.tables.parse.parsed import Context
+from colonnade.tables.ragged import Array, Ragged
+from colonnade.tables.source import Batch, Source
+from colonnade.tables.spelling import SIBLING_FILES, Detect, Evidence, Spelling
+from colonnade.tables.splits import Subset
 
 
 class Reader:
@@ -113,7 +67,9 @@ class Reader:
                 sample, context = self._evidence.of_file(number, name, column.context)
                 parser = feature.parser(sample, context)
                 names += [] if own in names else [own]
-                columns.append(Column(feature, names.index(own), Spelling(parser) if parser else None, context))
+                columns.append(
+                    Column(feature, names.index(own), Spelling(parser) if parser else None, context)
+                )
         if columns:
             check_fit(file, names, columns)
 
@@ -135,23 +91,9 @@ class Reader:
 
     def inputs(self, layout: Layout, batch: Batch, cells: dict[str, Any] | None = None) -> dict[str, Array]:
         """The batch's inputs by group. `cells` are those that the caller has read already."""
-        if layout.joint:
-            own = {each.name: self.columns[each.name] for each in layout.inputs}
-            cells = cells or {name: column.cells(batch) for name, column in own.items()}
-            return layout.joint.encode(cells, {name: column.notes for name, column in own.items()})
-        arrays: dict[str, Array] = {}
-        for key, features in layout.groups.items():
-            columns = [self.columns[feature.name] for feature in features]
-            encoded = [
-                each.encode(cells[each.feature.name] if cells else each.cells(batch)) for each in columns
-            ]
-            if isinstance(encoded[0], Ragged):  # Such a type is never stacked.
-                arrays[key] = encoded[0]
-            elif len(encoded) == 1:
-                arrays[key] = np.require(encoded[0], requirements=["C", "W"])[:, None]
-            else:
-                arrays[key] = np.ascontiguousarray(np.array(encoded).swapaxes(0, 1))
-        return arrays
+        columns = {each.name: self.columns[each.name] for each in layout.inputs}
+        cells = cells or {name: column.cells(batch) for name, column in columns.items()}
+        return layout.encode(cells, {name: column.notes for name, column in columns.items()})
 
     def truth(
         self, layout: Layout, feature: FeatureType, cells: Any, inputs: dict[str, Array], training: bool
@@ -175,4 +117,33 @@ class Reader:
         found = self.source.all_notices() if self.source else []
         return list(
             dict.fromkeys(found + [text for column in self.columns.values() for text in column.notices()])
+        )
+
+
+def _unmatched(source: str) -> str:
+    return f"left out for not having one tag for each token of {quote(source)}"
+
+
+def aligned(
+    truth: Any, feature: FeatureType, layout: Layout, inputs: Mapping[str, Array], notes: Notes
+) -> Any:
+    """The truth, where a row with more or fewer tags than tokens has none, and is counted."""
+    if (source := feature.output.source) is None:
+        return truth
+    tokens = inputs[layout.places[source][0]]
+    assert isinstance(tokens, Ragged)
+    unmatched = (truth.lengths != tokens.lengths) & (truth.lengths > 0)
+    notes.add(_unmatched(source), unmatched)
+    return truth.where(np.repeat(~unmatched, truth.lengths))
+
+
+def check_matched(feature: FeatureType, matched: int, notes: Notes, where: str) -> None:
+    """Where most rows don't match, the fault is in how they are split, and not in some rows."""
+    source = feature.output.source
+    if source is not None and (count := notes.counts.get(_unmatched(source), 0)) > matched:
+        row, value = notes.examples[_unmatched(source)]
+        raise DataError(
+            f"{where}: {count:,} of {count + matched:,} rows don't have one tag for each token of "
+            f"{quote(source)} (first in row {row}: {value}). Check the preprocessing.tokenizer of both, or "
+            "use the decoder generator."
         )

@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from colonnade.features import decoding
 from colonnade.metrics.accumulator import Accumulator
 from colonnade.metrics.histogram import Histogram
 from colonnade.metrics.moments import Moments
@@ -49,6 +50,12 @@ class NumberStatistics(Accumulator):
         others.rows, others.histogram = self.rows, self.histogram.of_cells(~coded)
         others.moments = Moments.of_counted(values[~coded], counts[~coded])
         return others
+
+    def summary(self) -> dict[str, Any]:
+        """Return how many values there are, and their quantiles at every twentieth."""
+        levels = np.linspace(0, 1, 21).tolist()
+        quantiles = list(map(float, self.histogram.quantiles(levels))) if self.moments.count else []
+        return {"values": int(self.moments.count), "quantiles": quantiles}
 
     @property
     def mode(self) -> float:
@@ -120,5 +127,4 @@ class Scale:
         return scaled.astype(np.float32)
 
     def undo(self, scaled: NDArray[np.float32]) -> NDArray[np.float64]:
-        values = scaled.astype(np.float64) * self.spread + self.center
-        return np.expm1(np.minimum(values, 700)) if self.log else values
+        return decoding.quantities(np, scaled.astype(np.float64), self.center, self.spread, self.log)

@@ -17,15 +17,15 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from colonnade.config.resolve import Config
-from colonnade.data.cells.labels import label_key, loose_key, truth
-from colonnade.data.cells.tokens import SEPARATORS
-from colonnade.data.ragged import Ragged
+from colonnade.config.config import Config
 from colonnade.errors import ComponentError, quote
 from colonnade.features.base import FeatureType, to_arrow
-from colonnade.features.binary import OPPOSITES
 from colonnade.features.layout import Layout
+from colonnade.features.types.binary import OPPOSITES
 from colonnade.features.windows import views
+from colonnade.tables.parse.labels import label_key, loose_key, truth
+from colonnade.tables.parse.tokens import SEPARATORS
+from colonnade.tables.ragged import Ragged
 
 BATCH_CELLS = 2**19
 CLASSES = 4
@@ -212,7 +212,8 @@ def _for_feature(feature: FeatureType) -> _Maker:
 def _makers(config: Config) -> dict[str, _Maker]:
     specs = (*config.input_features, *config.output_features)
     uses = [
-        (spec.column, _for_feature(each)) for spec, each in zip(specs, Layout(config).features, strict=True)
+        (spec.column, _for_feature(each))
+        for spec, each in zip(specs, Layout.of(config).features, strict=True)
     ]
     uses += _in_time(config)
     if config.trainer.weight_column:
@@ -245,7 +246,7 @@ def _array(cells: Any, column: str, rows: int) -> pa.Array:
 
 def _taggers(config: Config) -> dict[str, Callable[[dict[str, pa.Array]], list[str]]]:
     """For the columns of tags: from the other columns' cells, one tag for each token of the source."""
-    features: dict[str, Any] = {each.name: each for each in Layout(config).features}
+    features: dict[str, Any] = {each.name: each for each in Layout.of(config).features}
 
     def tags(output: FeatureType, columns: dict[str, pa.Array]) -> list[str]:
         source = features[output.output.source or ""]

@@ -10,16 +10,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from colonnade.data import strings
-from colonnade.data.cells.arrays import TEXT, flags, plain, select
-from colonnade.data.cells.contacts import CONTACT, MAYBE_CONTACT
-from colonnade.data.cells.tokens import Tokens
-from colonnade.data.ragged import Ragged
 from colonnade.errors import DataError, quote
 from colonnade.features.notes import Notes
 from colonnade.features.privacy import keepable
 from colonnade.features.vocabulary import MAX_DISTINCT, by_frequency
 from colonnade.metrics.accumulator import Accumulator
+from colonnade.tables import strings
+from colonnade.tables.parse.arrays import TEXT, flags, plain, select
+from colonnade.tables.parse.contacts import CONTACT, MAYBE_CONTACT
+from colonnade.tables.parse.tokens import Tokens
+from colonnade.tables.ragged import Ragged
 
 PADDING, UNKNOWN, RESERVED = 0, 1, 2
 Split = Callable[[pa.Array], Tokens]

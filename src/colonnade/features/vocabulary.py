@@ -6,10 +6,10 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from colonnade.data.cells.arrays import plain
-from colonnade.data.cells.labels import label_key
 from colonnade.errors import DataError, quote
 from colonnade.metrics.accumulator import Accumulator
+from colonnade.tables.parse.arrays import plain
+from colonnade.tables.parse.labels import label_key
 
 MAX_DISTINCT = 20_000_000
 SLICE = 65_536

@@ -10,18 +10,18 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from colonnade.config.config import Config
 from colonnade.config.features import FeatureConfig
-from colonnade.config.resolve import Config
-from colonnade.data.cells import arrays
-from colonnade.data.cells.number_lists import parse_lists
-from colonnade.data.cells.numbers import NumberParser
-from colonnade.data.ragged import Ragged, runs
-from colonnade.data.source import Batch, Source
-from colonnade.data.spelling import Evidence, Spelling
-from colonnade.data.splits import Parts, SeriesNumbers
 from colonnade.errors import ConfigError, DataError, quote
 from colonnade.features.base import to_arrow
 from colonnade.features.notes import Notes
+from colonnade.tables.parse import arrays
+from colonnade.tables.parse.number_lists import parse_lists
+from colonnade.tables.parse.numbers import NumberParser
+from colonnade.tables.ragged import Ragged, runs
+from colonnade.tables.source import Batch, Source
+from colonnade.tables.spelling import Evidence, Spelling
+from colonnade.tables.splits import Parts, SeriesNumbers
 
 WINDOW = pa.list_(pa.field("neighbour", pa.float64()))
 PIECE_VALUES = 2**19

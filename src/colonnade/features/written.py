@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from colonnade.data.ragged import Ragged, concatenate
+from colonnade.tables.ragged import Ragged, concatenate
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from colonnade.data.ragged import Ragged
 from colonnade.metrics.accumulator import Accumulator
 from colonnade.metrics.column_moments import BOUND, ColumnMoments
 from colonnade.metrics.grid import Grid
 from colonnade.metrics.moments import Moments
+from colonnade.tables.ragged import Ragged
 
 MAX_PLACES = 1_000
 

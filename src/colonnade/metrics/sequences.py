@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from colonnade.data.ragged import Ragged, runs
 from colonnade.metrics.metric import MeanMetric, Metric
 from colonnade.registry import register_metric
+from colonnade.tables.ragged import Ragged, runs
 
 
 def matches(predicted: Ragged, target: Ragged) -> Ragged:

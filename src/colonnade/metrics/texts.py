@@ -9,10 +9,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from colonnade.data.ragged import Ragged
 from colonnade.errors import missing_extra
 from colonnade.metrics.metric import MeanMetric, Metric
 from colonnade.registry import register_metric
+from colonnade.tables.ragged import Ragged
 
 ORDERS = 4
 

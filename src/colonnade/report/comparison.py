@@ -4,14 +4,15 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from colonnade.config.sharing import without_examples
-from colonnade.data.atomic import StrPath
-from colonnade.report.findings import Findings, baselines, metrics, overall, positive_class
+from colonnade.config.config import without_examples
+from colonnade.metrics.figures import metrics
+from colonnade.report.findings import Findings, baselines, overall, positive_class
 from colonnade.report.markup import Html, card, section, table, tag, visible, write_page
 from colonnade.report.page import PLOTTED_OUTPUTS
 from colonnade.report.plots import plots_of
 from colonnade.report.style import COLOURS
 from colonnade.report.tables import metric_name
+from colonnade.system.atomic import StrPath
 
 MAX_RUNS, MAX_OUTPUTS = len(COLOURS), 50
 

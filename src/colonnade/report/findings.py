@@ -1,16 +1,12 @@
 """What is known of one run, and the figures that sum it up."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any
 
 from colonnade.errors import quote
-
-Figures = Mapping[str, Any]  # One output's metrics, and its `overall_stats`.
-RMSE = "root_mean_squared_error"
-HEADLINES = ("roc_auc", RMSE, "exact_match", "token_accuracy", "accuracy")
+from colonnade.metrics.figures import RMSE, Figures, number
 
 
 @dataclass
@@ -44,26 +40,9 @@ class Findings:
         return f"{rows:,} validation rows" if rows else "the rows that each member of the ensemble held out"
 
 
-def number(value: Any) -> float:
-    return math.nan if value is None else float(value)  # JSON has null for NaN.
-
-
-def metrics(figures: Figures) -> dict[str, float]:
-    return {name: number(own) for name, own in figures.items() if own is None or isinstance(own, int | float)}
-
-
 def overall(figures: Figures) -> Mapping[str, Any]:
     found = figures.get("overall_stats")
     return found if isinstance(found, Mapping) else {}
-
-
-def headline(figures: Figures) -> str:
-    """The metric that stands for an output. One that is undefined on these rows is passed over."""
-    defined = [name for name, value in metrics(figures).items() if math.isfinite(value) and name != "loss"]
-    usual = ("f1",) if "jaccard" in figures else HEADLINES
-    if "hits_at_k" in figures:
-        usual = ("accuracy",)
-    return next((name for name in (*usual, *defined) if name in defined), "loss")
 
 
 def baselines(figures: Figures) -> tuple[str, dict[str, float]]:

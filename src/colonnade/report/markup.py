@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from colonnade.data.atomic import StrPath, atomic_file
 from colonnade.report.style import STYLE
+from colonnade.system.atomic import StrPath, atomic_file
 from colonnade.version import __version__
 
 POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'"

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from colonnade.metrics.figures import RMSE
 from colonnade.report.canvas import Plot, legend, name_axes
-from colonnade.report.findings import RMSE
 from colonnade.report.style import BLUE, COLOURS, FAINT
 
 if TYPE_CHECKING:

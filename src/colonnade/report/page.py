@@ -1,10 +1,11 @@
 """report.html: one run on one page."""
 
-from colonnade.data.atomic import StrPath
+from colonnade.metrics.figures import Figures, headline, metrics
 from colonnade.report import tables
-from colonnade.report.findings import Figures, Findings, baselines, headline, metrics, positive_note
+from colonnade.report.findings import Findings, baselines, positive_note
 from colonnade.report.markup import MAX_TABLE_ROWS, Html, card, figure, section, table, tag, write_page
 from colonnade.report.plots import plots_of
+from colonnade.system.atomic import StrPath
 
 PLOTTED_OUTPUTS = 4  # Each takes about half a second.
 BASELINE_ROW = (

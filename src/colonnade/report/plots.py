@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from colonnade.metrics.figures import headline
 from colonnade.report.canvas import LETTER, Plot, label, legend, name_axes
 from colonnade.report.class_plots import class_plots
-from colonnade.report.findings import Findings, headline, overall, positive_class
+from colonnade.report.findings import Findings, overall, positive_class
 from colonnade.report.number_plots import number_plots
 from colonnade.report.style import BLUE, COLOURS, FAINT, INK
 

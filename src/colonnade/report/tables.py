@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import yaml
 
-from colonnade.config.sharing import without_examples
-from colonnade.report.findings import Figures, Findings, baselines, metrics, number, overall, positive_note
+from colonnade.config.config import without_examples
+from colonnade.metrics.figures import Figures, metrics, number
+from colonnade.report.findings import Findings, baselines, overall, positive_note
 from colonnade.report.markup import Html, card, figure, join, table, tag, visible
 
 MAX_PAIRS, MAX_NOTICES, MAX_FEATURES, MAX_PARTS, MAX_CONFIG_CHARACTERS = 10, 30, 50, 6, 100_000

@@ -8,22 +8,21 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from typing import Any
 
-import torch
 from fastapi import FastAPI, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from colonnade.data import limits, values
 from colonnade.errors import ColonnadeError, DataError
-from colonnade.model.step import Step
+from colonnade.predict.pipeline import Pipeline
 from colonnade.serve import bodies, schema
 from colonnade.serve.batching import Batcher
 from colonnade.serve.bodies import RefusedError
 from colonnade.serve.docs_page import docs_page
 from colonnade.serve.guards import Admission, Capacity, RequireKey
 from colonnade.serve.metrics import Metrics
-from colonnade.serve.rows import Oddity, Predictor, Row
+from colonnade.serve.rows import Oddity, Row, RowAnswerer
+from colonnade.tables import limits, values
 from colonnade.version import __version__
 
 logger = logging.getLogger("colonnade")
@@ -37,7 +36,7 @@ class Predict:
 
     def __init__(self, path: str, batcher: Batcher, capacity: Capacity, metrics: Metrics) -> None:
         self.path, self.many = path, path == "/batch_predict"
-        self.batcher, self.predictor = batcher, batcher.predictor
+        self.batcher, self.answerer = batcher, batcher.answerer
         self.capacity, self.metrics = capacity, metrics
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -64,9 +63,9 @@ class Predict:
         content_type = headers.get(b"content-type", b"").decode("latin-1")
         form = bodies.is_form(body, content_type)
         given = await bodies.parse_form(body, content_type) if form else bodies.parse_json(body)
-        outputs = self.predictor.outputs
+        outputs = self.answerer.outputs
         if not self.many:
-            answers, oddities = await self.batcher.predict([self.predictor.row(given)], len(body))
+            answers, oddities = await self.batcher.predict([self.answerer.row(given)], len(body))
             return dict(zip(outputs, answers[0], strict=True)), oddities
         rows = self._rows(bodies.form_rows(given) if form else given)
         answers, oddities = await self.batcher.predict(rows, len(body)) if rows else ([], [])
@@ -79,7 +78,7 @@ class Predict:
         rows = []
         for number, row in enumerate(given, 1):
             try:
-                rows.append(self.predictor.row(row))
+                rows.append(self.answerer.row(row))
             except DataError as error:
                 raise DataError(f"Row {number}: {error}") from None
         return rows
@@ -103,13 +102,13 @@ def _failure(error: Exception) -> tuple[int, str]:
     return 500, "The model failed on this request. The server's log has the cause."
 
 
-def create_app(step: Step, capacity: Capacity, api_key: str | None) -> FastAPI:
+def create_app(pipeline: Pipeline, capacity: Capacity, api_key: str | None) -> FastAPI:
     metrics = Metrics(capacity)
-    predictor = Predictor(step, lambda oddity, count: None)
-    thread = ThreadPoolExecutor(1, "colonnade-predict", torch.set_num_threads, (step.runtime.threads or 1,))
-    thread.submit(predictor.predict, [[None] * len(predictor.names)]).exception()  # A first pass is slow.
-    predictor.counted = metrics.odd
-    batcher = Batcher(predictor, thread, metrics.batches.observe)
+    answerer = RowAnswerer(pipeline, lambda oddity, count: None)
+    thread = ThreadPoolExecutor(1, "colonnade-predict", pipeline.predictor.start_thread)
+    thread.submit(answerer.predict, [[None] * len(answerer.names)]).exception()  # A first pass is slow.
+    answerer.counted = metrics.odd
+    batcher = Batcher(answerer, thread, metrics.batches.observe)
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
@@ -127,7 +126,7 @@ def create_app(step: Step, capacity: Capacity, api_key: str | None) -> FastAPI:
     async def prometheus() -> Response:
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
-    schema.describe(app.openapi(), predictor, api_key is not None)
+    schema.describe(app.openapi(), answerer, api_key is not None)
     document = app.openapi()
     app.openapi = lambda: document  # type: ignore[method-assign]
 

@@ -8,7 +8,7 @@ from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Any
 
-from colonnade.serve.rows import Oddity, Predictor, Row
+from colonnade.serve.rows import Oddity, Row, RowAnswerer
 
 Answer = tuple[list[tuple[Any, ...]], list[Oddity]]
 
@@ -27,8 +27,8 @@ class _Request:
 class Batcher:
     """No request waits for company: a batch is whatever has arrived while the last one ran."""
 
-    def __init__(self, predictor: Predictor, thread: Executor, measured: Callable[[int], None]) -> None:
-        self.predictor, self.thread, self.measured = predictor, thread, measured
+    def __init__(self, answerer: RowAnswerer, thread: Executor, measured: Callable[[int], None]) -> None:
+        self.answerer, self.thread, self.measured = answerer, thread, measured
         self.waiting: deque[_Request] = deque()
         self.task: asyncio.Task[None] | None = None
         self.quick = False  # Whether the last batch was.
@@ -70,7 +70,7 @@ class Batcher:
     def _run(self, batch: list[_Request]) -> list[Answer | Exception]:
         """A batch that fails is halved, until the failure is one request's own."""
         try:
-            answers, odd = self.predictor.predict([row for each in batch for row in each.rows])
+            answers, odd = self.answerer.predict([row for each in batch for row in each.rows])
         except Exception as error:
             half = len(batch) // 2
             return self._run(batch[:half]) + self._run(batch[half:]) if half else [error]

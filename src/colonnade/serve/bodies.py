@@ -10,8 +10,8 @@ from urllib.parse import quote_from_bytes
 from starlette.datastructures import Headers, UploadFile
 from starlette.formparsers import FormParser, MultiPartException, MultiPartParser
 
-from colonnade.data import limits
 from colonnade.errors import DataError, quote
+from colonnade.tables import limits
 
 MAX_ROWS = 10_000
 FORM, MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"

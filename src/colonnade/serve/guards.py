@@ -10,8 +10,8 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from colonnade.data.limits import MB
 from colonnade.serve.bodies import RefusedError
+from colonnade.tables.limits import MB
 
 BODY_SECONDS = 60
 HELD_BODIES = 8  # All requests together may hold so many bodies of the largest size.

@@ -8,13 +8,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from colonnade.data import limits, media, values
-from colonnade.data.frames import record_batch
-from colonnade.data.source import Batch
 from colonnade.errors import DataError, quote
 from colonnade.features.notes import Notes
-from colonnade.model.single_rows import SingleRows
-from colonnade.model.step import Step
+from colonnade.predict.pipeline import Pipeline
+from colonnade.predict.single_row import SingleRows
+from colonnade.tables import limits, values
+from colonnade.tables.frames import record_batch
+from colonnade.tables.parse import media
+from colonnade.tables.source import Batch
 
 Row = list[Any]  # A cell for each of the model's columns.
 Oddity = tuple[str, str]  # A column, and what is odd in its cell.
@@ -43,24 +44,24 @@ def _kind(cell: Any) -> Hashable:
     return _KINDS.get(type(cell)) or (None if cell is None else id(cell))
 
 
-class Predictor:
+class RowAnswerer:
     """For one thread at a time. `counted` hears of every odd cell."""
 
-    def __init__(self, step: Step, counted: Callable[[Oddity, int], None]) -> None:
-        self.step, self.single, self.counted = step, SingleRows(step), counted
-        self.names, self.outputs = self.single.names, step.schema.names
+    def __init__(self, pipeline: Pipeline, counted: Callable[[Oddity, int], None]) -> None:
+        self.pipeline, self.single, self.counted = pipeline, SingleRows(pipeline), counted
+        self.names, self.outputs = self.single.names, pipeline.schema.names
         self.found: list[tuple[Oddity, list[int]]] = []
         self.usual: list[Hashable] = [str] * len(self.names)  # The kind that a missing cell goes along with.
         self.media: list[int] = []
-        for column in step.reader.columns.values():
+        for column in pipeline.reader.columns.values():
             column.notes = _RowNotes(self.names[column.position], self.found)
             column.context = replace(column.context, opens_paths=False)
             if column.feature.family == "number":
                 self.usual[column.position] = float
             if column.feature.family in ("image", "audio"):
                 self.media.append(column.position)
-        for name in step.generators:
-            step.generators[name] = _RowNotes(name, self.found)
+        for name in pipeline.decoder.notes:
+            pipeline.decoder.notes[name] = _RowNotes(name, self.found)
 
     def row(self, given: Any) -> Row:
         if not isinstance(given, dict):
@@ -88,7 +89,7 @@ class Predictor:
         for places in alike.values():
             self.found.clear()
             batch = Batch(self._batch([rows[at] for at in places]), np.array(places))
-            decoded = self.step.decode(self.step.run(self.step.encode(batch)))
+            decoded = self.pipeline.decode(self.pipeline.run(self.pipeline.encode(batch)))
             for at, answer in zip(
                 places, zip(*(each.to_pylist() for each in decoded.columns), strict=True), strict=True
             ):

@@ -4,11 +4,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from colonnade.data.values import jsonable
 from colonnade.errors import quote
 from colonnade.report.findings import positive_sentence
 from colonnade.serve.bodies import FORM, MAX_ROWS, MULTIPART
-from colonnade.serve.rows import Predictor
+from colonnade.serve.rows import RowAnswerer
+from colonnade.tables.values import jsonable
 
 Schema = dict[str, Any]
 
@@ -72,12 +72,12 @@ def _route(summary: str, given: Schema, form: Schema, answer: Schema) -> Schema:
     }
 
 
-def describe(document: Schema, predictor: Predictor, has_key: bool) -> None:
+def describe(document: Schema, answerer: RowAnswerer, has_key: bool) -> None:
     """Add the prediction routes to FastAPI's own document."""
-    step, names = predictor.step, predictor.names
-    cells = {names[each.position]: _cell(each.feature) for each in step.reader.columns.values()}
-    answers = {field.name: _value(field.type) for field in step.schema}
-    for feature in step.layout.outputs:
+    pipeline, names = answerer.pipeline, answerer.names
+    cells = {names[each.position]: _cell(each.feature) for each in pipeline.reader.columns.values()}
+    answers = {field.name: _value(field.type) for field in pipeline.schema}
+    for feature in pipeline.layout.outputs:
         labelled: Any = feature
         if feature.type in ("binary", "category"):
             answers[f"{feature.name}_predictions"]["enum"] = jsonable(labelled.labels.to_pylist())
@@ -89,7 +89,7 @@ def describe(document: Schema, predictor: Predictor, has_key: bool) -> None:
     row, answer = ({"$ref": f"#/components/schemas/{name}"} for name in ("Row", "Prediction"))
     upload = {"type": "string", "format": "binary"}
     form = _object(
-        {name: upload if at in predictor.media else {"type": "string"} for at, name in enumerate(names)}
+        {name: upload if at in answerer.media else {"type": "string"} for at, name in enumerate(names)}
     )
     table = _object({"dataset": {"type": "string", "description": '{"columns": [...], "data": [[...]]}'}})
     rows = {"type": "array", "items": row, "maxItems": MAX_ROWS}

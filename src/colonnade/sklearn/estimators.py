@@ -20,13 +20,12 @@ from sklearn.utils.validation import (
 )
 
 from colonnade.config.files import read_config
-from colonnade.config.resolve import ConfigLike
+from colonnade.config.load import ConfigLike
+from colonnade.config.search.variants import with_value
 from colonnade.config.validation import mapping, typed
-from colonnade.config.variants import with_value
-from colonnade.data.cells.labels import label_key
 from colonnade.errors import ConfigError, quote, suggest
-from colonnade.features.positive_class import in_order
-from colonnade.model.model import Model
+from colonnade.features.types.binary import in_order
+from colonnade.model import Model
 from colonnade.sklearn.inputs import (
     InputError,
     checked,
@@ -35,6 +34,7 @@ from colonnade.sklearn.inputs import (
     row_weights,
     to_table,
 )
+from colonnade.tables.parse.labels import label_key
 
 POSITIVE = "fallback_true_label"
 

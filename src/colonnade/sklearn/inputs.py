@@ -9,9 +9,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_array, validate_data
 
-from colonnade.data.open import open_source
 from colonnade.errors import DataError, quote
-from colonnade.features.inference import infer_config
+from colonnade.features.detect import infer_config
+from colonnade.tables.open import open_source
 
 logger = logging.getLogger("colonnade")
 

@@ -14,19 +14,22 @@ from pyspark import BarrierTaskContext
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame
 
-from colonnade.data.temporary import temporary_folder
-from colonnade.engine import shipping
-from colonnade.engine.group import SOLO, Group, PeerLostError
-from colonnade.engine.joining import STARTING, joined, listener, local_store, network_store
-from colonnade.engine.runtime import Runtime
-from colonnade.engine.worker import portable
-from colonnade.errors import ConfigError, DataError, WorkerError
+from colonnade.engine.distributed.joining import STARTING, joined, listener, local_store, network_store
+from colonnade.engine.distributed.ranks import PeerLostError, Ranks
+from colonnade.engine.runtime import pick_device
+from colonnade.errors import DataError, WorkerError
+from colonnade.predict.predictor import Compute
 from colonnade.spark.columns import NAME
 from colonnade.spark.persistence import is_connect
+from colonnade.spark.scoring import task_compute
 from colonnade.spark.slots import check_slots, is_local, without_adaptive_execution
+from colonnade.system import shipping
+from colonnade.system.group import SOLO, Group
+from colonnade.system.shipping import portable
+from colonnade.system.temporary import temporary_folder
 
 T = TypeVar("T")
-Job = Callable[[Iterator[pa.RecordBatch], Runtime], T]
+Job = Callable[[Iterator[pa.RecordBatch], Compute], T]
 
 PIECE_BYTES = 2**25
 REPLY = pa.schema([("rank", pa.int32()), ("failed", pa.bool_()), ("data", pa.binary())])
@@ -96,7 +99,7 @@ def _run(
 ) -> bytes:
     hosts = [task.address.rpartition(":")[0].strip("[]") for task in context.getTaskInfos()]
     rank, size = context.partitionId(), len(hosts)
-    group = Group(rank, size, hosts[:rank].count(hosts[rank]), hosts.count(hosts[rank]))
+    group = Ranks(rank, size, hosts[:rank].count(hosts[rank]), hosts.count(hosts[rank])) if size > 1 else SOLO
     host = "127.0.0.1" if group.local_size == size else hosts[0]
     with ExitStack() as stack:
         # Tasks that share the driver's disk meet there, since Spark's `allGather` takes a second to answer.
@@ -104,7 +107,7 @@ def _run(
         store = local_store(meeting / "store", size) if meeting else None
         exchange = context.allGather if store is None else partial(_exchange, store, group)
         try:
-            job, runtime = shipping.unpack(packed), task_runtime(context, use_gpu, group.local_rank)
+            job, compute = shipping.unpack(packed), task_compute(context, use_gpu, group.local_rank)
             serves = group.leads and size > 1 and store is None
             listening = stack.enter_context(listener(host)) if serves else None
         except Exception:
@@ -117,8 +120,8 @@ def _run(
                 raise PeerLostError("Another worker couldn't start.")
             if store is None:
                 store = network_store(host, int(ports[0]), size, listening)
-            stack.enter_context(joined(group, store, runtime.device))
-        result = job(batches, Runtime(runtime.device, runtime.threads, group=group if size > 1 else SOLO))
+            stack.enter_context(joined(group, store, pick_device(compute.device)))
+        result = job(batches, compute.within(group))
         group.gather(None)
     return cloudpickle.dumps(result) if group.leads else b""
 
@@ -129,15 +132,3 @@ def _exchange(store: Any, group: Group, message: str) -> list[str]:
     store.set(keys[group.rank], message)
     store.wait(keys, STARTING)
     return [store.get(key).decode() for key in keys]
-
-
-def task_runtime(context: Any, use_gpu: bool, local_rank: int = 0) -> Runtime:
-    """With the cores and the GPU that Spark gave this task."""
-    gpu = context.resources().get("gpu") if use_gpu else None
-    device = f"cuda:{gpu.addresses[0] if gpu else local_rank}" if use_gpu else "cpu"
-    try:
-        return Runtime.choose(device, threads=max(int(context.cpus()), 1))
-    except ConfigError as error:
-        raise ConfigError(
-            f"useGpu is set, but a Spark task has no GPU of its own ({device}). Unset it."
-        ) from error

@@ -8,9 +8,9 @@ from pyspark.ml.functions import vector_to_array
 from pyspark.ml.linalg import VectorUDT
 from pyspark.sql import Column, DataFrame, functions, types
 
-from colonnade.data.open import open_source
-from colonnade.data.source import Source
 from colonnade.errors import DataError, quote
+from colonnade.tables.open import open_source
+from colonnade.tables.source import Source
 
 NAME = "the Spark DataFrame"
 

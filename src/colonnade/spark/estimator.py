@@ -12,16 +12,12 @@ from pyspark import ml
 from pyspark.ml.param import TypeConverters
 from pyspark.sql import DataFrame
 
+from colonnade.config.config import Config
 from colonnade.config.files import read_config
-from colonnade.config.resolve import Config, resolve
-from colonnade.data.options import ReadOptions, read_options
-from colonnade.engine.runtime import Runtime
+from colonnade.config.load import resolve
 from colonnade.errors import ConfigError, TrainingError
 from colonnade.features.windows import views, windowed
-from colonnade.model import saved
-from colonnade.model.run_folder import RunFolder
-from colonnade.model.runs import Run, Statistics
-from colonnade.model.splitting import Tables
+from colonnade.predict.predictor import Compute
 from colonnade.spark.barrier import run_barrier
 from colonnade.spark.columns import check_frame, locate
 from colonnade.spark.model import SparkModel
@@ -29,6 +25,13 @@ from colonnade.spark.params import HasNumTrainWorkers, HasReading, HasUseGpu, pa
 from colonnade.spark.persistence import Saved
 from colonnade.spark.training_rows import TrainingTable, spread
 from colonnade.spark.wording import naming_params, warn
+from colonnade.storage.load import from_files
+from colonnade.storage.run_folder import RunFolder
+from colonnade.storage.save import to_files
+from colonnade.tables.options import ReadOptions, read_options
+from colonnade.training.fit import TrainingOptions
+from colonnade.training.run import Statistics, TrainingRun
+from colonnade.training.splitting import Tables
 
 
 def _to_config(value: Any) -> dict[str, Any]:
@@ -98,11 +101,11 @@ class Estimator(ml.Estimator, HasNumTrainWorkers, HasUseGpu, HasReading, Saved):
         names = locate(dataset, _columns(config))
         workers, path = self.getNumTrainWorkers(), self.getOutputDirectory()
         folder = None if path is None else RunFolder(os.path.abspath(os.path.expanduser(path)))
-        run = Run(config, Runtime.choose("cpu"), False, self.getSeed(), folder, resume=self.getResume())
-        job = partial(_train, run, names, options)
+        training = TrainingOptions(Compute("cpu"), self.getSeed(), folder, resume=self.getResume())
+        job = partial(_train, config, training, names, options)
         files, statistics = run_barrier(spread(dataset, names, workers), workers, job, self.getUseGpu())
         warn(statistics["notices"])
-        model = SparkModel._of(saved.from_files(files, "the fitted model"), statistics)
+        model = SparkModel._of(from_files(files, "the fitted model"), statistics)
         return self._copyValues(model)
 
 
@@ -113,22 +116,25 @@ def _columns(config: Config) -> list[str]:
         preprocessing.series_column,
         preprocessing.split and preprocessing.split.column,
     )
-    return [each.column for each in (*config.input_features, *config.output_features)] + [
-        each for each in others if each
-    ]
+    return config.columns + [each for each in others if each]
 
 
 def _train(
-    run: Run, names: list[str], options: ReadOptions, batches: Iterator[pa.RecordBatch], runtime: Runtime
+    config: Config,
+    training: TrainingOptions,
+    names: list[str],
+    reading: ReadOptions,
+    batches: Iterator[pa.RecordBatch],
+    compute: Compute,
 ) -> tuple[dict[str, bytes], Statistics]:
-    kept: list[saved.Trained] = []
-    folder = run.folder
-    if folder and not run.resume and runtime.group.first(lambda: folder.holds_run):
+    folder, group = training.folder, compute.group
+    if folder and not training.resume and group.first(lambda: folder.holds_run):
         raise TrainingError(
             f"{folder.path} holds an earlier run. Go on with it by resume=True, remove it, or choose another "
             "outputDirectory."
         )
     with tempfile.TemporaryFile(prefix="colonnade-") as file:
-        table = windowed(TrainingTable(batches, names, options, runtime.group, file), run.config)
-        statistics = replace(run, runtime=runtime)(Tables(table), kept.append, runtime.group)
-    return saved.to_files(kept[0]) if runtime.group.leads else {}, statistics
+        table = windowed(TrainingTable(batches, names, reading, group, file), config)
+        run = TrainingRun(config, Tables(table), replace(training, compute=compute))
+        statistics = run(group)
+    return to_files(run.model) if run.model and group.leads else {}, statistics

@@ -9,20 +9,22 @@ from pyspark import ml
 from pyspark.ml.param import TypeConverters
 from pyspark.sql import DataFrame, functions, types
 
-from colonnade.data.ipc import to_bytes
-from colonnade.data.options import read_options
-from colonnade.engine.runtime import Runtime
 from colonnade.errors import DataError, ModelError, quote
 from colonnade.features.windows import views
-from colonnade.model import saved
-from colonnade.model.model import Model
+from colonnade.model import Model
+from colonnade.predict.fitted import FittedModel
+from colonnade.predict.predictor import Compute
 from colonnade.spark import columns
+from colonnade.spark.broadcast import Sender
 from colonnade.spark.params import HasReading, HasUseGpu, param
-from colonnade.spark.parcels import Sender
 from colonnade.spark.persistence import Files, Saved
 from colonnade.spark.sampling import first_rows
 from colonnade.spark.scoring import Scorer, merged_statistics
 from colonnade.spark.wording import naming_params
+from colonnade.storage.load import from_files, load
+from colonnade.storage.save import save, to_files
+from colonnade.tables.batches import to_bytes
+from colonnade.tables.options import read_options
 
 
 class SparkModel(ml.Model, HasUseGpu, HasReading, Saved):
@@ -38,25 +40,23 @@ class SparkModel(ml.Model, HasUseGpu, HasReading, Saved):
     statistics: dict[str, Any] | None = None  # Of the training, where it comes from `fit`.
 
     @classmethod
-    def _of(cls, trained: saved.Trained, statistics: dict[str, Any] | None = None) -> Self:
+    def _of(cls, fitted: FittedModel, statistics: dict[str, Any] | None = None) -> Self:
         model = cls()
-        model._sender, model.statistics = Sender(trained), statistics
+        model._sender, model.statistics = Sender(fitted), statistics
         return model
 
     @classmethod
     def loadFromLocal(cls, path: str | os.PathLike[str]) -> Self:
         """From an ordinary model folder on the driver's disk."""
-        return cls._of(saved.load(path))
+        return cls._of(load(path))
 
     def saveToLocal(self, path: str | os.PathLike[str]) -> None:
         """As an ordinary model folder, which `colonnade.Model.load` and the commands open."""
-        saved.save(self._trained, path)
+        save(self._fitted, path)
 
     def toLocal(self) -> Model:
         """A copy, for use without Spark."""
-        model = Model(self._trained.network.config)
-        model._adopt(saved.from_files(self._files(), "the model"))
-        return model
+        return Model(self._from_files(self._files(), "the model")._fitted)
 
     def getInterval(self) -> float | None:
         return self.getOrDefault(self.interval) if self.isSet(self.interval) else None
@@ -65,14 +65,14 @@ class SparkModel(ml.Model, HasUseGpu, HasReading, Saved):
         return self.setParams(interval=value)
 
     def _files(self) -> Files:
-        return saved.to_files(self._trained)
+        return to_files(self._fitted)
 
     @classmethod
     def _from_files(cls, files: Files, path: str) -> Self:
-        return cls._of(saved.from_files(files, path))
+        return cls._of(from_files(files, path))
 
     @property
-    def _trained(self) -> saved.Trained:
+    def _fitted(self) -> FittedModel:
         if self._sender is None:
             raise ModelError("This SparkModel is empty. Get one from Estimator.fit, load or loadFromLocal.")
         return self._sender.value
@@ -82,9 +82,9 @@ class SparkModel(ml.Model, HasUseGpu, HasReading, Saved):
         columns.check_frame(dataset, "SparkModel.transform")
         names = self._names(dataset, truths=False)
         scorer = self._scorer(dataset, names, self.getInterval())
-        step, _ = scorer.step(self._trained, Runtime.choose("cpu"), truths=False)
-        added, fields = columns.for_spark(step.schema)
-        for name in set(dataset.columns) & set(step.schema.names):
+        pipeline, _ = scorer.pipeline(self._fitted, Compute("cpu"), truths=False)
+        added, fields = columns.for_spark(pipeline.schema)
+        for name in set(dataset.columns) & set(pipeline.schema.names):
             raise DataError(f"{columns.NAME} has a column {quote(name)} already. Drop or rename it.")
 
         def predict(cells: Iterator[pa.Array]) -> Iterator[pa.Array]:
@@ -96,7 +96,7 @@ class SparkModel(ml.Model, HasUseGpu, HasReading, Saved):
             function, dataset = function.asNondeterministic(), dataset.coalesce(1)
         answers = f"answers of {self.uid}"
         scored = dataset.withColumn(answers, function(functions.struct(*columns.plainly(dataset, names))))
-        named = zip(added.names, step.schema.names, strict=True)
+        named = zip(added.names, pipeline.schema.names, strict=True)
         own = (columns.column(answers)[plain].alias(name) for plain, name in named)
         return scored.select("*", *own).drop(answers)
 
@@ -106,15 +106,15 @@ class SparkModel(ml.Model, HasUseGpu, HasReading, Saved):
         columns.check_frame(dataset, "SparkModel.evaluate")
         names = self._names(dataset, truths=True)
         scorer = self._scorer(dataset, names)
-        step, _ = scorer.step(self._trained, Runtime.choose("cpu"), truths=True)
+        pipeline, _ = scorer.pipeline(self._fitted, Compute("cpu"), truths=True)
         frame = columns.select(dataset, names)
         rows = (frame.coalesce(1) if self._slides(dataset) else frame).mapInArrow(
             scorer.evaluate, "state binary"
         )
-        return merged_statistics(step, [row[0] for row in rows.collect()])
+        return merged_statistics(pipeline, [row[0] for row in rows.collect()])
 
     def _names(self, dataset: DataFrame, truths: bool) -> list[str]:
-        config = self._trained.network.config
+        config = self._fitted.config
         wanted = [
             each.column for each in (*config.input_features, *(config.output_features if truths else ()))
         ]
@@ -123,7 +123,7 @@ class SparkModel(ml.Model, HasUseGpu, HasReading, Saved):
 
     def _slides(self, dataset: DataFrame) -> bool:
         """Whether a row's window comes from the rows before it."""
-        config = self._trained.network.config
+        config = self._fitted.config
         read = {each.column for each in config.input_features}
         names = columns.locate(
             dataset, [each.column for each in views(config).values() if each.column in read]
@@ -132,6 +132,9 @@ class SparkModel(ml.Model, HasUseGpu, HasReading, Saved):
 
     def _scorer(self, dataset: DataFrame, names: list[str], interval: float | None = None) -> Scorer:
         assert self._sender is not None
-        parcel, options = self._sender.parcel(dataset.sparkSession), read_options(self.getReading())
-        sample = to_bytes(first_rows(self._trained.network, dataset, names))
-        return Scorer(parcel, sample, options, self.getUseGpu(), interval)
+        broadcast_model, options = (
+            self._sender.broadcast_model(dataset.sparkSession),
+            read_options(self.getReading()),
+        )
+        sample = to_bytes(first_rows(self._fitted, dataset, names))
+        return Scorer(broadcast_model, sample, options, self.getUseGpu(), interval)

@@ -5,10 +5,10 @@ from typing import Any
 import pyarrow as pa
 from pyspark.sql import DataFrame, functions, types
 
-from colonnade.data.spelling import sample_rows
 from colonnade.features.base import FeatureType
-from colonnade.model.model_type import ModelType
+from colonnade.predict.fitted import FittedModel
 from colonnade.spark import columns
+from colonnade.tables.spelling import sample_rows
 
 # The Spark types whose cells have no spelling to settle, by the family of the feature that reads them.
 UNSPELLED: dict[str, Any] = {
@@ -17,13 +17,13 @@ UNSPELLED: dict[str, Any] = {
 }
 
 
-def first_rows(network: ModelType, dataset: DataFrame, names: list[str]) -> pa.RecordBatch:
+def first_rows(model: FittedModel, dataset: DataFrame, names: list[str]) -> pa.RecordBatch:
     """The first rows of the columns whose spelling must be settled. The others' cells are null."""
-    specs = (*network.config.input_features, *network.config.output_features)
+    specs = (*model.config.input_features, *model.config.output_features)
     source, spelled = columns.empty_source(names), set()
-    for spec, feature in zip(specs, network.layout.features, strict=True):
+    for spec, feature in zip(specs, model.layout.features, strict=True):
         parses = type(feature).parser is not FeatureType.parser
-        if (name := source.find(spec.column)) and (parses or getattr(feature, "view", None)):
+        if (name := source.find(spec.column)) and (parses or feature.view):
             unspelled = UNSPELLED.get(feature.family, types.NumericType | types.ArrayType)
             spelled |= set() if isinstance(dataset.schema[name].dataType, unspelled) else {name}
     read = [name for name in names if name in spelled and not dataset.isStreaming]

@@ -9,21 +9,20 @@ import cloudpickle
 import pyarrow as pa
 from pyspark import TaskContext
 
-from colonnade.data import values
-from colonnade.data.ipc import from_bytes
-from colonnade.data.options import ReadOptions
-from colonnade.data.source import Source
-from colonnade.engine.runtime import Runtime
-from colonnade.errors import DataError
+from colonnade.errors import ConfigError, DataError, require_torch
 from colonnade.features.windows import windowed
 from colonnade.metrics.snapshots import merged, snapshot
-from colonnade.model.saved import Trained
-from colonnade.model.scores import summarize
-from colonnade.model.step import Rows, Step
-from colonnade.spark.barrier import task_runtime
+from colonnade.predict.fitted import FittedModel, PredictOptions
+from colonnade.predict.pipeline import EncodedRows, Pipeline
+from colonnade.predict.predictor import Compute
+from colonnade.predict.scores import summarize
+from colonnade.spark.broadcast import BroadcastModel
 from colonnade.spark.columns import NAME
-from colonnade.spark.parcels import Parcel
 from colonnade.spark.wording import warn
+from colonnade.tables import values
+from colonnade.tables.batches import from_bytes
+from colonnade.tables.options import ReadOptions
+from colonnade.tables.source import Source
 
 
 class Partition(Source):
@@ -59,42 +58,49 @@ class Partition(Source):
 class Scorer:
     """What a task is sent. The batches have the sample's columns."""
 
-    parcel: Parcel
+    broadcast_model: BroadcastModel
     sample: bytes
     options: ReadOptions
     use_gpu: bool
     interval: float | None
 
-    def step(self, trained: Trained, runtime: Runtime, truths: bool) -> tuple[Step, Partition]:
-        partition, network = Partition(from_bytes(self.sample), self.options), trained.network
-        source = windowed(partition, network.config)
-        step = Step(network.to(runtime.device), runtime, source, interval=self.interval, truths=truths)
-        return step, partition
+    def pipeline(self, model: FittedModel, compute: Compute, truths: bool) -> tuple[Pipeline, Partition]:
+        """Bind the model to a partition whose batches are still to be given."""
+        partition = Partition(from_bytes(self.sample), self.options)
+        options = PredictOptions(interval=self.interval, truths=truths)
+        return model.pipeline(compute, windowed(partition, model.config), options), partition
 
-    def _start(self, batches: Iterator[Sequence[pa.Array]], truths: bool) -> Step:
-        step, partition = self.step(self.parcel.open(), task_runtime(TaskContext.get(), self.use_gpu), truths)
+    def _start(self, batches: Iterator[Sequence[pa.Array]], truths: bool) -> Pipeline:
+        pipeline, partition = self.pipeline(
+            self.broadcast_model.open(), task_compute(TaskContext.get(), self.use_gpu), truths
+        )
         partition.stream = batches
-        return step
+        return pipeline
 
     def predict(self, added: pa.Schema, cells: Iterator[pa.StructArray]) -> Iterator[pa.StructArray]:
-        step = self._start((each.flatten() for each in cells), truths=False)
-        for rows in _run(step):
-            yield step.decode(rows).rename_columns(added.names).cast(added).to_struct_array()
-        warn(f"In partition {TaskContext.get().partitionId()}: {notice}" for notice in step.notices())
+        pipeline = self._start((each.flatten() for each in cells), truths=False)
+        for rows in _run(pipeline):
+            yield pipeline.decode(rows).rename_columns(added.names).cast(added).to_struct_array()
+        warn(f"In partition {TaskContext.get().partitionId()}: {notice}" for notice in pipeline.notices())
 
     def evaluate(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """One row, with the states of the partition's accumulators."""
-        step, count = self._start((each.columns for each in batches), truths=True), 0
-        scores = step.network.scores(overall=True)
-        for rows in _run(step):
+        pipeline, count = self._start((each.columns for each in batches), truths=True), 0
+        scores = pipeline.predictor.scores(overall=True)
+        for rows in _run(pipeline):
             count += len(rows.batch)
             rows.score(scores)
         if count:
-            state = TaskContext.get().partitionId(), count, step.notes(), [snapshot(each) for each in scores]
+            state = (
+                TaskContext.get().partitionId(),
+                count,
+                pipeline.notes(),
+                [snapshot(each) for each in scores],
+            )
             yield pa.record_batch({"state": [cloudpickle.dumps(state)]})
 
 
-def merged_statistics(step: Step, states: list[bytes]) -> dict[str, dict[str, Any]]:
+def merged_statistics(pipeline: Pipeline, states: list[bytes]) -> dict[str, dict[str, Any]]:
     """On the driver, from what `Scorer.evaluate` gave for each partition."""
     if not states:
         raise DataError(f"{NAME} has no rows to evaluate on.")
@@ -108,15 +114,33 @@ def merged_statistics(step: Step, states: list[bytes]) -> dict[str, dict[str, An
             }
         )
         start += count
-    step.load_notes(notes)
+    pipeline.load_notes(notes)
     scores = [
         merged([part[-1][at] for part in parts], each.fresh)
-        for at, each in enumerate(step.network.scores(overall=True))
+        for at, each in enumerate(pipeline.predictor.scores(overall=True))
     ]
-    warn(step.notices(scores))
-    return summarize(scores, step.network.config.total_name)
+    warn(pipeline.notices(scores))
+    return summarize(scores)
 
 
-def _run(step: Step) -> Generator[Rows, None, None]:
-    with step.runtime.applied(), closing(step.stream()) as stream:
+def _run(pipeline: Pipeline) -> Generator[EncodedRows, None, None]:
+    with pipeline.predictor.session(), closing(pipeline.stream()) as stream:
         yield from stream
+
+
+def task_compute(context: Any, use_gpu: bool, local_rank: int = 0) -> Compute:
+    """Return the cores and the GPU that Spark gave this task."""
+    threads = max(int(context.cpus()), 1)
+    if not use_gpu:
+        return Compute("cpu", threads)
+    require_torch("useGpu")
+    from colonnade.engine.runtime import pick_device
+
+    gpu = context.resources().get("gpu")
+    device = f"cuda:{gpu.addresses[0] if gpu else local_rank}"
+    try:
+        return Compute(str(pick_device(device)), threads)
+    except ConfigError as error:
+        raise ConfigError(
+            f"useGpu is set, but a Spark task has no GPU of its own ({device}). Unset it."
+        ) from error

@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
-from colonnade.data import values
-from colonnade.data.ipc import from_bytes, to_bytes
-from colonnade.data.options import ReadOptions
-from colonnade.data.source import Source
-from colonnade.engine.group import Group
 from colonnade.spark.columns import NAME, in_blocks, select
+from colonnade.system.group import Group
+from colonnade.tables import values
+from colonnade.tables.batches import from_bytes, to_bytes
+from colonnade.tables.options import ReadOptions
+from colonnade.tables.source import Source
 
 BLOCK_BITS = 12  # So many neighbouring rows travel together.
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields
 
-from colonnade.data.options import ReadOptions
 from colonnade.errors import ColonnadeError
+from colonnade.tables.options import ReadOptions
 
 logger = logging.getLogger("colonnade")
 

@@ -7,9 +7,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from colonnade.data.open import open_source
-from colonnade.data.options import ReadOptions
-from colonnade.data.ragged import Ragged
 from colonnade.features.base import FeatureType
 from colonnade.features.layout import build_feature
 from colonnade.features.notes import Notes
@@ -17,6 +14,9 @@ from colonnade.features.reader import Reader
 from colonnade.features.token_codes import RESERVED
 from colonnade.features.written import Written
 from colonnade.metrics.accumulator import Accumulator
+from colonnade.tables.open import open_source
+from colonnade.tables.options import ReadOptions
+from colonnade.tables.ragged import Ragged
 from colonnade.testing.trial import INPUT, OUTPUT, ROWS, Trial
 
 A = TypeVar("A", bound=Accumulator)
@@ -25,7 +25,7 @@ PIECES = [slice(*ends) for ends in pairwise((0, 1, 8, 31, ROWS))]
 
 
 def _cells(trial: Trial, name: str) -> tuple[FeatureType, Any]:
-    [feature] = [each for each in trial.model.network.layout.features if each.name == name]
+    [feature] = [each for each in trial.model.fitted.layout.features if each.name == name]
     source = open_source(trial.table, ReadOptions(), [name])
     reader = Reader([feature], source)
     [batch] = source.batches(reader.names)
@@ -76,10 +76,10 @@ def check_metric(trial: Trial) -> None:
     )
 
     def make() -> Any:
-        return trial.model.network.scores()[0].metrics[trial.component.name]
+        return trial.model.fitted.learned.module.scores()[0].metrics[trial.component.name]
 
     def update(metric: Any, rows: slice) -> None:
-        scores = trial.model.network.scores()[0]
+        scores = trial.model.fitted.learned.module.scores()[0]
         scores.metrics = {trial.component.name: metric}
         scores.update(feature.answer(logits[rows]), truth[rows])
 

@@ -9,11 +9,11 @@ import pyarrow as pa
 import torch
 from numpy.typing import NDArray
 
-from colonnade.data.temporary import temporary_folder
 from colonnade.engine.runtime import Runtime
 from colonnade.errors import quote
-from colonnade.model.model import Model
-from colonnade.nn.steps import NO_TARGET
+from colonnade.learners.neural.layers.steps import NO_TARGET
+from colonnade.model import Model
+from colonnade.system.temporary import temporary_folder
 from colonnade.testing.trial import MISSING_EVERY, ROWS, Trial
 
 STEPS = 5
@@ -27,7 +27,7 @@ def _logits(model: Model, table: pa.Table) -> NDArray[Any]:
     """`[rows, the logits of all outputs]`. A row of tokens counts by the sum of its own."""
     predicted = model.predict(table, logits=True)
     columns = []
-    for feature in model.network.layout.outputs:
+    for feature in model.fitted.layout.outputs:
         values = predicted[f"{feature.name}_logits"].to_pylist()
         columns.append(np.array([sum(row) for row in values] if feature.stepwise else values, np.float64))
     return np.column_stack(columns)
@@ -35,21 +35,21 @@ def _logits(model: Model, table: pa.Table) -> NDArray[Any]:
 
 def _losses(model: Model, rows: slice = slice(None)) -> NDArray[Any]:
     """Of the first output, on random logits and targets."""
-    feature, random = model.network.layout.outputs[0], np.random.default_rng(0)
+    feature, random = model.fitted.layout.outputs[0], np.random.default_rng(0)
     if feature.stepwise:
         logits = random.normal(size=(ROWS, STEPS, feature.output_size)).astype(np.float32)
         codes = random.integers(feature.output_size, size=(ROWS, STEPS))
         codes[np.arange(STEPS) > random.integers(STEPS, size=(ROWS, 1))] = NO_TARGET
         length = (codes[rows] != NO_TARGET).sum(axis=1).max()  # So a row alone has no padding.
-        return model.network.row_losses(feature, logits[rows, :length], codes[rows, :length])
+        return model.fitted.learned.module.row_losses(feature, logits[rows, :length], codes[rows, :length])
     logits = random.normal(size=(ROWS, feature.output_size)).astype(np.float32)
     answer = feature.answer(random.normal(size=logits.shape).astype(np.float32))
     target, _ = feature.target(answer.predictions)
-    return model.network.row_losses(feature, logits[rows], target[rows])
+    return model.fitted.learned.module.row_losses(feature, logits[rows], target[rows])
 
 
 def check_gradients(trial: Trial) -> None:
-    network, gradients = trial.model.network, trial.gradients
+    network, gradients = trial.model.fitted.learned.module, trial.gradients
     names = {id(weight): name for name, weight in network.named_parameters() if weight.requires_grad}
     for module in network.modules():
         if not isinstance(module, trial.component.cls):

@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
-from colonnade.config.resolve import resolve
+from colonnade.config.load import resolve
 from colonnade.engine.callbacks import Callback
 from colonnade.engine.task import Task
 from colonnade.errors import ComponentError
 from colonnade.features.synthesize import synthesize
-from colonnade.model.model import Model
+from colonnade.model import Model
 from colonnade.registry import Component, lookup
 
 ROWS = 60

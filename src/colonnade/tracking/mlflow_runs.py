@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from colonnade.config.sharing import without_examples
+from colonnade.config.config import without_examples
 from colonnade.errors import missing_extra
 from colonnade.tracking.tracker import Point, Tracker, positives_of
 
@@ -101,7 +101,7 @@ class MLflow(Tracker):
 
 
 def _settings(trainer: "Trainer", task: "Task") -> dict[str, Any]:
-    from colonnade.config.resolve import Config
+    from colonnade.config.config import Config
 
     if not isinstance(config := getattr(task, "config", None), Config):
         return {"task": type(task).__name__, "trainer": trainer.settings.model_dump()}

@@ -23,7 +23,7 @@ class Point(NamedTuple):
 
 def positives_of(task: "Task") -> dict[str, str]:
     """The positive classes of a declared model's binary outputs. A user's own task has none."""
-    from colonnade.model.model_type import ModelType
+    from colonnade.learners.neural.model_type import ModelType
 
     return positive_classes(task.layout.outputs) if isinstance(task, ModelType) else {}
 

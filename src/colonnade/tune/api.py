@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from colonnade.config.files import read_config
-from colonnade.config.resolve import ConfigLike, resolve
-from colonnade.config.study import Search, resolve_search
+from colonnade.config.load import ConfigLike, resolve
+from colonnade.config.search.section import Search, resolve_search
 from colonnade.config.validation import Section, mapping, validated
-from colonnade.engine import torchrun
 from colonnade.errors import ConfigError
+from colonnade.system import torchrun
 from colonnade.tune.folder import SearchFolder
 
 if TYPE_CHECKING:
@@ -61,15 +61,16 @@ def hyperopt(
     own = validated(_Arguments, given | {"random_seed": random_seed}, "")
     search, folder = _overruled(_read(config), own), SearchFolder(output_directory)
     with folder.searched(resume, overwrite):  # Before the slow imports, so a kill during them can be resumed.
-        from colonnade.data.open import open_source
-        from colonnade.data.options import read_options
-        from colonnade.engine.runtime import Runtime
+        from colonnade.engine.runtime import pick_device
         from colonnade.features.windows import windowed
-        from colonnade.model.splitting import Tables
-        from colonnade.tune.sitting import Sitting
+        from colonnade.predict.predictor import Compute
+        from colonnade.tables.open import open_source
+        from colonnade.tables.options import read_options
+        from colonnade.training.splitting import Tables
+        from colonnade.tune.search import SearchRun
 
-        base, runtime, options = search.base, Runtime.choose(device, threads), read_options(reading)
-        columns = [each.column for each in (*base.input_features, *base.output_features)]
+        compute = Compute(str(pick_device(device)), threads, progress=progress)
+        base, columns, options = search.base, search.base.columns, read_options(reading)
         tables = Tables(open_source(data, options, columns))
         tables.validation, tables.test = (
             None if each is None else open_source(each, options, columns)
@@ -77,15 +78,14 @@ def hyperopt(
         )
         for source in filter(None, (tables.training, tables.validation, tables.test)):
             windowed(source, base).locate(columns)
-        return Sitting(
+        return SearchRun(
             search,
             tables,
             folder,
-            runtime,
+            compute,
             own.random_seed,
             resume,
             overwrite,
-            progress,
             report,
             callbacks,
             start,

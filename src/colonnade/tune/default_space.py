@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from colonnade.config.resolve import Config
-from colonnade.config.study import Search
-from colonnade.config.variants import at
+from colonnade.config.config import Config
+from colonnade.config.search.section import Search
+from colonnade.config.search.variants import at
 from colonnade.errors import ConfigError
 
 # A key is left alone if the config sets it, or one of these that overrules it.

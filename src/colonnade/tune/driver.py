@@ -10,10 +10,11 @@ from itertools import count
 from typing import Any
 
 from colonnade.config.files import to_yaml
-from colonnade.data.atomic import atomic_file, atomic_folder, write_json
+from colonnade.system.atomic import atomic_file, atomic_folder
+from colonnade.tables.write import write_json
 from colonnade.tune.folder import SearchFolder
-from colonnade.tune.ledger import Ledger, Record
 from colonnade.tune.pools import Here, Processes
+from colonnade.tune.study import Record, Study
 from colonnade.tune.trials import Job, Outcome
 
 logger = logging.getLogger("colonnade")
@@ -27,7 +28,7 @@ QUOTED = re.compile(r"""(?<!\w)b?(['"])((?:\\.|[^\\])*?)\1""")
 class Driver:
     def __init__(
         self,
-        ledger: Ledger,
+        ledger: Study,
         folder: SearchFolder,
         rows: dict[str, int],
         positives: dict[str, str],

@@ -5,9 +5,9 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from colonnade.data.locks import hold_folder
 from colonnade.errors import ColonnadeError, ConfigError, TrainingError
-from colonnade.model.run_folder import RunFolder
+from colonnade.storage.run_folder import RunFolder
+from colonnade.system.locks import hold_folder
 
 
 class SearchFolder(RunFolder):

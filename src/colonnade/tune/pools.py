@@ -1,10 +1,7 @@
 """Where trials run: in this process, or side by side in others. The caller alone touches the study."""
 
-import json
 import os
-import subprocess
 import sys
-import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,15 +10,12 @@ from functools import partial
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any
 
-from colonnade.engine import shipping
-from colonnade.engine.worker import die_with
 from colonnade.errors import ColonnadeError, ConfigError, WorkerError
+from colonnade.system import shipping
+from colonnade.system.processes import Process, how_it_ended, launch, leave, stop
 from colonnade.tune.trials import Job, Outcome, Trials
 
 Judge = Callable[[int, range, float], bool]  # As a trial's, after its number.
-
-# Before any import of ours, so that the worker finds the modules that its caller found.
-BOOT = "import json,sys; sys.path[:]=json.loads(sys.argv[1]); import colonnade.tune.pools as p; p.work()"
 
 
 class Here:
@@ -45,7 +39,7 @@ class Here:
 
 @dataclass
 class _Worker:
-    process: "subprocess.Popen[bytes]"
+    process: Process
     pipe: Any
     ready: bool = False
     job: Job | None = None
@@ -74,14 +68,7 @@ class Processes:
     def _launch(self) -> _Worker:
         ours, theirs = Pipe()
         with theirs:
-            arguments = [json.dumps(list(map(str, sys.path))), str(theirs.fileno()), str(os.getpid())]
-            # In a session of its own, Ctrl-C reaches the caller alone, which ends the workers.
-            process = subprocess.Popen(
-                [sys.executable, "-P", "-c", BOOT, *arguments],
-                stdin=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-            )
+            process = launch(_work, theirs.fileno(), files=[theirs.fileno()])
         self.workers.append(_Worker(process, ours))
         return self.workers[-1]
 
@@ -111,20 +98,17 @@ class Processes:
     def _lost(self, worker: _Worker, job: Job) -> Outcome:
         self.workers.remove(worker)
         worker.pipe.close()
-        status = worker.process.wait()
-        how = f"ended with status {status}" if status >= 0 else f"was killed by signal {-status}"
+        how = how_it_ended(worker.process.wait())
         if not worker.ready:
-            raise WorkerError(f"A worker {how} before its first trial. Resume with one worker.")
-        hint = " The system does that when memory runs out: try fewer workers." * (status == -9)
+            raise WorkerError(f"Before its first trial, a worker {how} Resume with one worker.")
         return Outcome(
-            "failed", job.values, seconds=time.monotonic() - worker.since, error=f"Its worker {how}.{hint}"
+            "failed", job.values, seconds=time.monotonic() - worker.since, error=f"Its worker {how}"
         )
 
     def close(self) -> None:
         while self.workers:
             worker = self.workers.pop()
-            worker.process.kill()
-            worker.process.wait()
+            stop(worker.process)
             worker.pipe.close()
 
 
@@ -133,17 +117,16 @@ def _tell(worker: _Worker, message: Any) -> None:
         worker.pipe.send(message)
 
 
-def work() -> None:
-    pipe: Any = Connection(int(sys.argv[2]))
+def _work(descriptor: str) -> None:
+    pipe: Any = Connection(int(descriptor))
     os.set_inheritable(pipe.fileno(), False)
-    threading.Thread(target=die_with, args=[int(sys.argv[3])], daemon=True).start()
 
     def ask(kind: str, message: Any = None) -> Any:
         try:
             pipe.send((kind, message))
             return pipe.recv()
         except (EOFError, OSError):
-            os._exit(1)
+            leave(1)
 
     try:
         trials: Trials = shipping.unpack(ask("started"))

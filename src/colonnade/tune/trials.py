@@ -8,21 +8,22 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from colonnade.config.resolve import Config
-from colonnade.config.study import Search
-from colonnade.config.variants import Variant, silenced, vary
+from colonnade.config.config import Config
+from colonnade.config.search.section import Search
+from colonnade.config.search.variants import Variant, silenced, vary
 from colonnade.engine.callbacks import Callback
-from colonnade.engine.runtime import Runtime
 from colonnade.engine.task import Task
 from colonnade.engine.trainer import Trainer
 from colonnade.errors import ColonnadeError, ConfigError, DataError, TrainingError
 from colonnade.features.windows import views, windowed
-from colonnade.model import saved, training
-from colonnade.model.encoded import Encoded, encoding_key
-from colonnade.model.plan import settle
-from colonnade.model.scores import log_key
-from colonnade.model.splitting import Tables, search_tables
-from colonnade.report.findings import metrics
+from colonnade.learners.neural.plan import settle
+from colonnade.metrics.figures import metrics
+from colonnade.predict.predictor import Compute
+from colonnade.predict.scores import log_key
+from colonnade.storage.save import to_files
+from colonnade.training.encoding import EncodedTables, encoding_key
+from colonnade.training.fit import TrainingOptions, encode, fit
+from colonnade.training.splitting import Tables, search_tables
 
 KEPT_ENCODINGS = 4  # Each is a copy of the table on the temporary disk.
 
@@ -79,12 +80,11 @@ class Trials:
     search: Search
     given: Tables
     seed: int
-    runtime: Runtime
+    compute: Compute
     callbacks: Sequence[Callback] = ()
-    progress: bool = False
-    _encodings: dict[str, tuple[Tables, Encoded, ExitStack]] = field(default_factory=dict, init=False)
+    _encodings: dict[str, tuple[Tables, EncodedTables, ExitStack]] = field(default_factory=dict, init=False)
 
-    def encoded(self, config: Config) -> tuple[Tables, Encoded]:
+    def encoded(self, config: Config) -> tuple[Tables, EncodedTables]:
         key = encoding_key(config)
         if key not in self._encodings:
             if len(self._encodings) == KEPT_ENCODINGS:
@@ -94,9 +94,9 @@ class Trials:
             tables = search_tables(
                 Tables(windowed(self.given.training, config), validation), config, self.seed
             )
-            options = training.RunOptions(self.seed, self.runtime, progress=self.progress)
-            with ExitStack() as caches, self.runtime.session(self.seed):
-                encoded = training.encode(config, tables, options, caches)
+            options = TrainingOptions(self.compute, self.seed)
+            with ExitStack() as caches, options.runtime.session(self.seed):
+                encoded = encode(config, tables, options, caches)
                 if not encoded.validation.rows:
                     raise DataError(
                         f"No row of {(tables.validation or tables.training).name} is left to compare the "
@@ -131,16 +131,12 @@ class Trials:
         tables, encoded = self.encoded(variant.config)
         variant = self._limited(variant, encoded)
         own, left = variant.config.trainer.time_limit or math.inf, (job.deadline or math.inf) - time.time()
-        deadline = None if min(own, left) == math.inf else time.monotonic() + min(own, left)
+        limit = None if min(own, left) == math.inf else max(min(own, left), 1e-6)
         pruner = _Pruner(search, judge)
-        options = training.RunOptions(
-            self.seed,
-            self.runtime,
-            deadline=deadline,
-            callbacks=[*self.callbacks, pruner],
-            progress=self.progress,
+        options = TrainingOptions(
+            self.compute, self.seed, time_limit=limit, callbacks=[*self.callbacks, pruner]
         )
-        trained, statistics = training.train(objective.measured_by(variant.config), tables, options, encoded)
+        trained, statistics = fit(objective.measured_by(variant.config), tables, options, encoded)
         assert statistics is not None
         outcome.epoch_scores, stopped = pruner.scores, statistics["stopped"]
         if stopped == "interrupted" or (stopped == "time_limit" and left < own):
@@ -155,15 +151,15 @@ class Trials:
                     "another hyperopt.metric."
                 )
             if objective.better(score, job.to_beat) or score == job.to_beat:
-                outcome.config, outcome.model = variant.raw, saved.to_files(trained)
+                outcome.config, outcome.model = variant.raw, to_files(trained)
             outcome.state, outcome.metric_score = "complete", score
 
-    def _limited(self, variant: Variant, encoded: Encoded) -> Variant:
+    def _limited(self, variant: Variant, encoded: EncodedTables) -> Variant:
         """A scheduler's `max_t` goes into the config, so that training it again gives the same model."""
         pruning, config = self.search.pruning, variant.config
         if pruning.limit is None:
             return variant
-        trainer = settle(config, encoded.layout_for(config), encoded.training.rows).trainer
+        trainer = settle(config, encoded.layout.under(config), encoded.training.rows).trainer
         key, own, limit = "time_limit", trainer.time_limit or math.inf, pruning.limit
         if pruning.unit == "epochs" and trainer.train_steps:
             step_rows = int(trainer.batch_size) * trainer.gradient_accumulation_steps

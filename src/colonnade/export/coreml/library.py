@@ -11,8 +11,8 @@ from importlib import import_module
 from types import SimpleNamespace
 from typing import Any
 
-from colonnade.data.temporary import temporary_folder
 from colonnade.errors import missing_extra
+from colonnade.system.temporary import temporary_folder
 
 # The modules that make temporary files during a conversion, and the functions that they make them with.
 MAKE_FILES = ("converters.mil.converter", "models.model", "models.utils")

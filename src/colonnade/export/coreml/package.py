@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from colonnade.errors import ModelError, quote
 from colonnade.export.coreml.library import coremltools
 from colonnade.export.measures import bytes_on_disk
-from colonnade.export.recipe import METADATA_KEY
+from colonnade.predict.recipe import METADATA_KEY
 
 _CONTENTS = Path("Data", "com.apple.CoreML")
 _KINDS = {"lut": "palette", "scale": "int8", "affine": "int8", "cast": "fp16"}  # By a word of the op's name.

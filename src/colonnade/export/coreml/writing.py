@@ -12,8 +12,8 @@ from colonnade.export.compression import Compressed
 from colonnade.export.coreml.library import coremltools, own_temporary_folder
 from colonnade.export.coreml.names import identifiers
 from colonnade.export.coreml.targets import check
-from colonnade.export.recipe import METADATA_KEY
 from colonnade.export.subject import Subject
+from colonnade.predict.recipe import METADATA_KEY
 from colonnade.report.findings import positive_sentence
 
 # Core ML wants a bound on each flexible axis, and may set memory aside for it.

@@ -15,10 +15,11 @@ from colonnade.export.compression import Compressed
 from colonnade.export.declared import Declared
 from colonnade.export.failures import ExportError
 from colonnade.export.packed import packed
-from colonnade.export.recipe import METADATA_KEY, RAW_TYPES
 from colonnade.export.subject import Arrays, Subject, any_length
-from colonnade.features.number import Number
-from colonnade.version import __version__
+from colonnade.features.types.number import Number
+from colonnade.learners.onnx_graph import MAX_BYTES, OPSET, GraphBuilder
+from colonnade.predict.graph import open_session
+from colonnade.predict.recipe import METADATA_KEY, RAW_TYPES
 
 try:
     import onnx
@@ -26,12 +27,10 @@ try:
     import onnxscript.optimizer
 
     from colonnade.export.onnx import edges
-    from colonnade.export.onnx.reader import session_of
 except ImportError as error:
     raise missing_extra("onnx", "Export to ONNX") from error
 
-OPSET, ML_OPSET, IR_VERSION = 20, 3, 10
-MAX_BYTES = 2**31 - 2**24  # Protobuf's limit, less room for the graph.
+ML_OPSET = 3
 MAX_FOLDED = 64  # Values. Folding a larger constant would store a packed weight unpacked.
 RAW_RECIPES = {
     "float64": "The number as it is. NaN is a missing value.",
@@ -61,7 +60,7 @@ def _tidy(graph: Any) -> None:
                 _tidy(attribute.g)
 
 
-def _inputs(graph: edges.Graph, subject: Subject, names: list[str]) -> list[dict[str, Any]]:
+def _inputs(graph: GraphBuilder, subject: Subject, names: list[str]) -> list[dict[str, Any]]:
     """Feed the network's inputs, which have those names. Returns their entries of the metadata."""
     features: list[Any] = subject.task.layout.inputs if isinstance(subject, Declared) else names
     entries = []
@@ -82,51 +81,52 @@ def _inputs(graph: edges.Graph, subject: Subject, names: list[str]) -> list[dict
     return entries
 
 
-def _outputs(graph: edges.Graph, subject: Subject, names: list[str]) -> None:
-    for at, (port, name) in enumerate(zip(subject.outputs, names, strict=True)):
+def _outputs(graph: GraphBuilder, subject: Subject, names: list[str]) -> None:
+    choices = iter(names[len(subject.outputs) :])
+    for at, (port, name) in enumerate(zip(subject.outputs, names, strict=False)):
         if not isinstance(subject, Declared):
             graph.output(port.name, name, port.dtype, port.shape)
         elif (feature := subject.task.layout.outputs[at]).stepwise:
-            edges.tag_columns(graph, name, feature.name, subject.metadata["outputs"][at]["classes"])
+            edges.tag_columns(
+                graph, name, next(choices), feature.name, subject.metadata["outputs"][at]["classes"]
+            )
         elif feature.has_classes:
-            edges.label_columns(graph, name, feature, subject.metadata["outputs"][at]["classes"])
+            edges.label_columns(
+                graph, name, next(choices), feature, subject.metadata["outputs"][at]["classes"]
+            )
         else:
-            edges.quantity_column(graph, name, feature)
+            edges.quantity_columns(graph, name, feature)
 
 
 def write(subject: Subject, compressed: Compressed, path: Path, target: str | None = None) -> None:
-    module = Columns(subject.module.network, scaled=True) if isinstance(subject, Declared) else subject.module
+    module = Columns(subject.module.network, exact=True) if isinstance(subject, Declared) else subject.module
     module = packed(module, compressed.tensors)
     if (size := sum(each.nbytes for each in (*module.parameters(), *module.buffers()))) > MAX_BYTES:
         raise ExportError(f"The weights take {size:,} bytes, and one ONNX file holds 2 GB. Compress them.")
     model = convert(subject.program(module)).model_proto
     _tidy(model.graph)
-    core, graph = onnx.compose.add_prefix_graph(model.graph, edges.PREFIX, inplace=True), edges.Graph()
+    core, graph = (
+        onnx.compose.add_prefix_graph(model.graph, edges.PREFIX, inplace=True),
+        GraphBuilder(f"{edges.PREFIX}edge/"),
+    )
     metadata = subject.metadata | {"inputs": _inputs(graph, subject, [each.name for each in core.input])}
     graph.nodes += core.node
     _outputs(graph, subject, [each.name for each in core.output])
     ((name, uses),) = Counter(each.name for each in graph.inputs + graph.outputs).most_common(1)
     if uses > 1:
         raise ExportError(f"In ONNX, an input and an output can't both be named {quote(name)}. Rename one.")
-    constants = [*core.initializer, *graph.constants]
+    graph.constants += core.initializer
     opsets = {each.domain: each.version for each in model.opset_import}
     if any(node.domain == edges.ML_DOMAIN for node in graph.nodes):
         opsets[edges.ML_DOMAIN] = ML_OPSET
-    whole = onnx.helper.make_model(
-        onnx.helper.make_graph(graph.nodes, "colonnade", graph.inputs, graph.outputs, constants),
-        opset_imports=[onnx.helper.make_opsetid(*each) for each in opsets.items()],
-        functions=model.functions,
-        ir_version=IR_VERSION,
-        producer_name="colonnade",
-        producer_version=__version__,
-    )
-    onnx.helper.set_model_props(whole, {METADATA_KEY: json.dumps(metadata, separators=(",", ":"))})
+    whole = graph.model({METADATA_KEY: json.dumps(metadata, separators=(",", ":"))}, opsets)
+    whole.functions.extend(model.functions)
     onnx.checker.check_model(whole)
     path.write_bytes(whole.SerializeToString())
 
 
 def runner(path: Path) -> tuple[str, Callable[[Arrays], Arrays]]:
-    session = session_of(path, torch.get_num_threads())
+    session = open_session(path, torch.get_num_threads(), path)
     names = [each.name for each in session.get_outputs()]
 
     def run(arrays: Arrays) -> Arrays:

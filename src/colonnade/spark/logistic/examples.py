@@ -8,12 +8,12 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from colonnade.data.cells.arrays import floats, slots
 from colonnade.engine.runtime import Runtime
 from colonnade.errors import DataError, quote
 from colonnade.spark.logistic.matrices import Matrix, matrix_of
 from colonnade.spark.logistic.options import Names
 from colonnade.spark.logistic.vectors import Numbers, Positions, Vectors, first, read_vectors, unequal
+from colonnade.tables.parse.arrays import floats, slots
 
 MAX_CLASSES = 10_000
 MAX_COEFFICIENTS = 100_000_000

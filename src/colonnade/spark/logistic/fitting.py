@@ -6,9 +6,8 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 from torch import Tensor
 
-from colonnade.engine.group import Group
+from colonnade.engine.distributed.workers import check_workers, together
 from colonnade.engine.runtime import Runtime
-from colonnade.engine.workers import check_workers, together
 from colonnade.errors import ConfigError, quote
 from colonnade.spark.logistic import lbfgs
 from colonnade.spark.logistic.examples import read_examples
@@ -16,6 +15,7 @@ from colonnade.spark.logistic.objective import Objective
 from colonnade.spark.logistic.options import Options
 from colonnade.spark.logistic.scaling import standardize
 from colonnade.spark.logistic.scoring import Linear
+from colonnade.system.group import Group
 
 
 @dataclass

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from colonnade.engine.group import Group
 from colonnade.spark.logistic.examples import Examples
 from colonnade.spark.logistic.matrices import Matrix
 from colonnade.spark.logistic.options import Options
 from colonnade.spark.logistic.scaling import Scaling, blocks
+from colonnade.system.group import Group
 
 ABSENT = 1e-12  # The prior at which a class without rows starts.
 

@@ -8,10 +8,10 @@ from typing import Any, ClassVar, Self
 
 from safetensors import SafetensorError
 
-from colonnade.data.atomic import atomic_folder
 from colonnade.errors import ConfigError, ModelError, quote
 from colonnade.spark.logistic.params import LogisticParams
 from colonnade.spark.persistence import Files, Saved
+from colonnade.system.atomic import atomic_folder
 from colonnade.version import __version__
 
 FORMAT, FORMAT_VERSION = "colonnade-logistic-regression", 1

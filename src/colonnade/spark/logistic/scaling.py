@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from colonnade.engine.group import Group
 from colonnade.errors import DataError, quote
 from colonnade.spark.logistic.examples import Examples
 from colonnade.spark.logistic.matrices import Dense, Matrix
 from colonnade.spark.logistic.options import Options
+from colonnade.system.group import Group
 
 BLOCK_CELLS = 2**19  # A block stays in the processor's cache between its two products.
 GPU_BLOCK_CELLS = 2**25

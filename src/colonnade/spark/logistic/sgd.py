@@ -9,9 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from colonnade.engine.group import Group
+from colonnade.engine.distributed.shares import Filler, Shared
 from colonnade.engine.runtime import Runtime
-from colonnade.engine.shares import Filler, Shared
 from colonnade.engine.stepper import DivergedError
 from colonnade.engine.task import Task
 from colonnade.engine.trainer import Trainer
@@ -19,6 +18,7 @@ from colonnade.errors import TrainingError
 from colonnade.spark.logistic.objective import Objective, losses
 from colonnade.spark.logistic.options import PLACE_BITS
 from colonnade.spark.logistic.vectors import Positions
+from colonnade.system.group import Group
 
 PATIENCE = 5  # Epochs that may pass without a gain of `tol`, and spans of the momentum's memory.
 

@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from colonnade.data.cells.arrays import floats, present, slots
 from colonnade.errors import DataError, quote
+from colonnade.tables.parse.arrays import floats, present, slots
 
 DENSE = -1
 Numbers = NDArray[np.float64]

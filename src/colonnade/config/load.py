@@ -1,0 +1,40 @@
+"""The one way in for a config, be it a dict or a file. It is checked before any data is read."""
+
+import logging
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from colonnade.config.config import Config
+from colonnade.config.resolve import resolve_model
+from colonnade.config.validation import mapping
+from colonnade.errors import ConfigError
+
+logger = logging.getLogger("colonnade")
+
+ConfigLike = Mapping[str, Any] | str | os.PathLike[str]
+
+
+def resolve(config: ConfigLike | Config) -> Config:
+    """Return the config with every default filled in, or raise a `ConfigError` that names the wrong key."""
+    if isinstance(config, Config):
+        return config
+    if not isinstance(config, str | os.PathLike):
+        return _with_search_checked(mapping(config, ""))
+    from colonnade.config.files import read_config  # It imports YAML, which a saved model doesn't need.
+
+    raw = read_config(config)
+    try:
+        return _with_search_checked(raw)
+    except ConfigError as error:
+        raise ConfigError("\n".join(f"{config}: {line}" for line in str(error).split("\n"))) from None
+
+
+def _with_search_checked(raw: dict[str, Any]) -> Config:
+    config = resolve_model(raw)
+    if raw.get("hyperopt") is not None:
+        from colonnade.config.search.section import resolve_search  # Few configs need it, and no saved model.
+
+        resolve_search(raw)
+        logger.warning("The hyperopt section is used by the hyperopt command alone. Training doesn't search.")
+    return config

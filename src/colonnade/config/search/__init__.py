@@ -1,0 +1,1 @@
+"""The `hyperopt` section of a config."""

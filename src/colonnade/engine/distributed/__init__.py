@@ -1,0 +1,1 @@
+"""One call on several processes, through `torch.distributed`."""

@@ -1,0 +1,133 @@
+"""How a process becomes a member of a group: through a store, or as torchrun says."""
+
+import atexit
+import logging
+import os
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import distributed
+
+from colonnade.engine.distributed.ranks import TIMEOUT, Ranks, talking
+from colonnade.errors import ConfigError
+from colonnade.system.group import Group
+from colonnade.system.torchrun import Place
+
+STARTING, MEETING = timedelta(minutes=15), timedelta(seconds=40)  # The second, for ranks known to be ready.
+INTERFACE = "GLOO_SOCKET_IFNAME"
+
+
+def _start(device: torch.device, within: timedelta, **settings: Any) -> None:
+    backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" and distributed.is_nccl_available() else "gloo"
+    # Its default arguments would hold for good the group that exists when a first optimizer imports it.
+    import_module("torch.distributed.nn")
+    hook = sys.excepthook
+    try:
+        with talking():
+            distributed.init_process_group(backend, timeout=within, **settings)
+        world: Any = distributed.group.WORLD
+        world.set_timeout(TIMEOUT)
+    finally:
+        sys.excepthook = hook
+
+
+@contextmanager
+def _on_loopback(wanted: bool) -> Iterator[None]:
+    """By itself, gloo listens on the address of the host's name."""
+    names = [INTERFACE, "NCCL_SOCKET_IFNAME"] if wanted else []
+    before = {name: os.environ.get(name) for name in names}
+    os.environ.update(
+        {name: next(own for _, own in socket.if_nameindex() if own[:2] == "lo") for name in names}
+    )
+    try:
+        yield
+    finally:
+        for name, old in before.items():
+            if old is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = old
+
+
+def check_free() -> None:
+    if distributed.is_initialized():
+        raise ConfigError(
+            "workers: this process is in a torch.distributed group already, and can't start another. "
+            "Leave `workers` out, or call torch.distributed.destroy_process_group first."
+        )
+
+
+def local_store(file: Path, size: int) -> Any:
+    """Where the ranks of one host find each other, with no port."""
+    return distributed.FileStore(str(file), size)  # type: ignore[attr-defined]
+
+
+def listener(host: str, port: int = 0) -> socket.socket:
+    """For `network_store`. Left to itself, torch's store would listen on every interface."""
+    return socket.create_server((host, port), family=socket.getaddrinfo(host, port)[0][0])
+
+
+def network_store(host: str, port: int, size: int, listening: socket.socket | None) -> Any:
+    """Where the ranks of several hosts find each other. The one that is `listening` serves it."""
+    descriptor = None if listening is None else listening.detach()
+    with talking():
+        return distributed.TCPStore(  # type: ignore[attr-defined]
+            host, port, size, descriptor is not None, STARTING, master_listen_fd=descriptor
+        )
+
+
+@contextmanager
+def joined(group: Group, store: Any, device: torch.device) -> Iterator[Group]:
+    """Be `group.rank` until the block ends. Ranks that are all on one host listen on loopback alone."""
+    check_free()
+    with _on_loopback(group.local_size == group.size):
+        _start(device, MEETING, store=store, rank=group.rank, world_size=group.size)
+        try:
+            with followers_silent(group):
+                yield group
+        finally:
+            distributed.destroy_process_group()
+
+
+@cache
+def torchrun_group(place: Place, device: torch.device) -> Group:
+    """It lasts as long as the process. A script may have started the default group itself."""
+    channel = None
+    if not distributed.is_initialized():
+        settings, host = {}, os.environ["MASTER_ADDR"]
+        local = host in ("127.0.0.1", "localhost")
+        if local and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True":
+            port = int(os.environ["MASTER_PORT"])
+            store = network_store(
+                "127.0.0.1", port, place.size, None if place.rank else listener("127.0.0.1", port)
+            )
+            settings = {"store": store, "rank": place.rank, "world_size": place.size}
+        with _on_loopback((local or place.local_size == place.size) and INTERFACE not in os.environ):
+            _start(device, STARTING, **settings)
+        atexit.register(lambda: distributed.is_initialized() and distributed.destroy_process_group())
+    elif "gloo" not in distributed.get_backend_config():
+        channel = distributed.new_group(backend="gloo", timeout=TIMEOUT)
+    return Ranks(*place, equals=True, channel=channel)
+
+
+@contextmanager
+def followers_silent(group: Group) -> Iterator[None]:
+    """Every rank finds the same things to say, so only the first says them."""
+    logger = logging.getLogger("colonnade")
+
+    def speaks(record: logging.LogRecord) -> bool:
+        return group.leads
+
+    logger.addFilter(speaks)
+    try:
+        yield
+    finally:
+        logger.removeFilter(speaks)

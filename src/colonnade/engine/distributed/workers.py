@@ -1,0 +1,156 @@
+"""One call on several processes. The caller is rank 0, and starts the others unless torchrun has."""
+
+import pickle
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import TypeVar
+
+import torch
+
+from colonnade.engine.distributed.joining import (
+    check_free,
+    followers_silent,
+    joined,
+    local_store,
+    torchrun_group,
+)
+from colonnade.engine.distributed.ranks import PeerLostError, Ranks
+from colonnade.errors import ConfigError, WorkerError, quote
+from colonnade.system import shipping, torchrun
+from colonnade.system.group import SOLO, Group
+from colonnade.system.processes import Process, how_it_ended, launch, leave, stop
+from colonnade.system.temporary import remove_abandoned_once, temporary_folder
+
+T = TypeVar("T")
+
+MAX_WORKERS = 1024
+POLL_SECONDS, GRACE_SECONDS = 0.01, 10.0
+
+
+def check_workers(workers: object, device: torch.device) -> None:
+    if workers is not None and (type(workers) is not int or not 1 <= workers <= MAX_WORKERS):
+        raise ConfigError(f"workers must be a whole number from 1 to {MAX_WORKERS:,}, not {quote(workers)}.")
+    place = torchrun.place()
+    if workers == 1 or not (workers or place):
+        return
+    if place and workers not in (None, place.size):
+        raise ConfigError(f"workers is {workers}, but torchrun started {place.size}. Leave `workers` out.")
+    here = 1 if place or workers is None else workers
+    if device.type == "mps":
+        raise ConfigError("workers: several can't share an MPS device. Use one worker, or the device cpu.")
+    if device.type == "cuda" and (device.index or 0) + here > torch.cuda.device_count():
+        raise ConfigError(
+            f"workers: each of the {here} needs a GPU of its own, from {device} on, and this host has "
+            f"{torch.cuda.device_count()}. Use fewer workers, or the device cpu."
+        )
+
+
+def together(
+    workers: int | None,
+    device: torch.device,
+    job: Callable[[Group], T],
+    follower: Callable[[Group], object] | None = None,
+) -> T:
+    """Run the job on every rank, and give this one's result. Workers that we start run any `follower`."""
+    remove_abandoned_once()
+    if workers != 1 and (place := torchrun.place()):
+        group = torchrun_group(place, device)
+        with followers_silent(group):
+            return job(group)
+    if workers is None or workers == 1:
+        return job(SOLO)
+    check_free()
+    with _started(workers, shipping.pack((follower or job, device), same_host=True)) as crew:
+        try:
+            crew.wait_until_ready()
+            store = local_store(crew.folder / "store", workers)
+            with joined(
+                Ranks(0, workers, 0, workers, started_here=True, lost=crew.lost), store, device
+            ) as group:
+                result = job(group)
+                group.gather(None)  # So a worker that fails at the very end is noticed too.
+            crew.wait_for_end()
+            return result
+        except PeerLostError as lost:
+            cause = crew.failure() or lost
+        except RuntimeError:  # Perhaps from a user's own collective.
+            if (found := crew.failure(seconds=0.5)) is None:
+                raise
+            cause = found
+        raise cause
+
+
+class _Crew:
+    """The processes of ranks 1 and up. They report through files in a private folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.processes: dict[int, Process] = {}
+
+    def lost(self) -> bool:
+        return any(process.poll() for process in self.processes.values())
+
+    def wait_until_ready(self) -> None:
+        """Each has loaded the job. One that can't would leave the others waiting for it."""
+        while not all((self.folder / f"{rank}.ready").exists() for rank in self.processes):
+            if any(process.poll() is not None for process in self.processes.values()):
+                raise PeerLostError("A worker ended before it began.")
+            time.sleep(POLL_SECONDS)
+
+    def wait_for_end(self) -> None:
+        deadline = time.monotonic() + GRACE_SECONDS
+        while time.monotonic() < deadline and any(each.poll() is None for each in self.processes.values()):
+            time.sleep(POLL_SECONDS)
+
+    def failure(self, seconds: float = GRACE_SECONDS) -> BaseException | None:
+        """Why the run ended. Workers that only lost a peer don't count."""
+        deadline = time.monotonic() + seconds
+        unknown = dict(self.processes)
+        while unknown and time.monotonic() < deadline:
+            for rank, process in list(unknown.items()):
+                status, report = process.poll(), self.folder / f"{rank}.error"
+                if report.exists():
+                    if not isinstance(error := pickle.loads(report.read_bytes()), PeerLostError):
+                        return error
+                    del unknown[rank]
+                elif status is not None:
+                    advice = "Training that has an output folder can be resumed."
+                    return WorkerError(f"Worker {rank} {how_it_ended(status)} {advice}")
+            time.sleep(POLL_SECONDS)
+        return None
+
+
+@contextmanager
+def _started(workers: int, job: bytes) -> Iterator[_Crew]:
+    with temporary_folder() as folder:
+        crew = _Crew(folder)
+        (crew.folder / "job").write_bytes(job)
+        del job
+        try:
+            for rank in range(1, workers):
+                crew.processes[rank] = launch(_follow, folder, rank, workers)
+            yield crew
+        finally:
+            for process in crew.processes.values():
+                stop(process)
+
+
+def _follow(place: str, *numbers: str) -> None:
+    """The whole life of a rank above 0."""
+    folder, (rank, size), status = Path(place), map(int, numbers), 0
+    with ExitStack() as membership:
+        try:
+            job, device = shipping.unpack((folder / "job").read_bytes())
+            (folder / f"{rank}.ready").touch()
+            store, own = local_store(folder / "store", size), Ranks(rank, size, rank, size, started_here=True)
+            group = membership.enter_context(joined(own, store, device))
+            job(group)
+            group.gather(None)
+        except BaseException as error:
+            status = 1
+            with suppress(OSError):  # Before leaving the group, so that the cause is there to be found.
+                (folder / f"{rank}.tmp").write_bytes(shipping.portable(error, rank))
+                (folder / f"{rank}.tmp").replace(folder / f"{rank}.error")
+    leave(status)

@@ -1,0 +1,47 @@
+"""The arithmetic from an output's logits to its answers, written once for numpy and for torch.
+
+Predictions use it on numpy arrays. Exports trace it on tensors, so that a written file decodes as `predict`
+does. `library` is the module `numpy` or `torch`, whichever the arrays are of.
+"""
+
+from typing import Any
+
+LARGEST_EXPONENTS = {4: 88.0, 8: 700.0}  # That give a finite power, by the bytes of the float.
+
+
+def probabilities(library: Any, logits: Any, family: str) -> Any:
+    """Return the probabilities of `[rows, classes]` for logits that are divided by their temperature.
+
+    A binary output's one logit gives two classes, and each class of a set has a probability by itself.
+    """
+    if family == "category":
+        odds = library.exp(logits - library.amax(logits, axis=-1, keepdims=True))
+        return odds / odds.sum(axis=-1, keepdims=True)
+    if (
+        family == "binary"
+    ):  # Each side comes from its own logit, so that a probability near 0 keeps its digits.
+        logits = library.concatenate([-logits, logits], axis=-1)
+    # Neither exponent is above 0, so nothing overflows.
+    return library.exp(library.where(logits < 0, logits, 0.0)) / (1 + library.exp(-abs(logits)))
+
+
+def chosen(probabilities: Any, family: str, thresholds: Any) -> Any:
+    """Return each row's class. Of a binary output or a set, return whether each reaches its threshold."""
+    if family == "binary":
+        return probabilities[:, 1] >= thresholds
+    return probabilities >= thresholds if family == "set" else probabilities.argmax(-1)
+
+
+def quantities(
+    library: Any,
+    scaled: Any,
+    center: Any,
+    spread: Any,
+    log: bool = False,
+    clip: tuple[float, float] | None = None,
+) -> Any:
+    """Return scaled values in the column's own units, in the precision that they are given in."""
+    values = scaled * spread + center
+    if log:
+        values = library.expm1(library.clip(values, None, LARGEST_EXPONENTS[values.dtype.itemsize]))
+    return library.clip(values, *clip) if clip else values

@@ -1,0 +1,1 @@
+"""Continuing series past their last rows."""

@@ -1,0 +1,1 @@
+"""What learns from encoded rows: networks, and language models. These need torch."""

@@ -1,0 +1,228 @@
+"""The base model: where it is, which revision, its tokenizer and its weights."""
+
+import hashlib
+import json
+import os
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from colonnade import telemetry
+from colonnade.errors import ColonnadeError, ConfigError, ModelError, missing_extra, quote
+from colonnade.system import hub
+from colonnade.system.temporary import temporary_folder
+
+TRUST_VARIABLE = "COLONNADE_TRUST_REMOTE_CODE"
+# What a model with all its weights keeps of its base, so that it needs it no more.
+OWN_FILES = (
+    "config.json",
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+)
+SAMPLED_BLOCKS, BLOCK_BYTES = 256, 4096
+
+
+def _fingerprint(folder: Path) -> str:
+    """Of the weights and the tokenizer. Reading all of a large model would take as long as loading it."""
+    digest = hashlib.sha256()
+    for path in sorted(folder.iterdir()):
+        if path.suffix == ".safetensors" or path.name.startswith(("pytorch_model", "tokenizer.json")):
+            size = path.stat().st_size
+            digest.update(f"{path.name} {size}".encode())
+            with path.open("rb") as file:
+                for start in range(0, size, max(size // SAMPLED_BLOCKS, BLOCK_BYTES)):
+                    file.seek(start)
+                    digest.update(file.read(BLOCK_BYTES))
+    return digest.hexdigest()[:40]
+
+
+def _without_kernels(section: dict[str, Any]) -> dict[str, Any]:
+    """A key such as attn_implementation can name code on the hub."""
+    return {key: value for key, value in section.items() if "implementation" not in key}
+
+
+class Base:
+    """Nothing is read until it is asked for."""
+
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        self.options, self.name = options, options["base_model"]
+        self.saved: dict[str, Any] | None = None
+
+    def state(self, whole: bool) -> dict[str, Any]:
+        """With `whole`, the files that make the base unnecessary, unless it has code of its own."""
+        if self.saved is not None:
+            return self.saved
+        has_code = any(
+            type(each).__module__.startswith("transformers_modules") for each in (self.config, self.tokenizer)
+        )
+        has_code = has_code or (self.trusted and hasattr(self.config, "auto_map"))
+        return self.origin | ({"files": self._own_files} if whole and not has_code else {})
+
+    def refused(self, problem: str) -> ColonnadeError:
+        kind = ConfigError if self.saved is None else ModelError
+        return kind(f"base_model: {quote(self.name, 200)} {problem}")
+
+    @cached_property
+    def origin(self) -> dict[str, Any]:
+        """The folder, or None for the hub, and the revision."""
+        saved, asked = self.saved, self.options["base_model_revision"]
+        if saved is not None and ("files" in saved or saved["folder"] is None):
+            return saved
+        places = [Path(each).expanduser() for each in (saved and saved["folder"], self.name) if each]
+        folders = [each for each in places if (each / "config.json").is_file()]
+        if saved is not None:
+            for folder in folders:
+                if _fingerprint(folder) == saved["revision"]:
+                    return saved | {"folder": str(folder)}
+            problem = (
+                "has changed since" if folders else f"is no longer at {saved['folder']}, where it was when"
+            )
+            raise self.refused(f"{problem} the model was saved. Put that copy of it back.")
+        if places[0].is_dir():
+            if not folders or asked:
+                raise self.refused(
+                    "is a folder, so remove base_model_revision."
+                    if folders
+                    else "has no config.json, so it isn't a model that transformers saved."
+                )
+            return {"folder": str(folders[0].resolve()), "revision": _fingerprint(folders[0])}
+        with self._reading():
+            from huggingface_hub import hf_hub_download
+
+            try:
+                path = hf_hub_download(self.name, "config.json", revision=asked)
+            except Exception as error:
+                raise self.refused(
+                    "is not a folder, and can't be downloaded from the Hugging Face hub "
+                    f"({type(error).__name__}). Check the spelling and the connection. A private or gated "
+                    "model needs HF_TOKEN."
+                ) from error
+        return {"folder": None, "revision": Path(path).parent.name}
+
+    @property
+    def trusted(self) -> bool:
+        """A config may come from a saved folder, so it takes the environment's word too."""
+        if "files" in self.origin:
+            return False
+        return self.options["trust_remote_code"] and os.environ.get(TRUST_VARIABLE) == self.name
+
+    @contextmanager
+    def _reading(self, part: str = "model") -> Iterator[Any]:
+        if find_spec("transformers") is None:
+            raise missing_extra("llm", "An LLM")
+        try:
+            with hub.transformers() as library, warnings.catch_warnings(action="ignore"):
+                yield library
+        except (ColonnadeError, MemoryError):
+            raise
+        except Exception as error:
+            if "trust_remote_code" in str(error):
+                raise self.refused(
+                    "needs code of its own, which would run on this machine. If you trust it, set "
+                    f"trust_remote_code: true, and put its name in the variable {TRUST_VARIABLE}."
+                ) from None
+            reason = " ".join(str(error).split("\n")[0].split())[:300]
+            raise self.refused(
+                f"has no {part} that can be loaded. {type(error).__name__}: {reason}"
+            ) from error
+
+    @contextmanager
+    def _place(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        """The arguments of a `from_pretrained`."""
+        origin, settings = self.origin, {"trust_remote_code": self.trusted}
+        if "files" in origin:
+            config = json.loads(origin["files"]["config.json"], object_hook=_without_kernels)
+            files = origin["files"] | {"config.json": json.dumps(config)}
+            with temporary_folder() as folder:
+                for name in files.keys() & OWN_FILES:
+                    Path(folder, name).write_text(files[name], encoding="utf-8")
+                yield str(folder), settings
+        elif origin["folder"]:
+            yield origin["folder"], settings
+        else:
+            yield self.name, settings | {"revision": origin["revision"]}
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        with self._place() as (place, settings), self._reading("tokenizer") as library:
+            tokenizer = library.AutoTokenizer.from_pretrained(place, **settings)
+        if (
+            not hasattr(tokenizer, "backend_tokenizer")
+            or tokenizer.backend_tokenizer.get_vocab_size(False) < 8
+        ):
+            raise self.refused("has no tokenizer.json. Save its tokenizer beside it.")
+        return tokenizer
+
+    @cached_property
+    def config(self) -> Any:
+        with self._place() as (place, settings), self._reading("config") as library:
+            config = library.AutoConfig.from_pretrained(place, **settings)
+        names = config.architectures or ["ForCausalLM"]
+        causal = any(
+            name.endswith(("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")) for name in names
+        )
+        if config.is_encoder_decoder or not causal:
+            raise self.refused(f"is a {names[0]}, and not a causal language model.")
+        return config
+
+    @cached_property
+    def generation_config(self) -> Any:
+        with self._place() as (place, settings), self._reading("generation config") as library:
+            try:
+                return library.GenerationConfig.from_pretrained(
+                    place, revision=settings.get("revision", "main")
+                )
+            except OSError:
+                return library.GenerationConfig.from_model_config(self.config)
+
+    @cached_property
+    def _own_files(self) -> dict[str, str]:
+        with temporary_folder() as folder, self._reading():
+            self.config.save_pretrained(folder)
+            self.tokenizer.save_pretrained(folder)
+            self.generation_config.to_json_file(Path(folder, "generation_config.json"))
+            paths = [Path(folder, name) for name in OWN_FILES]
+            return {path.name: path.read_text(encoding="utf-8") for path in paths if path.is_file()}
+
+    def load(self) -> Any:
+        """The network. Of a model that holds all its weights, they are still to be loaded."""
+        config, dtype = self.config, getattr(torch, self.options["dtype"])
+        with self._place() as (place, settings), self._reading("causal language model") as library:
+            kind = library.AutoModelForCausalLM
+            if "files" in self.origin:
+                return kind.from_config(config, dtype=dtype, **settings).eval()
+            model, report = kind.from_pretrained(
+                place, dtype=dtype, output_loading_info=True, **settings, **self._quantization(library)
+            )
+        if report["missing_keys"]:
+            raise self.refused(f"lacks weights of a causal model, such as {min(report['missing_keys'])}.")
+        # On CPUs with bfloat16, bitsandbytes would repack 4-bit weights at their first evaluation. That
+        # rounds their scales, so answers would depend on the machine, and it fails for some shapes.
+        for part in model.modules():
+            if hasattr(part, "support_avx512bf16_for_cpu"):
+                part.support_avx512bf16_for_cpu = False
+        return model.eval()
+
+    def _quantization(self, library: Any) -> dict[str, Any]:
+        if self.options["quantization"] is None:
+            return {}
+        if find_spec("bitsandbytes") is None:
+            raise missing_extra("bitsandbytes", "quantization")
+        own = dict(self.options["quantization"])
+        own["bnb_4bit_compute_dtype"] = own["bnb_4bit_compute_dtype"] or self.options["dtype"]
+        own[f"load_in_{own.pop('bits')}bit"] = True
+        try:
+            telemetry.import_bitsandbytes()
+        except Exception as error:
+            raise self.refused(f"can't be quantized here: bitsandbytes fails with {error}.") from error
+        device = torch.cuda.current_device() if torch.cuda.is_available() else "cpu"
+        return {"quantization_config": library.BitsAndBytesConfig(**own), "device_map": {"": device}}

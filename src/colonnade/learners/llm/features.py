@@ -1,0 +1,174 @@
+"""The columns of an LLM: cells that go into the prompt, and the answer."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from colonnade.config.features import FeatureConfig, OutputConfig
+from colonnade.features.base import Answer, FeatureType, check_fill, to_arrow
+from colonnade.features.notes import Notes
+from colonnade.features.types.binary import Binary
+from colonnade.features.types.category import Category
+from colonnade.features.types.number import Number
+from colonnade.features.vocabulary import LabelCounts
+from colonnade.features.written import Written
+from colonnade.learners.llm.tokens import to_codes
+from colonnade.metrics.accumulator import Accumulator
+from colonnade.tables import strings
+from colonnade.tables.parse.labels import label_key
+from colonnade.tables.parse.parsed import Context
+from colonnade.tables.parse.tokens import as_text, blank
+from colonnade.tables.ragged import Ragged
+from colonnade.tables.spelling import Parser
+
+if TYPE_CHECKING:
+    from colonnade.learners.llm.prompts import Prompts
+
+# So that 256 rows are read at a time: enough to sort by length, and few enough to lose in a crash.
+ROW_BYTES = 2**16
+
+
+class Field(FeatureType):
+    """A cell as text. A missing one is empty."""
+
+    family = "sequence"
+    cell_bytes = 0
+
+    def __init__(self, spec: FeatureConfig) -> None:
+        own, self.spec, self.name, self.type = spec.preprocessing, spec, spec.name, spec.type
+        self.missing_value_strategy = check_fill(own["missing_value_strategy"], own["fill_value"])
+        fills = self.missing_value_strategy == "fill_with_const" and own["fill_value"] is not None
+        self.fill = str(own["fill_value"]) if fills else ""
+        if spec.type == "number":
+            self.family = "number"  # type: ignore[misc]
+        self.lowercase, self.limit = own["lowercase"], own["max_sequence_length"]
+
+    def parser(self, sample: Callable[[], pa.Array], context: Context) -> Parser | None:
+        return Number().parser(sample, context) if self.type == "number" else None
+
+    def cells(self, array: pa.Array, context: Context, notes: Notes) -> pa.Array:
+        notes.add("missing", blank(array))
+        return array
+
+    def missing(self, cells: Any) -> NDArray[np.bool_]:
+        return np.isnan(cells) if isinstance(cells, np.ndarray) else blank(cells)
+
+    def texts(self, cells: Any, fills: bool = True) -> list[str]:
+        texts = cells.tolist() if isinstance(cells, np.ndarray) else as_text(cells).to_pylist()
+        if self.type in ("number", "category", "binary"):
+            texts = [label_key(text) or "" for text in texts]
+        fill = self.fill if fills else ""
+        return [(text.lower() if self.lowercase else text) if text.strip() else fill for text in texts]
+
+
+@dataclass(frozen=True)
+class Response(Written):
+    """`codes` are the generated tokens, with the end token where there is one."""
+
+    prompt_tokens: Any = None
+    texts: Any = None  # None where nothing was generated, as after most epochs.
+    unfinished: Any = None
+    forced: Ragged | None = None  # The likeliest token at each step of the truth.
+
+
+@dataclass
+class Reply(Answer):
+    response: Any = None
+
+
+class Longest(Accumulator):
+    def __init__(self, feature: "Answered") -> None:
+        self.feature, self.tokens = feature, 0
+
+    def update(self, cells: pa.Array) -> None:
+        lengths = self.feature.truth(cells, Notes(), training=True).lengths
+        self.tokens = max(self.tokens, int(lengths.max(initial=0)))
+
+    def merge(self, other: Self) -> None:
+        self.tokens = max(self.tokens, other.tokens)
+
+    def result(self) -> int:
+        return self.tokens
+
+
+class Answered(Field):
+    """A text output. Its truth is the whole answer's tokens, and then the end token."""
+
+    stepwise = True
+    cell_bytes = ROW_BYTES
+    prompts: "Prompts"
+    longest = 0  # Tokens of the longest answer that it was fine-tuned on.
+
+    def statistics(self) -> Longest | None:
+        return Longest(self) if self.prompts.fine_tunes else None
+
+    def fit(self, statistics: Longest | None, from_text: bool) -> None:
+        self.longest = min(statistics.result(), self.limit or 2**31) if statistics else 0
+
+    def state(self) -> dict[str, Any]:
+        return {"longest": self.longest}
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        self.longest = state["longest"]
+
+    def token_weights(self) -> None:
+        return None
+
+    def truth(self, cells: pa.Array, notes: Notes, training: bool) -> Ragged:
+        return to_codes([self.prompts.answer(text) if text else [] for text in self.texts(cells, training)])
+
+    def known(self, truth: Any) -> NDArray[np.bool_]:
+        return truth.lengths > 0
+
+    def target(self, truth: Any) -> tuple[Any, NDArray[np.bool_]]:
+        return truth, self.known(truth)
+
+    def answer(self, logits: Any) -> Reply:
+        own = logits
+        if not isinstance(own, Response):  # No rows, for the schema.
+            own = Response(**vars(own), prompt_tokens=own.codes.lengths, texts=np.array([], object))
+        return Reply(own.texts, own.logs, np.exp(own.total), own.likelihoods, own.losses, response=own)
+
+    def note_answer(self, written: Response, notes: Notes) -> None:
+        notes.add("stopped unfinished, at max_new_tokens or the model's limit", written.unfinished)
+
+    def columns(self, answer: Any) -> dict[str, pa.Array]:
+        return {
+            "predictions": strings.array(answer.predictions.tolist()),
+            "probability": to_arrow(answer.probabilities),
+            "prompt_tokens": to_arrow(answer.response.prompt_tokens),
+            "output_tokens": to_arrow(answer.response.codes.lengths),
+        }
+
+
+class _Listed:
+    """The labels are those that the config lists, whatever a table holds."""
+
+    def fit(self: Any, statistics: LabelCounts, from_text: bool) -> None:
+        labels = self.output.decoder["labels"]
+        keys = [label_key(label) for label in labels]
+        self.set_classes(
+            self._ordered(keys) if self.type == "binary" else keys,
+            statistics.result().counts,
+            statistics,
+            True,
+        )
+        if all(isinstance(label, bool) for label in labels):
+            self.label_type = "bool"
+
+
+class ListedCategory(_Listed, Category): ...
+
+
+class ListedBinary(_Listed, Binary): ...
+
+
+def labelled(spec: OutputConfig) -> Any:
+    kinds = {"category": (Category, ListedCategory), "binary": (Binary, ListedBinary)}[spec.type]
+    feature = kinds[bool(spec.decoder["labels"])](**spec.preprocessing)
+    feature.spec, feature.name, feature.type, feature.cell_bytes = spec, spec.name, spec.type, ROW_BYTES
+    return feature

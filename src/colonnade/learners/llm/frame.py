@@ -1,0 +1,126 @@
+"""What all of a model's prompts share: the chat's markup, the task and the examples, around a row's slots."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from colonnade.errors import ConfigError
+from colonnade.learners.llm import template
+from colonnade.learners.llm.base import Base
+from colonnade.learners.llm.template import Parts, Slot
+from colonnade.learners.llm.tokens import Tokens
+
+_MARK = re.compile("\ue000([0-9]+)\ue001")  # Stands for a part while the chat template runs.
+Example = tuple[Mapping[str, str], str]  # Cells by input, and the answer.
+
+
+@dataclass(frozen=True)
+class Style:
+    chat: bool
+    end: int  # The token that ends an answer.
+    stops: list[int]  # All that do.
+
+
+def style(base: Base, tokens: Tokens, prompt: Mapping[str, Any]) -> Style:
+    chat, has_one = prompt["chat_template"], bool(base.tokenizer.chat_template)
+    if chat == "auto":
+        chat = has_one and not tokens.specials(tokens.marked(prompt["template"] or ""))
+    elif chat and not has_one:
+        raise ConfigError("prompt.chat_template: the model has none. Remove the key.")
+    listed = base.generation_config.eos_token_id
+    ends = [base.tokenizer.eos_token_id, *(listed if isinstance(listed, list) else [listed])]
+    if chat:  # A turn may end with a token of its own.
+        turns = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "\ue000"}]
+        after = _chat(base, turns, False).rpartition("\ue000")[2]
+        ends = tokens.specials(tokens.marked(after))[:1] + ends
+    stops = list(dict.fromkeys(token for token in ends if token is not None))
+    if not stops:
+        raise base.refused("has no end token. Set the eos_token of its tokenizer.")
+    return Style(chat, stops[0], stops)
+
+
+def _chat(base: Base, turns: list[dict[str, str]], open_ended: bool) -> str:
+    try:
+        return base.tokenizer.apply_chat_template(
+            turns, tokenize=False, add_generation_prompt=open_ended, enable_thinking=False
+        )
+    except Exception as error:  # A template raises whatever its author chose.
+        raise ConfigError(
+            f"prompt: the model's chat template fails: {error}. Remove prompt.system if it takes none, or "
+            "set prompt.chat_template to false."
+        ) from error
+
+
+@dataclass(frozen=True)
+class Frame:
+    """`markup[0]`, `fills[0]`, `markup[1]` and so on. Only the markup can hold special tokens."""
+
+    markup: list[str]
+    fills: Parts  # A row's slots, and the text of examples and labels.
+
+    def state(self) -> dict[str, Any]:
+        return {"markup": self.markup, "fills": self.fills}
+
+    @classmethod
+    def of_state(cls, state: Mapping[str, Any]) -> "Frame":
+        return cls(state["markup"], [own if isinstance(own, str) else Slot(*own) for own in state["fills"]])
+
+    def texts(self, cells: Mapping[str, str]) -> list[str]:
+        return [own.shown(cells[own.name]) if isinstance(own, Slot) else own for own in self.fills]
+
+    def joined(self, texts: Sequence[str]) -> str:
+        return "".join(part for pair in zip(self.markup, [*texts, ""], strict=True) for part in pair)
+
+
+def build(
+    base: Base,
+    chat: bool,
+    prompt: Mapping[str, Any],
+    inputs: Sequence[str],
+    labels: Sequence[str],
+    examples: Sequence[Example],
+) -> Frame:
+    fills: Parts = []
+
+    def mark(fill: str | Slot) -> str:
+        fills.append(fill)
+        return f"\ue000{len(fills) - 1}\ue001"
+
+    def written(parts: Parts, cells: Mapping[str, str] | None = None) -> str:
+        return "".join(
+            own if isinstance(own, str) else mark(own if cells is None else own.shown(cells[own.name]))
+            for own in parts
+        )
+
+    listed = mark(", ".join(labels))
+    task = (prompt["task"] or "").replace("{__labels__}", listed)
+    parts = template.parse(prompt["template"] or "{__sample__}" + ("" if chat else "\nAnswer:"))
+    named = template.names(parts)
+    row = template.expanded([Slot(template.SAMPLE)], inputs, {})
+    context = "\n\n".join(f"{written(row, cells)}\n{mark(answer)}" for cells, answer in examples)
+    texts = {template.TASK: task, template.LABELS: listed, template.CONTEXT: context}
+    parts = template.expanded(parts, inputs, texts)
+    turns = []
+    for cells, answer in () if template.CONTEXT in named else examples:
+        turns += [written(parts, cells), mark(answer)]
+    turns.append(written(parts))
+    if task and template.TASK not in named:
+        turns[0] = f"{task}\n\n{turns[0]}"
+    system = [prompt["system"]] if prompt["system"] else []
+    if chat:
+        messages = [{"role": "system", "content": text} for text in system]
+        messages += [
+            {"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(turns)
+        ]
+        whole = _chat(base, messages, True)
+    else:
+        shots = [asked + gap(asked) + answer for asked, answer in zip(turns[::2], turns[1::2], strict=False)]
+        whole = "\n\n".join([*system, *shots, turns[-1]])
+    pieces = _MARK.split(whole)
+    return Frame(pieces[::2], [fills[int(number)] for number in pieces[1::2]])
+
+
+def gap(prompt: str) -> str:
+    """What lies between a prompt that is no chat and its answer."""
+    return "" if prompt[-1:].isspace() else " "

@@ -1,0 +1,1 @@
+"""The torch layers that encoders, combiners and decoders are built from."""

@@ -1,0 +1,115 @@
+"""The settings that say "auto", settled once the table's size is known."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, Literal
+
+from colonnade.config.config import PRESETS, Config
+from colonnade.config.features import InputConfig
+from colonnade.config.protocols import AdjustsPlan, PlansEnsemble
+from colonnade.config.trainer import TrainerConfig
+from colonnade.engine.runtime import Runtime
+from colonnade.features.base import FeatureType
+from colonnade.features.layout import Layout
+from colonnade.learners.neural.model_type import ModelType
+from colonnade.registry import Kind, find, lookup
+
+MAX_EPOCHS = 60
+MAX_FULL_BATCH = 65_536
+# Multiply-adds in a forward pass that one more thread must have to itself. On less, threads mostly wait.
+WORK_PER_THREAD = 10**8
+SLOW_ROW_WORK = 10**9
+# Multiply-adds in a batch from which bfloat16 pays on a CPU. On far less, its casts can double a step's time.
+BFLOAT16_WORK = 10**8
+
+
+def _planner(config: Config) -> PlansEnsemble | None:
+    combiner = config.combiner and lookup("combiner", config.combiner["type"]).cls
+    return combiner if isinstance(combiner, PlansEnsemble) else None
+
+
+def deals_folds(config: Config) -> bool:
+    """Whether the members of an ensemble hold out rows of their own."""
+    return _planner(config) is not None
+
+
+def has_folds(config: Config) -> bool:
+    """Whether no validation set is needed: the members have folds, or the model has no use for one."""
+    return deals_folds(config) or not lookup("model_type", config.model_type).cls._needs_validation(config)
+
+
+def _plain_plan(layout: Layout, rows: int) -> dict[str, Any]:
+    """For a model with no recipe of its own, which early stopping ends."""
+    return {"batch_size": 32 if rows < 2_000 else 128 if rows < 500_000 else 512, "steps": 10_000}
+
+
+def _parts(layout: Layout) -> Iterator[tuple[Kind, dict[str, Any], FeatureType]]:
+    for feature in layout.features:
+        spec = feature.spec
+        if isinstance(spec, InputConfig):
+            yield "encoder", spec.encoder, feature
+        else:
+            yield "decoder", feature.output.decoder, feature
+
+
+def _scaled(plan: dict[str, Any], factor: float) -> dict[str, Any]:
+    combiner = dict(plan.get("combiner", {}))
+    if "num_members" in combiner:
+        combiner["num_members"] = max(int(combiner["num_members"] * factor), 1)
+    return plan | {"combiner": combiner, "steps": plan["steps"] * factor}
+
+
+def settle(config: Config, layout: Layout, rows: int) -> Config:
+    planner = _planner(config)
+    plan: dict[str, Any] = {**(planner.plan if planner else _plain_plan)(layout, rows), "layout": layout}
+    for kind, section, feature in _parts(layout):  # A part may bring a recipe of its own.
+        part = find(kind, section["type"], feature.type)
+        if part and isinstance(part.cls, AdjustsPlan):
+            plan = part.cls.adjust_plan(plan, section, rows)
+    plan = _scaled(plan, factor := PRESETS[config.preset])
+    combiner, trainer = config.combiner, config.trainer.model_copy()
+    if combiner is not None:
+        combiner = combiner | {
+            key: own for key, own in plan.get("combiner", {}).items() if combiner.get(key) == "auto"
+        }
+    if trainer.batch_size == "auto":
+        size = MAX_FULL_BATCH if trainer.optimizer["type"] == "lbfgs" else plan["batch_size"]
+        trainer.batch_size = min(size, trainer.max_batch_size or size)
+    epoch_steps = math.ceil(rows / (trainer.batch_size * trainer.gradient_accumulation_steps))
+    if trainer.epochs == "auto":
+        trainer.epochs = min(max(round(plan["steps"] / epoch_steps), 1), int(MAX_EPOCHS * factor))
+    if trainer.average_decay == "auto":
+        steps = trainer.train_steps or trainer.epochs * epoch_steps
+        trainer.average_decay = round(1 - 1 / min(max(steps / 20, 1), 1000), 4)
+    return replace(config, combiner=combiner, trainer=trainer)
+
+
+def threads_for(network: ModelType, batch_size: int, runtime: Runtime, spare: int = 0) -> int:
+    """As many threads as the matrix products of one batch can keep busy, leaving `spare` cores alone."""
+    cores = runtime.cores - (0 if is_slow(network) else spare)
+    return max(1, min(cores, batch_size * network._row_work() // WORK_PER_THREAD))
+
+
+def precision_for(network: ModelType, batch_size: int, runtime: Runtime) -> bool | Literal["auto"]:
+    """The Trainer's `mixed_precision`. Its "auto" asks only what the hardware has."""
+    asked = network.config.trainer.use_mixed_precision
+    small = runtime.device.type == "cpu" and batch_size * network._row_work() < BFLOAT16_WORK
+    return False if asked == "auto" and small else asked
+
+
+def is_slow(network: ModelType) -> bool:
+    """Whether reading and writing a row cost nothing beside the network."""
+    return network._row_work() >= SLOW_ROW_WORK
+
+
+# The network runs on few rows at a time, which stay in the CPU's cache. Files are read in larger pieces.
+CPU_BATCH_ROWS, GPU_BATCH_ROWS, CPU_BATCH_BYTES, GPU_BATCH_BYTES = 512, 8192, 2**22, 2**25
+
+
+def default_batch_size(layout: Layout, trainer: TrainerConfig, runtime: Runtime) -> int:
+    if isinstance(trainer.eval_batch_size, int):
+        return trainer.eval_batch_size
+    if runtime.device.type == "cpu":
+        return min(CPU_BATCH_ROWS, layout.rows_within(CPU_BATCH_BYTES))
+    return min(GPU_BATCH_ROWS, layout.rows_within(GPU_BATCH_BYTES))

@@ -1,0 +1,30 @@
+"""One output's statistics as they are saved, and which of its metrics stands for it."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+Figures = Mapping[str, Any]  # One output's metrics, and its `overall_stats`.
+
+
+RMSE = "root_mean_squared_error"
+
+
+HEADLINES = ("roc_auc", RMSE, "exact_match", "token_accuracy", "accuracy")
+
+
+def number(value: Any) -> float:
+    return math.nan if value is None else float(value)  # JSON has null for NaN.
+
+
+def metrics(figures: Figures) -> dict[str, float]:
+    return {name: number(own) for name, own in figures.items() if own is None or isinstance(own, int | float)}
+
+
+def headline(figures: Figures) -> str:
+    """The metric that stands for an output. One that is undefined on these rows is passed over."""
+    defined = [name for name, value in metrics(figures).items() if math.isfinite(value) and name != "loss"]
+    usual = ("f1",) if "jaccard" in figures else HEADLINES
+    if "hits_at_k" in figures:
+        usual = ("accuracy",)
+    return next((name for name in (*usual, *defined) if name in defined), "loss")

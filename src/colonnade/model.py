@@ -1,0 +1,529 @@
+"""`Model`, the object that users hold. What needs torch is imported by the methods that use it."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+from colonnade.config.config import Config
+from colonnade.config.load import ConfigLike, resolve
+from colonnade.errors import ConfigError, quote, require_torch, suggest
+from colonnade.features.windows import views, windowed
+from colonnade.predict.fitted import FittedModel, PredictOptions
+from colonnade.predict.pipeline import Pipeline
+from colonnade.predict.predictor import Compute
+from colonnade.predict.results import Destination, Results, run_table
+from colonnade.predict.single_row import SingleRows
+from colonnade.storage.load import load, untrained
+from colonnade.storage.run_folder import RunFolder
+from colonnade.storage.save import save
+from colonnade.system import torchrun
+from colonnade.system.group import SOLO, Group
+from colonnade.system.locks import hold_folder
+from colonnade.system.temporary import remove_abandoned_once
+from colonnade.tables.frames import first_rows, like
+from colonnade.tables.open import open_source
+from colonnade.tables.options import read_options
+from colonnade.tables.source import Source
+
+if TYPE_CHECKING:
+    from colonnade.engine.callbacks import Callback
+    from colonnade.learners.neural.model_type import ModelType
+
+T = TypeVar("T")
+StrPath = str | os.PathLike[str]
+
+
+class Model:
+    """A model that a config declares.
+
+    A table, wherever a method takes one as `data`, is a path, glob, folder or URI, a dict of columns, a list
+    of dicts, or a pandas, polars or Arrow table.
+
+    Args:
+        config: A dict, or the path of a YAML or JSON file.
+        device: auto, cpu, cuda, cuda:N or mps. With auto, training takes CUDA, else MPS, else the CPU. So
+            does prediction, but for a model with a graph, which predicts on the CPU without torch.
+        workers: Processes that share training, prediction, evaluation and activations. None is one, or
+            those that torchrun started.
+        threads: The threads that compute in each. By default they follow the work and the cores available.
+        progress: Show bars on a terminal, and log plain lines elsewhere.
+    """
+
+    def __init__(
+        self,
+        config: ConfigLike | Config | FittedModel,
+        *,
+        device: str = "auto",
+        workers: int | None = None,
+        threads: int | None = None,
+        progress: bool = True,
+    ) -> None:
+        self._fitted = config if isinstance(config, FittedModel) else None
+        self._requested = None if isinstance(config, FittedModel) else resolve(config)
+        views(self._config)  # Checks them.
+        self._compute = Compute(str(device), threads, workers, progress)
+        self._single_rows: dict[tuple[bool, float | None], SingleRows] = {}
+        if not (self._compute.allows_cpu and self._is_alone):
+            require_torch("A GPU, or more than one worker,")
+            from colonnade.engine.distributed.workers import check_workers
+            from colonnade.engine.runtime import pick_device
+
+            check_workers(workers, pick_device(device))
+
+    @classmethod
+    def load(
+        cls,
+        path: StrPath,
+        *,
+        device: str = "auto",
+        workers: int | None = None,
+        threads: int | None = None,
+        progress: bool = True,
+    ) -> Self:
+        """Open a saved model. No code from the folder is run, and a default model needs no torch.
+
+        Args:
+            path: The model's folder, or the output directory of its training.
+            device, workers, threads, progress: As for the constructor.
+
+        Returns:
+            The model, ready to predict.
+        """
+        return cls(load(path), device=device, workers=workers, threads=threads, progress=progress)
+
+    def save(self, path: StrPath) -> None:
+        """Write the model's folder, whole or not at all.
+
+        Args:
+            path: A new or empty folder, or one that holds a model, which is then replaced.
+        """
+        save(self.fitted, path)
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """The config with every default filled in. After training, so are those that follow the data."""
+        return self._config.to_dict()
+
+    @property
+    def fitted(self) -> FittedModel:
+        """The fitted model that this object wraps, for Colonnade's own packages."""
+        if self._fitted is None:
+            self._fitted = untrained(self._config)  # It refuses any config that has something to learn.
+        return self._fitted
+
+    @property
+    def network(self) -> "ModelType":
+        """The torch module. Since it may be changed, the model predicts through it from now on."""
+        self.fitted.let_change()
+        self._single_rows = {}
+        return self.fitted.learned.module
+
+    def classes(self, output: str) -> list[Any]:
+        """List an output's labels.
+
+        Args:
+            output: The name of a binary, category or set output.
+
+        Returns:
+            The labels in their own type, in the order of the output's `probabilities`.
+        """
+        labelled: dict[str, Any] = {
+            each.name: each for each in self.fitted.layout.outputs if each.has_classes
+        }
+        if output not in labelled:
+            raise ConfigError(f"No output with classes is named {quote(output)}. {suggest(output, labelled)}")
+        return labelled[output].labels.to_pylist()
+
+    def train(
+        self,
+        data: Any = None,
+        *,
+        training_set: Any = None,
+        validation_set: Any = None,
+        test_set: Any = None,
+        output_directory: StrPath | None = None,
+        random_seed: int = 42,
+        time_limit: float | None = None,
+        resume: bool = False,
+        overwrite: bool = False,
+        callbacks: Sequence["Callback"] = (),
+        report: bool = True,
+        explain: bool = False,
+        warm_start: bool | None = None,
+        _sets_test_aside: bool = False,
+        **reading: Any,
+    ) -> dict[str, Any]:
+        """Train from a random start. After Ctrl-C or the time limit, the model is the best so far.
+
+        Args:
+            data: The table to train on.
+            training_set: Another name for `data`.
+            validation_set: The table that picks the best epoch. By default, some rows are held out.
+            test_set: A table to evaluate on at the end.
+            output_directory: Where the model, its statistics, its report and checkpoints are written.
+            random_seed: The same seed gives the same model.
+            time_limit: The seconds after which training stops.
+            resume: Go on with the run that was stopped in `output_directory`.
+            overwrite: Replace the run that is there.
+            callbacks: Instances of `Callback`, which hear of each step and epoch.
+            report: Write `report.html` into `output_directory`.
+            explain: Add explanations to the report.
+            warm_start: False lets a model that is trained or loaded start over.
+            reading: Settings that overrule how a file is read, such as `delimiter` or `sheet`.
+
+        Returns:
+            The training statistics, whose `stopped` says why training ended.
+        """
+        require_torch("Training")
+        from colonnade.training.fit import TrainingOptions
+        from colonnade.training.run import TrainingRun
+        from colonnade.training.splitting import Tables
+
+        # A model that needs no training is fitted as soon as it predicts, but has no run behind it.
+        if warm_start or (warm_start is None and self._fitted and self._fitted.run and not resume):
+            raise ConfigError(
+                "Training starts from random weights, and can't go on from those that a model has learned. "
+                "To start over and lose them, pass warm_start=False. To keep them, train a new Model."
+            )
+        if (data is None) == (training_set is None):
+            raise ConfigError("Give the table to train on once: as data (--dataset), or as training_set.")
+        options = TrainingOptions(
+            self._compute,
+            random_seed,
+            None if output_directory is None else RunFolder(output_directory),
+            time_limit,
+            resume,
+            overwrite,
+            callbacks,
+            needs_test=_sets_test_aside,
+            report=report,
+            explain=explain,
+        )
+        config = self._requested or resolve(self.fitted.requested)
+        training = self._open(training_set if data is None else data, reading)
+        held_out = (
+            None if each is None else self._open(each, reading) for each in (validation_set, test_set)
+        )
+        run = TrainingRun(config, Tables(training, *held_out), options)
+        training.locate(config.columns)
+        try:
+            return self._together(run)
+        finally:
+            if run.model is not None:
+                self._fitted, self._single_rows = run.model, {}
+
+    def experiment(self, data: Any = None, **arguments: Any) -> dict[str, Any]:
+        """Train, and evaluate on 20% of the rows unless a test set or a split is given.
+
+        Args:
+            data: The table to train and test on.
+            arguments: Those of `train`.
+
+        Returns:
+            The training statistics, whose `test` is what `evaluate` gives on the test rows.
+        """
+        return self.train(data, _sets_test_aside=True, **arguments)
+
+    def distill(
+        self,
+        data: Any,
+        *,
+        test_set: Any = None,
+        max_drop: float | None = None,
+        output_directory: StrPath | None = None,
+        overwrite: bool = False,
+        random_seed: int = 42,
+        **reading: Any,
+    ) -> tuple["Model", dict[str, Any]]:
+        """Train a small, fast network on this model's answers. This model stays as it is.
+
+        Args:
+            data: The rows to learn from, with perturbed copies of them. They need no true answers.
+            test_set: The rows on which the two models are compared. By default, a fifth of `data`.
+            max_drop: How far each output's main metric may fall, or by what share an error may rise. The
+                fastest network within it is taken. If there is none, a `TrainingError` is raised.
+            output_directory: Where the new model and `distillation.json` are written.
+            overwrite: Replace the model that is there.
+            random_seed: The same seed gives the same model.
+            reading: Settings that overrule how a file is read, such as `delimiter` or `sheet`.
+
+        Returns:
+            The new model, and a report of what was lost and gained.
+        """
+        require_torch("Distilling")
+        from colonnade.training.distill import distill
+        from colonnade.training.fit import TrainingOptions
+
+        compute, folder = self._compute, None if output_directory is None else RunFolder(output_directory)
+        options = TrainingOptions(compute, random_seed, folder, overwrite=overwrite)
+        rows, test = self._open(data, reading), None if test_set is None else self._open(test_set, reading)
+        student, report = distill(self.fitted, rows, test, max_drop, options)
+        return Model(
+            student, threads=compute.threads, workers=compute.workers, progress=compute.progress
+        ), report
+
+    def predict(
+        self,
+        data: Any,
+        *,
+        output: StrPath | None = None,
+        keep: str | Sequence[str] = (),
+        logits: bool = False,
+        interval: float | None = None,
+        batch_size: int | None = None,
+        guard_formulas: bool = True,
+        resume: bool = False,
+        **reading: Any,
+    ) -> Any:
+        """Give one row of predictions for each row of a table, in order.
+
+        Args:
+            data: The table.
+            output: A Parquet, CSV or JSON Lines file to stream the predictions to.
+            keep: Columns to copy from the table, in front of the predictions.
+            logits: Also give each output's logits.
+            interval: A share such as 0.9. Each number output gets bounds that hold so many true values.
+            batch_size: The rows in one call of the model. It changes no result.
+            guard_formulas: In CSV, put an apostrophe before text that a spreadsheet would run.
+            resume: Keep finished rows beside `output` as it goes, and use those of a stopped run.
+            reading: Settings that overrule how a file is read, such as `delimiter` or `sheet`.
+
+        Returns:
+            The kind of table that was given, or else an Arrow table. With `output`, the number of rows.
+        """
+        options = PredictOptions(_listed(keep), logits, interval, batch_size)
+        results = self._run(
+            data, reading, options, Destination(output, output is None, guard_formulas, resume)
+        )
+        return results.rows if results.table is None else like(results.table, data, results.kept)
+
+    def predict_one(
+        self, row: Mapping[str, Any], *, logits: bool = False, interval: float | None = None
+    ) -> dict[str, Any]:
+        """Give the predictions for one row.
+
+        Args:
+            row: The cells by their columns' names.
+            logits, interval: As for `predict`.
+
+        Returns:
+            The columns of `predict`, as a dict of plain Python values.
+        """
+        if (single := self._single_rows.get((logits, interval))) is None:
+            pipeline = self.fitted.pipeline(
+                self._compute, None, PredictOptions(logits=logits, interval=interval)
+            )
+            single = self._single_rows[logits, interval] = SingleRows(pipeline)
+        return single.predict(row)
+
+    def evaluate(
+        self,
+        data: Any,
+        *,
+        output_directory: StrPath | None = None,
+        batch_size: int | None = None,
+        max_batches: int | None = None,
+        predictions: StrPath | None = None,
+        collect_predictions: bool = False,
+        keep: str | Sequence[str] = (),
+        logits: bool = False,
+        report: bool = True,
+        explain: bool = False,
+        **reading: Any,
+    ) -> Any:
+        """Score the model on a table that holds the true answers.
+
+        Args:
+            data: The table.
+            output_directory: Where `test_statistics.json` and the report are written.
+            max_batches: Stop after so many batches.
+            predictions: A file that the predictions stream to in the same pass.
+            collect_predictions: Also return the predictions as a table.
+            batch_size, keep, logits: As for `predict`.
+            report, explain: As for `train`.
+            reading: Settings that overrule how a file is read, such as `delimiter` or `sheet`.
+
+        Returns:
+            The statistics, as `{output: {metric: value}, "combined": {"loss": value}}`. With
+            `collect_predictions`, the pair of the statistics and the predictions.
+        """
+        from colonnade.report.writing import check_explain, write_evaluation
+
+        check_explain(explain, report and output_directory is not None)
+        options = PredictOptions(_listed(keep), logits, batch_size=batch_size, truths=True)
+        with ExitStack() as held:
+            write = None
+            if output_directory is not None:
+                folder = RunFolder(output_directory)
+                write = partial(write_evaluation, folder, self.fitted, report, explain)
+                if not torchrun.is_follower():
+                    held.enter_context(hold_folder(folder.path))
+            results = self._run(
+                data, reading, options, Destination(predictions, collect_predictions), max_batches, write
+            )
+        if results.table is None:
+            return results.statistics
+        evaluated = first_rows(data, results.rows) if max_batches else data
+        return results.statistics, like(results.table, evaluated, results.kept)
+
+    def explain(
+        self,
+        data: Any,
+        *,
+        per_row: bool = False,
+        output: StrPath | None = None,
+        max_rows: int | None = None,
+        metric: str | None = None,
+        keep: str | Sequence[str] = (),
+        label: Any = None,
+        baseline: Mapping[str, Any] | None = None,
+        orders: int | None = None,
+        random_seed: int = 42,
+        **reading: Any,
+    ) -> Any:
+        """Say which columns matter to the model, or with `per_row`, to each row's answer.
+
+        Args:
+            data: The table. Importance needs the true answers in it, and `per_row` doesn't.
+            per_row: Give what each column and token adds to the answer for the `baseline` row.
+            output: A file to stream those attributions to. It implies `per_row`.
+            max_rows: How many rows are sampled for importance, or explained from the top with `per_row`.
+            metric: The metric that importance is measured in. By default, each output's main one.
+            keep: Columns to copy from the table.
+            label: The class whose probability is explained.
+            baseline: Cells that replace those of the typical training row.
+            orders: How many orders of the columns are averaged. More take longer, and vary less.
+            random_seed: The same seed gives the same result.
+            reading: Settings that overrule how a file is read, such as `delimiter` or `sheet`.
+
+        Returns:
+            For each output, how much its metric worsens when each column is shuffled. With `per_row`, the
+            attributions, as `predict` returns its rows.
+        """
+        from colonnade.explain.request import Request
+
+        per_row, kept = per_row or output is not None, _listed(keep) or None
+        if self._compute.workers != 1 and torchrun.is_follower():  # Rank 0 alone writes.
+            output = None
+        request = Request(per_row, output, max_rows, metric, kept, label, baseline, orders, random_seed)
+        arguments = self.fitted, self._compute, self._open(data, reading)
+        if not per_row:
+            return request.importance(*arguments)
+        results = request.attributions(*arguments)
+        if results.table is None:
+            return results.rows
+        return like(results.table, first_rows(data, results.rows) if max_rows else data, results.kept)
+
+    def forecast(
+        self, data: Any, horizon: int | None = None, *, output: StrPath | None = None, **reading: Any
+    ) -> Any:
+        """Predict the steps after the last row of each series.
+
+        Args:
+            data: The series so far, oldest row first.
+            horizon: How many steps. By default, as many as the model was trained for. Later ones follow
+                from its own predictions.
+            output: A Parquet, CSV or JSON Lines file to stream the forecast to.
+            reading: Settings that overrule how a file is read, such as `delimiter` or `sheet`.
+
+        Returns:
+            One row for each series and step, as `predict` returns its rows.
+        """
+        from colonnade.forecasting.forecast import Forecast, like_kind
+
+        result = Forecast(self.fitted, self._compute, self._open(data, reading), horizon).run(output)
+        return result if output is not None else like_kind(result, data)
+
+    def collect_activations(
+        self,
+        data: Any,
+        layers: str | Sequence[str],
+        *,
+        output: StrPath | None = None,
+        keep: str | Sequence[str] = (),
+        batch_size: int | None = None,
+        **reading: Any,
+    ) -> Any:
+        """Give what some layers of the network hold for each row. This needs torch.
+
+        Args:
+            data: The table.
+            layers: Each is a module's name, a pattern with `*`, `last_hidden` or `<input>_encoder_output`.
+            output, keep, batch_size: As for `predict`.
+            reading: Settings that overrule how a file is read, such as `delimiter` or `sheet`.
+
+        Returns:
+            What `predict` returns, with a column of float lists for each layer in place of the predictions.
+        """
+        options = PredictOptions(_listed(keep), batch_size=batch_size, layers=_listed(layers))
+        results = self._run(data, reading, options, Destination(output, collect=output is None))
+        return results.rows if results.table is None else like(results.table, data, results.kept)
+
+    def collect_weights(self, layers: str | Sequence[str] = ()) -> dict[str, Any]:
+        """Copy weights out of the network. This needs torch.
+
+        Args:
+            layers: The names or patterns of the layers. By default, all.
+
+        Returns:
+            A numpy array for each weight, by its name.
+        """
+        network = self.fitted.learned.module
+        from colonnade.learners.neural.activations import weights
+
+        return weights(network, _listed(layers))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_single_rows": {}}
+
+    @property
+    def _config(self) -> Config:
+        config = self._fitted.config if self._fitted else self._requested
+        assert config is not None
+        return config
+
+    @property
+    def _is_alone(self) -> bool:
+        """Whether this process does all the work of a call."""
+        workers = self._compute.workers
+        return not torchrun.place() if workers is None else type(workers) is int and workers == 1
+
+    def _open(self, data: Any, reading: Mapping[str, Any]) -> Source:
+        return windowed(open_source(data, read_options(reading), self._config.columns), self._config)
+
+    def _together(self, job: Callable[[Group], T]) -> T:
+        """Run the job on every worker, and return this process's result."""
+        if self._is_alone:
+            remove_abandoned_once()
+            return job(SOLO)
+        from colonnade.engine.distributed.workers import together
+        from colonnade.engine.runtime import pick_device
+
+        return together(self._compute.workers, pick_device(self._compute.device), job)
+
+    def _run(
+        self,
+        data: Any,
+        reading: Mapping[str, Any],
+        options: PredictOptions,
+        destination: Destination,
+        max_batches: int | None = None,
+        write: Callable[[Pipeline, Results], None] | None = None,
+    ) -> Results:
+        """Pass over a table once. Rank 0 then calls `write`, if there is one."""
+        model, compute, source = self.fitted, self._compute, self._open(data, reading)
+
+        def job(group: Group) -> Results:
+            pipeline = model.pipeline(compute.within(group), source, options)
+            results = run_table(pipeline, destination, max_batches)
+            if write is not None:
+                group.first(partial(write, pipeline, results))
+            return results
+
+        return self._together(job)
+
+
+def _listed(names: str | Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else [str(name) for name in names]

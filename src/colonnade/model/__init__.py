@@ -1,1 +1,0 @@
-"""What users hold: a config, its fitted features and its network."""

@@ -1,1 +1,0 @@
-"""Encoders, combiners, decoders and losses: plain torch modules."""

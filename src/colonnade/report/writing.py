@@ -1,0 +1,95 @@
+"""Writing report.html from what a run or an evaluation has at hand."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from colonnade.errors import ConfigError, for_files
+from colonnade.explain.attributions import examples
+from colonnade.explain.baseline import has_number
+from colonnade.explain.importance import importance
+from colonnade.explain.shapley import Shapley
+from colonnade.predict.fitted import FittedModel, PredictOptions
+from colonnade.predict.pipeline import Pipeline
+from colonnade.predict.predictor import Compute
+from colonnade.predict.results import Results
+from colonnade.report.findings import Findings
+from colonnade.report.page import write_report
+from colonnade.storage.run_folder import RunFolder
+from colonnade.system.group import SOLO
+from colonnade.system.locks import hold_folder
+from colonnade.tables.source import Source
+from colonnade.tables.splits import Subset
+from colonnade.tables.write import write_json
+
+logger = logging.getLogger("colonnade")
+
+EXAMPLE_ROWS, SEED = 3, 42
+
+
+def check_explain(explain: bool, reported: bool) -> None:
+    if explain and not reported:
+        raise ConfigError("explain adds to the report, so it needs an output_directory, and the report on.")
+
+
+class Report:
+    """Nothing here raises: the model and its statistics are worth more than their page."""
+
+    def __init__(self, folder: RunFolder, model: FittedModel, training: dict[str, Any] | None) -> None:
+        self.folder, self.model = folder, model
+        self.findings = Findings(folder.path.name, model.config.to_dict(), training or {})
+
+    def add_test(self, pipeline: Pipeline, results: Results) -> None:
+        assert pipeline.source is not None
+        found, part = self.findings, " test" * isinstance(pipeline.source, Subset)
+        found.test, found.notices = results.statistics or {}, for_files(pipeline.notices())
+        rows = results.answered
+        found.tested_on = f"{rows:,}{part} row{'s' * (rows != 1)} of {pipeline.source.name}"
+        found.cells = {name: column.notes.counts for name, column in pipeline.reader.columns.items()}
+
+    def add_explanations(self, compute: Compute, source: Source, which: str) -> None:
+        found, compute = self.findings, compute.within(SOLO)
+        with _survived("The report has no explanations"):
+            self.folder.importance.unlink(missing_ok=True)  # An older one would pass for this one.
+            pipeline = self.model.pipeline(compute, source, PredictOptions(truths=True))
+            found.importance, found.explained_on = importance(pipeline, SEED), which
+            write_json(self.folder.importance, found.importance)
+            if any(map(has_number, self.model.layout.outputs)):
+                shapley = Shapley(self.model.pipeline(compute, source), SEED)
+                found.examples = examples(shapley, EXAMPLE_ROWS)
+
+    def write(self) -> None:
+        with _survived(f"{self.folder.report} was not written"):
+            write_report(self.findings, self.folder.report)
+            return
+        with suppress(OSError):  # An older one would pass for this one.
+            self.folder.report.unlink()
+
+
+@contextmanager
+def _survived(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        logger.warning(f"{what}, and nothing else is lost. {type(error).__name__}: {error}")
+        logger.debug(what, exc_info=True)
+
+
+def write_evaluation(
+    folder: RunFolder,
+    model: FittedModel,
+    report: bool,
+    explain: bool,
+    pipeline: Pipeline,
+    results: Results,
+) -> None:
+    """In the folder of the model's own training, the report keeps the learning curves."""
+    with hold_folder(folder.path):
+        write_json(folder.test_statistics, results.statistics)
+        if report and pipeline.source is not None:
+            page = Report(folder, model, folder.training_of(model.run))
+            page.add_test(pipeline, results)
+            if explain:
+                page.add_explanations(pipeline.compute, pipeline.source, "the same table")
+            page.write()

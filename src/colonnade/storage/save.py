@@ -1,0 +1,95 @@
+"""Writing a model's folder, whole or not at all."""
+
+import copyreg
+import json
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+
+from colonnade.errors import ComponentError, ModelError, quote
+from colonnade.features.base import FORMAT_VERSION
+from colonnade.predict.decoder import Predictions
+from colonnade.predict.fitted import FittedModel
+from colonnade.storage.folder import (
+    CONFIG,
+    FEATURES,
+    FILES,
+    GRAPH,
+    MANIFEST,
+    PROFILE,
+    REQUESTED,
+    WEIGHTS,
+    checksum,
+)
+from colonnade.storage.load import from_files
+from colonnade.system.atomic import atomic_folder
+from colonnade.system.temporary import temporary_folder
+from colonnade.version import __version__
+
+
+def check_replaceable(folder: Path) -> None:
+    """Refuse a folder that holds anything but a model, since saving replaces it whole."""
+    found = [path.name for path in folder.iterdir()] if folder.is_dir() else []
+    others = set(found) - {MANIFEST, *FILES, ".DS_Store"}
+    if (
+        not others and WEIGHTS not in found
+    ):  # Without weights, a config.json or a graph.onnx is the user's own.
+        others = set(found) - {MANIFEST, FEATURES, ".DS_Store"}
+    if others:
+        raise ModelError(
+            f"{folder} holds files that are not a model's, such as {quote(min(others))}, and "
+            "saving would remove them. Choose a new or empty folder."
+        )
+
+
+def save(model: FittedModel, path: str | os.PathLike[str]) -> None:
+    """Write the model to a folder in the current format. It replaces a model that is there."""
+    folder = Path(path).expanduser()
+    check_replaceable(folder)
+    with atomic_folder(folder) as temporary:
+        _write(temporary / CONFIG, model.config.to_dict())
+        _write(temporary / REQUESTED, model.requested)
+        try:
+            _write(temporary / FEATURES, model.layout.state(), indent=None)
+            _write(temporary / PROFILE, model.profile, indent=None)
+        except (TypeError, ValueError) as error:
+            raise ComponentError(
+                f"A feature type's state() must be plain, finite JSON values: {error}."
+            ) from None
+        model.write_weights(temporary / WEIGHTS)
+        shutil.copymode(temporary / CONFIG, temporary / WEIGHTS)  # safetensors makes its files private.
+        if graph := model.graph():
+            (temporary / GRAPH).write_bytes(graph.content)
+        checksums = {name: checksum(temporary / name) for name in FILES if (temporary / name).exists()}
+        _write(temporary / MANIFEST, _manifest(model, checksums))
+
+
+def to_files(model: FittedModel) -> dict[str, bytes]:
+    """Return the contents of the model's files, by name."""
+    with temporary_folder() as folder:
+        save(model, Path(folder, "model"))
+        return {path.name: path.read_bytes() for path in Path(folder, "model").iterdir()}
+
+
+# Another process gets what a saved folder holds, and so gives the same answers.
+copyreg.pickle(FittedModel, lambda model: (from_files, (to_files(model), "the model that was sent")))
+
+
+def _write(path: Path, value: Any, indent: int | None = 1) -> None:
+    path.write_text(json.dumps(value, indent=indent, allow_nan=False) + "\n", encoding="ascii", newline="\n")
+
+
+def _manifest(model: FittedModel, checksums: dict[str, str]) -> dict[str, Any]:
+    config, shown = model.config, {"name", "column", "type"}
+    return {
+        "format": "colonnade",
+        "format_version": FORMAT_VERSION,
+        "colonnade_version": __version__,
+        "sha256": checksums,
+        "inputs": [each.model_dump(include=shown) for each in config.input_features],
+        "outputs": [each.model_dump(include=shown) for each in config.output_features],
+        "output_columns": {each.name: str(each.type) for each in Predictions(model.layout).schema},
+        "plugins": model.plugins,
+        "run": model.run,
+    }

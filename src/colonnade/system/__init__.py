@@ -1,0 +1,1 @@
+"""What is asked of the machine: files, locks, threads and processes."""

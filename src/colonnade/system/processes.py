@@ -1,0 +1,76 @@
+"""Starting and ending the processes of a call: a run's workers, and those of a search."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from importlib import import_module
+
+from colonnade.system.temporary import remove_abandoned
+
+Process = subprocess.Popen[bytes]
+
+WATCH_SECONDS = 0.5
+# The path is set before any import of ours, so that the child finds the modules that its parent found.
+_BOOT = f"import json,sys; sys.path[:]=json.loads(sys.argv[1]); import {__name__} as own; own._run()"
+
+
+def launch(main: Callable[..., None], *arguments: object, files: Sequence[int] = ()) -> Process:
+    """Call a module's function in a new process, which ends soon after this one does.
+
+    Args:
+        main: The function. It gets the arguments as text.
+        files: The descriptors that stay open in the new process.
+    """
+    line = [json.dumps(list(map(str, sys.path))), os.getpid(), main.__module__, main.__name__, *arguments]
+    # In a session of its own, Ctrl-C reaches the parent alone, which decides what becomes of its children.
+    return subprocess.Popen(
+        [sys.executable, "-P", "-c", _BOOT, *map(str, line)],
+        stdin=subprocess.DEVNULL,
+        pass_fds=files,
+        start_new_session=True,
+    )
+
+
+def stop(process: Process) -> None:
+    """Kill a process that `launch` started, with its own children such as a DataLoader's, and wait for it."""
+    if hasattr(os, "killpg") and process.returncode != 0:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+    process.kill()
+    process.wait()
+
+
+def how_it_ended(status: int) -> str:
+    """Return the end of a sentence about a process with this exit status, and advice if there is any."""
+    if status >= 0:
+        return f"ended with status {status}."
+    hint = " The system does that when memory runs out: try fewer workers." * (status == -9)
+    return f"was killed by {signal.Signals(-status).name}.{hint}"
+
+
+def leave(status: int) -> None:
+    """End a launched process at once. Tearing torch down in order would keep its parent waiting."""
+    if os.getppid() != int(sys.argv[2]):
+        remove_abandoned()  # The parent's folder holds the job, with any table that was in memory.
+    with suppress(OSError):
+        sys.stdout.flush()
+        sys.stderr.flush()
+    os._exit(status)
+
+
+def _watch(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(WATCH_SECONDS)
+    leave(1)
+
+
+def _run() -> None:
+    parent, module, function, *arguments = sys.argv[2:]
+    threading.Thread(target=_watch, args=[int(parent)], daemon=True).start()
+    getattr(import_module(module), function)(*arguments)

@@ -1,0 +1,1 @@
+"""From a config and tables to a fitted model. This needs torch."""

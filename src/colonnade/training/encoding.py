@@ -1,0 +1,202 @@
+"""The two passes over training data: fit the features, then encode every row once into a cache."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from colonnade.config.config import Config
+from colonnade.errors import DataError, quote
+from colonnade.features.layout import Layout
+from colonnade.features.profile import profile_of
+from colonnade.features.reader import Reader, check_matched
+from colonnade.learners.shared_cache import WEIGHT, SharedCache, array_name
+from colonnade.metrics.accumulator import Accumulator
+from colonnade.predict.batch_sizes import read_rows
+from colonnade.predict.predictor import Compute
+from colonnade.predict.results import check_same_table
+from colonnade.system.background import read_ahead
+from colonnade.system.progress import Progress
+from colonnade.tables.cache import Arrays, Cache
+from colonnade.tables.parse.arrays import plain, select
+from colonnade.tables.ragged import Ragged
+from colonnade.tables.source import Batch, Source
+from colonnade.tables.spelling import Spelling
+
+
+class TrainingRows:
+    """A table's rows that count in training or validation: those with a target and a weight above 0.
+
+    Each rank reads its shard, and all end with the same features, counts and notices.
+    """
+
+    def __init__(self, source: Source, config: Config, layout: Layout, compute: Compute) -> None:
+        self.group = compute.group
+        self.source, self.config, self.layout, self.progress = source, config, layout, compute.progress
+        self.weight_column = config.trainer.weight_column
+        self.total = self.dropped = 0
+        self.notices: list[str] = []
+
+    def _reader(self) -> Reader:
+        extra = [self.weight_column] if self.weight_column else []
+        return Reader(self.layout.features, self.source, extra, training=True)
+
+    def _batches(
+        self, reader: Reader, title: str, drops: bool
+    ) -> Iterator[tuple[Batch, dict[str, Any], NDArray[np.float64] | None, NDArray[np.bool_]]]:
+        """Each batch with its cells by feature, its row weights, and the rows that count."""
+        parser = reader.numbers(reader.extra[0]) if reader.extra else None
+        self.total = self.dropped = 0
+        batches = self.source.batches(reader.names, rows=read_rows(self.layout), shard=self.group.shard)
+        with Progress(title, self.source.estimated_rows, self.progress) as bar:
+            for batch in read_ahead(batches):
+                self.group.check()
+                cells = {name: column.cells(batch) for name, column in reader.columns.items()}
+                counts = np.full(len(batch), not self.layout.outputs)
+                for feature in self.layout.outputs:
+                    fills = drops and feature.missing_value_strategy.startswith("fill")
+                    counts |= fills or ~feature.missing(cells[feature.name])
+                for feature in self.layout.features:
+                    if drops and feature.missing_value_strategy == "drop_row":
+                        counts &= ~feature.missing(cells[feature.name])
+                weights = self._weights(parser, batch, reader.extra[0]) if parser else None
+                if weights is not None:
+                    counts &= weights > 0
+                self.total += len(batch)
+                self.dropped += len(batch) - int(np.count_nonzero(counts))
+                yield batch, cells, weights, counts
+                bar.advance(len(batch) * self.group.size)
+        totals, dropped, notes = zip(
+            *self.group.gather((self.total, self.dropped, reader.notes())), strict=True
+        )
+        self.total, self.dropped = sum(totals), sum(dropped)
+        reader.load_notes(notes)
+
+    def _weights(self, parser: Spelling, batch: Batch, position: int) -> NDArray[np.float64]:
+        cells = batch.data.column(position)
+        weights = parser.parse(cells, batch.rows).values
+        if (bad := ~((weights >= 0) & (weights < 1e30))).any():
+            first = int(bad.argmax())
+            raise DataError(
+                f"{self.source.name}, row {batch.rows[first] + 1}, column {quote(self.weight_column)}: a row "
+                f"weight must be a number, 0 or above, but this one is {quote(cells[first].as_py())}."
+            )
+        return weights
+
+    def fit(self) -> dict[str, Any]:
+        """Fit every feature on these rows, and return their profile. Tied inputs are fitted together."""
+        owners = {spec.name: spec.tied or spec.name for spec in self.config.input_features}
+        statistics: dict[str, Accumulator | None] = {}
+        for feature in self.layout.features:
+            if owners.setdefault(feature.name, feature.name) == feature.name:
+                statistics[feature.name] = feature.statistics()
+        seen = dict.fromkeys((feature.name for feature in self.layout.outputs), False)
+        reader = self._reader()
+        check_same_table(reader, self.group)
+        for _, cells, _, counts in self._batches(reader, "Reading", drops=True):
+            for name, column in cells.items():
+                if (accumulator := statistics[owners[name]]) is not None:
+                    accumulator.update(column if counts.all() else _rows(column, counts))
+            for feature in self.layout.outputs:
+                seen[feature.name] = seen[feature.name] or bool(
+                    (counts & ~feature.missing(cells[feature.name])).any()
+                )
+        if not self.total:
+            raise DataError(f"{self.source.name} has no rows, which is too few to train on.")
+        if empty := [
+            name for name, found in zip(seen, self.group.any(list(seen.values())), strict=True) if not found
+        ]:
+            hint = " ".join(reader.columns[empty[0]].notices())
+            raise DataError(
+                f"No row of {self.source.name} can train the output {quote(empty[0])}, which is too few "
+                "rows: in each "
+                f"of the {self.total:,} it is missing or unreadable, or drop_row or a weight of 0 "
+                f"leaves the row out.{hint and f' ({hint})'}"
+            )
+        for feature in (each for each in self.layout.features if each.name in statistics):
+            statistics[feature.name] = self.group.merge(statistics[feature.name], feature.statistics)
+        for feature in self.layout.features:
+            feature.fit(statistics[owners[feature.name]], from_text=not self.source.typed)
+        own = {name: statistics[owner] for name, owner in owners.items()}
+        notes = {name: column.notes for name, column in reader.columns.items()}
+        return profile_of(self.layout, self.total - self.dropped, own, notes)
+
+    def encode(self, cache: Cache, training: bool) -> SharedCache:
+        reader, blocks = self._reader(), []
+        class_weights = {feature.name: feature.class_weights() for feature in self.layout.outputs}
+        usable = dict.fromkeys(class_weights, 0)
+        for batch, cells, weights, counts in self._batches(reader, "Encoding", drops=training):
+            inputs = reader.inputs(self.layout, batch, cells)
+            self.layout.measure(inputs)
+            arrays: Arrays = {array_name("input", key): array for key, array in inputs.items()}
+            for feature in self.layout.outputs:
+                name = feature.name
+                truth = reader.truth(self.layout, feature, cells[name], inputs, training)
+                target, trains = feature.target(truth)
+                usable[name] += int(np.count_nonzero(trains))
+                share = trains * (1.0 if weights is None else weights)
+                if (by_class := class_weights[name]) is not None:
+                    share *= by_class[target.astype(np.int64)]
+                for role, array in (
+                    ("truth", truth),
+                    ("target", target),
+                    ("share", share.astype(np.float32)),
+                ):
+                    arrays[array_name(role, name)] = array
+            if weights is not None:
+                arrays[WEIGHT] = weights
+            cache.append(arrays if counts.all() else {name: array[counts] for name, array in arrays.items()})
+            blocks.append((int(batch.rows[0]), int(np.count_nonzero(counts))))
+        forms, usables = zip(*self.group.gather((self.layout.forms, usable)), strict=True)
+        self.layout.forms = max(forms, key=len)  # A rank may have read no row.
+        for feature in self.layout.outputs if training else ():
+            column = reader.columns[feature.name]
+            check_matched(feature, sum(each[feature.name] for each in usables), column.notes, column.where)
+        self.notices = reader.notices()
+        if self.dropped:
+            self.notices.append(
+                f"{self.source.name}: {self.dropped:,} of {self.total:,} "
+                f"{'training' if training else 'validation'} rows are left out, for having no target, a "
+                "missing value under drop_row, or a weight of 0."
+            )
+        return SharedCache(cache, blocks, self.group)
+
+
+def _rows(cells: Any, mask: NDArray[np.bool_]) -> Any:
+    return cells[mask] if isinstance(cells, np.ndarray | Ragged) else select(plain(cells), mask)
+
+
+READING = {"name", "column", "type", "preprocessing", "tied", "source"}
+
+
+@dataclass(frozen=True)
+class EncodedTables:
+    """A run's tables, fitted and encoded. Runs whose configs have one `encoding_key` can share them."""
+
+    layout: Layout
+    training: SharedCache
+    validation: SharedCache
+    notices: list[str]
+    profile: dict[str, Any]
+
+
+def encoding_key(config: Config) -> str:
+    """All that the encoded rows depend on, but for the tables and the seed."""
+    features = [
+        each.model_dump(include=READING) for each in (*config.input_features, *config.output_features)
+    ]
+    weights = [
+        (each.loss["class_weights"], each.loss["positive_class_weight"]) for each in config.output_features
+    ]
+    model: list[object] = [
+        config.model_type,
+        config.model_options,
+        config.trainer.weight_column,
+        config.preprocessing,
+    ]
+    if config.combiner is None:  # An LLM's prompts follow its decoder, and whether it is fine-tuned.
+        model += [getattr(config.trainer, "type", None), *(each.decoder for each in config.output_features)]
+    return json.dumps([features, weights, model], sort_keys=True, default=str)

@@ -1,0 +1,285 @@
+"""Training as one plain function, `fit`: from a config and tables to a fitted model and its statistics."""
+
+import logging
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any
+
+import torch
+
+from colonnade.config.config import Config
+from colonnade.engine.callbacks import Callback
+from colonnade.engine.distributed.shares import dealt
+from colonnade.engine.loop import check_same_run
+from colonnade.engine.runtime import Runtime, module_mode
+from colonnade.engine.trainer import Trainer
+from colonnade.errors import ConfigError, for_files, quote
+from colonnade.features.layout import Layout
+from colonnade.features.reader import Reader
+from colonnade.learners.neural.frozen import Embedder
+from colonnade.learners.neural.loaders import TrainingBatches, ValidationBatches, hold_out, rebalanced
+from colonnade.learners.neural.model_type import ModelType
+from colonnade.learners.neural.plan import deals_folds, default_batch_size, precision_for, settle, threads_for
+from colonnade.learners.neural.predictor import Neural, build_network, runtime_of
+from colonnade.learners.neural.validation import MAX_LOGITS, Statistics, Validation
+from colonnade.learners.shared_cache import SharedCache, array_name
+from colonnade.predict.decoder import Predictions
+from colonnade.predict.fitted import FittedModel
+from colonnade.predict.predictor import Compute, check_seed
+from colonnade.predict.scores import by_output, log_key
+from colonnade.registry import lookup
+from colonnade.report.writing import check_explain
+from colonnade.storage.load import load
+from colonnade.storage.run_folder import RunFolder
+from colonnade.tables.cache import Cache
+from colonnade.training.encoding import EncodedTables, TrainingRows
+from colonnade.training.identity import STATISTICS, EarlierRun, earlier_run, identify, round_to
+from colonnade.training.splitting import Tables
+
+logger = logging.getLogger("colonnade")
+
+
+@dataclass(frozen=True)
+class TrainingOptions:
+    """How a model is trained, apart from its config. `Model.train` documents each option."""
+
+    compute: Compute
+    seed: int = 42
+    folder: RunFolder | None = None
+    time_limit: float | None = None
+    resume: bool = False
+    overwrite: bool = False
+    callbacks: Sequence[Callback] = ()
+    needs_test: bool = False  # Whether to set test rows aside, if none are given.
+    report: bool = False
+    explain: bool = False
+    started: float = field(default_factory=time.monotonic)  # The time limit counts from here.
+
+    def __post_init__(self) -> None:
+        check_seed(self.seed)
+        object.__setattr__(self, "seed", int(self.seed))
+        check_explain(self.explain, self.report and self.folder is not None)
+        limit = self.time_limit
+        if limit is not None and not (isinstance(limit, int | float) and limit > 0):
+            raise ConfigError(f"time_limit must be a number of seconds above 0, not {quote(limit)}.")
+        if self.resume and self.folder is None:
+            raise ConfigError("resume needs the output_directory of the run that was stopped.")
+
+    @cached_property
+    def runtime(self) -> Runtime:
+        """The device and the threads that `compute` stands for on this rank."""
+        return runtime_of(self.compute)
+
+
+@dataclass
+class Prepared:
+    """A network at its random start, and the batches that train and validate it."""
+
+    network: ModelType
+    batches: TrainingBatches
+    held_out: ValidationBatches | None
+    identity: dict[str, str]
+    rows: dict[str, int]
+    notices: list[str]
+
+
+def encode(config: Config, tables: Tables, options: TrainingOptions, caches: ExitStack) -> EncodedTables:
+    """The caches last as long as `caches` does."""
+    group, folder = options.runtime.group, options.folder
+    earlier = group.first(partial(earlier_run, folder)) if options.resume and folder else EarlierRun()
+    layout = Layout.of(config, earlier.format_version)
+    for source in filter(None, (tables.validation, tables.test)):  # A missing column shouldn't wait.
+        source.locate([feature.spec.column for feature in layout.features])
+    training = TrainingRows(tables.training, config, layout, options.compute)
+    profile = training.fit()
+    if earlier.statistics:
+        round_to(layout, earlier.statistics)
+    Predictions(layout, logits=True)  # It refuses outputs whose columns would have one name.
+    if tables.test is not None:
+        Reader(layout.features, tables.test).check()  # Nor should an ambiguous spelling, or another unit.
+    cache = training.encode(caches.enter_context(Cache()), training=True)
+    validation_cache = SharedCache(Cache(), [], group)
+    notices = training.notices
+    if tables.validation is not None:
+        Reader(layout.features, tables.validation).check()
+        validation = TrainingRows(tables.validation, config, layout, options.compute)
+        validation_cache = validation.encode(caches.enter_context(Cache()), training=False)
+        notices += validation.notices
+        if not validation_cache.rows:
+            notices.append(f"No validation row of {tables.validation.name} has a target, so none is used.")
+    return EncodedTables(layout, cache, validation_cache, notices, profile)
+
+
+def prepare(config: Config, encoded: EncodedTables, options: TrainingOptions, caches: ExitStack) -> Prepared:
+    layout, cache, validation_cache = encoded.layout.under(config), encoded.training, encoded.validation
+    identity = identify(config, layout, (cache, validation_cache), options.seed)
+    epoch_rows = rebalanced(cache, layout.outputs[0].name, config.preprocessing, options.seed)
+    config = settle(config, layout, cache.rows if epoch_rows is None else len(epoch_rows))
+    network, trainer = build_network(config, layout), config.trainer
+    bucketing = _bucketing(layout, cache, trainer.bucketing_field)
+    embedder = Embedder(network, options.runtime, caches, options.compute.progress)
+    cache, validation_cache = embedder.run(cache, validation_cache)
+    bucketing = [embedder.renamed(name) for name in bucketing]
+    folds = hold_out(
+        cache.rows if deals_folds(config) and not validation_cache.rows else 0, network.members, options.seed
+    )
+    batch_size = int(trainer.batch_size)
+    held_out, size = None, default_batch_size(layout, trainer, options.runtime)
+    if cache.ragged and not isinstance(trainer.eval_batch_size, int):  # What trains will fit.
+        size = min(size, batch_size)
+    if validation_cache.rows:
+        held_out = ValidationBatches(validation_cache, None, size, trainer.eval_steps)
+    elif folds.size:
+        held_out = ValidationBatches(cache, folds, size, trainer.eval_steps)
+    step_rows = batch_size * trainer.gradient_accumulation_steps
+    batches = TrainingBatches(
+        cache, epoch_rows, folds, batch_size, step_rows, trainer.should_shuffle, options.seed, bucketing
+    )
+    rows = {
+        "training": cache.rows,
+        "validation": validation_cache.rows,
+        "held_out_by_each_member": folds.shape[1],
+    }
+    return Prepared(network, batches, held_out, identity, rows, list(dict.fromkeys(encoded.notices)))
+
+
+def _bucketing(layout: Layout, cache: SharedCache, column: str | None) -> list[str]:
+    """The cache's arrays whose lengths sort the training rows."""
+    if column is None:
+        return cache.ragged
+    name = array_name("input", layout.places[column][0])
+    if name not in cache.ragged:
+        raise ConfigError(
+            f"trainer.bucketing_field: the cells of {quote(column)} all have one length. Name a text, "
+            "sequence, timeseries or audio input, or remove the key."
+        )
+    return [name]
+
+
+def make_trainer(prepared: Prepared, options: TrainingOptions) -> Trainer:
+    config = prepared.network.config
+    own, validates = config.trainer, prepared.held_out is not None
+    watched, metric = own.validation_field or "", own.validation_metric or ""
+    higher = any(
+        lookup("metric", metric, output.type).cls.higher_is_better
+        for output in config.output_features
+        if output.name == watched and any(each["type"] == metric for each in output.metrics)
+    )
+    penalty = (own.regularization_type or "").split("_")
+    runtime, limit = options.runtime, options.time_limit or own.time_limit
+    trainer = Trainer(
+        max_epochs=None if own.train_steps else int(own.epochs),
+        max_steps=own.train_steps,
+        time_limit=limit and max(options.started + limit - time.monotonic(), 1e-6),
+        device=options.runtime.device,
+        workers=1,
+        threads=runtime.threads
+        or threads_for(prepared.network, prepared.batches.batch_size // runtime.group.size, runtime),
+        mixed_precision=precision_for(prepared.network, prepared.batches.batch_size, runtime),
+        accumulate_grad_batches=own.gradient_accumulation_steps,
+        clip_global_norm=own.gradient_clipping.clipglobalnorm,
+        clip_norm=own.gradient_clipping.clipnorm,
+        clip_value=own.gradient_clipping.clipvalue,
+        l1=own.regularization_lambda if "l1" in penalty else 0.0,
+        l2=own.regularization_lambda if "l2" in penalty else 0.0,
+        average_decay=float(own.average_decay),
+        monitor=log_key(watched, metric) if validates else None,
+        mode="max" if higher else "min",
+        patience=own.early_stop if validates and own.early_stop > 0 else None,
+        default_root_dir=options.folder.path if options.folder else None,
+        steps_per_checkpoint=own.steps_per_checkpoint or None,
+        callbacks=options.callbacks,
+        progress=options.compute.progress,
+    )
+    # The run's own workers are there already.
+    trainer.runtime = replace(trainer.runtime, group=runtime.group)
+    return trainer
+
+
+def _finish(network: ModelType, held_out: ValidationBatches | None, runtime: Runtime) -> Statistics:
+    """Calibrate the weights that were kept, and score them on the held-out rows."""
+    statistics: Statistics = {}
+    if held_out is not None:
+        scores = partial(network.scores, overall=True)
+        validation = Validation(network.layout, scores, MAX_LOGITS, runtime.group)
+        with torch.no_grad(), module_mode(network, training=False):
+            for _, batch in dealt(held_out, runtime.group):
+                validation.update(batch, network.batch_logits(runtime.move(batch)))
+            statistics = validation.result()[0]
+    for feature in network.layout.outputs:
+        if notice := feature.calibration_notice(held_out is not None):
+            logger.warning(notice)
+    return statistics
+
+
+def fit(
+    config: Config, tables: Tables, options: TrainingOptions, encoded: EncodedTables | None = None
+) -> tuple[FittedModel, dict[str, Any] | None]:
+    """Train a model, and return it with its training statistics.
+
+    The statistics are None where a resumed run had finished already. `encoded` are the tables as `encode`
+    gave them, where several runs share them.
+    """
+    start = time.monotonic()
+    with (
+        replace(options.runtime, threads=options.runtime.threads or 1).session(options.seed),
+        ExitStack() as caches,
+    ):
+        encoded = encoded or encode(config, tables, options, caches)
+        prepared = prepare(config, encoded, options, caches)
+        network, folder, group = prepared.network, options.folder, options.runtime.group
+        if folder is not None and options.resume and group.first(lambda: folder.finished):
+            finished = group.first(partial(load, folder.model))
+            check_same_run(finished.run, prepared.identity, folder.model)
+            logger.info(f"The run in {folder.path} is finished already.")
+            return finished, None
+        for notice in prepared.notices:
+            logger.warning(notice)
+        trainer = make_trainer(prepared, options)
+        weights = sum(weight.numel() for weight in network.parameters() if weight.requires_grad)
+        if group.size > 1 and not weights and network._learns():
+            raise ConfigError(
+                f"workers: the model type {quote(config.model_type)} has no trainable weights, and workers "
+                "share only gradients. Train it on one worker."
+            )
+        where = f"the {trainer.runtime.device}" if group.size == 1 else f"{group.size} workers"
+        if network._learns():
+            logger.info(f"Training {weights:,} weights on {prepared.rows['training']:,} rows, on {where}.")
+            trainer.fit(
+                network,
+                prepared.batches,
+                prepared.held_out,
+                resume=options.resume,
+                identity=prepared.identity,
+            )
+        with trainer.runtime.session():
+            final = _finish(network.to(trainer.runtime.device), prepared.held_out, trainer.runtime)
+    history = trainer.history
+    statistics = {
+        "training": by_output([epoch["training"] for epoch in history]),
+        "validation": by_output([epoch["validation"] for epoch in history]),
+        "epochs": [
+            {key: epoch[key] for key in ("epoch", "step", "seconds", "learning_rate")} for epoch in history
+        ],
+        "final_validation": final,
+        "best_epochs": trainer.best_epochs,
+        "stopped": trainer.state.stopped or "completed",
+        "rows": prepared.rows,
+        "seconds": time.monotonic() - start,
+        "notices": for_files(prepared.notices),
+    }
+    run = {name: value for name, value in prepared.identity.items() if name != STATISTICS}
+    return fitted_model(network, config, encoded.profile, run), statistics
+
+
+def fitted_model(
+    network: ModelType, requested: Config, profile: dict[str, Any], run: dict[str, str]
+) -> FittedModel:
+    """Return a trained network as a fitted model. `requested` is its config before that was settled."""
+    config = network.config
+    return FittedModel(
+        config, network.layout, requested.to_dict(), profile, config.plugins(), run, Neural(network)
+    )
