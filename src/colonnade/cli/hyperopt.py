@@ -26,7 +26,7 @@ ENDINGS = {
 
 
 @dataclass(frozen=True)
-class Search:
+class SearchFlags:
     output_directory: Annotated[
         str,
         option("output_directory", "FOLDER", "For the best model and config, and all trials' statistics."),
@@ -50,7 +50,7 @@ class Search:
 def hyperopt(
     *,
     sources: Sources,
-    search: Search,
+    search: SearchFlags,
     compute: DeviceFlags,
     reading: ReadOptions,
     quiet: bool,

@@ -45,12 +45,12 @@ class RmsProp(Decaying):
     centered: bool = False
 
 
-class Muon(Decaying):
+class MuonOptions(Decaying):
     momentum: Fraction = 0.95
     nesterov: bool = True
 
 
-class Shampoo(Decaying):
+class ShampooOptions(Decaying):
     betas: tuple[Fraction, Fraction] = (0.9, 0.95)
 
 
@@ -70,8 +70,8 @@ OPTIMIZERS: dict[str, type[Optimizer]] = {
     "radam": RAdam,
     "adafactor": Decaying,
     "rmsprop": RmsProp,
-    "muon": Muon,
-    "shampoo": Shampoo,
+    "muon": MuonOptions,
+    "shampoo": ShampooOptions,
     "lbfgs": Lbfgs,
 }
 # Optimizers whose steps are on another scale than Adam's, which a combiner's own rate is meant for.

@@ -11,7 +11,7 @@ from colonnade.engine.callbacks import notify
 from colonnade.engine.distributed.gathered_predictions import GatheredPredictions
 from colonnade.engine.distributed.shares import Shared, dealt
 from colonnade.engine.loaders import length, no_batches, shuffles
-from colonnade.engine.predictions import Predictions
+from colonnade.engine.predictions import PredictionFiles
 from colonnade.engine.runtime import module_mode
 from colonnade.engine.task import Stage, Task, staged
 from colonnade.system.atomic import StrPath
@@ -34,7 +34,7 @@ class Evaluation:
     ) -> None:
         self.trainer, self.task, self.loader, self.in_fit = trainer, task, loader, in_fit
         self.group = trainer.runtime.group
-        self.predictions = Predictions(path, shuffles(loader), warn=not in_fit)
+        self.predictions = PredictionFiles(path, shuffles(loader), warn=not in_fit)
         if self.group.size > 1:
             self.predictions = GatheredPredictions(self.predictions, self.group)
         self.stage = Stage(trainer, self.predictions)

@@ -27,7 +27,7 @@ Cells = NDArray[Any] | list[Any]  # One for each row. An array holds numbers or 
 Chunk = dict[str, Cells]
 
 
-class Format(ABC):
+class PredictionFormat(ABC):
     def __init__(self, path: Path) -> None:
         self.path = path
 
@@ -43,7 +43,7 @@ def _rows(chunk: Chunk) -> list[dict[str, Any]]:
     return [dict(zip(chunk, row, strict=True)) for row in zip(*map(as_list, chunk.values()), strict=True)]
 
 
-class JsonLines(Format):
+class JsonLines(PredictionFormat):
     def write(self, names: list[str], chunks: Iterable[Chunk], outputs: ExitStack) -> None:
         encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
         temporary = outputs.enter_context(atomic_file(self.path))
@@ -57,7 +57,7 @@ class JsonLines(Format):
                     file.write(line + "\n")
 
 
-class Torch(Format):
+class Torch(PredictionFormat):
     """`torch.save` needs the whole list in memory, so its archive is written here, piece by piece."""
 
     def write(self, names: list[str], chunks: Iterable[Chunk], outputs: ExitStack) -> None:
@@ -73,7 +73,7 @@ class Torch(Format):
             archive.writestr("archive/version", "3\n")
 
 
-class Parquet(Format):
+class Parquet(PredictionFormat):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         self.kinds: dict[str, pa.DataType] = {}
@@ -154,10 +154,10 @@ def _without_empty_dicts(value: Any, kind: pa.DataType) -> Any:
     return None if kind == pa.null() else value
 
 
-_FORMATS: dict[str, type[Format]] = {".parquet": Parquet, ".jsonl": JsonLines, ".pt": Torch}
+_FORMATS: dict[str, type[PredictionFormat]] = {".parquet": Parquet, ".jsonl": JsonLines, ".pt": Torch}
 
 
-def format_of(path: Path) -> Format:
+def format_of(path: Path) -> PredictionFormat:
     if (kind := _FORMATS.get(path.suffix.lower())) is None:
         raise DataError(f"Can't tell the format of {path}. End its name in one of {', '.join(_FORMATS)}.")
     return kind(path)

@@ -72,7 +72,7 @@ class PredictionFile:
             ) from error
 
 
-class Predictions:
+class PredictionFiles:
     """The files of one pass over the data. They appear when the pass has ended well, and not otherwise."""
 
     def __init__(self, path: StrPath | None, shuffled: bool, warn: bool) -> None:

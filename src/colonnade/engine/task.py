@@ -13,7 +13,7 @@ from colonnade.engine.logs import Log, Reduce
 from colonnade.errors import TrainingError, quote, suggest
 
 if TYPE_CHECKING:
-    from colonnade.engine.predictions import Predictions
+    from colonnade.engine.predictions import PredictionFiles
     from colonnade.engine.trainer import Trainer
 
 # Lightning's options of `log`. Values are always reduced over the epoch, so the last five change nothing.
@@ -25,7 +25,7 @@ class Stage:
     """What a Task's steps report to, while the Trainer runs them."""
 
     trainer: "Trainer"
-    predictions: "Predictions | None" = None  # None in training.
+    predictions: "PredictionFiles | None" = None  # None in training.
     log: Log = field(default_factory=Log)
     losses: Log = field(default_factory=Log)  # What training_step returned, for a task that logs no loss.
     rows: int = 1  # Of the current batch.

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colonnade.errors import ConfigError, quote, suggest
-from colonnade.explain.mixing import Columns
+from colonnade.explain.mixing import InputColumns
 from colonnade.features.base import Answer, FeatureType
 from colonnade.features.types.labelled import Labelled
 from colonnade.features.types.number import Number
@@ -20,7 +20,7 @@ from colonnade.tables.source import Batch
 logger = logging.getLogger("colonnade")
 
 
-def baseline_row(columns: Columns, given: Mapping[str, Any] | None) -> dict[str, Any]:
+def baseline_row(columns: InputColumns, given: Mapping[str, Any] | None) -> dict[str, Any]:
     """It follows from the training statistics alone, so a row's attributions are the same in any table."""
     if not isinstance(given, Mapping | None):
         raise ConfigError(f"baseline takes a dict of column names and values, not {quote(given)}.")
@@ -41,7 +41,7 @@ def _typical(feature: FeatureType) -> Any:
     return next((each for each in rounded if scale.apply(np.array([each]))[0] == scale.median), median)
 
 
-def encoded(single: Pipeline, columns: Columns, row: Mapping[str, Any]) -> EncodedRows:
+def encoded(single: Pipeline, columns: InputColumns, row: Mapping[str, Any]) -> EncodedRows:
     """`single` is a step with no source."""
     cells = {each.spec.column: row[name] for name, own in columns.features.items() for each in own}
     rows = single.encode(Batch(record_batch(cells, single.reader.names), np.zeros(1, np.int64)))

@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from colonnade.errors import ConfigError, DataError, quote, suggest
-from colonnade.explain.mixing import Columns
+from colonnade.explain.mixing import InputColumns
 from colonnade.metrics.figures import headline, metrics
 from colonnade.predict.batch_sizes import read_rows
 from colonnade.predict.pipeline import EncodedRows, Pipeline
@@ -33,7 +33,7 @@ def importance(
     pipeline: Pipeline, seed: int, rows: int | None = None, metric: str | None = None
 ) -> dict[str, Any]:
     """For each output: its metric and value, and each column's mean and spread, most important first."""
-    columns = Columns(pipeline.layout)
+    columns = InputColumns(pipeline.layout)
     known = ["loss", *(name for each in pipeline.predictor.scores() for name in each.metrics)]
     if metric is not None and metric not in known:
         raise ConfigError(

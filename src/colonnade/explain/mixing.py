@@ -19,7 +19,7 @@ from colonnade.tables.ragged import Array, Ragged
 Pool = Mapping[str, Array]
 
 
-class Columns:
+class InputColumns:
     """A model's input columns. Features that read one column change together."""
 
     def __init__(self, layout: Layout) -> None:

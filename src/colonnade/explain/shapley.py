@@ -17,7 +17,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from colonnade.explain.baseline import baseline_row, encoded, explained
-from colonnade.explain.mixing import Columns, Pool
+from colonnade.explain.mixing import InputColumns, Pool
 from colonnade.explain.tokens import TokenColumn, has_tokens
 from colonnade.features.base import Answer
 from colonnade.predict.batch_sizes import read_rows
@@ -81,7 +81,7 @@ class Shapley:
         baseline: Mapping[str, Any] | None = None,
     ) -> None:
         layout = pipeline.layout
-        self.pipeline, self.seed, self.orders, self.columns = pipeline, seed, orders, Columns(layout)
+        self.pipeline, self.seed, self.orders, self.columns = pipeline, seed, orders, InputColumns(layout)
         self.outputs = explained(layout.outputs, label)
         self.baseline = baseline_row(self.columns, baseline)
         single = Pipeline(layout, pipeline.predictor, pipeline.decoder, pipeline.compute)

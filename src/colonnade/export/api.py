@@ -146,7 +146,9 @@ def _methods(compress: str | None, max_drop: float | None, epochs: int, training
     return methods
 
 
-def _allowed(methods: list[Method], kind: formats.Format, path: Path, target: str | None) -> list[Method]:
+def _allowed(
+    methods: list[Method], kind: formats.ExportFormat, path: Path, target: str | None
+) -> list[Method]:
     """Those that the deployment target can store. The last is the plainest, and must be among them."""
     formats.check_place(kind, path, methods[-1], target)
     allowed = []
@@ -186,7 +188,9 @@ def _check_apart(subject: Subject, place: Path) -> None:
                 raise DataError(f"The output {own} is the input file {given}. Choose another output.")
 
 
-def _write(kind: formats.Format, backend: Any, variant: cost.Variant, path: Path, target: str | None) -> None:
+def _write(
+    kind: formats.ExportFormat, backend: Any, variant: cost.ExportVariant, path: Path, target: str | None
+) -> None:
     try:
         backend.write(variant.subject, variant.compressed, path, target)
     except (OSError, MemoryError):

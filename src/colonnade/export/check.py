@@ -18,7 +18,7 @@ TORCH, PREDICT = "the torch model", "predict"
 
 
 @dataclass
-class Finding:
+class WorstDifference:
     """The worst difference over the batches of one kind."""
 
     against: str
@@ -116,7 +116,7 @@ def check(subject: Subject, run: Callable[[Arrays], Arrays], raw: bool, exact: b
 
     `raw`: the file takes raw columns. `exact`: no weight is compressed.
     """
-    findings: dict[tuple[str, str], Finding] = {}
+    findings: dict[tuple[str, str], WorstDifference] = {}
     for probe in subject.probes:
         try:
             found = run(probe.arrays | probe.raw if raw else probe.arrays)
@@ -130,7 +130,9 @@ def check(subject: Subject, run: Callable[[Arrays], Arrays], raw: bool, exact: b
             own = BOUND if probe.kind == "very large" else PREDICT_BOUND
             compared.append((PREDICT, own, _against_predict(subject, probe, found, raw)))
         for against, own, errors in compared:
-            finding = findings.setdefault((against, probe.kind), Finding(against, probe.kind, own, []))
+            finding = findings.setdefault(
+                (against, probe.kind), WorstDifference(against, probe.kind, own, [])
+            )
             finding.add(probe.rows, dict(errors))
     for each in findings.values():
         if each.largest_error > each.bound:

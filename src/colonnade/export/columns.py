@@ -27,7 +27,7 @@ class Probabilities(nn.Module):
         return decoding.probabilities(torch, logits / self.temperature, self.family)
 
 
-class Units(nn.Module):
+class Unscaled(nn.Module):
     """Scaled values to the column's own units: `[batch]` for a number, else `[batch, size]`."""
 
     center: Tensor
@@ -46,7 +46,7 @@ class Units(nn.Module):
         return decoding.quantities(torch, scaled, self.center, self.spread, self.log, self.clip)
 
 
-class Choice(nn.Module):
+class PredictedClass(nn.Module):
     """An output's probabilities to the class, or the members, that it predicts."""
 
     thresholds: Tensor
@@ -72,13 +72,13 @@ ANSWERS: dict[type, type[nn.Module]] = {
     Category: Probabilities,
     Set: Probabilities,
     Sequence: nn.Identity,
-    Number: Units,
-    Vector: Units,
-    Timeseries: Units,
+    Number: Unscaled,
+    Vector: Unscaled,
+    Timeseries: Unscaled,
 }
 
 
-class Columns(nn.Module):
+class ColumnsModule(nn.Module):
     """Takes a tensor for each input, and gives each output's probabilities or values.
 
     `exact` is for a format that has float64 and integers to give, as ONNX has. Values are then those of
@@ -90,7 +90,7 @@ class Columns(nn.Module):
         self.network, outputs = network, network.layout.outputs
         self.answers = nn.ModuleList(ANSWERS[type(each)](each, exact) for each in outputs)
         labelled = [at for at, each in enumerate(outputs) if exact and (each.has_classes or each.stepwise)]
-        self.choices = nn.ModuleDict({str(at): Choice(outputs[at]) for at in labelled})
+        self.choices = nn.ModuleDict({str(at): PredictedClass(outputs[at]) for at in labelled})
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         layout, inputs = self.network.layout, {}

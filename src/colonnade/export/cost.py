@@ -21,7 +21,7 @@ DISTINCT_TOLERANCE = 1e-6  # Of a tensor's largest magnitude.
 
 
 @dataclass
-class Variant:
+class ExportVariant:
     subject: Subject
     compressed: Compressed
     metrics: dict[str, dict[str, Any]]
@@ -34,7 +34,7 @@ class Variant:
 
 def choose(
     original: Subject, methods: Sequence[Method], epochs: int, max_drop: float | None
-) -> tuple[Variant, list[dict[str, Any]]]:
+) -> tuple[ExportVariant, list[dict[str, Any]]]:
     """The first variant within `max_drop`, and the drop of each that was tried."""
     before, tried = original.scores(), []
     if max_drop is not None and not before:
@@ -46,7 +46,7 @@ def choose(
         compressed = compress(subject, method, epochs)
         with quietly():  # The notices about the table's cells have been given once.
             after = subject.scores() if compressed.tensors else before
-        variant = Variant(
+        variant = ExportVariant(
             subject, compressed, {name: own.change_to(after.get(name)) for name, own in before.items()}
         )
         tried.append({"compression": method.name, "drop": variant.drop})
@@ -71,7 +71,7 @@ def _answers(subject: Subject) -> Arrays:
     return answers
 
 
-def output_changes(original: Subject, variant: Variant) -> dict[str, dict[str, Any]]:
+def output_changes(original: Subject, variant: ExportVariant) -> dict[str, dict[str, Any]]:
     before = _answers(original)
     after = _answers(variant.subject) if variant.compressed.tensors else before
     classified = [name for name, own in variant.metrics.items() if own["metric"] == "accuracy"]
@@ -90,7 +90,7 @@ def output_changes(original: Subject, variant: Variant) -> dict[str, dict[str, A
     return changes
 
 
-def tensors(variant: Variant) -> list[dict[str, Any]]:
+def tensors(variant: ExportVariant) -> list[dict[str, Any]]:
     found = []
     for name, weight in variant.subject.module.named_parameters():
         values = weight.detach().float().numpy()

@@ -14,7 +14,7 @@ from colonnade.engine.task import Task
 from colonnade.engine.trainer import Trainer
 from colonnade.errors import ConfigError, quote
 from colonnade.export import portable
-from colonnade.export.columns import ANSWERS, Columns, Units
+from colonnade.export.columns import ANSWERS, ColumnsModule, Unscaled
 from colonnade.export.failures import ExportError
 from colonnade.export.probes import probes
 from colonnade.export.subject import SEED, Port, Subject
@@ -43,7 +43,7 @@ TUNING_RATE = 0.1  # Of the rate that the model was trained at.
 class Declared(Subject):
     """`data` is the table that the export is checked on, and `training_set` the one that `fit` reads."""
 
-    module: Columns
+    module: ColumnsModule
     task: ModelType
 
     def __init__(
@@ -87,7 +87,7 @@ class Declared(Subject):
 
     def _copy_model(self) -> None:
         self.task = portable.trainable(self.network)
-        self.module = Columns(portable.plain(self.task)).eval()
+        self.module = ColumnsModule(portable.plain(self.task)).eval()
 
     def parts(self) -> dict[str, nn.Module]:
         network, config = self.module.network, self.network.config
@@ -159,7 +159,7 @@ def _check_outputs(network: ModelType) -> None:
 
 
 def _port(feature: Any, answer: nn.Module) -> Port:
-    if not isinstance(answer, Units):
+    if not isinstance(answer, Unscaled):
         rows = (None, None) if feature.stepwise else (None,)
         return Port(f"{feature.name}_probabilities", "float32", (*rows, len(feature.labels)), 1.0)
     shape = (None,) if answer.single else (None, feature.output_size)

@@ -16,7 +16,7 @@ from colonnade.export.coreml import targets
 from colonnade.system.atomic import atomic_file, atomic_folder
 
 
-class Format(NamedTuple):
+class ExportFormat(NamedTuple):
     name: str
     title: str
     suffix: str
@@ -26,13 +26,13 @@ class Format(NamedTuple):
         return importlib.import_module(f"colonnade.export.{self.home}")
 
 
-ONNX = Format("onnx", "ONNX", ".onnx", "onnx.writer")
-CORE_ML = Format("coreml", "Core ML", ".mlpackage", "coreml.backend")
-TORCH = Format("torch", "torch.export", ".pt2", "torch_file")
+ONNX = ExportFormat("onnx", "ONNX", ".onnx", "onnx.writer")
+CORE_ML = ExportFormat("coreml", "Core ML", ".mlpackage", "coreml.backend")
+TORCH = ExportFormat("torch", "torch.export", ".pt2", "torch_file")
 FORMATS = {each.name: each for each in (ONNX, CORE_ML, TORCH)}
 
 
-def find(name: str | None, path: Path) -> Format:
+def find(name: str | None, path: Path) -> ExportFormat:
     if name is None:
         for each in FORMATS.values():
             if path.suffix.lower() == each.suffix:
@@ -46,7 +46,7 @@ def find(name: str | None, path: Path) -> Format:
     return FORMATS[name]
 
 
-def check_place(kind: Format, path: Path, method: Method, target: str | None) -> None:
+def check_place(kind: ExportFormat, path: Path, method: Method, target: str | None) -> None:
     if kind is CORE_ML:
         targets.check(path, method, target)
         if path.exists() and not (path / "Manifest.json").is_file():

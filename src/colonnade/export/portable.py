@@ -19,7 +19,7 @@ from colonnade.features.types.date import NUMBERS
 from colonnade.learners.neural.encoders.categories import OneHot, Table
 from colonnade.learners.neural.encoders.dates import DateParts
 from colonnade.learners.neural.encoders.ngrams import NgramEncoder
-from colonnade.learners.neural.encoders.numbers import Curves, NumberCurves
+from colonnade.learners.neural.encoders.numbers import NumberCurves, PiecewiseLinear
 from colonnade.learners.neural.feeds import Feed
 from colonnade.learners.neural.layers.bags import BagTable
 from colonnade.learners.neural.layers.dense import Linear
@@ -44,7 +44,7 @@ def log_sigmoid(x: Tensor) -> Tensor:
     return x.clamp(max=0) - (1 + (-x.abs()).exp()).log()
 
 
-class TabledCurves(Curves):
+class TabledCurves(PiecewiseLinear):
     """The sum of a curve's parts, as one weight for each knot. It can still be trained."""
 
     def adopt(self) -> None:
@@ -171,7 +171,7 @@ def _pool(feature: FeatureType, logits: Tensor | Tags) -> Tensor:
     return _log_sum_exp(logits - _log_sum_exp(logits, -1), 0).squeeze(0)
 
 
-TRAINABLE: dict[type, type] = {Curves: TabledCurves, NumberCurves: TabledCurves}
+TRAINABLE: dict[type, type] = {PiecewiseLinear: TabledCurves, NumberCurves: TabledCurves}
 PLAIN: dict[type, type] = {
     OneHot: PlainOneHot,
     Table: PlainTable,

@@ -18,7 +18,7 @@ def to_json(value: Any) -> Any:
     return json.loads(json.dumps(value))
 
 
-class Stage(Params):
+class StageParams(Params):
     def setParams(self, **given: Any) -> Self:
         """Set several Params by name. None leaves one as it is."""
         for name, value in given.items():
@@ -33,7 +33,7 @@ class Stage(Params):
         return self
 
 
-class HasUseGpu(Stage):
+class HasUseGpu(StageParams):
     useGpu = param("useGpu", "Run on each task's GPU.", TypeConverters.toBoolean)
 
     def __init__(self) -> None:
@@ -53,7 +53,7 @@ def _to_workers(value: Any) -> int:
     return count
 
 
-class HasNumTrainWorkers(Stage):
+class HasNumTrainWorkers(StageParams):
     numTrainWorkers = param("numTrainWorkers", "Barrier tasks that train together.", _to_workers)
 
     def __init__(self) -> None:
@@ -67,7 +67,7 @@ class HasNumTrainWorkers(Stage):
         return self.setParams(numTrainWorkers=value)
 
 
-class HasReading(Stage):
+class HasReading(StageParams):
     reading = param(
         "reading", "How text cells are read, such as {'decimal': ','}.", lambda own: to_json(dict(own))
     )

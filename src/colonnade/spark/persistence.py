@@ -34,14 +34,14 @@ class Saved(MLReadable, MLWritable):
         return cls()
 
     def write(self) -> MLWriter:
-        return _Writer(self)
+        return _StageWriter(self)
 
     @classmethod
     def read(cls) -> MLReader:
         return _Reader(cls)
 
 
-class _Writer(MLWriter):
+class _StageWriter(MLWriter):
     def __init__(self, stage: Saved) -> None:
         super().__init__()
         self.stage = stage

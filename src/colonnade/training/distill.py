@@ -13,7 +13,7 @@ from colonnade.config.config import Config
 from colonnade.config.load import resolve
 from colonnade.config.preprocessing import Split
 from colonnade.errors import ConfigError, DataError, TrainingError, quote
-from colonnade.explain.mixing import Columns
+from colonnade.explain.mixing import InputColumns
 from colonnade.features.layout import Layout
 from colonnade.features.reader import Reader
 from colonnade.features.types.number import Number
@@ -174,7 +174,7 @@ def _fit_features(teacher: FittedModel, source: Source, compute: Compute) -> tup
 def _lessons(teaching: Pipeline, layout: Layout, source: Source, cache: Cache, seed: int) -> SharedCache:
     """Encode the rows and their perturbed copies for the student, each with the teacher's logits as target."""
     reader, random = Reader(layout.inputs, source, training=True), np.random.default_rng(seed)
-    theirs, ours, given = Columns(teaching.layout), Columns(layout), source.estimated_rows or 1
+    theirs, ours, given = InputColumns(teaching.layout), InputColumns(layout), source.estimated_rows or 1
     copying = Pipeline(teaching.layout, teaching.predictor, teaching.decoder, teaching.compute, source)
     texts = {reader.columns[each.name].position for each in layout.inputs if each.type == "text"}
     most = (

@@ -5,7 +5,7 @@ from helpers import column, customers, trained
 
 from colonnade import ConfigError
 from colonnade.learners.neural.combiners.tabnet import GhostNorm, entmax, sparsemax
-from colonnade.learners.neural.combiners.transformers import Tokens
+from colonnade.learners.neural.combiners.transformers import InputTokens
 from colonnade.registry import lookup
 from colonnade.testing import check_component
 
@@ -100,7 +100,7 @@ def test_other_options_pass_the_check(name, options):
 
 
 def test_each_token_reads_one_input_whole():
-    tokens, owners = Tokens(list(SIZES.values()), 6), np.repeat(list(SIZES), list(SIZES.values()))
+    tokens, owners = InputTokens(list(SIZES.values()), 6), np.repeat(list(SIZES), list(SIZES.values()))
     reads = torch.autograd.functional.jacobian(tokens, random(1, len(owners)))[0, :, :, 0].any(1).numpy()
     assert sorted(owners[own].tolist() for own in reads) == sorted(
         [name] * size for name, size in SIZES.items()

@@ -49,28 +49,28 @@ class Algorithm(Section):
     n_initial_points: NonNegativeInt | None = None
 
 
-class Scheduler(Section):
+class TrialScheduler(Section):
     time_attr: Literal["training_iteration", "time_total_s"] = "training_iteration"
     max_t: PositiveInt | None = None
     grace_period: PositiveInt = 1
 
 
-class Halving(Scheduler):
+class Halving(TrialScheduler):
     reduction_factor: int = Field(default=4, ge=2)
     brackets: Literal[1] = 1
 
 
-class Bands(Scheduler):
+class Bands(TrialScheduler):
     max_t: PositiveInt = 81
     reduction_factor: int = Field(default=3, ge=2)
 
 
-class Median(Scheduler):
+class Median(TrialScheduler):
     min_samples_required: PositiveInt = 3
 
 
-SCHEDULERS: dict[str, type[Scheduler]] = {
-    "none": Scheduler,
+SCHEDULERS: dict[str, type[TrialScheduler]] = {
+    "none": TrialScheduler,
     "successive_halving": Halving,
     "hyperband": Bands,
     "median": Median,

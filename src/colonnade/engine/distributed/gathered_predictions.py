@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
 from colonnade.engine.prediction_formats import Cells
-from colonnade.engine.predictions import Predictions
+from colonnade.engine.predictions import PredictionFiles
 from colonnade.system.atomic import StrPath
 from colonnade.system.group import Group, pieces
 
 
-class GatheredPredictions(Predictions):
+class GatheredPredictions(PredictionFiles):
     """Each rank records its batches' calls. Rank 0 then plays all of them, in order, to the real files."""
 
-    def __init__(self, real: Predictions, group: Group) -> None:
+    def __init__(self, real: PredictionFiles, group: Group) -> None:
         super().__init__(real.path, real.shuffled, real.warn)
         self.real, self.group = real, group
         self.calls: list[tuple[StrPath, str, Cells]] = []

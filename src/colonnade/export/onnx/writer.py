@@ -10,7 +10,7 @@ import torch
 from torch.export import ExportedProgram
 
 from colonnade.errors import missing_extra, quote
-from colonnade.export.columns import Columns
+from colonnade.export.columns import ColumnsModule
 from colonnade.export.compression import Compressed
 from colonnade.export.declared import Declared
 from colonnade.export.failures import ExportError
@@ -99,7 +99,9 @@ def _outputs(graph: GraphBuilder, subject: Subject, names: list[str]) -> None:
 
 
 def write(subject: Subject, compressed: Compressed, path: Path, target: str | None = None) -> None:
-    module = Columns(subject.module.network, exact=True) if isinstance(subject, Declared) else subject.module
+    module = (
+        ColumnsModule(subject.module.network, exact=True) if isinstance(subject, Declared) else subject.module
+    )
     module = packed(module, compressed.tensors)
     if (size := sum(each.nbytes for each in (*module.parameters(), *module.buffers()))) > MAX_BYTES:
         raise ExportError(f"The weights take {size:,} bytes, and one ONNX file holds 2 GB. Compress them.")

@@ -42,7 +42,7 @@ _UUID = re.compile(r"\{?[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}\}?", re.IGNO
 _WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u9fff]{1,2}|[^\s\u0e00-\u0e7f\u3040-\u9fff]+")
 
 
-class Reading(NamedTuple):
+class ParsedColumn(NamedTuple):
     """A column read as numbers or dates."""
 
     parser: NumberParser | DateParser
@@ -50,7 +50,7 @@ class Reading(NamedTuple):
     notices: list[str]
 
 
-class Column:
+class ColumnJudge:
     """Judges by every value where the census has them all, and otherwise by its sample."""
 
     def __init__(self, name: str, census: Census, context: Context, folders: Sequence[str]) -> None:
@@ -84,7 +84,7 @@ class Column:
         return counts
 
     @property
-    def reading(self) -> Reading | None:
+    def reading(self) -> ParsedColumn | None:
         return self._numbers if self.type == "number" else self._dates if self.type == "date" else None
 
     @property
@@ -261,7 +261,7 @@ class Column:
         return arrays.select(self._texts, chosen).to_pylist(), self._counts[chosen]
 
     @cached_property
-    def _numbers(self) -> Reading | None:
+    def _numbers(self) -> ParsedColumn | None:
         if not self._glance(NumberParser.lenient()):
             return None
         # True and false can be read as numbers, but don't make a column one.
@@ -286,7 +286,7 @@ class Column:
         return few and self._mostly(r".*\d.*[^\PLeE].*|.*:.*")
 
     @cached_property
-    def _dates(self) -> Reading | None:
+    def _dates(self) -> ParsedColumn | None:
         if not self._glance(DateParser(guesses={"order": "dmy"})) or self._mostly(_VERSION):
             return None
         try:
@@ -309,7 +309,7 @@ class Column:
         texts, _ = self._spread(_GLANCE)
         return 4 * sum(np.isfinite(parser.read(text)) for text in texts) >= len(texts) > 0
 
-    def _read(self, parser: NumberParser | DateParser, ambiguity: str | None = None) -> Reading | None:
+    def _read(self, parser: NumberParser | DateParser, ambiguity: str | None = None) -> ParsedColumn | None:
         """The reading, if the cells that don't fit it are few enough to be slips."""
         parsed = parser.parse(self._texts)
         bad = np.isnan(parsed.values)
@@ -328,4 +328,4 @@ class Column:
                 f"{self._context.where}: some cells, such as {quote(example)}, "
                 f"aren't {what}s and count as missing. Correct them, or give the column the type category."
             )
-        return Reading(parser, values, notices)
+        return ParsedColumn(parser, values, notices)

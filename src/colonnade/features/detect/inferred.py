@@ -10,7 +10,7 @@ import yaml
 
 from colonnade import registry
 from colonnade.errors import ConfigError, DataError, quote
-from colonnade.features.detect.columns import Column
+from colonnade.features.detect.columns import ColumnJudge
 from colonnade.features.detect.leaks import find_leaks
 from colonnade.features.detect.lists import are_tags
 from colonnade.features.detect.table import profile
@@ -115,14 +115,14 @@ def infer_config(source: Source, targets: Sequence[str], keep_leaks: bool = Fals
     return Inferred(config, notices, source.name, table.rows, left_out, remarks)
 
 
-def _entry(column: Column, type: str) -> dict[str, Any]:
+def _entry(column: ColumnJudge, type: str) -> dict[str, Any]:
     parted = type == "set" and column.tokenizer != "space"
     return {"name": column.name, "type": type} | (
         {"preprocessing": {"tokenizer": column.tokenizer}} if parted else {}
     )
 
 
-def _tagged(inputs: list[Column], outputs: list[Column]) -> dict[str, str]:
+def _tagged(inputs: list[ColumnJudge], outputs: list[ColumnJudge]) -> dict[str, str]:
     """For each target that has a tag for each token of an input, that input."""
     worded = [each for each in inputs if each.type in ("text", "sequence", "set") and not each.left_out]
     return {
@@ -134,7 +134,7 @@ def _tagged(inputs: list[Column], outputs: list[Column]) -> dict[str, str]:
     }
 
 
-def _check_target(column: Column, source: str) -> None:
+def _check_target(column: ColumnJudge, source: str) -> None:
     place = f"{source}: the target {quote(column.name)}"
     if column.is_empty:
         raise DataError(f"{place} is empty in every row. Train on a table that has the answers.")
@@ -153,7 +153,7 @@ def _check_target(column: Column, source: str) -> None:
         )
 
 
-def _choose_inputs(columns: list[Column], source: str) -> list[Column]:
+def _choose_inputs(columns: list[ColumnJudge], source: str) -> list[ColumnJudge]:
     usable = [column for column in columns if column.left_out is None]
     # A run of whole numbers is a measurement after all if the table has nothing else, as in y = f(x).
     usable = usable or [

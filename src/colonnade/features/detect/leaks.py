@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from colonnade.errors import quote
 from colonnade.features.detect import relations
-from colonnade.features.detect.columns import Column
+from colonnade.features.detect.columns import ColumnJudge
 from colonnade.features.detect.hints import words_of
 from colonnade.features.detect.relations import Cells
 from colonnade.tables.parse import arrays
@@ -47,7 +47,7 @@ class Relation(NamedTuple):
     is_noisy: bool = False
 
 
-class Finding(NamedTuple):
+class Leak(NamedTuple):
     wording: str  # What follows the input's name.
     is_leak: bool  # Else the column stays, and is worth a warning.
 
@@ -55,7 +55,7 @@ class Finding(NamedTuple):
 class Values(NamedTuple):
     """A column's sampled cells, in the rows that have the target."""
 
-    column: Column
+    column: ColumnJudge
     type: str
     cells: Cells
     gaps: NDArray[np.bool_]  # Blanks, and words such as "N/A", which may be labels in `cells`.
@@ -68,10 +68,10 @@ class Values(NamedTuple):
         return self._replace(cells=self.cells[rows], gaps=self.gaps[rows])
 
 
-def find_leaks(inputs: list[Column], outputs: list[Column]) -> dict[str, Finding]:
+def find_leaks(inputs: list[ColumnJudge], outputs: list[ColumnJudge]) -> dict[str, Leak]:
     """By name, the inputs that determine a target or nearly do. At least one input is no leak."""
     columns = [_sampled(column, column.type) for column in inputs]
-    findings: dict[str, Finding] = {}
+    findings: dict[str, Leak] = {}
     closeness: dict[str, Closeness] = {}
     for output in outputs:
         target = _sampled(output, output.target_type)
@@ -85,7 +85,7 @@ def find_leaks(inputs: list[Column], outputs: list[Column]) -> dict[str, Finding
                 share = MUCH if relation.is_noisy else relations.LITTLE
                 has_predictors = any(_tells(each, target, len(others), share) for each in others)
                 is_leak = _is_leak(name, relation.closeness, target, has_predictors)
-                findings[name] = Finding(f"{relation.wording} the target {quote(output.name)}", is_leak)
+                findings[name] = Leak(f"{relation.wording} the target {quote(output.name)}", is_leak)
                 closeness[name] = relation.closeness
     if sum(finding.is_leak for finding in findings.values()) == len(inputs):
         # With nothing else to predict from, the table is one of y = f(x).
@@ -94,7 +94,7 @@ def find_leaks(inputs: list[Column], outputs: list[Column]) -> dict[str, Finding
     return findings
 
 
-def _sampled(column: Column, type: str) -> Values:
+def _sampled(column: ColumnJudge, type: str) -> Values:
     sample = column.census.sample
     if type in ("number", "date") and column.reading:
         cells = column.reading.parser.parse(sample).values

@@ -7,7 +7,7 @@ from typing import Any
 
 from colonnade.errors import quote
 from colonnade.features.detect.census import take_census
-from colonnade.features.detect.columns import Column
+from colonnade.features.detect.columns import ColumnJudge
 from colonnade.tables.parse.arrays import TEXT
 from colonnade.tables.parse.parsed import Context
 from colonnade.tables.source import Source
@@ -17,7 +17,7 @@ from colonnade.tables.spelling import BESIDE_COLUMNS
 @dataclass(frozen=True)
 class TableProfile:
     rows: int
-    columns: list[Column]
+    columns: list[ColumnJudge]
     read: dict[str, Any]  # How the source was read.
     notices: list[str]
 
@@ -36,7 +36,7 @@ class TableProfile:
         return {"rows": self.rows, "columns": columns, "read": self.read}
 
 
-def _distinct(column: Column) -> int | None:
+def _distinct(column: ColumnJudge) -> int | None:
     if column.is_empty:
         return 0
     if not column.census.exact:
@@ -60,7 +60,7 @@ def profile(source: Source) -> TableProfile:
         return Context(where, source.dialect, source.options, beside=beside.copy, pooled=pooled)
 
     columns = [
-        Column(name, census, context(name), folders)
+        ColumnJudge(name, census, context(name), folders)
         for name, census in zip(source.names, censuses, strict=True)
     ]
     spelling = [notice for column in columns if column.reading for notice in column.reading.notices]

@@ -14,7 +14,7 @@ from colonnade.registry import register_feature_type
 from colonnade.system import hub
 from colonnade.tables.parse import pictures
 from colonnade.tables.parse.media import Content
-from colonnade.tables.parse.pictures import Frame
+from colonnade.tables.parse.pictures import PictureShape
 
 MAX_SIDE, MAX_INFERRED_SIDE = 4096, 64
 GREY = 128
@@ -51,7 +51,7 @@ class Image(Media):
         self.missing_value_strategy = missing_value_strategy
         self.height, self.width, self.channels = height, width, num_channels
         self.resize_method, self.pretrained = resize_method, pretrained_model_name_or_path
-        self.frame: Frame | None = None
+        self.frame: PictureShape | None = None
         # For each channel or for all: what an encoder subtracts from values of 0 to 1, and divides them by.
         self.mean, self.spread = [0.5], [0.5]
 
@@ -76,9 +76,9 @@ class Image(Media):
         if self.pretrained:
             usual, self.mean, self.spread = _pretrained(self.pretrained)
         elif statistics.readable:
-            usual = Frame(max(statistics.sizes[0]), statistics.median(1), statistics.median(2))
+            usual = PictureShape(max(statistics.sizes[0]), statistics.median(1), statistics.median(2))
         else:
-            usual = Frame(1, 1, 1)
+            usual = PictureShape(1, 1, 1)
         if self.height or self.width:
             zoom = self.height / usual.height if self.height else (self.width or 0) / usual.width
         else:
@@ -94,7 +94,7 @@ class Image(Media):
         )
         self._adopt(frame)
 
-    def _adopt(self, frame: Frame) -> None:
+    def _adopt(self, frame: PictureShape) -> None:
         self.frame, self.cell_bytes = frame, 4 * frame.channels * frame.height * frame.width  # As floats.
 
     def state(self) -> dict[str, Any]:
@@ -102,7 +102,7 @@ class Image(Media):
         return {"frame": asdict(self.frame), "mean": self.mean, "spread": self.spread}
 
     def load_state(self, state: dict[str, Any]) -> None:
-        self._adopt(Frame(**state["frame"]))
+        self._adopt(PictureShape(**state["frame"]))
         self.mean, self.spread = state["mean"], state["spread"]
 
     def encode(self, cells: Cells, notes: Notes) -> NDArray[np.uint8]:
@@ -119,7 +119,7 @@ class Image(Media):
         ]
 
 
-def _pretrained(name: str) -> tuple[Frame, list[float], list[float]]:
+def _pretrained(name: str) -> tuple[PictureShape, list[float], list[float]]:
     """The frame, mean and spread of a model's image processor."""
     path = hub.located(name)
     pictures.pillow()
@@ -138,16 +138,16 @@ def _pretrained(name: str) -> tuple[Frame, list[float], list[float]]:
         return frame, (np.atleast_1d(mean) / unit).tolist(), (np.atleast_1d(spread) / unit).tolist()
 
 
-def _frame(settings: Mapping[str, Any]) -> Frame:
+def _frame(settings: Mapping[str, Any]) -> PictureShape:
     size, resample = settings["size"], int(settings.get("resample", pictures.BICUBIC))
     side = size.get("shortest_edge")
     height, width = (side, side) if side else (size["height"], size["width"])
     if share := settings.get(
         "crop_pct"
     ):  # ConvNeXt's way, which ResNet follows: large frames aren't cropped.
-        return Frame(3, height, width, share=share if height < 384 else None, resample=resample)
+        return PictureShape(3, height, width, share=share if height < 384 else None, resample=resample)
     if settings.get("do_center_crop") and (crop := settings.get("crop_size")):
         share = min(crop["height"] / height, crop["width"] / width, 1)
         if side or share < 1:
-            return Frame(3, crop["height"], crop["width"], share=share, resample=resample)
-    return Frame(3, height, width, share=1 if side else None, resample=resample)
+            return PictureShape(3, crop["height"], crop["width"], share=share, resample=resample)
+    return PictureShape(3, height, width, share=1 if side else None, resample=resample)

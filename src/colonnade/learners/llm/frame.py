@@ -9,7 +9,7 @@ from colonnade.errors import ConfigError
 from colonnade.learners.llm import template
 from colonnade.learners.llm.base import Base
 from colonnade.learners.llm.template import Parts, Slot
-from colonnade.learners.llm.tokens import Tokens
+from colonnade.learners.llm.tokens import LlmTokenizer
 
 _MARK = re.compile("\ue000([0-9]+)\ue001")  # Stands for a part while the chat template runs.
 Example = tuple[Mapping[str, str], str]  # Cells by input, and the answer.
@@ -22,7 +22,7 @@ class Style:
     stops: list[int]  # All that do.
 
 
-def style(base: Base, tokens: Tokens, prompt: Mapping[str, Any]) -> Style:
+def style(base: Base, tokens: LlmTokenizer, prompt: Mapping[str, Any]) -> Style:
     chat, has_one = prompt["chat_template"], bool(base.tokenizer.chat_template)
     if chat == "auto":
         chat = has_one and not tokens.specials(tokens.marked(prompt["template"] or ""))
@@ -53,7 +53,7 @@ def _chat(base: Base, turns: list[dict[str, str]], open_ended: bool) -> str:
 
 
 @dataclass(frozen=True)
-class Frame:
+class PromptFrame:
     """`markup[0]`, `fills[0]`, `markup[1]` and so on. Only the markup can hold special tokens."""
 
     markup: list[str]
@@ -63,7 +63,7 @@ class Frame:
         return {"markup": self.markup, "fills": self.fills}
 
     @classmethod
-    def of_state(cls, state: Mapping[str, Any]) -> "Frame":
+    def of_state(cls, state: Mapping[str, Any]) -> "PromptFrame":
         return cls(state["markup"], [own if isinstance(own, str) else Slot(*own) for own in state["fills"]])
 
     def texts(self, cells: Mapping[str, str]) -> list[str]:
@@ -80,7 +80,7 @@ def build(
     inputs: Sequence[str],
     labels: Sequence[str],
     examples: Sequence[Example],
-) -> Frame:
+) -> PromptFrame:
     fills: Parts = []
 
     def mark(fill: str | Slot) -> str:
@@ -118,7 +118,7 @@ def build(
         shots = [asked + gap(asked) + answer for asked, answer in zip(turns[::2], turns[1::2], strict=False)]
         whole = "\n\n".join([*system, *shots, turns[-1]])
     pieces = _MARK.split(whole)
-    return Frame(pieces[::2], [fills[int(number)] for number in pieces[1::2]])
+    return PromptFrame(pieces[::2], [fills[int(number)] for number in pieces[1::2]])
 
 
 def gap(prompt: str) -> str:

@@ -11,13 +11,13 @@ from torch import Tensor
 
 from colonnade.learners.llm import constraints
 from colonnade.learners.llm.forward import Rows, Runner
-from colonnade.learners.llm.options import Generation
+from colonnade.learners.llm.options import GenerationOptions
 from colonnade.learners.llm.prompts import Prompts
 from colonnade.system import hub
 
 
 @dataclass
-class SequenceOutput:
+class PartialAnswer:
     """One row's answer so far."""
 
     prompt: Sequence[int]
@@ -29,10 +29,10 @@ class SequenceOutput:
     finished: bool = False
 
 
-class Generator:
+class AnswerWriter:
     def __init__(self, runner: Runner, prompts: Prompts) -> None:
         self.runner, self.prompts, self.stops = runner, prompts, prompts.style.stops
-        self.settings = Generation(**prompts.options["generation"])
+        self.settings = GenerationOptions(**prompts.options["generation"])
         self.penalties, self.filters = _processors(self.settings)
         self.constraint = None
         if grammar := constraints.grammar(prompts.output.output.decoder):
@@ -40,7 +40,7 @@ class Generator:
             size = max(size, tokenizer.get_vocab_size())
             self.constraint = constraints.Constraint(grammar, tokenizer.to_str(), size, self.stops)
 
-    def write(self, rows: Rows) -> list[SequenceOutput]:
+    def write(self, rows: Rows) -> list[PartialAnswer]:
         drafts = [self._draft(row) for row in rows]
         if self.settings.num_beams > 1:
             for draft in drafts:
@@ -64,7 +64,7 @@ class Generator:
             else:
                 logits, past = self.runner.read(tokens[:, None], past.mask.new_ones(len(active), 1), past)
 
-    def text(self, draft: SequenceOutput) -> str:
+    def text(self, draft: PartialAnswer) -> str:
         ids = draft.ids[:-1] if draft.ids[-1] in self.stops else draft.ids
         text = self.prompts.tokens.text(ids)
         if self.constraint:
@@ -73,8 +73,8 @@ class Generator:
         found = (text.find(stop) for stop in self.settings.stop_strings)
         return text[: min((at for at in found if at >= 0), default=None)].rstrip()
 
-    def _draft(self, prompt: Sequence[int]) -> SequenceOutput:
-        draft = SequenceOutput(prompt, min(self.settings.max_new_tokens, self.prompts.limit - len(prompt)))
+    def _draft(self, prompt: Sequence[int]) -> PartialAnswer:
+        draft = PartialAnswer(prompt, min(self.settings.max_new_tokens, self.prompts.limit - len(prompt)))
         if self.constraint:
             draft.follower = self.constraint.follower()
         if self.settings.do_sample:
@@ -82,7 +82,7 @@ class Generator:
             draft.random = torch.Generator().manual_seed(int.from_bytes(digest[:7]))
         return draft
 
-    def _choose(self, logits: Tensor, drafts: list[SequenceOutput]) -> Tensor:
+    def _choose(self, logits: Tensor, drafts: list[PartialAnswer]) -> Tensor:
         if len(drafts[0].ids) < (self.settings.min_new_tokens or 0):
             logits = logits.index_fill(1, torch.tensor(self.stops, device=logits.device), -math.inf)
         if not (self.penalties or self.constraint or self.settings.do_sample):
@@ -90,7 +90,7 @@ class Generator:
         chosen = [self._choose_one(own[None], draft) for own, draft in zip(logits.cpu(), drafts, strict=True)]
         return torch.tensor(chosen, device=logits.device)
 
-    def _choose_one(self, scores: Tensor, draft: SequenceOutput) -> int:
+    def _choose_one(self, scores: Tensor, draft: PartialAnswer) -> int:
         if draft.follower:
             scores = scores.masked_fill(draft.follower.forbidden(scores.shape[1]), -math.inf)
         seen = torch.tensor([[*draft.prompt, *draft.ids]])
@@ -103,7 +103,7 @@ class Generator:
             scores = narrow(seen, scores)
         return int(torch.multinomial(scores.softmax(1), 1, generator=draft.random))
 
-    def _take(self, draft: SequenceOutput, token: int, log: float) -> None:
+    def _take(self, draft: PartialAnswer, token: int, log: float) -> None:
         draft.ids.append(token)
         draft.logs.append(log)
         if token in self.stops:
@@ -115,7 +115,7 @@ class Generator:
             text = self.prompts.tokens.text(draft.ids).lstrip()
             draft.finished = any(stop in text for stop in self.settings.stop_strings)
 
-    def _search(self, draft: SequenceOutput) -> None:
+    def _search(self, draft: PartialAnswer) -> None:
         """transformers' beam search, on one row: its penalties would count a batch's padding."""
         shared = {
             "num_beams",
@@ -140,7 +140,7 @@ class Generator:
                 self._take(draft, token, log)
 
 
-def _processors(settings: Generation) -> tuple[list[Any], list[Any]]:
+def _processors(settings: GenerationOptions) -> tuple[list[Any], list[Any]]:
     """transformers' penalties and its filters for sampling, in its order. Each is idle at its plain value."""
     with hub.transformers() as library:
         penalties = [

@@ -17,9 +17,9 @@ from colonnade.features.layout import JOINT, Layout
 from colonnade.learners.llm import adapters, sections
 from colonnade.learners.llm.features import Response
 from colonnade.learners.llm.forward import Rows, Runner
-from colonnade.learners.llm.generation import Generator
+from colonnade.learners.llm.generation import AnswerWriter
 from colonnade.learners.llm.labels import likelihoods
-from colonnade.learners.llm.options import Adapter, Generation, Prompt, Quantization
+from colonnade.learners.llm.options import Adapter, GenerationOptions, Prompt, Quantization
 from colonnade.learners.llm.prompts import Prompts
 from colonnade.learners.llm.scores import FORCED, TextScores
 from colonnade.learners.llm.tokens import to_codes, to_ids
@@ -48,7 +48,7 @@ class LanguageModel(ModelType):
         base_model: Annotated[str, Field(min_length=1, description="A name on the hub, or a folder.")],
         base_model_revision: Annotated[str | None, Field(description="A branch, tag or commit.")] = None,
         prompt: Prompt = Prompt(),  # noqa: B008
-        generation: Generation = Generation(),  # noqa: B008
+        generation: GenerationOptions = GenerationOptions(),  # noqa: B008
         adapter: Adapter | str | None = None,
         quantization: Quantization | None = None,
         dtype: Literal["float32", "bfloat16"] = "float32",
@@ -71,7 +71,7 @@ class LanguageModel(ModelType):
         if recomputes := getattr(config.trainer, "enable_gradient_checkpointing", False) and self._learns():
             _recompute(self.model)
         self.runner = Runner(self.model, recomputes)
-        self.generator = Generator(self.runner, self.prompts) if self.output.stepwise else None
+        self.generator = AnswerWriter(self.runner, self.prompts) if self.output.stepwise else None
 
     def state_dict(self, *_: Any, **__: Any) -> dict[str, Tensor]:  # type: ignore[override]
         """Without the base's frozen weights, and with tied ones once."""

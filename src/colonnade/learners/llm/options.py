@@ -21,7 +21,7 @@ class Prompt(Section):
     )
 
 
-class Generation(Section):
+class GenerationOptions(Section):
     max_new_tokens: PositiveInt = 128
     min_new_tokens: NonNegativeInt | None = None
     stop_strings: list[str] | str = Field(default=[], description="The answer ends before any of these.")
@@ -60,7 +60,7 @@ class Quantization(Section):
     bnb_4bit_quant_type: Literal["nf4", "fp4"] = "nf4"
 
 
-class Trainer(TrainerConfig):
+class LlmTrainerConfig(TrainerConfig):
     type: Literal["none", "finetune"] | None = Field(
         default=None, description="Default: finetune with an adapter or a key of training, else none."
     )
@@ -73,7 +73,7 @@ class Rows(Preprocessing):
     )
 
 
-class Reading(Section):
+class LlmPreprocessing(Section):
     """A column's `preprocessing`."""
 
     missing_value_strategy: Literal["auto", "fill_with_const", "drop_row"] = "auto"
@@ -82,7 +82,7 @@ class Reading(Section):
     max_sequence_length: PositiveInt | None = Field(default=None, description="Tokens of a cell.")
 
 
-class Passthrough(Section):
+class PassthroughOptions(Section):
     type: Literal["passthrough"] = "passthrough"
 
 
@@ -90,8 +90,8 @@ class Input(Section):
     name: str = Field(min_length=1)
     type: Literal["text", "number", "category", "binary", "date", "sequence", "set", "bag"] = "text"
     column: str | None = None
-    preprocessing: Reading | None = None
-    encoder: Passthrough | Literal["passthrough"] | None = None
+    preprocessing: LlmPreprocessing | None = None
+    encoder: PassthroughOptions | Literal["passthrough"] | None = None
     tied: None = None
 
 

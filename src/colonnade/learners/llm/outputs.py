@@ -9,7 +9,7 @@ from colonnade.config.features import TOKEN_LOSS, FeatureResolver, OutputConfig,
 from colonnade.config.validation import mapping, typed, validated
 from colonnade.errors import ConfigError, quote, suggest
 from colonnade.learners.llm import constraints
-from colonnade.learners.llm.options import Chooser, Generation, Match, Reading, Writer
+from colonnade.learners.llm.options import Chooser, GenerationOptions, LlmPreprocessing, Match, Writer
 from colonnade.tables.parse.labels import label_key
 
 logger = logging.getLogger("colonnade")
@@ -42,7 +42,7 @@ def resolve(entry: Any, options: dict[str, Any], resolver: FeatureResolver) -> O
                 logger.warning(f"{PATH}.{path}.fallback_label is never needed: every answer is a label.")
         output = resolver.output(section | {"loss": loss, "preprocessing": reading}, PATH)
         output.decoder = _chooser(decoder, vocabulary, output)
-        plain = Generation(do_sample=False).model_dump(mode="json")
+        plain = GenerationOptions(do_sample=False).model_dump(mode="json")
         if options["generation"] != plain:
             logger.warning(f"generation has no effect on a {kind} output, whose labels are scored.")
             options["generation"] = plain
@@ -66,7 +66,7 @@ def _text(
     output: OutputConfig, decoder: dict[str, Any], reading: dict[str, Any], generation: Mapping[str, Any]
 ) -> OutputConfig:
     path = f"{PATH}.preprocessing"
-    output.preprocessing = validated(Reading, without_machinery(reading, path), path).model_dump()
+    output.preprocessing = validated(LlmPreprocessing, without_machinery(reading, path), path).model_dump()
     output.decoder = validated(Writer, decoder, f"{PATH}.decoder").model_dump(mode="json")
     given = {each["type"]: each for each in output.metrics}
     output.metrics = list(

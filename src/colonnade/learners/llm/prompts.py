@@ -16,7 +16,7 @@ from colonnade.learners.llm import frame
 from colonnade.learners.llm.base import Base
 from colonnade.learners.llm.features import Answered, Field, labelled
 from colonnade.learners.llm.template import Slot
-from colonnade.learners.llm.tokens import Tokens, to_codes
+from colonnade.learners.llm.tokens import LlmTokenizer, to_codes
 from colonnade.tables import strings
 from colonnade.tables.parse.labels import label_key
 from colonnade.tables.ragged import Array, Ragged
@@ -55,19 +55,19 @@ class Prompts:
 
     def load_state(self, state: dict[str, Any]) -> None:
         self.base.saved = state["base"]
-        self.style, self.frame = frame.Style(**state["style"]), frame.Frame.of_state(state["frame"])
+        self.style, self.frame = frame.Style(**state["style"]), frame.PromptFrame.of_state(state["frame"])
 
     @cached_property
-    def tokens(self) -> Tokens:
+    def tokens(self) -> LlmTokenizer:
         self.base.config  # noqa: B018 - another kind of model is refused as that
-        return Tokens(self.base.tokenizer)
+        return LlmTokenizer(self.base.tokenizer)
 
     @cached_property
     def style(self) -> frame.Style:
         return frame.style(self.base, self.tokens, self.options["prompt"])
 
     @cached_property
-    def frame(self) -> frame.Frame:
+    def frame(self) -> frame.PromptFrame:
         examples = []
         for at, example in enumerate(self.options["prompt"]["examples"]):
             cells = {each.name: _example_text(each, example) for each in self.fields}

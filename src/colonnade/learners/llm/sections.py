@@ -12,7 +12,7 @@ from colonnade.config.trainer import TrainerConfig, resolve_trainer
 from colonnade.config.validation import mapping, validated
 from colonnade.errors import ConfigError, quote, suggest
 from colonnade.learners.llm import adapters, outputs, template
-from colonnade.learners.llm.options import Chooser, Input, Reading, Rows, Trainer, Writer
+from colonnade.learners.llm.options import Chooser, Input, LlmPreprocessing, LlmTrainerConfig, Rows, Writer
 from colonnade.learners.llm.prompts import arrange
 
 __all__ = ["arrange", "needs_table", "resolve", "schemas"]
@@ -35,7 +35,7 @@ SAMPLING = ("temperature", "top_k", "top_p", "min_p", "typical_p")
 schemas = {
     "input_features": Input,
     "decoders": {"text": Writer, "category": Chooser, "binary": Chooser},
-    "trainer": Trainer,
+    "trainer": LlmTrainerConfig,
     "preprocessing": Rows,
 }
 
@@ -63,7 +63,7 @@ def resolve(raw: Mapping[str, Any], options: dict[str, Any]) -> Config:
 
 
 def fine_tunes(config: Config) -> bool:
-    return isinstance(config.trainer, Trainer) and config.trainer.type == "finetune"
+    return isinstance(config.trainer, LlmTrainerConfig) and config.trainer.type == "finetune"
 
 
 def needs_table(config: Config) -> str | None:
@@ -120,7 +120,7 @@ def _inputs(entries: Any, prompt: Mapping[str, Any], output: OutputConfig) -> li
     unused = [each for each in declared if template.SAMPLE not in named and each.name not in columns]
     if unused and columns and len(declared) == 1:  # Ludwig's way: the one input stands for the whole prompt.
         path = "input_features[0]"
-        if declared[0].preprocessing != Reading().model_dump():
+        if declared[0].preprocessing != LlmPreprocessing().model_dump():
             raise ConfigError(
                 f"{path}.preprocessing: the template doesn't name {quote(declared[0].name)}. List its own "
                 "columns as inputs, or bound the prompt with preprocessing.global_max_sequence_length."
@@ -148,7 +148,7 @@ def _input(entry: Any, path: str) -> InputConfig:
         name=own.name,
         type=own.type,
         column=own.column or own.name,
-        preprocessing=(own.preprocessing or Reading()).model_dump(),
+        preprocessing=(own.preprocessing or LlmPreprocessing()).model_dump(),
         encoder={"type": "passthrough"},
     )
 
@@ -166,7 +166,7 @@ def _check_examples(examples: list[dict[str, Any]], inputs: list[InputConfig], o
 
 
 def _trainer(given: dict[str, Any], options: Mapping[str, Any]) -> TrainerConfig:
-    given = without_machinery(given, "trainer", Trainer.model_fields)
+    given = without_machinery(given, "trainer", LlmTrainerConfig.model_fields)
     automatic = ("epochs", "batch_size", "eval_batch_size", "type")
     given = {
         key: value for key, value in given.items() if key not in automatic or value not in ("auto", None)
@@ -176,7 +176,7 @@ def _trainer(given: dict[str, Any], options: Mapping[str, Any]) -> TrainerConfig
         defaults["batch_size"] = min(defaults["batch_size"], bound)
     asks = options["adapter"] or given.keys() & {*TRAINING_KEYS, "optimizer"}
     kind = given.setdefault("type", "finetune" if asks else "none")
-    trainer = resolve_trainer(given, defaults, Trainer)
+    trainer = resolve_trainer(given, defaults, LlmTrainerConfig)
     if kind == "none":
         changed = [f"trainer.{key}" for key in TRAINING_KEYS if getattr(trainer, key) != defaults.get(key)]
         for key in ["adapter"] if options["adapter"] else changed:

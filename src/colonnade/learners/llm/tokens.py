@@ -22,7 +22,7 @@ def to_ids(codes: Any) -> list[list[int]]:
     return [[code - 1 for code in row if code] for row in codes.tolist()]
 
 
-class Tokens:
+class LlmTokenizer:
     def __init__(self, tokenizer: Any) -> None:
         from tokenizers import Tokenizer
 

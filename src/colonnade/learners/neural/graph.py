@@ -26,7 +26,7 @@ from colonnade.learners.neural.encoders.bags import Members
 from colonnade.learners.neural.encoders.categories import Mixed, OneHot, Table
 from colonnade.learners.neural.encoders.dates import DateParts
 from colonnade.learners.neural.encoders.ngrams import NgramEncoder
-from colonnade.learners.neural.encoders.numbers import Curves
+from colonnade.learners.neural.encoders.numbers import PiecewiseLinear
 from colonnade.learners.neural.encoders.plain import Dense, Passthrough
 from colonnade.learners.neural.feeds import Feed
 from colonnade.learners.neural.layers.dense import DenseStack, Linear, Normalize
@@ -161,7 +161,7 @@ class _Writer:
         return self.stack(module, self.flat(x))
 
     @encoder.register
-    def _curves(self, module: Curves, x: str) -> Each:
+    def _curves(self, module: PiecewiseLinear, x: str) -> Each:
         """A curve is its first value, plus each gap's rise times the share of that gap which the cell has passed.
 
         The rows are the last axis meanwhile, since ONNX Runtime is slow on a short one.

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from colonnade.spark.logistic.objective import Objective
+from colonnade.spark.logistic.objective import LogisticObjective
 from colonnade.spark.logistic.scaling import blocks
 
 NARROW = 256  # Up to this width, the products of all pairs of features are worth their cost.
@@ -16,7 +16,7 @@ class Curvature:
     Every rank must build it. Wide features are taken as uncorrelated.
     """
 
-    def __init__(self, objective: Objective) -> None:
+    def __init__(self, objective: LogisticObjective) -> None:
         examples, scaling = objective.examples, objective.scaling
         priors = examples.priors
         typical = max(float((priors * (1 - priors)).mean()), 1e-6)

@@ -11,16 +11,16 @@ from colonnade.engine.runtime import Runtime
 from colonnade.errors import ConfigError, quote
 from colonnade.spark.logistic import lbfgs
 from colonnade.spark.logistic.examples import read_examples
-from colonnade.spark.logistic.objective import Objective
+from colonnade.spark.logistic.objective import LogisticObjective
 from colonnade.spark.logistic.options import Options
 from colonnade.spark.logistic.scaling import standardize
-from colonnade.spark.logistic.scoring import Linear
+from colonnade.spark.logistic.scoring import Coefficients
 from colonnade.system.group import Group
 
 
 @dataclass
 class Fitted:
-    linear: Linear
+    linear: Coefficients
     iterations: int
     converged: bool
     notices: list[str]
@@ -31,7 +31,7 @@ def fit(options: Options, batches: Iterable[pa.RecordBatch], runtime: Runtime) -
     with runtime.session():
         examples = read_examples(batches, options.names, runtime)
         scaling = standardize(examples, options, runtime.group)
-        objective = Objective(examples, scaling, options, runtime.group)
+        objective = LogisticObjective(examples, scaling, options, runtime.group)
         if options.solver == "sgd":
             from colonnade.spark.logistic import sgd  # A fresh worker loads the Trainer only if it is used.
 
@@ -41,15 +41,15 @@ def fit(options: Options, batches: Iterable[pa.RecordBatch], runtime: Runtime) -
     return Fitted(_unscaled(point, objective), iterations, converged, _notices(objective))
 
 
-def _unscaled(point: Tensor, objective: Objective) -> Linear:
+def _unscaled(point: Tensor, objective: LogisticObjective) -> Coefficients:
     options, scaling = objective.options, objective.scaling
     weight, bias = point[:, :-1] * scaling.factors, point[:, -1] - point[:, :-1] @ scaling.center
     if len(point) > 1:  # Adding the same to every class changes nothing, so MLlib reports those of mean 0.
         weight, bias = weight if options.l1 or options.l2 else weight - weight.mean(0), bias - bias.mean()
-    return Linear((weight + 0.0).contiguous().cpu().numpy(), bias.cpu().numpy())
+    return Coefficients((weight + 0.0).contiguous().cpu().numpy(), bias.cpu().numpy())
 
 
-def _notices(objective: Objective) -> list[str]:
+def _notices(objective: LogisticObjective) -> list[str]:
     names, scaling, notices = objective.options.names, objective.scaling, []
     if absent := (objective.examples.priors == 0).nonzero().flatten().tolist():
         notices.append(

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from colonnade.spark.logistic.curvature import Curvature
-from colonnade.spark.logistic.objective import Objective
+from colonnade.spark.logistic.objective import LogisticObjective
 
 MEMORY = 10  # Steps that shape the next one, and over which a stall is judged.
 NARROW_MEMORY = 50
@@ -16,7 +16,7 @@ SUFFICIENT = 1e-4  # The part of the promised decrease that a step must bring.
 Evaluate = Callable[[Tensor], tuple[float, Tensor]]
 
 
-def solve(objective: Objective) -> tuple[Tensor, int, bool]:
+def solve(objective: LogisticObjective) -> tuple[Tensor, int, bool]:
     """On rank 0: the best point, the iterations, and whether they converged.
 
     Rank 0 alone decides where to look, so hosts that round differently can't fall out of step.
@@ -41,7 +41,7 @@ def solve(objective: Objective) -> tuple[Tensor, int, bool]:
 
 
 def _minimize(
-    evaluate: Evaluate, point: Tensor, objective: Objective, curvature: Curvature
+    evaluate: Evaluate, point: Tensor, objective: LogisticObjective, curvature: Curvature
 ) -> tuple[Tensor, int, bool]:
     l1, options = objective.l1, objective.options
     value, gradient = evaluate(point)

@@ -12,11 +12,11 @@ DENSE_SHARE = 0.25  # With more of its cells filled, a matrix is smaller and fas
 
 
 @dataclass
-class Dense:
+class DenseRows:
     values: Tensor  # [rows, width]
 
-    def take(self, rows: slice | Tensor) -> "Dense":
-        return Dense(self.values[rows])
+    def take(self, rows: slice | Tensor) -> "DenseRows":
+        return DenseRows(self.values[rows])
 
     def dense(self) -> Tensor:
         return self.values
@@ -34,7 +34,7 @@ class Dense:
 
 
 @dataclass
-class Sparse:
+class SparseRows:
     width: int
     starts: Tensor  # [rows + 1]
     rows: Tensor  # These three have an entry for each value.
@@ -42,11 +42,11 @@ class Sparse:
     values: Tensor
 
     @classmethod
-    def of(cls, width: int, lengths: Tensor, columns: Tensor, values: Tensor) -> "Sparse":
+    def of(cls, width: int, lengths: Tensor, columns: Tensor, values: Tensor) -> "SparseRows":
         starts = torch.cat([lengths.new_zeros(1), lengths.cumsum(0)])
         return cls(width, starts, torch.repeat_interleave(lengths), columns, values)
 
-    def take(self, rows: slice | Tensor) -> "Sparse":
+    def take(self, rows: slice | Tensor) -> "SparseRows":
         starts, lengths = self.starts[:-1][rows], self.starts[1:][rows] - self.starts[:-1][rows]
         own: slice | Tensor
         if isinstance(rows, slice):
@@ -54,7 +54,7 @@ class Sparse:
         else:
             own = torch.repeat_interleave(starts - lengths.cumsum(0) + lengths, lengths)
             own += torch.arange(len(own), device=own.device)
-        return Sparse.of(self.width, lengths, self.columns[own], self.values[own])
+        return SparseRows.of(self.width, lengths, self.columns[own], self.values[own])
 
     def dense(self) -> Tensor:
         empty = self.values.new_zeros(len(self.starts) - 1, self.width)
@@ -70,7 +70,7 @@ class Sparse:
             total.index_add_(0, self.columns, own.index_select(0, self.rows) * self.values)
 
 
-Matrix = Dense | Sparse
+Matrix = DenseRows | SparseRows
 
 
 def matrix_of(parts: list[Vectors], width: int, device: torch.device) -> Matrix:
@@ -88,5 +88,5 @@ def matrix_of(parts: list[Vectors], width: int, device: torch.device) -> Matrix:
             columns[end - len(own) : end] = part.all_columns()
         end -= len(own)
     if whole:
-        return Dense(torch.from_numpy(values).view(rows, width).to(device))
-    return Sparse.of(width, *(torch.from_numpy(each).to(device) for each in (lengths, columns, values)))
+        return DenseRows(torch.from_numpy(values).view(rows, width).to(device))
+    return SparseRows.of(width, *(torch.from_numpy(each).to(device) for each in (lengths, columns, values)))

@@ -13,7 +13,7 @@ from colonnade.errors import ConfigError, DataError, ModelError, quote
 from colonnade.spark.logistic import frames
 from colonnade.spark.logistic.options import Names
 from colonnade.spark.logistic.saved import SavedLogistic
-from colonnade.spark.logistic.scoring import Linear, score
+from colonnade.spark.logistic.scoring import Coefficients, score
 
 if TYPE_CHECKING:
     import torch
@@ -25,16 +25,16 @@ class LogisticRegressionModel(ml.Model, SavedLogistic):
     __module__ = "colonnade.spark"  # Spark saves the class's path.
 
     _kind, _has_weights = "LogisticRegressionModel", True
-    _fitted: Linear | None = None
+    _fitted: Coefficients | None = None
 
     @classmethod
-    def _of(cls, linear: Linear) -> Self:
+    def _of(cls, linear: Coefficients) -> Self:
         model = cls()
         model._fitted = linear
         return model
 
     @property
-    def _linear(self) -> Linear:
+    def _linear(self) -> Coefficients:
         if self._fitted is None:
             raise ModelError(
                 "This LogisticRegressionModel is empty. Get one from LogisticRegression.fit, load or "
@@ -71,13 +71,13 @@ class LogisticRegressionModel(ml.Model, SavedLogistic):
         """Of the log odds of class 1, in a model of two classes."""
         return float(self._binary("intercept", "interceptVector").bias[0])
 
-    def _binary(self, asked: str, instead: str) -> Linear:
+    def _binary(self, asked: str, instead: str) -> Coefficients:
         if self.numClasses > 2:
             raise ModelError(f"A model of {self.numClasses} classes has no single {asked}. Use {instead}.")
         return self._linear
 
     def toTorch(self, dtype: "torch.dtype | None" = None) -> "torch.nn.Sequential":
-        """A `Linear` and a `Softmax`, from [rows, numFeatures] to [rows, numClasses]. By default float32."""
+        """A `Coefficients` and a `Softmax`, from [rows, numFeatures] to [rows, numClasses]. By default float32."""
         import torch
 
         layer = torch.nn.Linear(self.numFeatures, self.numClasses, device="meta")
@@ -94,7 +94,7 @@ class LogisticRegressionModel(ml.Model, SavedLogistic):
         weight, bias = (tensors[name].astype(np.float64) for name in ("coefficients", "intercepts"))
         if weight.ndim != 2 or not weight.size or bias.shape != weight.shape[:1]:
             raise ValueError("The shapes don't match.")
-        self._fitted = Linear(weight, bias)
+        self._fitted = Coefficients(weight, bias)
 
     def _transform(self, dataset: Any) -> Any:
         local = frames.is_pandas(dataset, "LogisticRegressionModel.transform")

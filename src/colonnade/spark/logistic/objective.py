@@ -16,7 +16,7 @@ from colonnade.system.group import Group
 ABSENT = 1e-12  # The prior at which a class without rows starts.
 
 
-class Objective:
+class LogisticObjective:
     def __init__(self, examples: Examples, scaling: Scaling, options: Options, group: Group) -> None:
         self.examples, self.scaling, self.options, self.group = examples, scaling, options, group
         scales = torch.ones_like(scaling.factors) if options.standardization else scaling.factors

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from colonnade.errors import DataError, quote
 from colonnade.spark.logistic.examples import Examples
-from colonnade.spark.logistic.matrices import Dense, Matrix
+from colonnade.spark.logistic.matrices import DenseRows, Matrix
 from colonnade.spark.logistic.options import Options
 from colonnade.system.group import Group
 
@@ -36,7 +36,7 @@ def blocks(examples: Examples, row_cells: int) -> list[tuple[slice, Matrix]]:
 def _deviations(examples: Examples, means: Tensor) -> Tensor:
     """The weighted sums of this worker's deviations from the means, and of their squares."""
     matrix, weights, sums = examples.matrix, examples.weights, means.new_zeros(2, len(means))
-    if isinstance(matrix, Dense):
+    if isinstance(matrix, DenseRows):
         for span, block in blocks(examples, examples.width):
             deviations = block.dense() - means
             sums[0].addmv_(deviations.T, weights[span])
@@ -68,7 +68,7 @@ def standardize(examples: Examples, options: Options, group: Group) -> Scaling:
     factors = torch.where(deviations > ROUNDING * means.abs(), 1 / deviations, 0)
     none = torch.zeros_like(means)
     center = means * factors if options.intercept else none
-    if isinstance(matrix, Dense):
+    if isinstance(matrix, DenseRows):
         matrix.values.sub_(means if options.intercept else none).mul_(factors)
         return Scaling(means, factors, center, none)
     matrix.values.mul_(factors[matrix.columns])

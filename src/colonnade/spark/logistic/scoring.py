@@ -10,7 +10,7 @@ from colonnade.spark.logistic.vectors import Numbers, Positions, Vectors, read_v
 
 
 @dataclass(frozen=True)
-class Linear:
+class Coefficients:
     """For two classes there is one output: the log odds of class 1."""
 
     weight: Numbers  # [outputs, width]
@@ -37,7 +37,7 @@ class Linear:
         return logits.argmax(1), odds / odds.sum(1, keepdims=True)
 
 
-def score(linear: Linear, name: str, probabilities: bool, arrays: list[pa.Array]) -> pa.Array:
+def score(linear: Coefficients, name: str, probabilities: bool, arrays: list[pa.Array]) -> pa.Array:
     """One of Spark's batches, as a struct."""
     classes, chances = linear.predict(arrays, name, lambda _: "a row")
     fields = {"prediction": _array(classes, pa.int64())}

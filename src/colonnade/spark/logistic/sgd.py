@@ -15,7 +15,7 @@ from colonnade.engine.stepper import DivergedError
 from colonnade.engine.task import Task
 from colonnade.engine.trainer import Trainer
 from colonnade.errors import TrainingError
-from colonnade.spark.logistic.objective import Objective, losses
+from colonnade.spark.logistic.objective import LogisticObjective, losses
 from colonnade.spark.logistic.options import PLACE_BITS
 from colonnade.spark.logistic.vectors import Positions
 from colonnade.system.group import Group
@@ -57,7 +57,7 @@ class Batches(Shared):
 
 
 class Descent(Task):
-    def __init__(self, objective: Objective, rows: int, steps: int) -> None:
+    def __init__(self, objective: LogisticObjective, rows: int, steps: int) -> None:
         super().__init__()
         self.objective, self.point = objective, torch.nn.Parameter(objective.start())
         self.rows = rows
@@ -98,7 +98,7 @@ class Descent(Task):
         self.trainer.should_stop = self.waited >= self.patience
 
 
-def solve(objective: Objective, runtime: Runtime) -> tuple[Tensor, int, bool]:
+def solve(objective: LogisticObjective, runtime: Runtime) -> tuple[Tensor, int, bool]:
     """The last point, the epochs, and whether they converged."""
     options, examples, group = objective.options, objective.examples, runtime.group
     batches = Batches(*_numbered(examples.places, group), options.batch_size, options.seed)

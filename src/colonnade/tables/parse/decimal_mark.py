@@ -27,7 +27,7 @@ _LABELS = 10  # A column with fewer different cells may hold labels, such as ver
 _FLAGS = "with --decimal '.' or --decimal ',' (or the thousands separator with --thousands)"
 
 
-class Choice(NamedTuple):
+class MarkChoice(NamedTuple):
     """How a column's marks are read."""
 
     decimal: str | None  # None where each cell is read by itself.
@@ -54,7 +54,7 @@ class _Evidence:
         return [abs(read_number(text, decimal)) for text in self.examples]
 
 
-def choose(sample: pa.Array, context: Context, known: tuple[float, float] | None = None) -> Choice:
+def choose(sample: pa.Array, context: Context, known: tuple[float, float] | None = None) -> MarkChoice:
     """The marks of the column that begins with `sample`. `known` is the range of its values in training."""
     options = context.options
     evidence = _evidence(sample, options.thousands)
@@ -71,7 +71,7 @@ def choose(sample: pa.Array, context: Context, known: tuple[float, float] | None
         decimal, doubted = _by_surroundings(sample, evidence, guesses, settled, context)
         decimal = _within(known, decimal, evidence, context)
     grouped = decimal is not None and OTHER_MARK[decimal] in evidence.grouping
-    return Choice(
+    return MarkChoice(
         decimal, guesses, grouped, _doubt(evidence, decimal, context) if decimal and doubted else None
     )
 

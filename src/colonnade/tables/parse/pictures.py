@@ -38,7 +38,7 @@ def pillow() -> Any:
 
 
 @dataclass(frozen=True)
-class Frame:
+class PictureShape:
     """The shape that pictures are brought to, and how."""
 
     channels: int

@@ -32,7 +32,7 @@ def filled(cells: Sequence[str]) -> int:
 
 
 @dataclass(frozen=True)
-class Column:
+class ColumnSample:
     """What a sample of one column holds."""
 
     cells: list[str]  # those that aren't missing
@@ -65,9 +65,9 @@ class ColumnKinds:
         self.rows = list(
             islice((cells for cells in rows if len(cells) == width and any(cells)), _ROWS_SAMPLED)
         )
-        self._columns: dict[int, Column] = {}
+        self._columns: dict[int, ColumnSample] = {}
 
-    def __getitem__(self, position: int) -> Column:
+    def __getitem__(self, position: int) -> ColumnSample:
         if position not in self._columns:
             self._columns[position] = _describe(
                 [cells[position] for cells in self.rows if position < self.width]
@@ -105,17 +105,17 @@ class ColumnKinds:
         return False
 
 
-def _describe(written: list[str]) -> Column:
+def _describe(written: list[str]) -> ColumnSample:
     found = [(cell, own) for cell in written if (own := kind(cell))]
     cells, counts = [cell for cell, _ in found], Counter(own for _, own in found)
     if not found:
-        return Column([], "empty" if len(written) > 2 else None, frozenset(), None)
+        return ColumnSample([], "empty" if len(written) > 2 else None, frozenset(), None)
     usual, count = counts.most_common(1)[0]
     numbers = [number for cell in cells if (number := _number(cell)) is not None] if usual == "number" else []
     bounds = None
     if len(numbers) >= 5 and (reach := 10 * (max(numbers) - min(numbers))):
         bounds = min(numbers) - reach, max(numbers) + reach
-    return Column(cells, usual if count > 0.6 * len(found) else None, frozenset(counts), bounds)
+    return ColumnSample(cells, usual if count > 0.6 * len(found) else None, frozenset(counts), bounds)
 
 
 def _number(cell: str) -> float | None:

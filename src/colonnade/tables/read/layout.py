@@ -18,7 +18,7 @@ _COLUMNS_JUDGED = 64
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableShape:
     start: int  # index of the first record that is data
     header: Cells | None  # the header's main row, as written
     titles: list[Cells]
@@ -28,7 +28,7 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class Columns:
+class ColumnKinds:
     positions: dict[str, int]
     renamed: dict[str, str]  # our name: the name as written
     left_out: list[int]  # positions of the columns with no name and no value
@@ -60,14 +60,14 @@ def evidence(cells: Cells, body: Sequence[Cells]) -> tuple[int, int]:
 
 def find_layout(
     records: Sequence[Cells], options: ReadOptions, expected: Sequence[str], name: str, from_r: bool = False
-) -> Layout:
+) -> TableShape:
     """The layout of the first records of a file or sheet.
 
     `name` is for messages. `from_r` says that the file is quoted or parted in the way of R's `write.table`.
     """
     places = [place for place, cells in enumerate(records[: 4 * _ROWS_SEARCHED]) if filled(cells)]
     if not places:
-        return Layout(len(records), None, [], 0)
+        return TableShape(len(records), None, [], 0)
     rows = [records[place] for place in places]
     gaps = [after - before > 1 for before, after in pairwise([-1, *places])]  # an empty row lies above
     width, wanted = usual_width(rows), {fold(name) for name in expected}
@@ -80,7 +80,7 @@ def find_layout(
     if not named:
         if options.skip_rows is None:
             first = next((at for at, cells in enumerate(rows) if not _is_caption(cells, width)), 0)
-        return Layout(places[first], None, rows[:first], width)
+        return TableShape(places[first], None, rows[:first], width)
     header, body = rows[first], rows[first + 1 :]
     if _lacks_row_names(header, body, from_r):
         header = ["", *header]
@@ -98,10 +98,10 @@ def find_layout(
     alone = unique(trim(header + [""] * (max(joined, default=0) + 1 - len(header)))) if joined else []
     joined = {at: new for at, new in joined.items() if fold(new) in wanted or fold(alone[at]) not in wanted}
     width = _data_width(header, body)
-    return Layout(places[first + len(lower)] + 1, header, rows[:first], width, lower, joined)
+    return TableShape(places[first + len(lower)] + 1, header, rows[:first], width, lower, joined)
 
 
-def name_columns(layout: Layout, used: Sequence[bool]) -> Columns:
+def name_columns(layout: TableShape, used: Sequence[bool]) -> ColumnKinds:
     """Name the columns, leaving out those with neither a name nor a value."""
     header = layout.header
     if header is None:
@@ -120,10 +120,10 @@ def name_columns(layout: Layout, used: Sequence[bool]) -> Columns:
         names = unique([layout.joined.get(at, name) for at, name in zip(written, names, strict=True)])
     renamed = {new: old for new, old in zip(names, written.values(), strict=True) if header and new != old}
     left_out = [position for position in range(len(used)) if position not in written]
-    return Columns(dict(zip(names, written, strict=True)), renamed, left_out)
+    return ColumnKinds(dict(zip(names, written, strict=True)), renamed, left_out)
 
 
-def units_of(layout: Layout, columns: Columns) -> dict[str, str]:
+def units_of(layout: TableShape, columns: ColumnKinds) -> dict[str, str]:
     """By column, the last cell that the header has below its name, which may be a unit."""
     return {
         name: row[at].strip("()[] ")
@@ -133,7 +133,7 @@ def units_of(layout: Layout, columns: Columns) -> dict[str, str]:
     }
 
 
-def describe(layout: Layout, columns: Columns) -> dict[str, Any]:
+def describe(layout: TableShape, columns: ColumnKinds) -> dict[str, Any]:
     return {
         "header": layout.header is not None,
         "header_rows": 0 if layout.header is None else 1 + len(layout.lower_rows),

@@ -10,7 +10,7 @@ from colonnade.errors import DataError
 from colonnade.tables.options import ReadOptions
 from colonnade.tables.read.cell_kinds import Cells, ColumnKinds, filled, kind
 from colonnade.tables.read.footnotes import Footnotes
-from colonnade.tables.read.layout import Layout
+from colonnade.tables.read.layout import TableShape
 
 _LINES_NAMED = 10
 _ROWS_HELD = 100
@@ -67,7 +67,7 @@ class Tally:
         return found
 
 
-def layout_notices(name: str, layout: Layout, options: ReadOptions) -> list[str]:
+def layout_notices(name: str, layout: TableShape, options: ReadOptions) -> list[str]:
     found = []
     if count := len(layout.titles):
         found.append(
@@ -98,7 +98,7 @@ class RowFilter:
     """Passes data rows on in order. Empty rows, likely titles and footnotes wait for what follows them."""
 
     def __init__(
-        self, layout: Layout, options: ReadOptions, tally: Tally, columns: int, kinds: ColumnKinds
+        self, layout: TableShape, options: ReadOptions, tally: Tally, columns: int, kinds: ColumnKinds
     ) -> None:
         self._tally, self._empty_rows, self._single = tally, options.empty_rows, columns == 1
         # In a single column, a value may well equal the name.

@@ -11,7 +11,7 @@ from PIL import Image
 import colonnade
 from colonnade.errors import ConfigError, DataError
 from colonnade.tables.parse import pictures
-from colonnade.tables.parse.pictures import ORIENTATION, Frame, as_png, picture_of, shape_of
+from colonnade.tables.parse.pictures import ORIENTATION, PictureShape, as_png, picture_of, shape_of
 
 OUTPUTS = {"way": "category"}
 GRID = np.kron(
@@ -24,7 +24,7 @@ GREY = GRID[..., 1]
 def pixels(file, frame=None):
     with picture_of(io.BytesIO(file)) as picture:
         shape = shape_of(picture)
-        return (frame or Frame(*shape)).pixels(picture).transpose(1, 2, 0).astype(int)
+        return (frame or PictureShape(*shape)).pixels(picture).transpose(1, 2, 0).astype(int)
 
 
 def fitted(grids, encoder=None, **preprocessing):
@@ -67,7 +67,7 @@ def test_exif_rotation_is_undone_once(format, orientation, turns):
 
 
 def test_crop_or_pad_keeps_the_centre_at_its_scale():
-    found = pixels(encoded(GRID), Frame(3, 40, 16, scales=False))
+    found = pixels(encoded(GRID), PictureShape(3, 40, 16, scales=False))
     assert np.array_equal(found[4:36], GRID[:, 16:32]) and not found[:4].any()
 
 

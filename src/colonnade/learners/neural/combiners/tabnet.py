@@ -53,7 +53,7 @@ class GatedBlocks(nn.Module):
         return x
 
 
-class Choice(nn.Module):
+class InputAttention(nn.Module):
     """Scores of `[batch, inputs]` to the share of attention that each input gets."""
 
     def __init__(self, mode: Mode, alpha: float) -> None:
@@ -136,7 +136,7 @@ class TabNet(nn.Module):
             nn.Sequential(nn.Linear(size, len(widths), bias=False), norm(len(widths)))
             for _ in range(num_steps)
         )
-        self.choice, self.dropout = Choice(entmax_mode, entmax_alpha), nn.Dropout(dropout)
+        self.choice, self.dropout = InputAttention(entmax_mode, entmax_alpha), nn.Dropout(dropout)
         self.register_buffer("owners", torch.repeat_interleave(torch.tensor(widths)), persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -95,7 +95,7 @@ class _Attending(nn.Module):
     ) -> None:
         super().__init__()
         self.size = hidden_size
-        self.tokens = Tokens(list(input_sizes.values()), hidden_size)
+        self.tokens = InputTokens(list(input_sizes.values()), hidden_size)
         self.blocks = nn.ModuleList(
             Block(hidden_size, num_heads, transformer_output_size, dropout, use_bias, weights_initializer)
             for _ in range(num_layers)
@@ -119,7 +119,7 @@ class _Attending(nn.Module):
 
 
 @register_combiner("transformer")
-class Transformer(_Attending):
+class TransformerCombiner(_Attending):
     """Transformer layers over one token for each input, which are then reduced to one vector."""
 
     def __init__(
@@ -172,7 +172,7 @@ class FtTransformer(_Attending):
         return self.dense(self.norm(last(tokens, kept=1)[:, 0]))
 
 
-class Tokens(nn.Module):
+class InputTokens(nn.Module):
     """`[batch, sum of widths]` to `[batch, inputs, size]`, by a linear map of its own for each input.
 
     Inputs whose widths round up to the same power of two share one batched product, so a wide table costs

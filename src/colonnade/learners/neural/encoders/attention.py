@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from colonnade.features.base import FeatureType
 from colonnade.learners.neural.combiners.transformers import Block
-from colonnade.learners.neural.encoders.convolutions import Windows
+from colonnade.learners.neural.encoders.convolutions import SlidingWindows
 from colonnade.learners.neural.encoders.sequences import FAMILIES, ReduceOutput, StepEncoder
 from colonnade.learners.neural.layers.dense import Linear
 from colonnade.learners.neural.layers.steps import padding_bias, waves
@@ -36,7 +36,7 @@ class Transformer(StepEncoder):
     ) -> None:
         super().__init__(feature, input_size, reduce_output=reduce_output, **options)
         # Each step starts out knowing its neighbors, which attention alone needs many rows to learn.
-        self.windows, self.nearby = Windows(3, 1, "same"), Linear(1, 3 * self.width, hidden_size)
+        self.windows, self.nearby = SlidingWindows(3, 1, "same"), Linear(1, 3 * self.width, hidden_size)
         self.blocks = nn.ModuleList(
             Block(
                 hidden_size,

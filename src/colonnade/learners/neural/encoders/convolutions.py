@@ -48,7 +48,7 @@ ConvLayers = Annotated[
 ]
 
 
-class Windows:
+class SlidingWindows:
     """Where a window starts depends on the row's start alone, so padding changes nothing."""
 
     def __init__(self, size: int, stride: int, padding: Padding, dilation: int = 1) -> None:
@@ -76,7 +76,9 @@ class Convolution(nn.Module):
     def __init__(self, inputs: int, own: dict[str, Any], initializer: Initializer) -> None:
         super().__init__()
         self.width = own["num_filters"]
-        self.windows = Windows(own["filter_size"], own["strides"], own["padding"], own["dilation_rate"])
+        self.windows = SlidingWindows(
+            own["filter_size"], own["strides"], own["padding"], own["dilation_rate"]
+        )
         self.filters = DenseStack(
             inputs * own["filter_size"],
             num_fc_layers=1,
@@ -86,7 +88,7 @@ class Convolution(nn.Module):
         )
         self.counts_rows, self.takes_max = own["norm"] == "batch", own["pool_function"] == "max"
         size = own["pool_size"]
-        self.pools = Windows(size, own["pool_strides"] or size, own["pool_padding"]) if size else None
+        self.pools = SlidingWindows(size, own["pool_strides"] or size, own["pool_padding"]) if size else None
 
     def forward(self, steps: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         steps, mask = torch.cat(self.windows.places(steps), 2), self.windows.mask(mask)

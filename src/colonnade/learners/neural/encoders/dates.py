@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from colonnade.features.types.date import CYCLES, NUMBERS, Date
 from colonnade.learners.neural.encoders.categories import OneHot
-from colonnade.learners.neural.encoders.numbers import Curves
+from colonnade.learners.neural.encoders.numbers import PiecewiseLinear
 from colonnade.learners.neural.layers.members import join
 from colonnade.registry import register_encoder
 
@@ -20,7 +20,9 @@ class DateParts(nn.Module):
 
     def __init__(self, features: list[Date], members: int, embedding_size: PositiveInt = 4) -> None:
         super().__init__()
-        self.curves = Curves([scale for each in features for scale in each.scales], members, embedding_size)
+        self.curves = PiecewiseLinear(
+            [scale for each in features for scale in each.scales], members, embedding_size
+        )
         # Code 0 is a missing date.
         self.cycles = OneHot([[0, *counts] for each in features for counts in each.cycle_counts])
         columns = torch.arange(len(features))

@@ -33,7 +33,7 @@ LAST_SIDE = 4  # By default, pooling halves an image until it is no larger.
 SMALL_SIDE, MAX_CHANNELS, MAX_MEMBERS = 32, 128, 2
 
 
-class ConvLayer(Overrides):
+class ImageConvLayer(Overrides):
     """An entry of `conv_layers`. What it leaves out comes from the encoder."""
 
     out_channels: PositiveInt | None = None
@@ -63,7 +63,7 @@ class BatchNorm(nn.BatchNorm2d):
 
 
 @register_encoder("stacked_cnn", "image")
-class StackedCnn(nn.Module):
+class ImageCnn(nn.Module):
     """Layers of convolution, norm, activation and pooling, then dense layers."""
 
     def __init__(
@@ -71,7 +71,7 @@ class StackedCnn(nn.Module):
         feature: FeatureType,
         layout: Layout,
         conv_layers: Annotated[
-            list[ConvLayer] | None,
+            list[ImageConvLayer] | None,
             Field(min_length=1, description="Settings for each layer. Overrules their number."),
         ] = None,
         num_conv_layers: Annotated[
@@ -109,12 +109,12 @@ class StackedCnn(nn.Module):
     ) -> None:
         given = locals()
         super().__init__()
-        shared = {key: given.get(f"conv_{key}", given.get(key)) for key in ConvLayer.model_fields}
+        shared = {key: given.get(f"conv_{key}", given.get(key)) for key in ImageConvLayer.model_fields}
         shape = layout.forms[layout.places[feature.name][0]][1]
         x, side = torch.zeros(1, *shape), max(shape[1:])
         count = num_conv_layers or max(math.ceil(math.log2(side / LAST_SIDE)), 2)
         self.convolutions = nn.Sequential()
-        for at, own in enumerate(conv_layers or [ConvLayer()] * count):
+        for at, own in enumerate(conv_layers or [ImageConvLayer()] * count):
             usual = min((32 if side <= SMALL_SIDE else 16) * 2**at, MAX_CHANNELS)
             try:
                 layer, x = _layer(x, own.over(shared | {"out_channels": out_channels or usual}))

@@ -36,7 +36,7 @@ def _prior(feature: Any) -> Tensor:
     return logs.diff() if feature.activation == "sigmoid" else logs - logs.mean()
 
 
-class Scores(nn.Module):
+class NgramScores(nn.Module):
     """Linear models from the n-grams to some outputs' logits, trained by losses of their own.
 
     With `folds`, there are that many, and each leaves out a part of the rows. A training row is scored by the
@@ -100,9 +100,9 @@ class NgramEncoder(nn.Module):
         ]
         self.scores = nn.ModuleList()
         if width := sum(each.output_size for each in narrow):
-            self.scores.append(Scores(narrow, table(width * FOLDS, 0.5, pace=170, start=0), FOLDS))
+            self.scores.append(NgramScores(narrow, table(width * FOLDS, 0.5, pace=170, start=0), FOLDS))
         if width := sum(each.output_size for each in sets):  # A set's member shows in a few words.
-            self.scores.append(Scores(sets, table(width, 0.3, pace=50, start=0, growth=4), 1))
+            self.scores.append(NgramScores(sets, table(width, 0.3, pace=50, start=0, growth=4), 1))
         wanted = embedding_size != "auto" or len(narrow + sets) < len(layout.outputs)
         self.vectors = table(WIDTH if embedding_size == "auto" else embedding_size, 0.6) if wanted else None
         self.texts = len(_texts(layout))
@@ -121,7 +121,7 @@ class NgramEncoder(nn.Module):
         """What is added straight to the outputs' logits, so that the network only has to correct it."""
         found: dict[str, Tensor] = {}
         for part in self.scores:
-            assert isinstance(part, Scores)
+            assert isinstance(part, NgramScores)
             own, encoding = encoding.tensor_split([part.bias.shape[-1]], -1)
             found |= part.by_output(own / part.scale + part.bias.detach().mean(2) / self.texts)
         return found

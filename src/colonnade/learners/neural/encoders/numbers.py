@@ -31,7 +31,7 @@ def _knots(scale: Scale) -> list[float]:
     return [inner[0] - reach, *inner, inner[-1] + reach]
 
 
-class Curves(nn.Module):
+class PiecewiseLinear(nn.Module):
     """`[1 or members, batch, columns]` to `[members, batch, columns * width]`, linear between knots.
 
     A curve's value at a knot is a sum of parts that learn at different scales: a line, slow waves, a step
@@ -121,7 +121,7 @@ class Curves(nn.Module):
 
 
 @register_encoder("curve", "number")
-class NumberCurves(Curves):
+class NumberCurves(PiecewiseLinear):
     """A learned curve through the column's quantiles and frequent values."""
 
     reads_missing = True

@@ -144,7 +144,7 @@ class StepEncoder(nn.Module):
 
 
 @register_encoder("embed", "sequence")
-class Embed(StepEncoder):
+class EmbedTokens(StepEncoder):
     """A learned vector for each token."""
 
     def __init__(
