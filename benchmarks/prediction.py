@@ -2,9 +2,10 @@
 
 Usage: python benchmarks/prediction.py GENERATOR --peer PYTHON [--rows 1000000] [--repeats 3] [--work FOLDER]
 
-GENERATOR is a script that takes `ROWS OUT.csv SEED`, and writes a table with an `id`, numbers, categories c0...
-and a binary `y`, with its config beside it. PYTHON is that of an environment with catboost, pandas and pyarrow.
-Both sides train at their defaults on 20,000 rows. The jobs take turns, and each figure is the best of the repeats.
+GENERATOR is a script that takes `ROWS OUT.csv SEED`, and writes a table with an `id`, numbers, categories
+c0... and a binary `y`, with its config beside it. PYTHON is that of an environment with catboost, pandas and
+pyarrow. Both sides train at their defaults on 20,000 rows. The jobs take turns, and each figure is the best
+of the repeats.
 """
 
 import argparse

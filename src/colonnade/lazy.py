@@ -6,7 +6,7 @@ from typing import Any
 
 
 def on_first_use(package: str, homes: Mapping[str, str]) -> Callable[[str], Any]:
-    """Return the package's `__getattr__`. `homes` gives each name's relative module, or "" for a subpackage."""
+    """Return a package's `__getattr__`. `homes` has each name's relative module, or "" for a subpackage."""
 
     def find(name: str) -> Any:
         if name not in homes:

@@ -76,8 +76,9 @@ def _summary(report: dict[str, Any], held_out: bool) -> list[str]:
         held_out and bool(report["metrics"])
     )
     return [
-        f"A network of {count(report['layers'], 'layer')} of {report['width']} learned from {count(rows['given'], 'row')}, "
-        f"{rows['with_copies']:,} with their copies.\nIt is compared on {count(rows['compared'], 'row')} that it didn't fit.{doubt}",
+        f"A network of {count(report['layers'], 'layer')} of {report['width']} learned from "
+        f"{count(rows['given'], 'row')}, {rows['with_copies']:,} with their copies.\n"
+        f"It is compared on {count(rows['compared'], 'row')} that it didn't fit.{doubt}",
         table(["", "before", "after"], lines),
         "\n".join(changes),
     ]

@@ -86,7 +86,7 @@ def _sample(pipeline: Pipeline, size: int, seed: int) -> Batch:
         held = batch
     if held is None or len(held) < 2:
         raise DataError(
-            f"Importance shuffles cells between rows of {pipeline.source.name}, and so needs two rows or more."
+            f"Importance shuffles cells between rows of {pipeline.source.name}, so it needs two rows or more."
         )
     return held
 

@@ -82,7 +82,7 @@ class FeatureType:
 
     @staticmethod
     def reads_ahead(preprocessing: dict[str, Any]) -> bool:
-        """Whether an output with these keys is its column's later rows, so that the column may be an input."""
+        """Whether an output with these keys is its column's later rows, so the column may be an input."""
         return False
 
     def parser(self, sample: Callable[[], pa.Array], context: Context) -> Parser | None:

@@ -95,7 +95,7 @@ class Layout:
         return layout
 
     def encode(self, cells: Mapping[str, Any], notes: Mapping[str, Notes]) -> dict[str, Array]:
-        """Return a batch's arrays by group, given each input's cells and the notes that count its odd ones."""
+        """Return a batch's arrays by group, from each input's cells and the notes that count its odd ones."""
         if self.joint:
             return self.joint.encode(cells, notes)
         arrays: dict[str, Array] = {}

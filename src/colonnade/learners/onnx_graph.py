@@ -49,7 +49,7 @@ class GraphBuilder:
         self.outputs.append(_end(name, dtype, shape))
 
     def model(self, metadata: Mapping[str, str], opsets: Mapping[str, int] | None = None) -> Any:
-        """Return the whole ONNX model. `opsets` gives the version of each domain of operators that it uses."""
+        """Return the whole ONNX model. `opsets` gives the version of each domain of its operators."""
         whole = helper.make_model(
             helper.make_graph(self.nodes, "colonnade", self.inputs, self.outputs, self.constants),
             opset_imports=[helper.make_opsetid(*each) for each in (opsets or {"": OPSET}).items()],

@@ -101,8 +101,8 @@ class Predictions(Decoder):
                 name = f"{feature.name}_{suffix}"
                 if name in fields:
                     raise ConfigError(
-                        f"The outputs {quote(fields[name][1])} and {quote(feature.name)} would both write the "
-                        f"column {quote(name)}. Give one of them another name, and keep its `column`."
+                        f"The outputs {quote(fields[name][1])} and {quote(feature.name)} would both write "
+                        f"the column {quote(name)}. Give one of them another name, and keep its `column`."
                     )
                 fields[name] = column.type, feature.name
         return pa.schema([(name, kind) for name, (kind, _) in fields.items()])

@@ -73,7 +73,7 @@ class FittedModel:
     profile: dict[str, Any] | None = None  # Of the training rows, if there were any and the format kept it.
     plugins: list[dict[str, str]] = field(default_factory=list)  # The kind, name and module of each.
     run: dict[str, str] = field(default_factory=dict)  # What identifies the run that trained it.
-    # A model has its learned part, or else its graph and the saved weights that the learned part is built from.
+    # A model has its learned part, or else its graph and the saved weights to build that part from.
     _learned: Learned | None = None
     _graph: Graph | None = None
     _weights: bytes | None = None
@@ -113,7 +113,7 @@ class FittedModel:
             path.write_bytes(weights)
 
     def predictor(self, compute: Compute, batch_size: int | None = None) -> Predictor:
-        """Return the graph's predictor where there is a graph and the device allows it, else the network's."""
+        """Return the graph's predictor if there is a graph and the device allows it, else the network's."""
         if compute.allows_cpu and not self._may_change and (graph := self.graph()):
             asked = self.config.trainer.eval_batch_size
             predictor = GraphPredictor(

@@ -39,7 +39,7 @@ class Graph:
 
     @cached_property
     def session(self) -> Any:
-        """The session, opened on first use. A batch gets one thread, since its steps are too small to share."""
+        """The session, opened on first use. A batch gets one thread, as its steps are too small to share."""
         return open_session(self.content, 1, self.name)
 
 

@@ -41,7 +41,7 @@ class RowCache:
 
     @classmethod
     def of(cls, layout: Layout) -> "RowCache | None":
-        """Return a cache for the layout, or None unless its inputs are of built-in types with a fixed size."""
+        """Return a cache for the layout, or None unless its inputs have built-in types of a fixed size."""
         fits = all(each.stacked and lookup("feature_type", each.type).built_in for each in layout.inputs)
         return cls(layout) if fits and not layout.joint else None
 

@@ -120,7 +120,7 @@ class Score:
     higher_is_better: bool
 
     def change_to(self, after: "Score | None") -> dict[str, Any]:
-        """Return both values and the `drop`: a score's difference, or the share by which an error has risen."""
+        """Return both values and the `drop`: a score's difference, or the share by which an error rose."""
         value = after.value if after and after.metric == self.metric else math.nan
         drop = (
             self.value - value if self.higher_is_better else (value - self.value) / (abs(self.value) or 1.0)

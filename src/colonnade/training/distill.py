@@ -172,7 +172,7 @@ def _fit_features(teacher: FittedModel, source: Source, compute: Compute) -> tup
 
 
 def _lessons(teaching: Pipeline, layout: Layout, source: Source, cache: Cache, seed: int) -> SharedCache:
-    """Encode the rows and their perturbed copies for the student, each with the teacher's logits as target."""
+    """Encode the rows and their perturbed copies for the student, with the teacher's logits as targets."""
     reader, random = Reader(layout.inputs, source, training=True), np.random.default_rng(seed)
     theirs, ours, given = InputColumns(teaching.layout), InputColumns(layout), source.estimated_rows or 1
     copying = Pipeline(teaching.layout, teaching.predictor, teaching.decoder, teaching.compute, source)
@@ -304,7 +304,7 @@ def _compare(
 
 
 def _fit_intervals(feature: Number, sample: list[EncodedRows]) -> None:
-    """The teacher may have trained on these rows, which then look too easy. So its own intervals are a floor."""
+    """The teacher may have trained on these rows, which then look easy, so its own intervals are a floor."""
     taught, feature.intervals = feature.intervals, None
     if sample:
         logits = np.concatenate([each.answers[feature.name].logits for each in sample])

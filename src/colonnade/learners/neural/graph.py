@@ -162,7 +162,7 @@ class _Writer:
 
     @encoder.register
     def _curves(self, module: PiecewiseLinear, x: str) -> Each:
-        """A curve is its first value, plus each gap's rise times the share of that gap which the cell has passed.
+        """A curve is its first value, plus each gap's rise times the share of it that the cell has passed.
 
         The rows are the last axis meanwhile, since ONNX Runtime is slow on a short one.
         """

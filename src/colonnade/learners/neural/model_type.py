@@ -210,7 +210,7 @@ def _build_loss(feature: FeatureType) -> nn.Module:
 
 
 class _Imitation(nn.Module):
-    """How far logits are from another model's: the cross entropy of their activations, or the squared error."""
+    """How far logits are from another model's: the cross entropy of the two, or the squared error."""
 
     def __init__(self, activation: str | None) -> None:
         super().__init__()

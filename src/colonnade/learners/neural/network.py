@@ -95,7 +95,7 @@ class Network(ModelType):
         return logits
 
     def forward(self, inputs: Mapping[str, Tensor]) -> dict[str, Any]:
-        """The ensemble's logits, `[batch, output_size]`, for each output. A stepwise one has its `SequenceOutput`."""
+        """Return each output's logits, `[batch, output_size]`, or if it is stepwise, its `SequenceOutput`."""
         logits = self._logits(inputs, 1)
         return {
             each.name: logits[each.name] if each.stepwise else _pool(each, logits[each.name])

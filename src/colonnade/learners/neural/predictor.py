@@ -49,7 +49,7 @@ class Neural:
 
     @classmethod
     def restore(cls, config: Config, layout: Layout, weights: bytes | Path | None) -> Self:
-        """Build the network, and load its weights from a safetensors file or its content, if there are any."""
+        """Build the network, and load any weights that are given, as a safetensors file or its content."""
         with Runtime(
             torch.device("cpu")
         ).session():  # Its random start must not move the caller's generators.

@@ -77,7 +77,7 @@ class LogisticRegressionModel(ml.Model, SavedLogistic):
         return self._linear
 
     def toTorch(self, dtype: "torch.dtype | None" = None) -> "torch.nn.Sequential":
-        """A `Coefficients` and a `Softmax`, from [rows, numFeatures] to [rows, numClasses]. By default float32."""
+        """A `Linear` and a `Softmax`, from [rows, numFeatures] to [rows, numClasses]. By default float32."""
         import torch
 
         layer = torch.nn.Linear(self.numFeatures, self.numClasses, device="meta")
