@@ -1,1 +1,1 @@
-"""Why a model answers as it does. Both methods only call the step, so they suit any component."""
+"""Why a model answers as it does. Both methods only ask for predictions, so they suit any component."""

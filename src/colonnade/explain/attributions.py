@@ -78,7 +78,7 @@ def _describe_baseline(shapley: Shapley) -> str:
 
 
 def attributions(shapley: Shapley, output: StrPath | None, max_rows: int | None) -> Results:
-    """One row for each row, streamed to `output` or else collected."""
+    """Explain up to `max_rows` rows, and stream the result to `output` or else collect it as a table."""
     pipeline, schema = shapley.pipeline, _schema(shapley)
     collected: list[pa.RecordBatch] = []
     source, results = pipeline.source, Results(list(pipeline.kept))
@@ -101,7 +101,7 @@ def attributions(shapley: Shapley, output: StrPath | None, max_rows: int | None)
 
 
 def examples(shapley: Shapley, rows: int) -> dict[str, list[dict[str, Any]]]:
-    """For each output, the first rows' attributions. They go into the report, so they hold no cell."""
+    """Return the first rows' attributions for each output. They go into the report, so they hold no cell."""
     found: dict[str, list[dict[str, Any]]] = {each.name: [] for each in shapley.outputs}
     with shapley.pipeline.predictor.session():
         for done in _stream(shapley, rows):

@@ -21,7 +21,10 @@ logger = logging.getLogger("colonnade")
 
 
 def baseline_row(columns: InputColumns, given: Mapping[str, Any] | None) -> dict[str, Any]:
-    """It follows from the training statistics alone, so a row's attributions are the same in any table."""
+    """Return the baseline's cell for each column: the `given` one, or else a typical one from training.
+
+    It follows from the training statistics alone, so a row's attributions are the same in any table.
+    """
     if not isinstance(given, Mapping | None):
         raise ConfigError(f"baseline takes a dict of column names and values, not {quote(given)}.")
     for name in (given or {}).keys() - columns.names:
@@ -42,7 +45,7 @@ def _typical(feature: FeatureType) -> Any:
 
 
 def encoded(single: Pipeline, columns: InputColumns, row: Mapping[str, Any]) -> EncodedRows:
-    """`single` is a step with no source."""
+    """Encode the baseline row, and refuse cells that the model can't read. `single` has no source."""
     cells = {each.spec.column: row[name] for name, own in columns.features.items() for each in own}
     rows = single.encode(Batch(record_batch(cells, single.reader.names), np.zeros(1, np.int64)))
     for name, features in columns.features.items():
@@ -70,7 +73,10 @@ class Explained:
         self.asked = keys.index(label_key(label)) if label is not None and label_key(label) in keys else None
 
     def classes(self, answer: Answer) -> NDArray[np.int64] | None:
-        """For each row: the class asked for, or a binary output's positive one, or the likeliest."""
+        """Return the class to explain in each row, or None for an output without classes.
+
+        It is the class that was asked for, or else a binary output's positive one, or else the likeliest.
+        """
         if not self.feature.has_classes or answer.probabilities is None:
             return None
         fixed = 1 if self.asked is None and self.feature.family == "binary" else self.asked
@@ -78,12 +84,14 @@ class Explained:
         return likeliest if fixed is None else np.full_like(likeliest, fixed)
 
     def values(self, answer: Answer, classes: NDArray[np.int64] | None) -> NDArray[np.float64]:
+        """Return the explained number of each row, given the classes that `classes` chose."""
         if classes is None or answer.probabilities is None:
             return np.asarray(answer.predictions, np.float64).reshape(len(answer.logits), -1).mean(axis=1)
         return np.take_along_axis(answer.probabilities, classes[:, None], axis=1)[:, 0].astype(np.float64)
 
 
 def has_number(feature: FeatureType) -> bool:
+    """Return whether an output answers with a probability or a number, which attributions can explain."""
     return not feature.stepwise and (
         feature.has_classes
         or np.asarray(feature.answer(np.zeros((1, feature.output_size), np.float32)).predictions).dtype.kind
@@ -92,6 +100,7 @@ def has_number(feature: FeatureType) -> bool:
 
 
 def explained(outputs: list[FeatureType], label: Any) -> list[Explained]:
+    """Return an `Explained` for each output that has a number. `label` is the class to explain, or None."""
     found = [Explained(feature, label) for feature in outputs if has_number(feature)]
     if not found:
         raise ConfigError(

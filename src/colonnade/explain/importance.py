@@ -32,7 +32,17 @@ MOST_ROWS, FEWEST_ROWS, NETWORK_ROWS, SAMPLE_BYTES = 2_000, 100, 500_000, 2**28
 def importance(
     pipeline: Pipeline, seed: int, rows: int | None = None, metric: str | None = None
 ) -> dict[str, Any]:
-    """For each output: its metric and value, and each column's mean and spread, most important first."""
+    """Measure how much each output's metric worsens when each input column is shuffled.
+
+    Args:
+        pipeline: A pipeline over a table, which reads the true answers too.
+        seed: Decides the sample and the shuffles.
+        rows: The size of the sample. By default it depends on the table's width.
+        metric: The metric to measure, for the outputs that have it. The others use their main one.
+
+    Returns:
+        For each output: its metric and value, and each column's mean and spread, most important first.
+    """
     columns = InputColumns(pipeline.layout)
     known = ["loss", *(name for each in pipeline.predictor.scores() for name in each.metrics)]
     if metric is not None and metric not in known:
@@ -92,7 +102,7 @@ def _sample(pipeline: Pipeline, size: int, seed: int) -> Batch:
 
 
 def _kinds(pipeline: Pipeline, rows: EncodedRows, features: list[str]) -> NDArray[np.int64]:
-    """Cells move only between rows of a kind. A tagger's source must keep one token for each tag."""
+    """Number the groups of rows within which cells may move. A tagger's source must keep its length."""
     for output in pipeline.layout.outputs:
         if output.output.source in features:
             tokens = rows.inputs[pipeline.layout.places[output.output.source][0]]
@@ -102,12 +112,8 @@ def _kinds(pipeline: Pipeline, rows: EncodedRows, features: list[str]) -> NDArra
 
 
 def _scores(pipeline: Pipeline, rows: EncodedRows, inputs: dict[str, Any]) -> list[Scores]:
-    answers, scores = (
-        pipeline.run(replace(rows, inputs=inputs, answers={})).answers,
-        pipeline.predictor.scores(),
-    )
-    for each in scores:
-        each.update(answers[each.feature.name], rows.truths[each.feature.name])
+    answered, scores = pipeline.run(replace(rows, inputs=inputs, answers={})), pipeline.predictor.scores()
+    answered.score(scores)
     return scores
 
 

@@ -33,6 +33,7 @@ class InputColumns:
         self._places = {key: [places[each.table_column] for each in own] for key, own in groups.items()}
 
     def pool(self, pipeline: Pipeline, rows: EncodedRows) -> Pool:
+        """Return the cells of encoded rows, in the form that `mix` takes them from."""
         if not self.joint:
             return rows.inputs
         pool = {}
@@ -45,7 +46,10 @@ class InputColumns:
         return pool
 
     def mix(self, pool: Pool, donors: NDArray[Any]) -> dict[str, Array]:
-        """The network's inputs. `donors` is `[rows, columns]`: the row of the pool that gives each cell."""
+        """Put new rows together from the pool's cells, and return them as the model's inputs.
+
+        `donors` is `[rows, columns]`, and names the row of the pool that gives each cell.
+        """
         mixed: dict[str, Any] = {}
         for key, array in pool.items():
             own = donors[:, self._places[key]]
@@ -62,7 +66,7 @@ class InputColumns:
         return self.joint.encode(cells, {name: Notes() for name in cells})
 
     def equal(self, pool: Pool, one_row: Pool, rows: int) -> NDArray[np.bool_]:
-        """`[rows, columns]`: the cells that the network can't tell from those of the one row."""
+        """Return `[rows, columns]`, true at the pool's cells that the model can't tell from `one_row`'s."""
         equal = np.ones((len(self.names), rows), np.bool_)
         for key, array in pool.items():
             other: Any = one_row[key]

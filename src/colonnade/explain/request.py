@@ -19,6 +19,8 @@ PER_ROW = ("keep", "label", "baseline", "orders")
 
 @dataclass(frozen=True)
 class Request:
+    """The arguments of `Model.explain`, which documents them. Those that don't go together are refused."""
+
     per_row: bool
     output: StrPath | None
     max_rows: int | None

@@ -32,9 +32,10 @@ PASS_ROWS = 4_096
 
 @lru_cache(maxsize=256)
 def turns(players: int, orders: int, seed: int) -> NDArray[np.int32]:
-    """`[orders, players]`: when each joins. All orders, where they are few enough, and then it is exact.
+    """Return `[orders, players]`: the turn at which each player joins, in each order.
 
-    Else each comes with its reverse, which makes the credits exact wherever players act at most in pairs.
+    Where there are few enough, it gives all orders, and the credits are exact. Otherwise each random order
+    comes with its reverse, which makes the credits exact wherever players interact at most in pairs.
     """
     if math.factorial(min(players, 12)) <= max(orders, 24):
         return np.array(list(permutations(range(players))), np.int32)
@@ -44,7 +45,10 @@ def turns(players: int, orders: int, seed: int) -> NDArray[np.int32]:
 
 @dataclass
 class Attributed:
-    """One batch. The first axis of each array of numbers is the row, and the last is the output."""
+    """The attributions of one batch.
+
+    In each array of numbers, the first axis is the row and the last the output.
+    """
 
     batch: Batch
     classes: list[NDArray[np.int64] | None]  # For each output.
@@ -72,6 +76,16 @@ _Piece = tuple[_Game, NDArray[np.int64], NDArray[np.int64]]  # With the order an
 
 
 class Shapley:
+    """Computes what each input column, and each token, adds to a row's answer.
+
+    Args:
+        pipeline: The model, bound to the table whose rows are explained.
+        seed: Decides the sampled orders.
+        orders: How many orders to sample for a row.
+        label: The class whose probability is explained. By default, the positive or the likeliest one.
+        baseline: Cells of the baseline row, by column. The others are typical of the training rows.
+    """
+
     def __init__(
         self,
         pipeline: Pipeline,
@@ -96,6 +110,7 @@ class Shapley:
         self.room = max(min(PASS_ROWS, read_rows(layout), READ_LOGITS // logits), 1)
 
     def attribute(self, batch: Batch) -> Attributed:
+        """Return the attributions of every row in a batch."""
         rows, size, outputs = self.pipeline.run(self.pipeline.encode(batch)), len(batch), len(self.outputs)
         classes = [each.classes(rows.answers[each.name]) for each in self.outputs]
         start = self._start.answers or self.pipeline.run(self._start).answers
@@ -129,11 +144,12 @@ class Shapley:
         return done
 
     def cells(self, batch: Batch, place: int) -> pa.Array:
+        """Return the batch's raw cells of the input column at position `place`."""
         feature = self.columns.features[self.columns.names[place]][0]
         return batch.data.column(self.pipeline.reader.columns[feature.name].position)
 
     def _values(self, answers: Mapping[str, Answer], classes: list[Any], rows: NDArray[Any]) -> NDArray[Any]:
-        """`[rows, outputs]`, where each answer stands for that row of the batch, or one for them all."""
+        """Return the explained numbers, `[rows, outputs]`. A single answer stands for all the rows."""
         values = [
             np.broadcast_to(each.values(answers[each.name], None if own is None else own[rows]), len(rows))
             for each, own in zip(self.outputs, classes, strict=True)
@@ -148,7 +164,7 @@ class Shapley:
         return _Game(row, columns, own, path)
 
     def _passes(self, games: list[_Game]) -> Iterator[list[_Piece]]:
-        """The rows between each order's ends, so many at a time that memory is bounded."""
+        """Group the made-up rows between the baseline and each real row into batches of bounded size."""
         pieces: list[_Piece] = []
         left = self.room
         for game in games:

@@ -17,13 +17,17 @@ from colonnade.tables.ragged import Array, Ragged
 
 
 def has_tokens(feature: FeatureType, layout: Layout) -> bool:
+    """Return whether an input's cells can be explained token by token."""
     if layout.joint:
         return feature.type == "text"
     return isinstance(feature, Tokenized) and layout.is_ragged(layout.places[feature.name][0])
 
 
 class TokenColumn:
-    """A pretrained tokenizer's pieces are no words, so for one, a token is what lies between spaces."""
+    """Splits one column's cells into tokens, and builds cells from some of them.
+
+    A pretrained tokenizer's pieces are not words, so with one, a token is what lies between spaces.
+    """
 
     def __init__(self, feature: Any, layout: Layout) -> None:
         self.feature, self.in_prompt = feature, bool(layout.joint)
@@ -32,6 +36,7 @@ class TokenColumn:
         self.limit = getattr(feature if self.in_prompt else feature.coder, "limit", None) or 2**62
 
     def split(self, cells: pa.Array) -> Tokens:
+        """Return the tokens of each cell, as far as the model reads it."""
         if self.by_spaces:
             rows = [text.split() for text in as_text(cells).to_pylist()]
             words = strings.array([word for row in rows for word in row])
@@ -45,7 +50,7 @@ class TokenColumn:
         return Tokens(words, codes.head(self.limit))
 
     def cells(self, words: pa.Array, kept: Ragged) -> Array:
-        """As a pool holds them."""
+        """Build one cell from each row of `kept`, which indexes `words`, in the form that a `Pool` holds."""
         items = words.take(to_arrow(kept.values))
         if not self.by_spaces:  # A list's items are its tokens.
             return self.feature.encode(to_lists(items, kept.offsets), Notes())

@@ -51,19 +51,25 @@ def export(
 
     Args:
         model: A trained `colonnade.Model`, or any torch module.
+        path: The file or folder to write.
         data: What the file is checked and scored on. For a `Model`, a table. For a module, optionally a
             Dataset, DataLoader or list of batches, each with the module's arguments and then the targets.
         example: For a module, a batch of its arguments: a tensor, or a tuple or dict of tensors.
         classes: For a module, the labels of its first output's values.
-        format: onnx, coreml or torch. By default it follows from .onnx, .mlpackage or .pt2. An LLM has
-            only the format transformers: a folder, with its adapter merged in. `data` is optional there.
+        format: onnx, coreml or torch. By default it follows from .onnx, .mlpackage or .pt2. An LLM has only
+            the format transformers: a folder, with its adapter merged in. `data` is optional there.
         compress: none, fp16, int8, palette8, 6, 4 or 2, or pruning, as in prune50 and prune50+palette4.
         max_drop: How far each output's main metric may fall, or by what share an error may rise. Without
             `compress`, the smallest variant within it is written.
         deployment_target: For Core ML, the oldest system that is to run it. Default: iOS18.
-        finetune_epochs, training_set: Train so long on these rows, under compression.
+        finetune_epochs: How many epochs to train under compression, to win back what it costs.
+        training_set: The rows or batches to fine-tune on. Give it with `finetune_epochs`.
         threads: torch's threads. Default: one, which is fastest for a small model.
-        reading: Settings that overrule how a table's file is read.
+        **reading: Settings that overrule how a table's file is read.
+
+    Returns:
+        The report: the sizes before and after, how each tensor is stored, how far the outputs and metrics
+        moved, and what the check found. An LLM's has only its files, their size and the check.
     """
     place = Path(path).expanduser()
     if pretrained.applies(model, format, place):
@@ -89,12 +95,12 @@ def export(
         check_copy(original)
         variant, tried = cost.choose(original, methods, finetune_epochs, max_drop)
         subject, compressed = variant.subject, variant.compressed
-        draft = Path(folder, f"model{kind.suffix}")
+        written = Path(folder, f"model{kind.suffix}")
         logger.info(f"Writing {kind.title}, and checking it.")
         with formats.quietly():
-            _write(kind, backend, variant, draft, deployment_target)
+            _write(kind, backend, variant, written, deployment_target)
             try:
-                ran_by, run = backend.runner(draft)
+                ran_by, run = backend.runner(written)
             except Exception as error:
                 raise ExportError(
                     f"The written file can't be run, and is not kept: {reason(error)}. Try another format."
@@ -113,8 +119,8 @@ def export(
             },
             "bytes": {
                 "before": _saved_bytes(model, Path(folder, "saved")),
-                "after": measures.bytes_on_disk(draft),
-                "weights": backend.weight_bytes(draft),
+                "after": measures.bytes_on_disk(written),
+                "weights": backend.weight_bytes(written),
             },
             "tensors": cost.tensors(variant),
             "outputs": cost.output_changes(original, variant),
@@ -128,7 +134,7 @@ def export(
             "tried": tried,
             "check": {"ran_by": ran_by, "passed": True, "findings": findings},
         }
-        with formats.placing(draft, place):
+        with formats.placing(written, place):
             write_json(f"{place}{REPORT_SUFFIX}", report)
     return report
 
@@ -149,7 +155,7 @@ def _methods(compress: str | None, max_drop: float | None, epochs: int, training
 def _allowed(
     methods: list[Method], kind: formats.ExportFormat, path: Path, target: str | None
 ) -> list[Method]:
-    """Those that the deployment target can store. The last is the plainest, and must be among them."""
+    """Return the methods that the deployment target can store. The last is the plainest, and must be one."""
     formats.check_place(kind, path, methods[-1], target)
     allowed = []
     for method in methods:
@@ -206,7 +212,7 @@ def _write(
 
 
 def _saved_bytes(model: Model | nn.Module, scratch: Path) -> int:
-    """Of a Model's folder, or of a module's state."""
+    """Return the size of a Model's saved folder, or of the tensors in a module's state."""
     if isinstance(model, Model):
         model.save(scratch)
         return measures.bytes_on_disk(scratch)

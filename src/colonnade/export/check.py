@@ -30,6 +30,7 @@ class WorstDifference:
     output: str = ""
 
     def add(self, rows: int, errors: dict[str, float]) -> None:
+        """Take in one batch of `rows` rows, with the largest error of each output by its name."""
         self.rows, self.batch_sizes = self.rows + rows, sorted({*self.batch_sizes, rows})
         for name, error in errors.items():
             if error >= self.largest_error:
@@ -49,7 +50,11 @@ def _error(expected: NDArray[Any], found: NDArray[Any] | None, unit: float | Non
 
 
 def _unit(unit: float | None, probe: Probe, expected: NDArray[Any]) -> float | None:
-    """Huge inputs can give huge terms that nearly cancel, so there the batch's largest answer is the unit."""
+    """Return the scale of an output's errors.
+
+    Huge inputs can give huge terms that nearly cancel, so for those it is at least the batch's largest
+    answer.
+    """
     if unit is None or probe.kind != "very large":
         return unit
     return max(unit, float(np.abs(expected[np.isfinite(expected)]).max(initial=0)))
@@ -63,7 +68,10 @@ def _labels_differ(entry: dict[str, Any], probabilities: NDArray[Any], labels: N
 
 
 def chosen(entry: dict[str, Any], values: NDArray[Any]) -> NDArray[Any]:
-    """The class of each row, or of a set, whether it has each. `entry` is the output's metadata."""
+    """Return the class of each row, or for a set, whether the row has each member.
+
+    `entry` is the output's metadata, and `values` are its probabilities.
+    """
     family = "set" if "thresholds" in entry else "binary" if "threshold" in entry else "category"
     own = decoding.chosen(values, family, np.float32(entry.get("thresholds", entry.get("threshold", 0))))
     return own.astype(np.int64) if family == "binary" else own
@@ -82,7 +90,11 @@ def _against_torch(subject: Subject, probe: Probe, found: Arrays) -> Iterator[tu
 def _against_predict(
     subject: Subject, probe: Probe, found: Arrays, whole: bool
 ) -> Iterator[tuple[str, float]]:
-    """Labels are checked by the probabilities that they follow from, so a tie may fall either way."""
+    """Yield each column's name and its error against `Model.predict`.
+
+    With `whole`, `found` must hold every column of `predict`. Labels are checked by the probabilities that
+    they follow from, so a tie may fall either way.
+    """
     units = {port.name: port.unit for port in subject.outputs}
     labels = {
         f"{entry['feature']}_predictions" for entry in subject.metadata["outputs"] if "classes" in entry
@@ -100,7 +112,10 @@ def _against_predict(
 
 
 def check_copy(subject: Subject) -> None:
-    """That the uncompressed module answers as `predict` does, since a compressed file is held to it alone."""
+    """Raise an `ExportError` unless the uncompressed module answers as `Model.predict` does.
+
+    A compressed file is compared only with the module, so nothing later would catch a difference.
+    """
     for probe in (each for each in subject.probes if each.predicted):
         for name, error in _against_predict(subject, probe, subject.run(probe.arrays), whole=False):
             if error > BOUND:
@@ -112,9 +127,16 @@ def check_copy(subject: Subject) -> None:
 
 
 def check(subject: Subject, run: Callable[[Arrays], Arrays], raw: bool, exact: bool) -> list[dict[str, Any]]:
-    """The findings, which are all within their bounds.
+    """Run a written file on every probe, and raise an `ExportError` if an answer is off by too much.
 
-    `raw`: the file takes raw columns. `exact`: no weight is compressed.
+    Args:
+        subject: The model that was written.
+        run: Runs the written file.
+        raw: Whether the file takes raw columns, as ONNX does.
+        exact: Whether no weight is compressed, so that the file must match `predict` too.
+
+    Returns:
+        The worst difference for each reference and each kind of probe.
     """
     findings: dict[tuple[str, str], WorstDifference] = {}
     for probe in subject.probes:

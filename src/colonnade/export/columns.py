@@ -17,7 +17,7 @@ from colonnade.learners.neural.model_type import ModelType
 
 
 class Probabilities(nn.Module):
-    """Logits to `[batch, classes]`."""
+    """Turns logits into calibrated probabilities of `[batch, classes]`."""
 
     def __init__(self, feature: Any, exact: bool) -> None:
         super().__init__()
@@ -28,7 +28,7 @@ class Probabilities(nn.Module):
 
 
 class Unscaled(nn.Module):
-    """Scaled values to the column's own units: `[batch]` for a number, else `[batch, size]`."""
+    """Turns scaled values into the column's own units: `[batch]` for a number, else `[batch, size]`."""
 
     center: Tensor
     spread: Tensor
@@ -47,7 +47,7 @@ class Unscaled(nn.Module):
 
 
 class PredictedClass(nn.Module):
-    """An output's probabilities to the class, or the members, that it predicts."""
+    """Turns an output's probabilities into the class, or the members of a set, that it predicts."""
 
     thresholds: Tensor
 

@@ -22,20 +22,25 @@ DISTINCT_TOLERANCE = 1e-6  # Of a tensor's largest magnitude.
 
 @dataclass
 class ExportVariant:
+    """A copy of the model under one compression, with each output's main metric before and after it."""
+
     subject: Subject
     compressed: Compressed
     metrics: dict[str, dict[str, Any]]
 
     @property
     def drop(self) -> float:
-        """The worst output's."""
+        """The drop in the main metric of the output that suffers most."""
         return max((each["drop"] for each in self.metrics.values()), default=0.0)
 
 
 def choose(
     original: Subject, methods: Sequence[Method], epochs: int, max_drop: float | None
 ) -> tuple[ExportVariant, list[dict[str, Any]]]:
-    """The first variant within `max_drop`, and the drop of each that was tried."""
+    """Try the methods in order, and return the first variant within `max_drop`, and the drop of each tried.
+
+    Raises an `ExportError` if none is within it. `epochs` is how long each variant is fine-tuned.
+    """
     before, tried = original.scores(), []
     if max_drop is not None and not before:
         raise DataError("max_drop compares metrics, so the data must hold the true answers. Add them.")
@@ -72,6 +77,7 @@ def _answers(subject: Subject) -> Arrays:
 
 
 def output_changes(original: Subject, variant: ExportVariant) -> dict[str, dict[str, Any]]:
+    """Return, for each output, how far compression moved its answers on the data's rows."""
     before = _answers(original)
     after = _answers(variant.subject) if variant.compressed.tensors else before
     classified = [name for name, own in variant.metrics.items() if own["metric"] == "accuracy"]
@@ -91,6 +97,7 @@ def output_changes(original: Subject, variant: ExportVariant) -> dict[str, dict[
 
 
 def tensors(variant: ExportVariant) -> list[dict[str, Any]]:
+    """Return the report's entry for each parameter: its shape, storage, distinct values and sparsity."""
     found = []
     for name, weight in variant.subject.module.named_parameters():
         values = weight.detach().float().numpy()

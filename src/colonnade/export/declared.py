@@ -37,11 +37,15 @@ from colonnade.tables.source import Source
 from colonnade.training.encoding import TrainingRows
 from colonnade.version import __version__
 
-TUNING_RATE = 0.1  # Of the rate that the model was trained at.
+TUNING_RATE = 0.1  # Fine-tuning's learning rate, as a share of the one that the model was trained at.
 
 
 class Declared(Subject):
-    """`data` is the table that the export is checked on, and `training_set` the one that `fit` reads."""
+    """A `colonnade.Model`, which a config declared, made ready for export.
+
+    `data` is the table that the export is checked on, `training_set` is the one that `fit` reads, and
+    `reading` overrules how their files are read.
+    """
 
     module: ColumnsModule
     task: ModelType
@@ -67,9 +71,6 @@ class Declared(Subject):
         self.example = tuple(examples)
         self.outputs = [_port(*each) for each in zip(layout.outputs, self.module.answers, strict=True)]
         outputs: list[tuple[Port, Any]] = list(zip(self.outputs, layout.outputs, strict=True))
-        self.classes = {
-            port.name: own.labels.to_pylist() for port, own in outputs if own.has_classes or own.stepwise
-        }
         self.metadata = {
             "format_version": recipe.FORMAT_VERSION,
             "colonnade_version": __version__,

@@ -1,4 +1,4 @@
-"""Which part of a model it is that can't be exported."""
+"""Explaining a failed export: the reason in one line, and the part of the model that is at fault."""
 
 import traceback
 from collections.abc import Callable
@@ -21,7 +21,7 @@ class ExportError(ColonnadeError):
 
 
 def reason(error: BaseException) -> str:
-    """The first line of the deepest cause. The rest is advice for torch's own developers."""
+    """Return the first line of an error's deepest cause. The rest is advice for torch's own developers."""
     while error.__cause__ is not None:
         error = error.__cause__
     line = next(iter(str(error).strip().splitlines()), type(error).__name__)
@@ -33,7 +33,11 @@ def reason(error: BaseException) -> str:
 
 
 def culprit(subject: Subject, error: BaseException, convert: Convert | None) -> str | None:
-    """The innermost named part that the error passed through, or else that fails by itself."""
+    """Name the part of the model that can't be exported, or return None.
+
+    It is the innermost named part that the error passed through, or else the first that fails when it is
+    captured and converted alone.
+    """
     parts = subject.parts()
     # An export may run a twin of the module, so parts are known by their class and their description.
     names = {(type(module), repr(module)): name for name, module in reversed(parts.items())}

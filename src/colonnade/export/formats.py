@@ -1,4 +1,4 @@
-"""The formats, and how a file or a package of one takes its place."""
+"""The export formats, and how a finished file or package is moved into place."""
 
 import importlib
 import logging
@@ -17,12 +17,15 @@ from colonnade.system.atomic import atomic_file, atomic_folder
 
 
 class ExportFormat(NamedTuple):
+    """A file format: its name in options, its title in messages, and the module that writes it."""
+
     name: str
     title: str
     suffix: str
     home: str  # A module with `write`, `runner` and `weight_bytes`.
 
     def load(self) -> Any:
+        """Import and return the format's module, which may need an optional library."""
         return importlib.import_module(f"colonnade.export.{self.home}")
 
 
@@ -33,6 +36,7 @@ FORMATS = {each.name: each for each in (ONNX, CORE_ML, TORCH)}
 
 
 def find(name: str | None, path: Path) -> ExportFormat:
+    """Return the format of that name or, with no name, the one that the path's suffix stands for."""
     if name is None:
         for each in FORMATS.values():
             if path.suffix.lower() == each.suffix:
@@ -47,6 +51,7 @@ def find(name: str | None, path: Path) -> ExportFormat:
 
 
 def check_place(kind: ExportFormat, path: Path, method: Method, target: str | None) -> None:
+    """Raise if this format, method and deployment target can't be written to `path`."""
     if kind is CORE_ML:
         targets.check(path, method, target)
         if path.exists() and not (path / "Manifest.json").is_file():
@@ -58,19 +63,19 @@ def check_place(kind: ExportFormat, path: Path, method: Method, target: str | No
 
 
 @contextmanager
-def placing(draft: Path, path: Path) -> Iterator[None]:
-    """A copy of the draft takes the place of `path`, if the block ends without an error."""
-    with atomic_folder(path) if draft.is_dir() else atomic_file(path) as temporary:
-        if draft.is_dir():
-            shutil.copytree(draft, temporary, dirs_exist_ok=True)
+def placing(written: Path, path: Path) -> Iterator[None]:
+    """Copy the checked file or package to `path` in one step, if the block ends without an error."""
+    with atomic_folder(path) if written.is_dir() else atomic_file(path) as temporary:
+        if written.is_dir():
+            shutil.copytree(written, temporary, dirs_exist_ok=True)
         else:
-            shutil.copyfile(draft, temporary)
+            shutil.copyfile(written, temporary)
         yield
 
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """No logs or warnings. The exporters warn about their insides, and print whole graphs when they fail."""
+    """Silence logs and warnings. The exporters warn about their insides, and print graphs when they fail."""
     level = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:

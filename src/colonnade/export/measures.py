@@ -13,14 +13,28 @@ from colonnade.errors import ConfigError, DataError, quote
 
 
 def parameter_count(module: torch.nn.Module) -> int:
-    """The numbers in a module's parameters, frozen ones too. A shared tensor counts once."""
+    """Count the numbers in a module's parameters, frozen ones too.
+
+    Args:
+        module: Any torch module.
+
+    Returns:
+        The count, in which a shared tensor counts once.
+    """
     if not isinstance(module, torch.nn.Module):
         raise ConfigError(f"parameter_count takes a torch module, not a {type(module).__name__}.")
     return sum(each.numel() for each in module.parameters())
 
 
 def bytes_on_disk(path: str | os.PathLike[str]) -> int:
-    """The size of a file, or of all files in a folder such as an `.mlpackage`."""
+    """Measure a file, or all the files in a folder such as an `.mlpackage`.
+
+    Args:
+        path: The file or folder.
+
+    Returns:
+        The size in bytes.
+    """
     path = Path(path)
     if path.is_dir():
         return sum(each.stat().st_size for each in path.rglob("*") if each.is_file())
@@ -30,9 +44,15 @@ def bytes_on_disk(path: str | os.PathLike[str]) -> int:
 
 
 def distinct_values(values: Any, tolerance: float = 0.0) -> int:
-    """The fewest groups that hold all values, where a group's values differ by at most `tolerance`.
+    """Count the different values in an array. All NaNs count as one value.
 
-    A long run of small gaps is therefore many groups. All NaNs count as one value.
+    Args:
+        values: A tensor, an array or a list of numbers.
+        tolerance: How far values may differ and still count as one.
+
+    Returns:
+        The fewest groups that hold all values, where a group's values differ by at most `tolerance`. A long
+        run of small gaps is therefore many groups.
     """
     if not tolerance >= 0:
         raise ConfigError(f"distinct_values: tolerance is 0 or more, not {quote(tolerance)}.")
@@ -48,13 +68,30 @@ def distinct_values(values: Any, tolerance: float = 0.0) -> int:
 
 
 def sparsity(values: Any, tolerance: float = 0.0) -> float:
-    """The share of values that are no further from zero than `tolerance`."""
+    """Measure how much of an array is zero.
+
+    Args:
+        values: A tensor, an array or a list of numbers.
+        tolerance: How far from zero a value may be and still count as zero.
+
+    Returns:
+        The share of such values, from 0 to 1.
+    """
     numbers = _numbers(values, "sparsity")
     return float((np.abs(numbers) <= tolerance).mean()) if numbers.size else 0.0
 
 
 def psnr(reference: Any, other: Any) -> float:
-    """In decibels, the reference's largest magnitude over the root mean squared error. Infinite if equal."""
+    """Measure the peak signal-to-noise ratio between two arrays.
+
+    Args:
+        reference: The true values.
+        other: The values to compare with them, of the same shape.
+
+    Returns:
+        The reference's largest magnitude over the root mean squared error, in decibels. It is infinite if the
+        arrays are equal.
+    """
     expected, errors = _errors(reference, other, "psnr")
     if not errors.any():
         return math.inf
@@ -65,12 +102,28 @@ def psnr(reference: Any, other: Any) -> float:
 
 
 def largest_error(reference: Any, other: Any) -> float:
-    """The largest absolute difference. NaN matches NaN, and is infinitely far from anything else."""
+    """Measure the largest absolute difference between two arrays.
+
+    Args:
+        reference: The true values.
+        other: The values to compare with them, of the same shape.
+
+    Returns:
+        The difference. NaN matches NaN, and is infinitely far from anything else.
+    """
     return float(_errors(reference, other, "largest_error")[1].max(initial=0))
 
 
 def changed_share(reference: Any, other: Any) -> float:
-    """The share of rows whose predicted label differs. A row with several labels changes if any does."""
+    """Measure how many predicted labels differ between two models.
+
+    Args:
+        reference: One model's labels, with the rows first.
+        other: The other model's labels, of the same shape.
+
+    Returns:
+        The share of rows that differ, from 0 to 1. A row with several labels differs if any of them does.
+    """
     before, after = _alike(_array(reference), _array(other), "changed_share")
     changed = np.atleast_1d((before != after) & ((before == before) | (after == after)))
     return float(changed.any(tuple(range(1, changed.ndim))).mean()) if len(changed) else 0.0

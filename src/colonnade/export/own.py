@@ -22,7 +22,7 @@ from colonnade.predict.scores import Score
 from colonnade.version import __version__
 
 BATCH_ROWS, BATCHES = 64, 32
-LARGE = 100.0  # Times the example's floats.
+LARGE = 100.0  # The very large probes multiply their floats by this.
 
 
 def _narrowed(x: Tensor) -> Tensor:
@@ -46,13 +46,14 @@ def _argument_names(module: nn.Module, count: int) -> list[str]:
 
 
 class Tensors(nn.Module):
-    """Takes and gives float32 and int32, whatever the module's own types are."""
+    """Wraps a module so that it takes and gives float32 and int32, whatever its own types are."""
 
     def __init__(self, model: nn.Module, dtypes: list[torch.dtype], keywords: list[str] | None) -> None:
         super().__init__()
         self.model, self.dtypes, self.keywords = model, dtypes, keywords
 
     def named(self, *tensors: Tensor) -> dict[str, Any]:
+        """Call the module with the tensors cast to its own types, and return its outputs by name."""
         own = [x if x.dtype == dtype else x.to(dtype) for x, dtype in zip(tensors, self.dtypes, strict=True)]
         if self.keywords is None:
             return _named(self.model(*own))
@@ -63,12 +64,15 @@ class Tensors(nn.Module):
 
 
 class Own(Subject):
-    """`example` is a batch of the module's arguments: a tensor, a tuple of them, or a dict by keyword.
+    """A user's own torch module, made ready for export.
 
-    A batch of `data` starts with the same arguments, and the item after them is the first output's target.
+    `example` is a batch of the module's arguments: a tensor, a tuple of them, or a dict by keyword. A batch
+    of `data` starts with the same arguments, and the item after them is the first output's target. `classes`
+    labels the values of that output.
     """
 
     module: Tensors
+    classes: dict[str, list[Any]]  # Labels, by the name of the output whose last axis they stand for.
 
     def __init__(
         self,
@@ -177,7 +181,7 @@ class Own(Subject):
         trainer.fit(task, self.training_set)
 
     def scores(self) -> dict[str, Score]:
-        """Accuracy where the targets are class numbers, and the error where they are like the output."""
+        """Score the first output: by accuracy if the targets are class numbers, and else by its RMSE."""
         total, count, classifies = 0.0, 0, False
         for tensors, target in self._batches():
             if not isinstance(target, Tensor):

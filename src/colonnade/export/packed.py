@@ -17,7 +17,7 @@ WORD_BITS = 24  # Holds whole codes of 1, 2, 4, 6 or 8 bits, and is exact in flo
 
 
 class Codes(nn.Module):
-    """Whole numbers of a few bits each, end to end in bytes."""
+    """Stores whole numbers of a few bits each, end to end in bytes. Calling it unpacks them."""
 
     bytes: Tensor
     places: Tensor
@@ -39,7 +39,11 @@ class Codes(nn.Module):
 
 
 class Packed(nn.Module):
-    """One weight. A pruned one stores its kept values and a bit for each place, where that is smaller."""
+    """Stores one compressed weight.
+
+    Calling it gives the weight in float32. A pruned one stores its kept values and a bit for each place,
+    where that is smaller.
+    """
 
     data: Tensor
     table: Tensor | None
@@ -69,7 +73,7 @@ class Packed(nn.Module):
 
 
 class Unpacking(nn.Module):
-    """The module, with its compressed weights held in their stored form alone."""
+    """Wraps a module whose compressed weights are held in stored form, and unpacks them for each call."""
 
     def __init__(self, module: nn.Module, tensors: Mapping[str, Stored]) -> None:
         super().__init__()
@@ -89,4 +93,5 @@ class Unpacking(nn.Module):
 
 
 def packed(module: nn.Module, tensors: Mapping[str, Stored]) -> nn.Module:
+    """Return the module with `tensors` held in their stored forms, or as it is if there are none."""
     return Unpacking(module, tensors) if tensors else module

@@ -1,6 +1,7 @@
 """Equivalents of built-in modules in plain operations, which every format converts.
 
-Each is a subclass that takes over an existing module, so the weights and their names stay as they are.
+Each is a subclass that takes over an existing module, so the weights and their names stay as they are. No
+constructor runs, so one that needs further buffers makes them in its `adopt` method.
 """
 
 import copy
@@ -40,14 +41,15 @@ def _log_sum_exp(x: Tensor, axis: int) -> Tensor:
 
 
 def log_sigmoid(x: Tensor) -> Tensor:
-    """Converters write torch's own as the log of a sigmoid, which loses every small probability."""
+    """Compute a stable log-sigmoid. Converters take the log of a sigmoid, which loses small probabilities."""
     return x.clamp(max=0) - (1 + (-x.abs()).exp()).log()
 
 
 class TabledCurves(PiecewiseLinear):
-    """The sum of a curve's parts, as one weight for each knot. It can still be trained."""
+    """A `PiecewiseLinear` whose parts are summed into one vector for each knot. It can still be trained."""
 
     def adopt(self) -> None:
+        """Replace the curve's parts with the table of their sum."""
         width = self.line.shape[-1]
         self.values = tuned(self.table().detach()[:, :width].clone(), decay=False)
         buffers = "levels", "inside", "is_gap", "is_spike"
@@ -69,10 +71,13 @@ class TabledCurves(PiecewiseLinear):
 
 
 class PlainOneHot(OneHot):
+    """A `OneHot` that compares codes instead of scattering them."""
+
     seen: Tensor
     codes: Tensor
 
     def adopt(self) -> None:
+        """Add buffers that say which codes training saw, and which code each slot stands for."""
         codes = (self.slots >= 0).nonzero().squeeze(1) - self.offsets[self.owners]
         self.register_buffer("seen", (self.slots >= 0).float(), persistent=False)
         self.register_buffer("codes", codes.int(), persistent=False)
@@ -85,6 +90,8 @@ class PlainOneHot(OneHot):
 
 
 class PlainTable(Table):
+    """A `Table` that uses dense embedding lookups alone."""
+
     def forward(self, codes: Tensor) -> Tensor:
         rows = codes + self.offsets
         vectors = functional.embedding(rows + self.member_offsets, self.embedding.weight)
@@ -92,6 +99,8 @@ class PlainTable(Table):
 
 
 class PlainDateParts(DateParts):
+    """A `DateParts` that fills missing dates without `nan_to_num`, and keeps its codes in int32."""
+
     def forward(self, x: Tensor) -> Tensor:
         cycles = x[..., len(NUMBERS) :].flatten(2)
         codes = torch.where(cycles.isnan(), 0.0, cycles + 1).int()
@@ -100,9 +109,12 @@ class PlainDateParts(DateParts):
 
 
 class PlainBagTable(BagTable):
+    """A `BagTable` that looks up every code and sums by a matrix product, instead of by `embedding_bag`."""
+
     offsets: Tensor
 
     def adopt(self) -> None:
+        """Add a buffer with each member's offset into the table."""
         self.register_buffer("offsets", torch.arange(self.members).view(-1, 1, 1), persistent=False)
 
     def forward(self, codes: Tensor, weights: Tensor) -> Tensor:  # type: ignore[override]
@@ -111,6 +123,8 @@ class PlainBagTable(BagTable):
 
 
 class PlainNgramEncoder(NgramEncoder):
+    """An `NgramEncoder` that normalizes and splits by plain arithmetic and slices."""
+
     def forward(self, codes: Tensor, mask: Tensor) -> Tensor:
         weights = _take(self.rarities, codes)
         # No n-gram weighs less than a half, so only an empty row meets this floor, which float16 can hold.
@@ -129,6 +143,8 @@ class PlainNgramEncoder(NgramEncoder):
 
 
 class PlainLinear(Linear):
+    """A `Linear` that is one broadcast matrix product, whatever the number of members."""
+
     def forward(self, x: Tensor) -> Tensor:
         if x.ndim == 2:
             return self.forward(x[None]).squeeze(0)
@@ -136,7 +152,10 @@ class PlainLinear(Linear):
 
 
 class PlainFeed(Feed):
-    """An image travels flat, since with the axes of members and columns it would pass Core ML's five."""
+    """A `Feed` that is given each image flat, and restores its shape.
+
+    With the axes of members and columns, an image would pass Core ML's limit of five axes.
+    """
 
     cell_shape: tuple[int, ...]
 
@@ -147,7 +166,10 @@ class PlainFeed(Feed):
 
 
 class PlainNetwork(Network):
+    """A `Network` that passes images on flat, and averages its members in plain operations."""
+
     def adopt(self) -> None:
+        """Tell each feed the shape of its cells, and note which groups hold images."""
         feeds: list[Any] = [feed for feed, _ in self.encoders.calls]
         for feed in feeds:
             feed.cell_shape = self.layout.forms[feed.group][1]
@@ -161,7 +183,7 @@ class PlainNetwork(Network):
 
 
 def _pool(feature: FeatureType, logits: Tensor | Tags) -> Tensor:
-    """As the network's own. A tagger gives probabilities for each step, which are 0 at the padding."""
+    """Average the members as the network does. A tagger gives each step's probabilities, 0 at the padding."""
     if isinstance(logits, Tags):
         return logits.logits.softmax(-1).mean(0)[..., RESERVED:] * logits.mask[0][..., None].float()
     if logits.shape[0] == 1 or feature.activation is None:
@@ -194,7 +216,7 @@ def _swapped(root: Module, equivalents: Mapping[type, type]) -> Module:
 
 
 def copied(model: Module) -> Module:
-    """A deep copy on the CPU, in eval mode, whose weights keep their own learning rates."""
+    """Return a deep copy on the CPU, in eval mode, whose weights keep their own learning rates."""
     try:
         other = copy.deepcopy(model)
     except Exception as error:
@@ -208,12 +230,12 @@ def copied(model: Module) -> Module:
 
 
 def trainable(network: Module) -> Module:
-    """A copy with the weights that an export stores."""
+    """Return a copy of the network that has the weights an export stores, and can still be fine-tuned."""
     return _swapped(copied(network), TRAINABLE)
 
 
 def plain(network: Module) -> Module:
-    """A twin in plain operations, which shares the network's weights, buffers and features."""
+    """Return a twin of the network in plain operations, which shares its weights, buffers and features."""
     layout: Any = network.layout
     shared = chain(network.parameters(), network.buffers(), [layout, network.config], layout.features)
     return _swapped(copy.deepcopy(network, {id(each): each for each in shared}), PLAIN)

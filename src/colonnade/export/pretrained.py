@@ -21,7 +21,7 @@ CHECKED_ROWS = 8
 
 
 def applies(model: Any, format: str | None, place: Path) -> bool:
-    """Whether this is the export that is meant. A language model has no other."""
+    """Return whether the model is an LLM, and raise if the format doesn't fit. An LLM has only this one."""
     is_llm = isinstance(model, Model) and model.fitted.config.model_type == "llm"
     if format == NAME and not is_llm:
         raise ConfigError(f"The format {NAME} is for the model type 'llm'. Choose onnx, coreml or torch.")
@@ -41,6 +41,10 @@ def export(
     others: Mapping[str, Any],
     report_path: str,
 ) -> dict[str, Any]:
+    """Write an LLM with its adapter merged in, check it on a few rows of `data`, and return the report.
+
+    `others` holds the options of the other formats, which must all be None.
+    """
     for name in (name for name, value in others.items() if value is not None):
         raise ConfigError(f"{name} is not for the format {NAME}. Leave it out.")
     network, prompts = model.fitted.learned.module, None

@@ -28,7 +28,7 @@ LABELS_AND_TOKENS = ("binary", "category", "text", "sequence", "set", "bag")
 
 
 def _odd(kind: str, column: Column, cells: Any, rows: int) -> Any:
-    """The column's cells of that kind, where it can have such."""
+    """Return the column's cells made missing, unseen or very large, where its type can have such cells."""
     feature = column.feature
     if kind == "missing" and column.parser:
         return np.full(rows, np.nan)
@@ -72,6 +72,7 @@ def _probe(pipeline: Pipeline, kind: str, batch: Batch) -> Probe:
 
 
 def probes(pipeline: Pipeline) -> Iterator[Probe]:
+    """Yield the table's first batches, and then small batches of missing, unseen and very large values."""
     source = pipeline.source
     assert source is not None
     batches = list(islice(source.batches(pipeline.reader.names, rows=BATCH_ROWS), BATCHES))

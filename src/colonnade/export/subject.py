@@ -18,7 +18,7 @@ from colonnade.predict.scores import Score
 
 Arrays = dict[str, NDArray[Any]]
 
-SEED = 42  # Of fine-tuning.
+SEED = 42  # The seed of fine-tuning.
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Port:
     unit: float | None = None  # An output's errors count against this, by default its largest value.
 
     def entry(self) -> dict[str, Any]:
-        """As the metadata has it."""
+        """Return this port's entry in the file's metadata."""
         return {"name": self.name, "dtype": self.dtype, "shape": list(self.shape)}
 
 
@@ -61,8 +61,7 @@ class Subject(ABC):
     task: Task | None  # It trains the module's own Parameters, under other names.
     inputs: list[Port]
     outputs: list[Port]
-    example: tuple[Tensor, ...]  # Every axis of any size has at least 2.
-    classes: dict[str, list[Any]]  # By the name of an output whose last axis they label.
+    example: tuple[Tensor, ...]  # A batch of the inputs, with at least 2 along every axis of any size.
     metadata: dict[str, Any]  # As JSON: what must be done before the module is called, and after.
     probes: list[Probe]
 
@@ -76,25 +75,26 @@ class Subject(ABC):
 
     @abstractmethod
     def scores(self) -> dict[str, Score]:
-        """By output, for the weights as they are now. Empty where the data has no targets."""
+        """Return each output's main metric for the weights as they are now, or nothing without targets."""
 
     @abstractmethod
     def parts(self) -> dict[str, nn.Module]:
-        """The module's parts, by what an error calls them."""
+        """Return the module's parts, by the names that an error message gives them."""
 
     def fresh(self) -> Self:
-        """The same subject, with the model's own weights."""
+        """Return a copy of this subject that has the original model's weights again."""
         other = copy.copy(self)
         other._copy_model()
         return other
 
     def run(self, arrays: Mapping[str, NDArray[Any]]) -> Arrays:
+        """Run the module on arrays by input name, and return arrays by output name."""
         with torch.no_grad():
             outputs = self.module.eval()(*(torch.from_numpy(arrays[port.name]) for port in self.inputs))
         return {port.name: each.numpy() for port, each in zip(self.outputs, outputs, strict=True)}
 
     def program(self, module: nn.Module | None = None) -> ExportedProgram:
-        """The module, or one with the same inputs, as torch.export captures it."""
+        """Capture the module, or another with the same inputs, with torch.export."""
         axes = tuple(
             {axis: Dim.DYNAMIC for axis, size in enumerate(port.shape) if size is None}
             for port in self.inputs
@@ -105,14 +105,14 @@ class Subject(ABC):
 def capture(
     module: nn.Module, example: tuple[Tensor, ...], axes: tuple[dict[int, Any], ...]
 ) -> ExportedProgram:
-    """Of a module whose `forward` takes `*tensors`."""
+    """Trace a module whose `forward` takes `*tensors`. `axes` gives each tensor's axes of any size."""
     with torch.no_grad(), any_length():
         return torch.export.export(module.eval(), example, dynamic_shapes=(axes,))
 
 
 @contextmanager
 def any_length() -> Iterator[None]:
-    """By default, torch unrolls an LSTM or a GRU over the example's steps."""
+    """Let an LSTM or a GRU take any length. By default, torch unrolls it over the example's steps."""
     try:
         from torch.export import _patches as patches
     except ImportError:  # An older torch. The layer is then refused by name.

@@ -16,6 +16,7 @@ METADATA_FILE = f"{METADATA_KEY}.json"
 
 
 def write(subject: Subject, compressed: Compressed, path: Path, target: str | None = None) -> None:
+    """Write the subject as a `.pt2` archive with its metadata. `target` is unused: only Core ML has one."""
     program = subject.program(packed(subject.module, compressed.tensors))
     program.example_inputs = None  # They are rows of the user's data.
     for node in program.graph.nodes:
@@ -25,7 +26,7 @@ def write(subject: Subject, compressed: Compressed, path: Path, target: str | No
 
 
 def _deflate_text(path: Path) -> None:
-    """The graph is JSON, which would outweigh a small model's weights."""
+    """Compress the archive's JSON. It holds the graph, which would outweigh a small model's weights."""
     with zipfile.ZipFile(path) as archive:
         entries = {name: archive.read(name) for name in archive.namelist()}
     with zipfile.ZipFile(path, "w") as archive:
@@ -36,6 +37,7 @@ def _deflate_text(path: Path) -> None:
 
 
 def runner(path: Path) -> tuple[str, Callable[[Arrays], Arrays]]:
+    """Load the archive, and return the runtime's name and a function from input arrays to output arrays."""
     extra = {METADATA_FILE: ""}
     module = torch.export.load(path, extra_files=extra).module()
     metadata = json.loads(extra[METADATA_FILE])
@@ -49,6 +51,7 @@ def runner(path: Path) -> tuple[str, Callable[[Arrays], Arrays]]:
 
 
 def weight_bytes(path: Path) -> int:
+    """Return the size of the weights and constants in the archive."""
     with zipfile.ZipFile(path) as archive:
         return sum(
             each.file_size

@@ -30,7 +30,10 @@ STEP = "step"
 
 
 class Forecast:
-    """One row for each series and step. Past its own horizon, the model reads its predictions as values."""
+    """Predicts `horizon` steps past the last row of each series, as one row for each series and step.
+
+    Past its own horizon, the model reads its earlier predictions as if they were observed values.
+    """
 
     def __init__(self, model: FittedModel, compute: Compute, source: Source, horizon: int | None) -> None:
         self.config = config = model.config
@@ -77,7 +80,7 @@ class Forecast:
             )
 
     def run(self, output: str | os.PathLike[str] | None) -> pa.Table | int:
-        """The table, or the number of rows that went to the file."""
+        """Return the forecast as a table, or write it to `output` and return the number of rows."""
         with self.pipeline.predictor.session():
             batches, result = map(self._continue, self._last_rows()), 0
             if output is None:
@@ -143,5 +146,5 @@ def _extended(windows: pa.Array, values: NDArray[np.float64], size: int) -> pa.A
 
 
 def like_kind(table: pa.Table, original: Any) -> Any:
-    """As the kind of table that `original` is. Its rows are new ones, so a pandas index is not taken over."""
+    """Convert a table to the kind that `original` is. Its rows are new, so no pandas index is taken over."""
     return table.to_pandas() if hasattr(original, "iloc") else like(table, original, [])

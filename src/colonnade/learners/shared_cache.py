@@ -16,9 +16,10 @@ Block = tuple[int, int]  # A run of rows in a cache: its first row's number in t
 
 
 class SharedCache:
-    """Each rank keeps the rows that it read. All take rows together, and each gets all that are taken.
+    """The encoded rows of a table, spread over the ranks of a group. Each rank keeps the rows that it read.
 
-    So batches don't depend on the number of ranks, or on how unevenly the rows lie among them.
+    All ranks take rows together, and each gets all that are taken. So batches don't depend on the number of
+    ranks, or on how unevenly the rows lie among them.
     """
 
     def __init__(self, own: Cache, blocks: Sequence[Block], group: Group) -> None:
@@ -37,10 +38,11 @@ class SharedCache:
         self.row_bytes = sum(each[3] for each in ranks) // max(self.rows, 1)  # On average.
 
     def holding(self, own: Cache) -> "SharedCache":
-        """The same rows, with other arrays."""
+        """Return a shared cache of the same rows, whose arrays on this rank are those of `own`."""
         return SharedCache(own, self.blocks, self.group)
 
     def take(self, rows: NDArray[np.int64], names: list[str] | None = None) -> Arrays:
+        """Return the named arrays, by default all, for these rows. Every rank must ask for the same rows."""
         if self.group.size == 1:
             return self.own.take(rows, names)
         blocks = np.searchsorted(self._starts, rows, "right") - 1
@@ -53,7 +55,7 @@ class SharedCache:
         return {name: concatenate([part[name] for part in parts])[order] for name in parts[0]}
 
     def digest(self) -> str:
-        """Of every value, however the rows were read."""
+        """Return a hash of every value, which doesn't depend on how the rows were split up for reading."""
         hashes: dict[tuple[str, int], Any] = {}
         size = max(DIGEST_BYTES // max(self.row_bytes, 1), 1)
         for start in range(0, self.rows, size):
@@ -70,5 +72,8 @@ WEIGHT = "weight"
 
 
 def array_name(role: str, name: str) -> str:
-    """A cache's arrays are an "input" for each group, and a "target", "share" and "truth" for each output."""
+    """Return the name of an array in a cache.
+
+    There is an "input" for each group of columns, and a "target", "share" and "truth" for each output.
+    """
     return f"{role} {name}"

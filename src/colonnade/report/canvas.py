@@ -47,6 +47,11 @@ _drawing = threading.Lock()  # matplotlib's settings belong to the whole process
 
 @dataclass(frozen=True)
 class Plot:
+    """A plot that is yet to be drawn: its texts, its size in points, and the function that draws it.
+
+    `name` identifies it in file names and styles. `left` and `bottom` are the margins for its labels.
+    """
+
     name: str
     title: str
     note: str
@@ -57,7 +62,11 @@ class Plot:
     subtitle: str = ""  # For a plot that stands alone, and so lacks the notes of its page.
 
     def render(self, kind: str, salt: str = "", alone: bool = False) -> bytes:
-        """As svg, png or pdf. One that stands `alone` has its title, and a margin that fits its labels."""
+        """Draw the plot, and return the bytes of an svg, png or pdf file, as `kind` says.
+
+        `salt` seeds the ids within an SVG. A plot that stands `alone` has its title, and a margin that fits
+        its labels.
+        """
         import matplotlib
         from matplotlib.figure import Figure
 
@@ -78,7 +87,7 @@ class Plot:
         return file.getvalue()
 
     def card(self, place: str) -> Html:
-        """`place` keeps the names within this drawing apart from those of the others on the page."""
+        """Return the plot as a card of a page. `place` keeps its SVG ids apart from those of other plots."""
         svg = self.render("svg", f"{place} {self.name}").decode()
         svg = re.sub(r'<g id="[^"]*"|<style .*?</style>', _unnamed, svg[svg.index("<svg") :])
         drawing = tag("div", Html(re.sub(r">\n\s*<", "><", svg)), role="img", **{"aria-label": self.title})
@@ -90,16 +99,17 @@ def _unnamed(match: re.Match[str]) -> str:
 
 
 def label(text: object, limit: int = 22) -> str:
+    """Return text as a label: on one line, safe to show, and cut to `limit` characters."""
     return visible(" ".join(str(text).split()), limit)
 
 
 def legend(axes: "Axes", lines: list[Any], names: list[str], place: Any = "best") -> None:
-    """Given by hand, since matplotlib would drop a name that starts with an underscore."""
+    """Add a legend with explicit names, since matplotlib would drop any that starts with an underscore."""
     axes.legend(lines, [label(name, 30) for name in names], loc=place)
 
 
 def name_axes(axes: "Axes", x: str, y: str) -> None:
-    """Also writes large ticks as 250k, where that keeps them apart."""
+    """Label both axes, and write large ticks as 250k where that still tells them apart."""
     axes.set(xlabel=x, ylabel=y)
     for axis in (axes.xaxis, axes.yaxis):
         low, high = sorted(axis.get_view_interval())

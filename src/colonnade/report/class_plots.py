@@ -21,6 +21,7 @@ CURVES = {
 
 
 def class_plots(runs: Mapping[str, Stats]) -> Iterator[Plot]:
+    """Yield the plots that the runs' statistics allow: confusion matrix, curves, calibration and so on."""
     first, alone = next(iter(runs.values())), len(runs) == 1
     if alone and 0 < len(first.get("confusion_matrix", ())) <= DRAWN_CLASSES:
         yield _confusion(first)

@@ -18,10 +18,12 @@ MAX_RUNS, MAX_OUTPUTS = len(COLOURS), 50
 
 
 def output_names(runs: Sequence[Findings]) -> list[str]:
+    """Return the name of every output that any of the runs has, in order of first appearance."""
     return list(dict.fromkeys(name for run in runs for name in run.outputs))
 
 
 def write_comparison(runs: Sequence[Findings], path: StrPath) -> None:
+    """Write a page that sets the runs' metrics, plots and differing config keys side by side."""
     names = output_names(runs)
     parts = [_output(runs, name, at < PLOTTED_OUTPUTS) for at, name in enumerate(names[:MAX_OUTPUTS])]
     if len(names) > MAX_OUTPUTS:

@@ -11,6 +11,8 @@ from colonnade.metrics.figures import RMSE, Figures, number
 
 @dataclass
 class Findings:
+    """Everything that a report shows of one run. A part that is not known is left empty."""
+
     name: str
     config: Mapping[str, Any] = field(default_factory=dict)
     training: Mapping[str, Any] = field(default_factory=dict)  # As training_statistics.json.
@@ -25,13 +27,17 @@ class Findings:
 
     @property
     def outputs(self) -> dict[str, Figures]:
-        """The test's figures, or else the held-out rows'. The total loss, which comes last, is left out."""
+        """Each output's figures on the test rows, or else on the held-out rows.
+
+        The total loss, which comes last in the statistics, is left out.
+        """
         found = list((self.test or self.training.get("final_validation") or {}).items())[:-1]
         named = [*(each["name"] for each in self.config.get("output_features", ())), *self.importance]
         return dict(found) or {name: {} for name in named}
 
     @property
     def measured_on(self) -> str | None:
+        """The rows that the figures come from, in words, or None if no rows were scored."""
         if self.test:
             return self.tested_on
         if not self.training.get("final_validation"):
@@ -41,12 +47,13 @@ class Findings:
 
 
 def overall(figures: Figures) -> Mapping[str, Any]:
+    """Return an output's `overall_stats`, such as its curves and confusion matrix, or nothing."""
     found = figures.get("overall_stats")
     return found if isinstance(found, Mapping) else {}
 
 
 def baselines(figures: Figures) -> tuple[str, dict[str, float]]:
-    """The best answer that reads no input, in words, and the metrics that it would have on the same rows."""
+    """Return the best answer that reads no input, in words, and its metrics on the same rows."""
     stats = overall(figures)
     if not (rows := stats.get("rows")):
         return "", {}
@@ -69,22 +76,26 @@ def baselines(figures: Figures) -> tuple[str, dict[str, float]]:
 
 
 def positive_class(figures: Figures) -> str | None:
-    """The class that a binary output's precision, recall and threshold are about. Other outputs have none."""
+    """Return the class that a binary output's precision, recall and threshold are about, or else None."""
     stats = overall(figures)
     return stats["labels"][1] if is_binary(stats) else None
 
 
 def positive_sentence(label: object, threshold: float | None = None) -> str:
+    """Return a sentence that names the positive class, and the threshold if one is given."""
     when = "" if threshold is None else f", predicted from a probability of {threshold:.3g} up"
     return f"The positive class is {quote(label)}{when}."
 
 
 def positive_note(figures: Figures) -> str:
-    """What to show beside a binary output's metrics. For other outputs it is empty."""
+    """Return the sentence to show beside a binary output's metrics. For other outputs it is empty."""
     label = positive_class(figures)
     return "" if label is None else positive_sentence(label, overall(figures).get("threshold"))
 
 
 def is_binary(stats: Mapping[str, Any]) -> bool:
-    """A category has a curve for each class, even where it has two."""
+    """Return whether these are a binary output's statistics, which have one ROC curve.
+
+    A category has a curve for each class, even where it has two.
+    """
     return "roc_curve" in stats and list(stats["roc_curve"] or ()) != stats["labels"]

@@ -1,4 +1,4 @@
-"""HTML, in which everything is text unless it was made here."""
+"""Building HTML. Every string is escaped unless it is an `Html`, which the functions here return."""
 
 import html
 import math
@@ -21,12 +21,13 @@ class Html(str):
 
 
 def visible(text: object, limit: int = 2_000) -> str:
+    """Return text with control and direction characters spelled as escapes, cut to `limit` characters."""
     shown = _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], str(text))
     return shown if len(shown) <= limit else shown[: limit - 1] + "…"
 
 
 def join(*parts: object) -> Html:
-    """None is left out, and a list gives its items."""
+    """Join parts as HTML, escaping those that aren't `Html`. None is left out, and a list gives its items."""
     pieces = []
     for part in parts:
         if isinstance(part, list):
@@ -37,7 +38,7 @@ def join(*parts: object) -> Html:
 
 
 def tag(name: str, /, *content: object, **attributes: str) -> Html:
-    """`name` may end in classes, as in "p.note"."""
+    """Return an element, with content and attributes escaped. `name` may end in classes, as in "p.note"."""
     name, *classes = name.split(".")
     attributes = ({"class": " ".join(classes)} if classes else {}) | attributes
     written = "".join(f' {key}="{html.escape(visible(value))}"' for key, value in attributes.items())
@@ -46,7 +47,7 @@ def tag(name: str, /, *content: object, **attributes: str) -> Html:
 
 
 def figure(value: float) -> str:
-    """About four digits."""
+    """Format a number for reading: an integer in full, and a float to about four digits."""
     if isinstance(value, int):
         return f"{value:,}"
     if not math.isfinite(value):
@@ -57,7 +58,10 @@ def figure(value: float) -> str:
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]], limit: int = MAX_TABLE_ROWS) -> Html:
-    """A long or wide one scrolls within its box. Columns of numbers are set to the right."""
+    """Return a table of the first `limit` rows, with columns of numbers set to the right.
+
+    A long or wide one scrolls within its box.
+    """
     shown = rows[:limit]
     kinds = [
         ".n" if any(isinstance(cell, int | float) for cell in column) else ""
@@ -76,15 +80,17 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]], limit: int = 
 
 
 def card(title: str, *content: object, note: str = "", kind: str = "") -> Html:
+    """Return a box with a title, and a note under its content. `kind` adds classes, as in ".wide"."""
     return tag(f"div.card{kind}", tag("h3", title), list(content), tag("p.note", note) if note else None)
 
 
 def section(title: str, *content: object) -> Html:
+    """Return a section of a page, with a heading unless the title is empty."""
     return tag("section", tag("h2", title) if title else None, list(content))
 
 
 def page(title: str, *content: object, form_action: str = "'none'") -> str:
-    """A whole document, whose policy forbids scripts and every request but a form's to `form_action`."""
+    """Return a whole document. Its policy forbids scripts, and any request but a form's to `form_action`."""
     policy = f"{POLICY}; form-action {form_action}"
     head = (
         f'<meta charset="utf-8"><meta http-equiv="Content-Security-Policy" content="{policy}">'
@@ -96,5 +102,6 @@ def page(title: str, *content: object, form_action: str = "'none'") -> str:
 
 
 def write_page(path: StrPath, title: str, *content: object) -> None:
+    """Write a whole document to `path`, which is replaced in one step."""
     with atomic_file(path) as temporary:
         Path(temporary).write_text(page(title, *content), encoding="utf-8")

@@ -17,6 +17,7 @@ SHOWN_SHARE = 0.995  # Of the residuals. A few far ones would squeeze the rest i
 
 
 def number_plots(runs: Mapping[str, Mapping[str, Any]]) -> Iterator[Plot]:
+    """Yield the plots that the runs' statistics allow: predictions, residuals and the error at each step."""
     first = next(iter(runs.values()))
     if len(runs) == 1 and (cells := first.get("predicted_against_actual")) and cells["rows"]:
         yield _against(cells, residuals=False)

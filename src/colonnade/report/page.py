@@ -21,6 +21,7 @@ STOPS = {
 
 
 def write_report(run: Findings, path: StrPath) -> None:
+    """Write one run's page: a summary, each output's metrics and plots, and the columns and config."""
     outputs = run.outputs
     names = list(outputs)
     parts = [_output(run, name) for name in names[:PLOTTED_OUTPUTS]]

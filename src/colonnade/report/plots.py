@@ -20,6 +20,7 @@ MAX_BARS = 15
 
 
 def plots_of(runs: Sequence[Findings], output: str) -> list[Plot]:
+    """Return every plot that the runs allow for an output: its scores, learning curves and importance."""
     runs = [run for run in runs if output in run.outputs]
     found = []
     if stats := {run.name: own for run in runs if (own := overall(run.outputs[output]))}:
@@ -28,7 +29,7 @@ def plots_of(runs: Sequence[Findings], output: str) -> list[Plot]:
     if len(runs) == 1 and output in runs[0].importance:
         found.append(_importance(runs[0].importance[output]))
     positives = {positive_class(run.outputs[output]) for run in runs}
-    # Where the runs' differ, the legends name them.
+    # Where the runs have different positive classes, the legends name them instead.
     if len(positives) == 1 and (positive := positives.pop()) is not None:
         return [replace(plot, subtitle=f"Positive class: {label(positive)}") for plot in found]
     return found

@@ -17,11 +17,12 @@ MAX_PAIRS, MAX_NOTICES, MAX_FEATURES, MAX_PARTS, MAX_CONFIG_CHARACTERS = 10, 30,
 
 
 def metric_name(name: str) -> Html:
-    """It may break after an underscore, in a narrow column."""
+    """Return a name as HTML that may break after an underscore, so that it fits a narrow column."""
     return Html(join(name).replace("_", "_<wbr>"))
 
 
 def metrics_card(figures: Figures) -> Html:
+    """Return a card of an output's metrics, beside those of the baseline where there is one."""
     words, trivial = baselines(figures)
     rows = [[metric_name(name), value, trivial.get(name)] for name, value in metrics(figures).items()]
     note = positive_note(figures)
@@ -32,6 +33,7 @@ def metrics_card(figures: Figures) -> Html:
 
 
 def class_cards(figures: Figures) -> Iterator[Html]:
+    """Yield a card of each class's scores, worst first, and for over 3 classes, one of common mistakes."""
     stats, names = overall(figures), ("precision", "recall", "f1")
     if not (classes := stats.get("per_class_stats")):
         return
@@ -57,7 +59,10 @@ def _confused(stats: Mapping[str, Any]) -> list[list[Any]]:
 
 
 def example_card(example: Mapping[str, Any]) -> Html:
-    """The columns that add most to one row's answer. The row is named by its number, and no cell is shown."""
+    """Return a card of the columns that add most to one row's answer.
+
+    The row is named by its number, and no cell is shown.
+    """
     parts = sorted(example["columns"].items(), key=lambda part: -abs(part[1]))
     rows = parts[: MAX_PARTS + (len(parts) == MAX_PARTS + 1)]
     if rest := parts[len(rows) :]:
@@ -69,6 +74,7 @@ def example_card(example: Mapping[str, Any]) -> Html:
 
 
 def columns_card(run: Findings) -> Html:
+    """Return a card of each column's type and, where known, its counts of missing, unseen and odd cells."""
     rows = []
     for role in ("output", "input"):
         for spec in run.config.get(f"{role}_features", ()):
@@ -87,6 +93,7 @@ def columns_card(run: Findings) -> Html:
 
 
 def notices_card(run: Findings) -> Html:
+    """Return a card of the notices from training and testing, each once."""
     notices = list(dict.fromkeys([*run.training.get("notices", ()), *run.notices]))
     if not notices:
         return card("Notices", note="None in training." if run.cells is None else "None.")
@@ -96,6 +103,7 @@ def notices_card(run: Findings) -> Html:
 
 
 def config_details(config: Mapping[str, Any]) -> Html:
+    """Return the config as YAML in a folded box, without the prompt's examples."""
     shown, note = without_examples(config), None
     for key in ("input_features", "output_features"):
         if len(config[key]) > MAX_FEATURES:

@@ -29,18 +29,24 @@ EXAMPLE_ROWS, SEED = 3, 42
 
 
 def check_explain(explain: bool, reported: bool) -> None:
+    """Refuse `explain` where no report is written for the explanations to go in."""
     if explain and not reported:
         raise ConfigError("explain adds to the report, so it needs an output_directory, and the report on.")
 
 
 class Report:
-    """Nothing here raises: the model and its statistics are worth more than their page."""
+    """Collects a run's findings, and writes its report.html.
+
+    A failure to explain or to write is only logged, since the model and its statistics are worth more than
+    their page.
+    """
 
     def __init__(self, folder: RunFolder, model: FittedModel, training: dict[str, Any] | None) -> None:
         self.folder, self.model = folder, model
         self.findings = Findings(folder.path.name, model.config.to_dict(), training or {})
 
     def add_test(self, pipeline: Pipeline, results: Results) -> None:
+        """Add the statistics, notices and counts of odd cells from a pipeline that has scored a table."""
         assert pipeline.source is not None
         found, part = self.findings, " test" * isinstance(pipeline.source, Subset)
         found.test, found.notices = results.statistics or {}, for_files(pipeline.notices())
@@ -49,6 +55,10 @@ class Report:
         found.cells = {name: column.notes.counts for name, column in pipeline.reader.columns.items()}
 
     def add_explanations(self, compute: Compute, source: Source, which: str) -> None:
+        """Add the columns' importance and a few rows' attributions, and write importance.json.
+
+        `which` names the rows of `source` in words, for the page.
+        """
         found, compute = self.findings, compute.within(SOLO)
         with _survived("The report has no explanations"):
             self.folder.importance.unlink(missing_ok=True)  # An older one would pass for this one.
@@ -60,6 +70,7 @@ class Report:
                 found.examples = examples(shapley, EXAMPLE_ROWS)
 
     def write(self) -> None:
+        """Write the page. If that fails, warn, and remove any older page."""
         with _survived(f"{self.folder.report} was not written"):
             write_report(self.findings, self.folder.report)
             return
@@ -84,7 +95,10 @@ def write_evaluation(
     pipeline: Pipeline,
     results: Results,
 ) -> None:
-    """In the folder of the model's own training, the report keeps the learning curves."""
+    """Write an evaluation's statistics and, with `report`, its page.
+
+    In the folder of the model's own training, the page keeps the learning curves.
+    """
     with hold_folder(folder.path):
         write_json(folder.test_statistics, results.statistics)
         if report and pipeline.source is not None:

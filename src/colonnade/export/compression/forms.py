@@ -1,4 +1,4 @@
-"""A tensor as a file stores it."""
+"""The forms in which a file stores a tensor (fp16, int8, palette, pruned), and how values get into them."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,22 +18,28 @@ MIN_CHANNEL = 32  # Values that share an int8 scale. With fewer, the scales woul
 
 @dataclass(frozen=True, eq=False)
 class Stored:
-    """The exact form of one tensor. `data` has the tensor's shape, and gives its values even without `mask`.
+    """The exact form of one tensor in a file.
 
-    fp32, fp16: `data` holds the values.
-    int8: a value is `data * scale`, with `scale` along `axis`. There is no zero point.
-    palette: a value is `table[data]`, and `data` is uint8.
+    Args:
+        kind: For fp32 and fp16, `data` holds the values. For int8, a value is `data * scale`, with no zero
+            point. For a palette, a value is `table[data]`, and `data` is uint8.
+        data: An array of the tensor's shape. It gives the values even without `mask`.
+        scale: For int8, one factor for each position along `axis`.
+        axis: The axis that `scale` runs along.
+        table: For a palette, its `2 ** bits` ascending values. Spare places repeat the last value.
+        mask: True where a value was kept. It is None if the tensor isn't pruned.
     """
 
     kind: Kind
     data: NDArray[Any]
-    scale: Floats | None = None  # [data.shape[axis]]
+    scale: Floats | None = None
     axis: int = 0
-    table: Floats | None = None  # [2 ** bits], ascending. Spare places repeat the last value.
-    mask: NDArray[np.bool_] | None = None  # True where a value was kept. None if the tensor isn't pruned.
+    table: Floats | None = None
+    mask: NDArray[np.bool_] | None = None
 
     @property
     def bits(self) -> int:
+        """The number of bits that each stored value takes."""
         return 8 * self.data.itemsize if self.table is None else len(self.table).bit_length() - 1
 
     @property
@@ -43,13 +49,20 @@ class Stored:
         return self.scale.reshape([-1 if axis == self.axis else 1 for axis in range(self.data.ndim)])
 
     def values(self) -> Floats:
-        """What the tensor holds once it is read."""
+        """Return the float32 values that the tensor holds once it is read."""
         if self.table is not None:
             return self.table[self.data]
         return self.data.astype(np.float32) if self.scale is None else self.data * self.spread_scale
 
     def nearest(self, values: Floats) -> "Stored":
-        """Other values, rounded to this form's scales or table and pruned by its mask."""
+        """Round other values to this form's scales or table, and prune them by its mask.
+
+        Args:
+            values: An array of this tensor's shape.
+
+        Returns:
+            A form with the same scales, table and mask, and new data.
+        """
         if self.mask is not None:
             values = np.where(self.mask, values, np.float32(0))
         data: NDArray[Any]
@@ -65,19 +78,29 @@ class Stored:
         return replace(self, data=data)
 
     def rows(self, chosen: NDArray[np.intp]) -> "Stored":
-        """The form of some of the first axis."""
+        """Take a part of the tensor.
+
+        Args:
+            chosen: Positions along the first axis.
+
+        Returns:
+            The form of those rows alone.
+        """
         scale = self.scale[chosen] if self.scale is not None and self.axis == 0 else self.scale
         mask = None if self.mask is None else self.mask[chosen]
         return replace(self, data=self.data[chosen], scale=scale, mask=mask)
 
 
 def store(values: Floats, method: Method) -> Stored:
-    """The form that a method gives to finite values."""
+    """Compress finite values by a method, and return their stored form."""
     return _fitted(values, method, _largest(values, method.pruned) if method.pruned else None)
 
 
 def recover(values: Floats, method: Method) -> Stored | None:
-    """The form of values that were compressed and then rearranged, or None if none holds them exactly."""
+    """Find the stored form of values that were compressed and then rearranged, as by a converter.
+
+    Returns None if no form of this method holds them exactly.
+    """
     mask = values != 0 if method.pruned else None
     if not np.isfinite(values).all() or (mask is not None and mask.all()):
         return None

@@ -19,11 +19,17 @@ _SYNONYMS = {"fp32": "none", "float32": "none", "float16": "fp16"}
 
 @dataclass(frozen=True)
 class Method:
-    """How a weight's values are stored, and how many of them are set to zero first."""
+    """How a weight's values are stored, and how many of them are set to zero first.
+
+    Args:
+        kind: fp32, fp16, int8 or palette.
+        bits: The bits for each value that is kept.
+        pruned: The per cent of each tensor that is set to zero.
+    """
 
     kind: Kind = "fp32"
-    bits: int = 32  # For each value that is kept.
-    pruned: int = 0  # Per cent of each tensor.
+    bits: int = 32
+    pruned: int = 0
 
     @property
     def precision(self) -> str:
@@ -32,13 +38,21 @@ class Method:
 
     @property
     def name(self) -> str:
+        """The name that `parse` reads, such as `prune50+int8`."""
         if not self.pruned:
             return self.precision
         return f"prune{self.pruned}" + ("" if self.kind == "fp32" else f"+{self.precision}")
 
 
 def parse(text: str | Method) -> Method:
-    """The method with a name such as `int8`, `prune50` or `prune75+palette4`."""
+    """Read the name of a compression method, or raise a `ConfigError` that lists the valid ones.
+
+    Args:
+        text: A name such as `int8`, `prune50` or `prune75+palette4`. A `Method` is returned as it is.
+
+    Returns:
+        The method.
+    """
     if isinstance(text, Method):
         return text
     precisions, shares = [], []

@@ -15,11 +15,12 @@ if TYPE_CHECKING:
 
 
 def floats(weight: torch.Tensor) -> Floats:
-    """A weight's values. They may share its memory."""
+    """Return a weight's values as a float32 array, which may share the weight's memory."""
     return weight.detach().cpu().float().numpy()
 
 
 def assign(weight: torch.Tensor, values: Floats) -> None:
+    """Overwrite a weight's values in place, unseen by autograd."""
     weight.detach().copy_(torch.from_numpy(values))
 
 

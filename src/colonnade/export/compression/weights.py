@@ -19,15 +19,30 @@ MIN_VALUES = 1024  # A smaller tensor saves next to nothing, and each of its val
 
 @dataclass(frozen=True)
 class Compressed:
-    """What was done to a module. A parameter that `tensors` doesn't name stays in float32."""
+    """A record of how a module was compressed.
+
+    Args:
+        method: The method that was applied.
+        tensors: The stored form of each compressed parameter, by name. The others stay in float32.
+        epochs: How many epochs it was fine-tuned for.
+    """
 
     method: Method
     tensors: dict[str, Stored] = field(default_factory=dict)
-    epochs: int = 0  # Of fine-tuning.
+    epochs: int = 0
 
 
 def compress(subject: "Subject", method: Method | str, epochs: int = 0) -> Compressed:
-    """Give the subject's parameters the values that a compressed file holds. `epochs` fine-tunes them."""
+    """Give the subject's parameters, in place, the values that a compressed file would hold.
+
+    Args:
+        subject: The copy of a model that is to be compressed.
+        method: A method, or its name.
+        epochs: How many epochs to fine-tune under compression.
+
+    Returns:
+        The stored form of each parameter that was compressed.
+    """
     method = parse(method)
     if isinstance(epochs, bool) or not isinstance(epochs, int) or epochs < 0:
         raise ConfigError(f"Fine-tuning takes a whole number of epochs, 0 or more, not {quote(epochs)}.")
@@ -44,12 +59,12 @@ def compress(subject: "Subject", method: Method | str, epochs: int = 0) -> Compr
     forms = {name: store(floats(weight), method) for name, weight in weights.items()}
     if epochs and forms and subject.task is not None:
         exact = {name: floats(weight).copy() for name, weight in weights.items()}
-        _show(weights, forms)
+        _assign_stored(weights, forms)
         subject.fit(subject.task, [StraightThrough(weights, forms, exact)], epochs)
         subject.module.cpu().eval()
         # The run may end on an average of its weights, which lies between the values that they may take.
         forms = {name: form.nearest(floats(weights[name])) for name, form in forms.items()}
-    _show(weights, forms)
+    _assign_stored(weights, forms)
     return Compressed(method, forms, epochs if forms else 0)
 
 
@@ -72,6 +87,6 @@ def _check_range(name: str, weight: torch.Tensor, method: Method) -> None:
         )
 
 
-def _show(weights: dict[str, torch.nn.Parameter], forms: dict[str, Stored]) -> None:
+def _assign_stored(weights: dict[str, torch.nn.Parameter], forms: dict[str, Stored]) -> None:
     for name, form in forms.items():
         assign(weights[name], form.values())

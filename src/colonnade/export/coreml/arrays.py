@@ -1,4 +1,8 @@
-"""The MIL ops that work on elements, shapes and indices, in numpy. Each takes its inputs by MIL's names."""
+"""The MIL ops that work on elements, shapes and indices, in numpy.
+
+MIL is the language of a Core ML program. `replay` looks an op up in `OPS`, and passes its inputs by MIL's
+names.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -39,6 +43,7 @@ _REDUCTIONS: dict[str, Callable[..., Array]] = {
 
 
 def op(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Register a function in `OPS`, as the MIL op of the same name."""
     OPS[function.__name__.rstrip("_")] = function
     return function
 
@@ -95,6 +100,7 @@ OPS |= {
 
 @op
 def reshape(x: Array, shape: Array) -> Array:
+    """Give `x` another shape."""
     # A 0 repeats the input's size, counting the axes from the right.
     sizes = [x.shape[axis - len(shape)] if size == 0 and x.size else size for axis, size in enumerate(shape)]
     return x.reshape(sizes)
@@ -102,12 +108,14 @@ def reshape(x: Array, shape: Array) -> Array:
 
 @op
 def squeeze(x: Array, axes: Array | None = None) -> Array:
+    """Drop the axes of size 1, or only those of them that `axes` lists."""
     chosen = _axes(axes)
     return x.squeeze(None if chosen is None else tuple(axis for axis in chosen if x.shape[axis] == 1))
 
 
 @op
 def concat(values: Sequence[Array], axis: int, interleave: bool = False) -> Array:
+    """Join arrays along an axis. With `interleave`, their slices take turns."""
     parts = [np.atleast_1d(each) for each in values]
     joined = np.concatenate(parts, axis)
     return np.stack(parts, axis % joined.ndim + 1).reshape(joined.shape) if interleave else joined
@@ -115,6 +123,7 @@ def concat(values: Sequence[Array], axis: int, interleave: bool = False) -> Arra
 
 @op
 def split(x: Array, axis: int, num_splits: int | None = None, split_sizes: Array | None = None) -> Any:
+    """Cut `x` along an axis, into `num_splits` equal parts or into parts of `split_sizes`."""
     return np.split(x, int(num_splits or 0) if split_sizes is None else split_sizes.cumsum()[:-1], axis)
 
 
@@ -132,17 +141,20 @@ def _slices(begin: Array, end: Array, stride: Array | None = None, **masks: Arra
 
 @op
 def slice_by_index(x: Array, **where: Array) -> Array:
+    """Slice `x` by a begin, an end and a stride for each axis, and the masks that overrule them."""
     return x[_slices(**where)]
 
 
 @op
 def slice_by_size(x: Array, begin: Array, size: Array) -> Array:
+    """Slice `x` by a start and a size for each axis. A negative size runs to the end."""
     starts = np.where(begin < 0, begin + x.shape, begin)
     return x[tuple(slice(at, None if n < 0 else at + n) for at, n in zip(starts, size, strict=True))]
 
 
 @op
 def slice_update(x: Array, update: Array, **where: Array) -> Array:
+    """Return a copy of `x` with `update` in the place of a slice."""
     x = x.copy()
     x[_slices(**where)] = update
     return x
@@ -150,6 +162,7 @@ def slice_update(x: Array, update: Array, **where: Array) -> Array:
 
 @op
 def gather(x: Array, indices: Array, axis: int, batch_dims: int = 0, validate_indices: bool = False) -> Array:
+    """Take slices along an axis. The first `batch_dims` axes of `x` and `indices` are paired."""
     if not batch_dims:
         return x.take(indices, axis)
     pairs = zip(x, indices, strict=True)
@@ -158,11 +171,13 @@ def gather(x: Array, indices: Array, axis: int, batch_dims: int = 0, validate_in
 
 @op
 def gather_along_axis(x: Array, indices: Array, axis: int, validate_indices: bool = False) -> Array:
+    """Take one element along the axis for each index, as `torch.gather` does."""
     return np.take_along_axis(x, indices, axis)
 
 
 @op
 def gather_nd(x: Array, indices: Array, batch_dims: int = 0, validate_indices: bool = False) -> Array:
+    """Take the slices whose coordinates are in the last axis of `indices`."""
     leading = np.indices(indices.shape[:-1], sparse=True)[:batch_dims]
     return x[(*leading, *np.moveaxis(indices, -1, 0))]
 
@@ -180,6 +195,7 @@ def _scattered(data: Array, places: tuple[Any, ...], updates: Array, mode: str) 
 
 @op
 def scatter(data: Array, indices: Array, updates: Array, axis: int, mode: str, **checks: bool) -> Array:
+    """Return a copy of `data` whose slices at `indices` are replaced by, or combined with, `updates`."""
     return _scattered(data, (*[slice(None)] * (axis % data.ndim), indices), updates, mode)
 
 
@@ -187,6 +203,7 @@ def scatter(data: Array, indices: Array, updates: Array, axis: int, mode: str, *
 def scatter_along_axis(
     data: Array, indices: Array, updates: Array, axis: int, mode: str, **checks: bool
 ) -> Array:
+    """Do as `scatter` does, with one index for each element of `updates`."""
     places: list[Array] = list(np.indices(indices.shape, sparse=True))
     places[axis] = indices
     return _scattered(data, tuple(places), updates, mode)
@@ -194,44 +211,52 @@ def scatter_along_axis(
 
 @op
 def scatter_nd(data: Array, indices: Array, updates: Array, mode: str, **checks: bool) -> Array:
+    """Do as `scatter` does, at the coordinates that are in the last axis of `indices`."""
     return _scattered(data, tuple(np.moveaxis(indices, -1, 0)), updates, mode)
 
 
 @op
 def one_hot(indices: Array, one_hot_vector_size: int, axis: int, on_value: Array, off_value: Array) -> Array:
+    """Add an axis that holds `on_value` at each index, and `off_value` elsewhere."""
     hot = np.where(indices[..., None] == np.arange(one_hot_vector_size), on_value, off_value)
     return np.moveaxis(hot, -1, axis)
 
 
 @op
 def cumsum(x: Array, axis: int, exclusive: bool, reverse: bool) -> Array:
+    """Return the running sums along an axis. With `exclusive`, each leaves out its own element."""
     sums = np.flip(np.flip(x, axis).cumsum(axis), axis) if reverse else x.cumsum(axis)
     return sums - x if exclusive else sums
 
 
 @op
 def reduce_argmax(x: Array, axis: int, keep_dims: bool, output_dtype: str = "") -> Array:
+    """Return the position of the largest value along an axis."""
     return np.argmax(x, axis, keepdims=bool(keep_dims))
 
 
 @op
 def reduce_argmin(x: Array, axis: int, keep_dims: bool, output_dtype: str = "") -> Array:
+    """Return the position of the smallest value along an axis."""
     return np.argmin(x, axis, keepdims=bool(keep_dims))
 
 
 @op
 def argsort(x: Array, axis: int, ascending: bool) -> Array:
+    """Return the positions that sort an axis. Equal values keep their order."""
     return np.argsort(x if ascending else -x, axis, kind="stable")
 
 
 @op
 def topk(x: Array, k: int, axis: int, ascending: bool, return_indices: bool = True, **order: Any) -> Any:
+    """Return the `k` largest values along an axis, or the smallest if `ascending`, and their positions."""
     indices = argsort(x, axis, ascending).take(np.arange(k), axis)
     return [np.take_along_axis(x, indices, axis), indices][: 2 if return_indices else 1]
 
 
 @op
 def pad(x: Array, pad: Array, mode: str, constant_val: float = 0.0) -> Array:
+    """Pad the last axes. `pad` holds the widths before and after each of them."""
     widths = [[0, 0]] * (x.ndim - len(pad) // 2) + pad.reshape(-1, 2).tolist()
     if mode == "constant":
         return np.pad(x, widths, constant_values=constant_val)

@@ -1,4 +1,4 @@
-"""What `export` needs of the format."""
+"""The functions that `export` calls to write, run and measure a Core ML package."""
 
 from colonnade.export.coreml import runner, weight_bytes
 from colonnade.export.coreml.library import coremltools

@@ -15,7 +15,7 @@ from colonnade.export.subject import Subject
 
 aten = torch.ops.aten
 
-MAX_RANK = 5  # Core ML's.
+MAX_RANK = 5  # The most axes that Core ML allows a tensor.
 # These keep the order of the values, so one that keeps their number does no more than reshape.
 _VIEWS = {aten.view, aten.reshape, aten.unsqueeze, aten.squeeze, aten.select, aten.slice, aten.expand}
 _VIEWS |= {aten.flatten, aten.alias, aten.clone}
@@ -33,12 +33,13 @@ class _Wrapped(nn.Module):
 
 
 def capture(subject: Subject) -> ExportedProgram:
+    """Trace the subject's module with torch.export, and return it in ops that coremltools converts."""
     with _plain_attention():
         return lowered(subject.program(_Wrapped(subject.module)))
 
 
 def lowered(program: ExportedProgram) -> ExportedProgram:
-    """The program in ops that coremltools converts."""
+    """Rewrite a program in ops that coremltools converts."""
     with torch.no_grad():
         program = program.run_decompositions(decompositions())
     _skip_high_ranks(program.graph)
@@ -47,7 +48,7 @@ def lowered(program: ExportedProgram) -> ExportedProgram:
 
 @contextmanager
 def _plain_attention() -> Iterator[None]:
-    """Otherwise a transformer layer is one fused op."""
+    """Turn off torch's fast path, which would make a transformer layer one fused op."""
     before = torch.backends.mha.get_fastpath_enabled()
     torch.backends.mha.set_fastpath_enabled(False)
     try:
@@ -73,9 +74,10 @@ def _viewed(node: Any) -> fx.Node | None:
 
 
 def _skip_high_ranks(graph: fx.Graph) -> None:
-    """An image passes through more axes than Core ML allows, for the members and the columns, both of size 1.
+    """Route views around the tensors that have more axes than Core ML allows.
 
-    A view of such a tensor is taken from what came before it instead, and coremltools drops the rest.
+    An image passes through such tensors, with axes of size 1 for the members and the columns. A view of one
+    is taken from what came before it instead, and coremltools drops the rest.
     """
     for node in list(graph.nodes):
         source = nearest = _viewed(node)

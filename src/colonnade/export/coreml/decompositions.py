@@ -16,7 +16,10 @@ aten = torch.ops.aten
 
 
 def decompositions() -> dict[Any, Callable[..., Any]]:
-    """torch's own for each op that coremltools doesn't know, and ours for those that it gets wrong."""
+    """Return the table that rewrites torch ops in plainer ones.
+
+    It has torch's own rule for each op that coremltools doesn't know, and ours for those that it gets wrong.
+    """
     table = torch.export.default_decompositions()
     return {op: own for op, own in table.items() if REGISTRY.get_func(op.name()) is None} | {
         aten.clamp.Tensor: _clamp,
@@ -57,7 +60,7 @@ def _searchsorted(
 
 
 def _adaptive_mean(x: Tensor, sizes: list[int]) -> Tensor:
-    """coremltools' own needs a fixed batch."""
+    """Average over adaptive windows. coremltools' own version needs a fixed batch size."""
     for axis, size in enumerate(sizes, -len(sizes)):
         if size == 1:
             x = x.mean(axis, keepdim=True)
@@ -68,7 +71,10 @@ def _adaptive_mean(x: Tensor, sizes: list[int]) -> Tensor:
 
 
 def _pad(x: Tensor, widths: list[int], mode: str = "constant", value: float | None = None) -> Any:
-    """coremltools pads only floats, and only the last axis by a width that depends on the input."""
+    """Pad with a constant where coremltools can't.
+
+    It pads only floats, and only the last axis by a width that depends on the input.
+    """
     is_fixed = all(isinstance(width, int) for width in widths)
     if mode != "constant" or (x.is_floating_point() and (is_fixed or len(widths) == 2)):
         return NotImplemented
@@ -81,7 +87,7 @@ def _pad(x: Tensor, widths: list[int], mode: str = "constant", value: float | No
 
 
 def _scatter_add(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
-    """On flat tensors. MIL's `scatter_along_axis` can't tell that two flexible sizes are equal."""
+    """Scatter on flat tensors. MIL's `scatter_along_axis` can't tell that two flexible sizes are equal."""
     x, index, source = (each.transpose(dim, -1) for each in (x, index, source))
     starts = torch.ones_like(x[..., :1], dtype=torch.int32).flatten().cumsum(0) - 1
     places = index + starts.view(*x.shape[:-1], 1) * x.shape[-1]
@@ -89,7 +95,7 @@ def _scatter_add(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
 
 
 def _gelu(x: Tensor, *, approximate: str = "none") -> Any:
-    """coremltools drops the keyword."""
+    """Write out the tanh approximation, since coremltools ignores the `approximate` keyword."""
     if approximate == "none":
         return NotImplemented
     return 0.5 * x * (1 + (math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)).tanh())
@@ -103,7 +109,7 @@ def _group_norm(
     eps: float = 1e-5,
     cudnn_enabled: bool = True,
 ) -> Tensor:
-    """coremltools' own needs a fixed batch."""
+    """Normalize groups of channels. coremltools' own version needs a fixed batch size."""
     grouped, channels = x.unflatten(1, (groups, -1)).flatten(2), [-1] + [1] * (x.ndim - 2)
     centred = grouped - grouped.mean(-1, keepdim=True)
     x = (centred / ((centred * centred).mean(-1, keepdim=True) + eps).sqrt()).reshape(x.shape)
@@ -112,7 +118,7 @@ def _group_norm(
 
 
 def _log_softmax(x: Tensor, dim: int, dtype: Any = None) -> Tensor:
-    """Not the log of a softmax, which is -inf wherever a probability is too small for float32."""
+    """Avoid the log of a softmax, which is -inf wherever a probability is too small for float32."""
     x = x - x.amax(dim, keepdim=True)
     return x - x.exp().sum(dim, keepdim=True).log()
 
@@ -128,7 +134,7 @@ def _attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    """In plain ops, the same for every target. As in torch, a query that may see no key gives zeros."""
+    """Attend in plain ops, which every target has. As in torch, a query that may see no key gives zeros."""
     if enable_gqa:
         key, value = (each.repeat_interleave(query.shape[-3] // each.shape[-3], -3) for each in (key, value))
     scores = query @ key.transpose(-1, -2) * (query.shape[-1] ** -0.5 if scale is None else scale)

@@ -39,6 +39,7 @@ OPS |= {
 
 @op
 def gelu(x: Array, mode: str) -> Array:
+    """Apply GELU exactly, or by the tanh or sigmoid approximation that `mode` names."""
     if mode == "SIGMOID_APPROXIMATION":
         return x * OPS["sigmoid"](1.702 * x)
     return _torch(functional.gelu, x, approximate="none" if mode == "EXACT" else "tanh")
@@ -46,6 +47,7 @@ def gelu(x: Array, mode: str) -> Array:
 
 @op
 def matmul(x: Array, y: Array, transpose_x: bool, transpose_y: bool) -> Array:
+    """Multiply two matrices, or batches of them, after transposing those that ask for it."""
     x, y = (
         each.mT if turn and each.ndim > 1 else each for each, turn in [(x, transpose_x), (y, transpose_y)]
     )
@@ -56,6 +58,7 @@ def matmul(x: Array, y: Array, transpose_x: bool, transpose_y: bool) -> Array:
 def scaled_dot_product_attention(
     query: Array, key: Array, value: Array, attn_mask: Array | None = None
 ) -> Array:
+    """Attend to the keys. A boolean mask hides some of them, and any other is added to the scores."""
     scores = matmul(query, key, False, True) / math.sqrt(query.shape[-1])
     if attn_mask is not None:
         scores = np.where(attn_mask, scores, -np.inf) if attn_mask.dtype == bool else scores + attn_mask
@@ -75,16 +78,19 @@ def _by_channel(x: Array, gamma: Array | None, beta: Array | None) -> Array:
 def batch_norm(
     x: Array, mean: Array, variance: Array, epsilon: float, gamma: Any = None, beta: Any = None
 ) -> Array:
+    """Normalize each channel by its stored mean and variance, then scale and shift it."""
     return _by_channel((x - _channels(mean, x)) / np.sqrt(_channels(variance, x) + epsilon), gamma, beta)
 
 
 @op
 def instance_norm(x: Array, epsilon: float, gamma: Any = None, beta: Any = None) -> Array:
+    """Normalize each channel of each row over its spatial axes, then scale and shift it."""
     return _by_channel(_standardized(x, tuple(range(2, x.ndim)), epsilon), gamma, beta)
 
 
 @op
 def layer_norm(x: Array, epsilon: float, axes: Any = None, gamma: Any = None, beta: Any = None) -> Array:
+    """Normalize over `axes`, by default all of them, then scale and shift."""
     axes = tuple(range(x.ndim)) if axes is None else tuple((axes % x.ndim).tolist())
     shape = [size if axis in axes else 1 for axis, size in enumerate(x.shape)]
     x = _standardized(x, axes, epsilon)
@@ -93,7 +99,7 @@ def layer_norm(x: Array, epsilon: float, axes: Any = None, gamma: Any = None, be
 
 
 def _padding(x: Array, spans: Array, strides: Array, pad_type: str, pad: Array | None) -> Array:
-    """`[spatial axes, 2]`: what is added before and after each."""
+    """Return the padding before and after each spatial axis, as `[spatial axes, 2]`."""
     if pad_type == "custom" and pad is not None:
         return pad.reshape(-1, 2)
     sizes = np.array(x.shape[2:])
@@ -117,6 +123,7 @@ def conv(
     pad: Array | None = None,
     bias: Array | None = None,
 ) -> Array:
+    """Convolve `[batch, channels, ...]` over one, two or three spatial axes."""
     x = _padded(x, _padding(x, (np.array(weight.shape[2:]) - 1) * dilations + 1, strides, pad_type, pad))
     options = {"stride": strides.tolist(), "dilation": dilations.tolist(), "groups": int(groups)}
     return _by_channel(_torch(getattr(functional, f"conv{x.ndim - 2}d"), x, weight, **options), None, bias)
@@ -126,6 +133,7 @@ def conv(
 def conv_transpose(
     x: Array, weight: Array, strides: Array, pad_type: str, dilations: Array, groups: int, **given: Array
 ) -> Array:
+    """Apply a transposed convolution. Only valid and custom padding are supported."""
     if pad_type not in ("valid", "custom"):
         raise NotImplementedError(f"pad_type {pad_type}")
     options = {"stride": strides.tolist(), "dilation": dilations.tolist(), "groups": int(groups)}
@@ -158,11 +166,13 @@ def _windows(
 
 @op
 def max_pool(x: Array, **window: Any) -> Array:
+    """Return the largest value of each window."""
     return _windows(x, (-np.inf, -np.inf), **window).max(-1)
 
 
 @op
 def avg_pool(x: Array, exclude_padding_from_average: bool = False, **window: Any) -> Array:
+    """Return the mean of each window, with or without the padding."""
     counts = _windows(np.ones_like(x[:1, :1]), (float(not exclude_padding_from_average), 0), **window)
     return _windows(x, (0, 0), **window).sum(-1) / counts.sum(-1)
 
@@ -175,6 +185,7 @@ def _resized(x: Array, scales: tuple[float, float], **options: Any) -> Array:
 
 @op
 def upsample_nearest_neighbor(x: Array, scale_factor_height: float, scale_factor_width: float) -> Array:
+    """Enlarge the last two axes by repeating the nearest value."""
     return _resized(x, (scale_factor_height, scale_factor_width), mode="nearest")
 
 
@@ -186,6 +197,7 @@ def upsample_bilinear(
     align_corners: bool,
     half_pixel_centers: bool | None = None,
 ) -> Array:
+    """Enlarge the last two axes by linear interpolation."""
     if half_pixel_centers is not None and half_pixel_centers == align_corners:
         raise NotImplementedError("its way of sampling")
     scales = scale_factor_height, scale_factor_width
@@ -205,6 +217,7 @@ def _lstm_pass(x: Array, h: Array, c: Array, given: dict[str, Any], suffix: str)
 
 @op
 def lstm(x: Array, initial_h: Array, initial_c: Array, direction: str, **given: Any) -> list[Array]:
+    """Run an LSTM over `[steps, batch, inputs]`. Return its outputs, its last state and its last cell."""
     if unknown := given.keys() & {"peephole", "peephole_back", "clip"}:
         raise NotImplementedError(", ".join(sorted(unknown)))
     orders = {"forward": [1], "reverse": [-1], "bidirectional": [1, -1]}[direction]
@@ -218,6 +231,7 @@ def lstm(x: Array, initial_h: Array, initial_c: Array, direction: str, **given: 
 
 @op
 def rnn(x: Array, initial_h: Array, weight_ih: Array, weight_hh: Array, **given: Any) -> list[Array]:
+    """Run a plain recurrent layer over `[steps, batch, inputs]`. Return its outputs and its last state."""
     order, h, states = -1 if given["direction"] == "reverse" else 1, initial_h, []
     for step in x[::order] @ weight_ih.T + given.get("bias", 0):
         h = OPS[given["activation"]](step + h @ weight_hh.T)

@@ -21,7 +21,7 @@ MAKERS = ("mkdtemp", "NamedTemporaryFile", "TemporaryDirectory")
 
 @contextmanager
 def coremltools() -> Iterator[Any]:
-    """The library. Inside the block, its progress bars and its warnings about itself reach no terminal."""
+    """Import and yield coremltools. Inside the block, its progress bars and warnings reach no terminal."""
     logger = logging.getLogger("coremltools")
     level = logger.level
     logger.setLevel(logging.CRITICAL)
@@ -40,9 +40,10 @@ def coremltools() -> Iterator[Any]:
 
 @contextmanager
 def own_temporary_folder() -> Iterator[None]:
-    """coremltools' copies of the weights go to a folder of ours, which a later run removes after a kill.
+    """Send coremltools' temporary copies of the weights to a folder of ours.
 
-    It takes no argument for the place, and `tempfile.tempdir` would move other threads' files too.
+    A later run removes that folder if this one is killed. coremltools takes no argument for the place, and
+    `tempfile.tempdir` would move other threads' files too, so its modules are patched for the block.
     """
     with temporary_folder() as folder, ExitStack() as undo:
         makers = {name: partial(getattr(tempfile, name), dir=folder) for name in MAKERS}

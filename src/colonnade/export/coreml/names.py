@@ -12,7 +12,7 @@ _RESERVED = re.compile(
 
 
 def identifiers(names: Sequence[str]) -> list[str]:
-    """A distinct ASCII identifier for each name. The first with a name that is already one keeps it."""
+    """Return a distinct ASCII identifier for each name. A name that is one is kept, at its first use."""
     wanted = [_identifier(name) for name in names]
     found: dict[int, str] = {}
     taken = set()

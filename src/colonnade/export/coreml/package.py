@@ -39,12 +39,20 @@ def _damaged(path: str | os.PathLike[str], error: Exception) -> ModelError:
 
 
 def weight_bytes(path: str | os.PathLike[str]) -> int:
-    """The size of the package's `weight.bin`."""
+    """Measure the weights of a Core ML package.
+
+    Args:
+        path: The `.mlpackage` folder.
+
+    Returns:
+        The size of its `weight.bin` in bytes, or 0 if it has none.
+    """
     weights = _contents(path) / "weights"
     return bytes_on_disk(weights) if weights.exists() else 0
 
 
 def read_spec(path: str | os.PathLike[str]) -> Any:
+    """Return the package's specification: the protobuf message with its program and its metadata."""
     with coremltools() as library:
         encoded = (_contents(path) / "model.mlmodel").read_bytes()
         try:
@@ -54,7 +62,7 @@ def read_spec(path: str | os.PathLike[str]) -> Any:
 
 
 def read_program(path: str | os.PathLike[str]) -> Any:
-    """The main function, with its weights."""
+    """Return the main function of the package's MIL program, with its weights loaded."""
     spec = read_spec(path)
     with coremltools():
         from coremltools.converters.mil.frontend.milproto.load import load
@@ -66,7 +74,14 @@ def read_program(path: str | os.PathLike[str]) -> Any:
 
 
 def metadata(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """What must be done before the model is called and after, with each `coreml_name` and the classes."""
+    """Read what a package says must be done before its model is called, and after.
+
+    Args:
+        path: An `.mlpackage` folder that `export` wrote.
+
+    Returns:
+        A dict whose `inputs` and `outputs` have an entry each, with its `coreml_name` and any classes.
+    """
     text = read_spec(path).description.metadata.userDefined.get(METADATA_KEY)
     if not text:
         raise ModelError(
@@ -76,7 +91,7 @@ def metadata(path: str | os.PathLike[str]) -> dict[str, Any]:
 
 
 def operations(block: Any) -> Iterator[Any]:
-    """A block's ops in order, each after those of the blocks inside it."""
+    """Yield a block's ops in order, each after those of the blocks inside it."""
     for op in list(block.operations):
         for inner in op.blocks:
             yield from operations(inner)
@@ -84,7 +99,14 @@ def operations(block: Any) -> Iterator[Any]:
 
 
 def stored_tensors(path: str | os.PathLike[str]) -> list[StoredTensor]:
-    """Each compressed tensor, decoded from the saved files."""
+    """Decode each compressed tensor from a package's saved files.
+
+    Args:
+        path: The `.mlpackage` folder.
+
+    Returns:
+        For each compressed tensor: its `name`, its `kind`, whether it is `pruned`, and its `values`.
+    """
     found = []
     for op in operations(read_program(path)):
         if op.op_type.startswith("constexpr_") and len(op.outputs) == 1:

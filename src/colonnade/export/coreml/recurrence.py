@@ -24,12 +24,14 @@ torch.library.register_fake(KIND, _shapes)
 
 
 def has_layer(program: ExportedProgram) -> bool:
-    """Whether a program that was captured without `Recurrences` needed it."""
+    """Return whether a program holds one of torch's recurrent layers, and so needed `Recurrences`."""
     names = {f"aten.{each.__name__}.input" for each in _CELLS}
     return any(str(node.target) in names for node in program.graph.nodes)
 
 
 class Recurrences(TorchFunctionMode):
+    """While this mode is active, each pass of an LSTM, GRU or RNN is traced as one op of ours."""
+
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, arguments: Sequence[Any] = (), keywords: Any = None
     ) -> Any:

@@ -91,7 +91,7 @@ class Replay:
             ) from error
 
     def _inferred(self, op: Any, given: dict[str, Any]) -> list[Array]:
-        """What coremltools makes of an op whose inputs are all constant. It is slower than OPS."""
+        """Evaluate an op that `OPS` lacks by coremltools' constant folding, which is slower."""
         with coremltools():
             from coremltools.converters.mil.mil import Builder, Function
 

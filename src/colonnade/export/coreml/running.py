@@ -21,9 +21,14 @@ Run = Callable[[Mapping[str, Array]], dict[str, Array]]
 
 
 def runner(path: str | os.PathLike[str]) -> tuple[str, Run]:
-    """What runs the package, and a function from input arrays to output arrays.
+    """Open a Core ML package, to run it with Core ML on a Mac and with a replay in numpy elsewhere.
 
-    Both are by the model's own names, not by Core ML's. A batch above the package's limit is run in parts.
+    Args:
+        path: An `.mlpackage` folder that `export` wrote.
+
+    Returns:
+        The name of what runs it, and a function from input arrays to output arrays. Both dicts of arrays use
+        the model's own names, not Core ML's. A batch above the package's limit is run in parts.
     """
     about = metadata(path)
     name, call = _core_ml(path) or (REPLAY, Replay(Path(path)))
@@ -46,7 +51,7 @@ def runner(path: str | os.PathLike[str]) -> tuple[str, Run]:
 
 
 def _core_ml(path: str | os.PathLike[str]) -> tuple[str, Run] | None:
-    """None on other systems, and on a Mac that is older than the package's target."""
+    """Load the package in Core ML. Return None on other systems, and on a Mac older than its target."""
     if sys.platform != "darwin":
         return None
     with coremltools() as library:  # type: ignore[unreachable,unused-ignore]

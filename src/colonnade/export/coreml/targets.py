@@ -17,7 +17,10 @@ TARGETS = {
 
 
 def check(path: str | os.PathLike[str], method: Method, target: str | int | None = None) -> int:
-    """The target's iOS release. It refuses what `write` would, so it can be called before any long work."""
+    """Check that the target can store this method at this path, and return the target's iOS release.
+
+    It refuses whatever `write` would, so it can be called before any long work.
+    """
     if Path(path).suffix != ".mlpackage":
         raise ConfigError(
             f"A Core ML package's name must end in .mlpackage, and {quote(Path(path).name)} doesn't. Name it "

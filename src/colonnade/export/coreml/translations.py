@@ -20,7 +20,10 @@ _OURS: dict[str, Translation] = {}
 
 @contextmanager
 def translations() -> Iterator[None]:
-    """Ours replace coremltools' own inside the block only, so the caller's other conversions don't change."""
+    """Use our translations in the place of coremltools' own, inside the block only.
+
+    So the caller's other conversions don't change.
+    """
     theirs = REGISTRY.name_to_func_mapping
     REGISTRY.name_to_func_mapping = {kind: _typed(each) for kind, each in (theirs | _OURS).items()}
     try:
@@ -73,26 +76,26 @@ def _translates(*kinds: str) -> Callable[[Callable[..., Any]], Callable[..., Any
 
 @_translates("matmul", "bmm", "mm")
 def _matmul(x: Any, y: Any) -> Any:
-    """coremltools copies a weight that is computed from others into a constant, which isn't compressed."""
+    """Multiply directly. coremltools would fold a computed weight into a constant that isn't compressed."""
     x, y = promote_input_dtypes([x, y])
     return Builder.matmul(x=x, y=y)
 
 
 @_translates("clone", "alias")
 def _copy(x: Any, *layout: Any) -> Any:
-    """An output needs an op of its own to be named, even if it is an input or another output."""
+    """Add an identity op. An output needs its own op to be named, even if it is an input or a repeat."""
     return Builder.identity(x=x)
 
 
 @_translates("reciprocal")
 def _reciprocal(x: Any) -> Any:
-    """MIL's `inverse` adds 1e-4 to the divisor."""
+    """Divide 1 by `x`, since MIL's `inverse` adds 1e-4 to the divisor."""
     return Builder.real_div(x=1.0, y=Builder.cast(x=x, dtype="fp32"))
 
 
 @_translates("floor_divide", "floordiv")
 def _floor_divide(x: Any, y: Any) -> Any:
-    """coremltools gives floats for integers."""
+    """Divide and keep integers as integers, where coremltools would give floats."""
     x, y = promote_input_dtypes([x, y])
     return Builder.floor_div(x=x, y=y)
 
@@ -106,7 +109,7 @@ def _or(x: Any, y: Any) -> Any:
 
 @_translates("where", "where.self", "where.scalarself", "where.scalarother")
 def _where(condition: Any, x: Any = None, y: Any = None) -> Any:
-    """MIL's `select` gives its result the shape of the two choices, even if the condition is larger."""
+    """Broadcast the choices to the condition, since MIL's `select` gives its result their shape alone."""
     if x is None:
         return None
     x, y = promote_input_dtypes([x, y])
@@ -149,7 +152,7 @@ def _recurrence(x: Any, h: Any, c: Any, weights: list[Any], cell: Any) -> Any:
 
 @_translates("expand", "expand_copy")
 def _expand(x: Any, sizes: Any, *implicit: Any) -> Any:
-    """coremltools divides the shapes when the program runs, and so forgets every size that was fixed."""
+    """Broadcast so that fixed sizes stay known. coremltools loses them by dividing shapes at run time."""
     sizes = sizes if isinstance(sizes, list) else sizes.val
     if sizes is None:
         return None

@@ -21,12 +21,16 @@ PASS = "colonnade::store_weights"
 
 @register_pass(namespace="colonnade")
 class store_weights(AbstractGraphPass):
-    """coremltools names a pass by its class, keeps one instance, and sets these options on it."""
+    """The graph pass that replaces each large constant with the ops that decode its stored form.
+
+    coremltools names a pass by its class, keeps one instance, and sets the options below on it.
+    """
 
     compressed: Compressed | None = None
     release = 18
 
     def apply(self, program: Any) -> None:
+        """Rewrite the program in place, and let go of the weights, since this instance lives on."""
         compressed, self.compressed = self.compressed, None
         if compressed is None or not compressed.tensors:
             return

@@ -31,7 +31,7 @@ def write(subject: Subject, compressed: Compressed, path: Path, target: str | in
 
 
 def convert(program: ExportedProgram) -> None:
-    """Raises if the program doesn't convert. Tried on a model's parts, this finds the one at fault."""
+    """Convert a program only to see whether that raises. Tried on a model's parts, it finds the culprit."""
     with coremltools() as library:
         from colonnade.export.coreml.capture import lowered
         from colonnade.export.coreml.recurrence import has_layer
@@ -107,7 +107,7 @@ def _converted(
 
 
 def _describe(model: Any, about: dict[str, Any]) -> None:
-    """What Xcode shows of the model, and what an app reads from it."""
+    """Set the descriptions that Xcode shows, and the metadata that an app reads."""
     model.short_description = (
         f"Exported by Colonnade. The metadata's {METADATA_KEY!r} entry says how to prepare the inputs."
     )

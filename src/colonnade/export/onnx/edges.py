@@ -15,14 +15,17 @@ from colonnade.tables import strings
 from colonnade.tables.parse.labels import MISSING_WORDS, truth
 
 ML_DOMAIN = "ai.onnx.ml"
-PREFIX = "colonnade/"  # Of every name but the columns', which may be anything.
+PREFIX = "colonnade/"  # Starts every inner name, so that none clashes with a column's.
 MAX_RESPELLED = 1_000  # A larger vocabulary gets no other spellings, which would multiply its size.
 TRUTHS = ("yes", "no", "y", "n", "true", "false", "t", "f", "1", "0", "on", "off")
 NO_LABEL = "\x7f"
 
 
 def raw_number(graph: GraphBuilder, name: str, feature: Number) -> str:
-    """As `Number.encode`. Infinity and the codes for missing are missing, as they are in a table."""
+    """Add a float64 input and the ops that do `Number.encode`, and return the name of their result.
+
+    Infinity and the column's codes for missing count as missing, as they do in a table.
+    """
     scale, x = feature.scale, graph.input(name, np.float64, [None])
     finite = graph.op("Less", graph.op("Abs", x), np.inf)
     if feature.missing_codes:
@@ -50,7 +53,10 @@ def _spellings(feature: Labelled) -> list[str]:
 
 
 def raw_label(graph: GraphBuilder, name: str, feature: Labelled, written: Iterable[str]) -> str:
-    """The feature's own `encode`, as a table. `written` are spellings that the user's data has."""
+    """Add a string input and a lookup table that does the feature's `encode`, and return the result's name.
+
+    `written` holds the spellings that the user's data has, which the table then covers too.
+    """
     texts = list(
         dict.fromkeys([NO_LABEL, "", *feature.keys, *feature.spellings, *_spellings(feature), *written])
     )
@@ -97,7 +103,10 @@ def label_columns(
 
 
 def tag_columns(graph: GraphBuilder, probabilities: str, chosen: str, name: str, classes: list[Any]) -> None:
-    """A tag for each step. The padding's probabilities are 0, and its tags mean nothing."""
+    """Declare the columns of a tagger's output, given its probabilities and its tag for each step.
+
+    At the padding the probabilities are 0, and the tags mean nothing.
+    """
     labels = _labels(classes)
     graph.output(f"{name}_predictions", graph.op("Gather", labels, chosen), labels.dtype, (None, None))
     best = graph.op("ReduceMax", probabilities, np.array([2], np.int64), keepdims=0)

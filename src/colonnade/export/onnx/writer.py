@@ -31,7 +31,7 @@ except ImportError as error:
     raise missing_extra("onnx", "Export to ONNX") from error
 
 ML_OPSET = 3
-MAX_FOLDED = 64  # Values. Folding a larger constant would store a packed weight unpacked.
+MAX_FOLDED = 64  # In values. Folding a larger constant would store a packed weight unpacked.
 RAW_RECIPES = {
     "float64": "The number as it is. NaN is a missing value.",
     "string": "The label as it is written. The empty string is a missing value.",
@@ -39,6 +39,7 @@ RAW_RECIPES = {
 
 
 def convert(program: ExportedProgram) -> Any:
+    """Convert a captured program to an optimized ONNX program, without folding its packed weights."""
     with any_length():
         converted = torch.onnx.export(
             program, dynamo=True, opset_version=OPSET, optimize=False, verbose=False
@@ -99,6 +100,11 @@ def _outputs(graph: GraphBuilder, subject: Subject, names: list[str]) -> None:
 
 
 def write(subject: Subject, compressed: Compressed, path: Path, target: str | None = None) -> None:
+    """Write the subject as one ONNX file, with its metadata and its weights in their stored forms.
+
+    A declared model's file takes raw numbers and labels, and gives the columns of `predict`. `target` is
+    unused: only Core ML has one.
+    """
     module = (
         ColumnsModule(subject.module.network, exact=True) if isinstance(subject, Declared) else subject.module
     )
@@ -128,6 +134,7 @@ def write(subject: Subject, compressed: Compressed, path: Path, target: str | No
 
 
 def runner(path: Path) -> tuple[str, Callable[[Arrays], Arrays]]:
+    """Open the file, and return the runtime's name and a function from input arrays to output arrays."""
     session = open_session(path, torch.get_num_threads(), path)
     names = [each.name for each in session.get_outputs()]
 
@@ -138,5 +145,6 @@ def runner(path: Path) -> tuple[str, Callable[[Arrays], Arrays]]:
 
 
 def weight_bytes(path: Path) -> int:
+    """Return the size of the tensors that the file stores."""
     graph = onnx.load_model_from_string(Path(path).read_bytes()).graph
     return sum(len(each.raw_data) for each in graph.initializer)

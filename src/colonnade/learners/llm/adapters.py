@@ -9,7 +9,7 @@ from colonnade import telemetry
 from colonnade.config.validation import check_keys, mapping
 from colonnade.errors import ConfigError, missing_extra, quote, suggest
 
-# Those that change weights, and so can be merged. The names that peft has for our `alpha` and `dropout`.
+# The adapters that change weights, and so can be merged, each with peft's names for `alpha` and `dropout`.
 TYPES: dict[str, dict[str, str]] = {
     "lora": {"alpha": "lora_alpha", "dropout": "lora_dropout"},
     "ia3": {},
@@ -22,7 +22,7 @@ TYPES: dict[str, dict[str, str]] = {
     "miss": {"dropout": "miss_dropout"},
     "ln_tuning": {},
 }
-OWN_TARGETS = ("ia3", "ln_tuning")  # peft knows theirs for each architecture.
+OWN_TARGETS = ("ia3", "ln_tuning")  # For these, peft knows the target modules of each architecture.
 LORA = {"r": 8, "alpha": 16.0, "dropout": 0.05}
 # Options that import modules by name, need data or other files, or change the model's shape.
 REFUSED = {
@@ -48,6 +48,7 @@ def _library() -> Any:
 
 
 def resolve(given: Mapping[str, Any] | str | None) -> dict[str, Any] | None:
+    """Check the config's `adapter`, and return it with our names for its keys and with LoRA's defaults."""
     if given is None:
         return None
     own: dict[str, Any]
@@ -96,7 +97,7 @@ def _peft_config(adapter: Mapping[str, Any]) -> Any:
 
 
 def attach(model: Any, adapter: Mapping[str, Any]) -> Any:
-    """Freeze the model, and add the adapter's layers in place. The result can merge them."""
+    """Freeze the model, add the adapter's layers in place, and return the peft model that can merge them."""
     try:
         with warnings.catch_warnings(action="ignore"):
             return _library().get_peft_model(model, _peft_config(adapter))

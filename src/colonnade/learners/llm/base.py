@@ -32,7 +32,7 @@ SAMPLED_BLOCKS, BLOCK_BYTES = 256, 4096
 
 
 def _fingerprint(folder: Path) -> str:
-    """Of the weights and the tokenizer. Reading all of a large model would take as long as loading it."""
+    """Hash samples of the weights and tokenizer. Reading it all would take as long as loading the model."""
     digest = hashlib.sha256()
     for path in sorted(folder.iterdir()):
         if path.suffix == ".safetensors" or path.name.startswith(("pytorch_model", "tokenizer.json")):
@@ -46,19 +46,23 @@ def _fingerprint(folder: Path) -> str:
 
 
 def _without_kernels(section: dict[str, Any]) -> dict[str, Any]:
-    """A key such as attn_implementation can name code on the hub."""
+    """Drop keys such as attn_implementation, which can name code on the hub."""
     return {key: value for key, value in section.items() if "implementation" not in key}
 
 
 class Base:
-    """Nothing is read until it is asked for."""
+    """Finds and loads the pretrained model that `base_model` names. Nothing is read until it is asked for."""
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         self.options, self.name = options, options["base_model"]
         self.saved: dict[str, Any] | None = None
 
     def state(self, whole: bool) -> dict[str, Any]:
-        """With `whole`, the files that make the base unnecessary, unless it has code of its own."""
+        """Return what a saved model keeps of its base: where it is, and its revision.
+
+        With `whole`, it also holds the files that make the base unnecessary, unless the base has code of its
+        own.
+        """
         if self.saved is not None:
             return self.saved
         has_code = any(
@@ -68,12 +72,13 @@ class Base:
         return self.origin | ({"files": self._own_files} if whole and not has_code else {})
 
     def refused(self, problem: str) -> ColonnadeError:
+        """Return the error to raise for a problem with the base, which ends a sentence after its name."""
         kind = ConfigError if self.saved is None else ModelError
         return kind(f"base_model: {quote(self.name, 200)} {problem}")
 
     @cached_property
     def origin(self) -> dict[str, Any]:
-        """The folder, or None for the hub, and the revision."""
+        """Where the base is: its `folder`, which is None for the hub, and its `revision`."""
         saved, asked = self.saved, self.options["base_model_revision"]
         if saved is not None and ("files" in saved or saved["folder"] is None):
             return saved
@@ -110,7 +115,10 @@ class Base:
 
     @property
     def trusted(self) -> bool:
-        """A config may come from a saved folder, so it takes the environment's word too."""
+        """Whether the base's own code may run.
+
+        A config may come from someone else's saved folder, so the environment must name the model too.
+        """
         if "files" in self.origin:
             return False
         return self.options["trust_remote_code"] and os.environ.get(TRUST_VARIABLE) == self.name
@@ -137,7 +145,7 @@ class Base:
 
     @contextmanager
     def _place(self) -> Iterator[tuple[str, dict[str, Any]]]:
-        """The arguments of a `from_pretrained`."""
+        """Yield the name or folder, and the keywords, that a `from_pretrained` takes."""
         origin, settings = self.origin, {"trust_remote_code": self.trusted}
         if "files" in origin:
             config = json.loads(origin["files"]["config.json"], object_hook=_without_kernels)
@@ -153,6 +161,7 @@ class Base:
 
     @cached_property
     def tokenizer(self) -> Any:
+        """The base's transformers tokenizer, which must have a tokenizer.json."""
         with self._place() as (place, settings), self._reading("tokenizer") as library:
             tokenizer = library.AutoTokenizer.from_pretrained(place, **settings)
         if (
@@ -164,6 +173,7 @@ class Base:
 
     @cached_property
     def config(self) -> Any:
+        """The base's transformers config, which must be that of a causal language model."""
         with self._place() as (place, settings), self._reading("config") as library:
             config = library.AutoConfig.from_pretrained(place, **settings)
         names = config.architectures or ["ForCausalLM"]
@@ -176,6 +186,7 @@ class Base:
 
     @cached_property
     def generation_config(self) -> Any:
+        """The base's settings for generation, or those that follow from its config if it has none."""
         with self._place() as (place, settings), self._reading("generation config") as library:
             try:
                 return library.GenerationConfig.from_pretrained(
@@ -194,7 +205,10 @@ class Base:
             return {path.name: path.read_text(encoding="utf-8") for path in paths if path.is_file()}
 
     def load(self) -> Any:
-        """The network. Of a model that holds all its weights, they are still to be loaded."""
+        """Return the base's network, in eval mode.
+
+        For a saved model that holds all its weights, they are random until the caller loads them.
+        """
         config, dtype = self.config, getattr(torch, self.options["dtype"])
         with self._place() as (place, settings), self._reading("causal language model") as library:
             kind = library.AutoModelForCausalLM

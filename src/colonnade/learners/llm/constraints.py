@@ -23,6 +23,7 @@ def _library() -> Any:
 
 
 def grammar(decoder: Mapping[str, Any]) -> str | None:
+    """Compile a decoder's regex or json_schema to llguidance's grammar. Return None if it has neither."""
     regex, schema = decoder.get("regex"), decoder.get("json_schema")
     if regex is None and schema is None:
         return None
@@ -41,12 +42,19 @@ def grammar(decoder: Mapping[str, Any]) -> str | None:
 
 
 class Constraint:
+    """A grammar, bound to a tokenizer.
+
+    `own` is the grammar, `tokenizer` the tokenizer's JSON, `size` the number of tokens, and `ends` the tokens
+    that end an answer.
+    """
+
     def __init__(self, own: str, tokenizer: str, size: int, ends: Sequence[int]) -> None:
         library = _library()
         tokens = library.LLTokenizer(tokenizer, n_vocab=size, eos_token=list(ends))
         self.start = library.LLMatcher(tokens, own, log_level=0)
 
     def follower(self) -> "Follower":
+        """Return a new `Follower` at the grammar's start, for one row."""
         return Follower(self.start.deep_copy())
 
 
@@ -57,6 +65,7 @@ class Follower:
         self.matcher = matcher
 
     def forbidden(self, size: int) -> Tensor:
+        """Return a mask over `size` tokens, true at those that may not come next."""
         allowed = np.frombuffer(self.matcher.compute_logit_bias(), np.uint8)[:size]
         if self.matcher.is_error():
             reason = self.matcher.get_error().split("\n")[0][:300]
@@ -64,6 +73,7 @@ class Follower:
         return torch.from_numpy(allowed == 0)
 
     def take(self, token: int) -> None:
+        """Move past the token that was chosen."""
         self.matcher.consume_token(token)
 
     @property

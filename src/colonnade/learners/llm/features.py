@@ -1,8 +1,8 @@
 """The columns of an LLM: cells that go into the prompt, and the answer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 import pyarrow as pa
@@ -25,15 +25,12 @@ from colonnade.tables.parse.tokens import as_text, blank
 from colonnade.tables.ragged import Ragged
 from colonnade.tables.spelling import Parser
 
-if TYPE_CHECKING:
-    from colonnade.learners.llm.prompts import Prompts
-
 # So that 256 rows are read at a time: enough to sort by length, and few enough to lose in a crash.
 ROW_BYTES = 2**16
 
 
 class Field(FeatureType):
-    """A cell as text. A missing one is empty."""
+    """A column that an LLM reads as text. A missing cell is empty, unless the config gives a fill value."""
 
     family = "sequence"
     cell_bytes = 0
@@ -58,6 +55,7 @@ class Field(FeatureType):
         return np.isnan(cells) if isinstance(cells, np.ndarray) else blank(cells)
 
     def texts(self, cells: Any, fills: bool = True) -> list[str]:
+        """Return each cell as the model sees it. Without `fills`, a missing cell stays empty."""
         texts = cells.tolist() if isinstance(cells, np.ndarray) else as_text(cells).to_pylist()
         if self.type in ("number", "category", "binary"):
             texts = [label_key(text) or "" for text in texts]
@@ -67,7 +65,7 @@ class Field(FeatureType):
 
 @dataclass(frozen=True)
 class Response(Written):
-    """`codes` are the generated tokens, with the end token where there is one."""
+    """What an LLM wrote for a batch. `codes` are the generated tokens, with the end token if there is one."""
 
     prompt_tokens: Any = None
     texts: Any = None  # None where nothing was generated, as after most epochs.
@@ -77,10 +75,14 @@ class Response(Written):
 
 @dataclass
 class Reply(Answer):
+    """An `Answer` that also carries the `Response`, for the token counts and the metrics."""
+
     response: Any = None
 
 
 class Longest(Accumulator):
+    """Finds the number of tokens in the longest training answer."""
+
     def __init__(self, feature: "Answered") -> None:
         self.feature, self.tokens = feature, 0
 
@@ -95,12 +97,24 @@ class Longest(Accumulator):
         return self.tokens
 
 
+class AnswerTokens(Protocol):
+    """What a text output needs from the model's prompts, which decide how an answer is tokenized."""
+
+    fine_tunes: bool
+
+    def answer(self, text: str) -> list[int]:
+        """Return the tokens of an answer as it follows a prompt, with the end token."""
+
+    def spelled(self, ids: Sequence[int]) -> str:
+        """Return an answer's tokens as text."""
+
+
 class Answered(Field):
     """A text output. Its truth is the whole answer's tokens, and then the end token."""
 
     stepwise = True
     cell_bytes = ROW_BYTES
-    prompts: "Prompts"
+    prompts: AnswerTokens
     longest = 0  # Tokens of the longest answer that it was fine-tuned on.
 
     def statistics(self) -> Longest | None:
@@ -116,6 +130,7 @@ class Answered(Field):
         self.longest = state["longest"]
 
     def token_weights(self) -> None:
+        """Return None, since an LLM's tokens have no class weights."""
         return None
 
     def truth(self, cells: pa.Array, notes: Notes, training: bool) -> Ragged:
@@ -146,7 +161,7 @@ class Answered(Field):
 
 
 class _Listed:
-    """The labels are those that the config lists, whatever a table holds."""
+    """A mixin for an output whose labels are those that the config lists, whatever a table holds."""
 
     def fit(self: Any, statistics: LabelCounts, from_text: bool) -> None:
         labels = self.output.decoder["labels"]
@@ -161,13 +176,16 @@ class _Listed:
             self.label_type = "bool"
 
 
-class ListedCategory(_Listed, Category): ...
+class ListedCategory(_Listed, Category):
+    """A category output whose labels come from `decoder.labels`."""
 
 
-class ListedBinary(_Listed, Binary): ...
+class ListedBinary(_Listed, Binary):
+    """A binary output whose labels come from `decoder.labels`."""
 
 
 def labelled(spec: OutputConfig) -> Any:
+    """Return the feature for an LLM's category or binary output."""
     kinds = {"category": (Category, ListedCategory), "binary": (Binary, ListedBinary)}[spec.type]
     feature = kinds[bool(spec.decoder["labels"])](**spec.preprocessing)
     feature.spec, feature.name, feature.type, feature.cell_bytes = spec, spec.name, spec.type, ROW_BYTES

@@ -20,7 +20,7 @@ _wanted: ContextVar[Tensor | None] = ContextVar("wanted", default=None)
 
 
 def _pick(head: torch.nn.Module, arguments: tuple[Any, ...]) -> tuple[Any, ...] | None:
-    """Before the head, so that whatever the model does to its logits after it is still done."""
+    """Keep only the wanted steps. It runs before the head, so what the model does after it is still done."""
     wanted = _wanted.get()
     return None if wanted is None else (arguments[0][wanted][None], *arguments[1:])
 
@@ -33,18 +33,26 @@ class Past:
     mask: Tensor  # [rows, steps]. False for padding.
 
     def select(self, rows: Tensor) -> "Past":
-        """It uses up this one."""
+        """Return the past of the given rows. The cache changes in place, so this one can't be used again."""
         self.cache.reorder_cache(rows)
         return replace(self, mask=self.mask[rows])
 
     def fork(self) -> Any:
-        """A cache that can grow apart. Plain layers replace their tensors, and never write into them."""
+        """Return a cache that can grow apart from this one.
+
+        A shallow copy will do, since plain layers replace their tensors and never write into them.
+        """
         cache = copy.copy(self.cache)
         cache.layers = [copy.copy(layer) for layer in cache.layers]
         return cache
 
 
 class Runner:
+    """Calls a causal model of transformers on rows of token ids.
+
+    `recomputes` says that it trains with gradient checkpointing, under which it can't use a cache.
+    """
+
     def __init__(self, model: Any, recomputes: bool) -> None:
         from transformers import DynamicCache, DynamicLayer
 
@@ -68,7 +76,7 @@ class Runner:
         model.get_output_embeddings().register_forward_pre_hook(_pick)
 
     def padded(self, rows: Rows, left: bool) -> tuple[Tensor, Tensor]:
-        """The ids, and the mask of those that are there."""
+        """Pad rows on the left or right, and return their ids and the mask of the real tokens."""
         width = max(map(len, rows))
         pads = [[-1] * (width - len(row)) for row in rows]
         full = [[*pad, *row] if left else [*row, *pad] for row, pad in zip(rows, pads, strict=True)]
@@ -76,7 +84,10 @@ class Runner:
         return ids.clamp(min=0), ids >= 0
 
     def call(self, ids: Tensor, wanted: Tensor, positions: Tensor | None, **more: Any) -> tuple[Tensor, Any]:
-        """`[wanted steps, size]` logits, and the cache."""
+        """Run the model, and return its cache after logits of `[wanted steps, vocabulary]`.
+
+        `wanted` is a mask over `ids`, and `more` goes to the model.
+        """
         if self.has_positions and positions is not None:
             more["position_ids"] = positions
         if (cache := more.pop("cache", None)) is not None:
@@ -87,13 +98,12 @@ class Runner:
         finally:
             _wanted.reset(token)
         logits = result.logits
-        logits = (
-            logits[wanted] if logits.shape[:2] == wanted.shape else logits[0]
-        )  # Some go round their head.
+        # Some models don't call their head as a module, so `_pick` never ran and every step has logits.
+        logits = logits[wanted] if logits.shape[:2] == wanted.shape else logits[0]
         return logits.float(), result.get(self.cache_key)
 
     def read(self, ids: Tensor, mask: Tensor, past: Past | None) -> tuple[Tensor, Past]:
-        """Go on with these tokens, and give the logits of the next."""
+        """Read these tokens after `past`, and return the logits of each row's next token and the new past."""
         whole = mask if past is None else torch.cat([past.mask, mask], 1)
         positions = (whole.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
         last = torch.zeros_like(mask)
@@ -104,7 +114,7 @@ class Runner:
         return logits, Past(cache, whole)
 
     def _read_shared(self, prompts: Rows) -> tuple[int, Past | None]:
-        """What all prompts start with, such as the task and the examples, is read once."""
+        """Read once what all prompts start with, such as the task. Return its length and its past."""
         steps = zip(*(row[:-1] for row in prompts), strict=False)
         shared = sum(1 for _ in takewhile(lambda step: len(set(step)) == 1, steps))
         # Layers that are recomputed take no cache.
@@ -115,12 +125,16 @@ class Runner:
         return shared, past.select(torch.zeros(len(prompts), dtype=torch.long, device=self.model.device))
 
     def start(self, prompts: Rows) -> tuple[Tensor, Past]:
-        """Read the prompts, and give the logits of each one's next token."""
+        """Read the prompts, and return the logits of each one's next token and the past."""
         shared, past = self._read_shared(prompts)
         return self.read(*self.padded([row[shared:] for row in prompts], left=True), past)
 
     def forced(self, prompts: Rows, answers: Rows) -> tuple[Tensor, Tensor]:
-        """For every token of the answers, end to end: its log probability, and the likeliest token there."""
+        """Score given answers by teacher forcing.
+
+        For every token of the answers, end to end, it returns its log probability and the likeliest token in
+        its place.
+        """
         rows = [[*prompt, *answer[:-1]] for prompt, answer in zip(prompts, answers, strict=True)]
         shared, past = self._read_shared(prompts)
         ids, mask = self.padded([row[shared:] for row in rows], left=False)
@@ -142,7 +156,7 @@ class Runner:
         return -functional.cross_entropy(logits, targets, reduction="none"), logits.detach().argmax(1)
 
     def scored(self, prompts: Rows, answers: Rows) -> tuple[Tensor, Tensor]:
-        """As `forced`, in pieces whose logits fit in memory."""
+        """Do as `forced` does, in pieces whose logits fit in memory."""
         size = max(MAX_LOGITS // (self.size * max(max(map(len, answers)), 1)), 1)
         parts = [
             self.forced(prompts[at : at + size], answers[at : at + size])

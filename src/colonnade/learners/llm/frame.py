@@ -17,12 +17,15 @@ Example = tuple[Mapping[str, str], str]  # Cells by input, and the answer.
 
 @dataclass(frozen=True)
 class Style:
+    """Whether a model is prompted as a chat, and which tokens end its answers."""
+
     chat: bool
     end: int  # The token that ends an answer.
     stops: list[int]  # All that do.
 
 
 def style(base: Base, tokens: LlmTokenizer, prompt: Mapping[str, Any]) -> Style:
+    """Work out a model's `Style` from its tokenizer and the config's `prompt` section."""
     chat, has_one = prompt["chat_template"], bool(base.tokenizer.chat_template)
     if chat == "auto":
         chat = has_one and not tokens.specials(tokens.marked(prompt["template"] or ""))
@@ -54,22 +57,29 @@ def _chat(base: Base, turns: list[dict[str, str]], open_ended: bool) -> str:
 
 @dataclass(frozen=True)
 class PromptFrame:
-    """`markup[0]`, `fills[0]`, `markup[1]` and so on. Only the markup can hold special tokens."""
+    """A prompt with slots for a row's cells.
+
+    It reads `markup[0]`, `fills[0]`, `markup[1]` and so on. Only the markup can hold special tokens.
+    """
 
     markup: list[str]
     fills: Parts  # A row's slots, and the text of examples and labels.
 
     def state(self) -> dict[str, Any]:
+        """Return the frame as JSON values, to be saved."""
         return {"markup": self.markup, "fills": self.fills}
 
     @classmethod
     def of_state(cls, state: Mapping[str, Any]) -> "PromptFrame":
+        """Rebuild a frame from what `state` returned."""
         return cls(state["markup"], [own if isinstance(own, str) else Slot(*own) for own in state["fills"]])
 
     def texts(self, cells: Mapping[str, str]) -> list[str]:
+        """Return the text of each fill, with a row's cells in the slots."""
         return [own.shown(cells[own.name]) if isinstance(own, Slot) else own for own in self.fills]
 
     def joined(self, texts: Sequence[str]) -> str:
+        """Return the whole prompt: the markup, with `texts` between its pieces."""
         return "".join(part for pair in zip(self.markup, [*texts, ""], strict=True) for part in pair)
 
 
@@ -81,6 +91,11 @@ def build(
     labels: Sequence[str],
     examples: Sequence[Example],
 ) -> PromptFrame:
+    """Lay out the system message, the task, the examples and the row's template as one frame.
+
+    `prompt` is the config's section, `inputs` are the columns' names, and `labels` are the words for the
+    output's labels.
+    """
     fills: Parts = []
 
     def mark(fill: str | Slot) -> str:
@@ -122,5 +137,5 @@ def build(
 
 
 def gap(prompt: str) -> str:
-    """What lies between a prompt that is no chat and its answer."""
+    """Return what goes between a plain prompt and its answer: a space, unless the prompt ends in one."""
     return "" if prompt[-1:].isspace() else " "

@@ -30,6 +30,8 @@ class PartialAnswer:
 
 
 class AnswerWriter:
+    """Generates answers under the config's `generation` settings, and any regex or JSON Schema."""
+
     def __init__(self, runner: Runner, prompts: Prompts) -> None:
         self.runner, self.prompts, self.stops = runner, prompts, prompts.style.stops
         self.settings = GenerationOptions(**prompts.options["generation"])
@@ -41,20 +43,21 @@ class AnswerWriter:
             self.constraint = constraints.Constraint(grammar, tokenizer.to_str(), size, self.stops)
 
     def write(self, rows: Rows) -> list[PartialAnswer]:
-        drafts = [self._draft(row) for row in rows]
+        """Generate an answer to each prompt, until it ends or runs out of room."""
+        answers = [self._new_answer(row) for row in rows]
         if self.settings.num_beams > 1:
-            for draft in drafts:
-                self._search(draft)
-            return drafts
-        (logits, past), active = self.runner.start(rows), drafts
+            for answer in answers:
+                self._search(answer)
+            return answers
+        (logits, past), active = self.runner.start(rows), answers
         while True:
             tokens = self._choose(logits, active)
             logs = logits.gather(1, tokens[:, None])[:, 0] - logits.logsumexp(1)
-            for draft, token, log in zip(active, tokens.tolist(), logs.tolist(), strict=True):
-                self._take(draft, token, log)
+            for answer, token, log in zip(active, tokens.tolist(), logs.tolist(), strict=True):
+                self._take(answer, token, log)
             going = [at for at, own in enumerate(active) if not own.finished and len(own.ids) < own.room]
             if not going:
-                return drafts
+                return answers
             if len(going) < len(active):  # A row that has ended costs nothing more.
                 kept = torch.tensor(going, device=tokens.device)
                 active, tokens = [active[at] for at in going], tokens[kept]
@@ -64,8 +67,9 @@ class AnswerWriter:
             else:
                 logits, past = self.runner.read(tokens[:, None], past.mask.new_ones(len(active), 1), past)
 
-    def text(self, draft: PartialAnswer) -> str:
-        ids = draft.ids[:-1] if draft.ids[-1] in self.stops else draft.ids
+    def text(self, answer: PartialAnswer) -> str:
+        """Return an answer as text, without its end token and cut before any stop string."""
+        ids = answer.ids[:-1] if answer.ids[-1] in self.stops else answer.ids
         text = self.prompts.tokens.text(ids)
         if self.constraint:
             return text
@@ -73,50 +77,52 @@ class AnswerWriter:
         found = (text.find(stop) for stop in self.settings.stop_strings)
         return text[: min((at for at in found if at >= 0), default=None)].rstrip()
 
-    def _draft(self, prompt: Sequence[int]) -> PartialAnswer:
-        draft = PartialAnswer(prompt, min(self.settings.max_new_tokens, self.prompts.limit - len(prompt)))
+    def _new_answer(self, prompt: Sequence[int]) -> PartialAnswer:
+        answer = PartialAnswer(prompt, min(self.settings.max_new_tokens, self.prompts.limit - len(prompt)))
         if self.constraint:
-            draft.follower = self.constraint.follower()
+            answer.follower = self.constraint.follower()
         if self.settings.do_sample:
             digest = hashlib.sha256(repr((self.settings.seed, list(prompt))).encode()).digest()
-            draft.random = torch.Generator().manual_seed(int.from_bytes(digest[:7]))
-        return draft
+            answer.random = torch.Generator().manual_seed(int.from_bytes(digest[:7]))
+        return answer
 
-    def _choose(self, logits: Tensor, drafts: list[PartialAnswer]) -> Tensor:
-        if len(drafts[0].ids) < (self.settings.min_new_tokens or 0):
+    def _choose(self, logits: Tensor, answers: list[PartialAnswer]) -> Tensor:
+        if len(answers[0].ids) < (self.settings.min_new_tokens or 0):
             logits = logits.index_fill(1, torch.tensor(self.stops, device=logits.device), -math.inf)
         if not (self.penalties or self.constraint or self.settings.do_sample):
             return logits.argmax(1)
-        chosen = [self._choose_one(own[None], draft) for own, draft in zip(logits.cpu(), drafts, strict=True)]
+        chosen = [
+            self._choose_one(own[None], answer) for own, answer in zip(logits.cpu(), answers, strict=True)
+        ]
         return torch.tensor(chosen, device=logits.device)
 
-    def _choose_one(self, scores: Tensor, draft: PartialAnswer) -> int:
-        if draft.follower:
-            scores = scores.masked_fill(draft.follower.forbidden(scores.shape[1]), -math.inf)
-        seen = torch.tensor([[*draft.prompt, *draft.ids]])
+    def _choose_one(self, scores: Tensor, answer: PartialAnswer) -> int:
+        if answer.follower:
+            scores = scores.masked_fill(answer.follower.forbidden(scores.shape[1]), -math.inf)
+        seen = torch.tensor([[*answer.prompt, *answer.ids]])
         for penalty in self.penalties:
             if (lowered := penalty(seen, scores.clone())).isfinite().any():  # A constraint comes first.
                 scores = lowered
-        if draft.random is None:
+        if answer.random is None:
             return int(scores.argmax())
         for narrow in self.filters:
             scores = narrow(seen, scores)
-        return int(torch.multinomial(scores.softmax(1), 1, generator=draft.random))
+        return int(torch.multinomial(scores.softmax(1), 1, generator=answer.random))
 
-    def _take(self, draft: PartialAnswer, token: int, log: float) -> None:
-        draft.ids.append(token)
-        draft.logs.append(log)
+    def _take(self, answer: PartialAnswer, token: int, log: float) -> None:
+        answer.ids.append(token)
+        answer.logs.append(log)
         if token in self.stops:
-            draft.finished = True
-        elif draft.follower:
-            draft.follower.take(token)
-            draft.finished = draft.follower.complete
+            answer.finished = True
+        elif answer.follower:
+            answer.follower.take(token)
+            answer.finished = answer.follower.complete
         elif self.settings.stop_strings:
-            text = self.prompts.tokens.text(draft.ids).lstrip()
-            draft.finished = any(stop in text for stop in self.settings.stop_strings)
+            text = self.prompts.tokens.text(answer.ids).lstrip()
+            answer.finished = any(stop in text for stop in self.settings.stop_strings)
 
-    def _search(self, draft: PartialAnswer) -> None:
-        """transformers' beam search, on one row: its penalties would count a batch's padding."""
+    def _search(self, answer: PartialAnswer) -> None:
+        """Run transformers' beam search on one row. In a batch, its penalties would count the padding."""
         shared = {
             "num_beams",
             "length_penalty",
@@ -126,22 +132,22 @@ class AnswerWriter:
         }
         settings = self.settings.model_dump(include=shared) | {
             "do_sample": False,
-            "max_new_tokens": draft.room,
+            "max_new_tokens": answer.room,
             "min_new_tokens": self.settings.min_new_tokens or 0,
             "eos_token_id": self.stops,
             "pad_token_id": self.stops[0],
         }
-        ids, mask = self.runner.padded([draft.prompt], left=True)
+        ids, mask = self.runner.padded([answer.prompt], left=True)
         with hub.transformers():
             found = self.runner.model.generate(ids, attention_mask=mask.long(), **settings)
-        tokens = found[0, len(draft.prompt) :].tolist()
-        for token, log in zip(tokens, self.runner.scored([draft.prompt], [tokens])[0].tolist(), strict=True):
-            if not draft.finished:
-                self._take(draft, token, log)
+        tokens = found[0, len(answer.prompt) :].tolist()
+        for token, log in zip(tokens, self.runner.scored([answer.prompt], [tokens])[0].tolist(), strict=True):
+            if not answer.finished:
+                self._take(answer, token, log)
 
 
 def _processors(settings: GenerationOptions) -> tuple[list[Any], list[Any]]:
-    """transformers' penalties and its filters for sampling, in its order. Each is idle at its plain value."""
+    """Return transformers' penalties and its sampling filters, in its order, without the idle ones."""
     with hub.transformers() as library:
         penalties = [
             (library.RepetitionPenaltyLogitsProcessor, settings.repetition_penalty, 1),

@@ -11,7 +11,7 @@ Node = tuple[int, ...]  # The first tokens of one or more labels.
 
 
 def likelihoods(runner: Runner, prompts: Rows, labels: Rows) -> Tensor:
-    """`[rows, labels]` log probabilities."""
+    """Return `[rows, labels]`: the log probability of each label's tokens after each prompt."""
     if not runner.is_plain:
         logs = (runner.scored(prompts, [label] * len(prompts))[0] for label in labels)
         return torch.stack([own.view(len(prompts), -1).sum(1) for own in logs], 1)
@@ -28,7 +28,7 @@ def likelihoods(runner: Runner, prompts: Rows, labels: Rows) -> Tensor:
 
 
 def _groups(labels: Rows, most: int) -> Iterator[tuple[list[int], list[Node]]]:
-    """Labels whose tree has about so many nodes. Those that start alike share their first nodes."""
+    """Yield groups of labels, each with the tree of their shared prefixes, of about `most` nodes."""
     chosen: list[int] = []
     nodes: dict[Node, None] = {}
     for at in sorted(range(len(labels)), key=lambda at: tuple(labels[at])):
@@ -43,7 +43,7 @@ def _groups(labels: Rows, most: int) -> Iterator[tuple[list[int], list[Node]]]:
 
 
 def _branches(runner: Runner, past: Past, nodes: Sequence[Node]) -> Tensor:
-    """`[rows, nodes, size]` logits, from one call. A node sees the prompt and the nodes that lead to it."""
+    """Return `[rows, nodes, size]` logits from one call. A node sees the prompt and its own ancestors."""
     rows, device, dtype = len(past.mask), past.mask.device, runner.model.dtype
     leads = torch.tensor([[node[: len(other)] == other for other in nodes] for node in nodes], device=device)
     sees = torch.cat([past.mask[:, None].expand(-1, len(nodes), -1), leads.expand(rows, -1, -1)], 2)

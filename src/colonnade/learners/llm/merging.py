@@ -21,7 +21,10 @@ CHECKED_TOKENS = 256
 
 
 def write_merged(network: Any, folder: Path, codes: Tensor | None) -> dict[str, Any]:
-    """Write it, load it as a user would, and compare the next token's probabilities after the prompts."""
+    """Write the merged model to `folder`, load it as a user would, and return the check's findings.
+
+    The check compares the next token's probabilities after the prompts in `codes`, or after a blank prompt.
+    """
     options = network.config.model_options
     if options["quantization"]:
         logger.warning("The export has the base's weights unquantized, so its answers may differ a little.")

@@ -63,7 +63,8 @@ class LanguageModel(ModelType):
         # Beam search would fill in what we leave unset from the model's own settings.
         self.model.generation_config = type(self.prompts.base.generation_config)()
         base = list(chain(self.model.parameters(), self.model.buffers()))
-        self.tuner = [adapters.attach(self.model, own)] if own else []  # In a list, it is no second child.
+        # In a list, so that torch doesn't register the same weights a second time under it.
+        self.tuner = [adapters.attach(self.model, own)] if own else []
         frozen = {id(each) for each in base if not each.requires_grad} if own or not self._learns() else set()
         tensors = chain(self.named_parameters(), self.named_buffers())
         stored = super().state_dict().keys() | dict(self.named_parameters())
@@ -74,11 +75,12 @@ class LanguageModel(ModelType):
         self.generator = AnswerWriter(self.runner, self.prompts) if self.output.stepwise else None
 
     def state_dict(self, *_: Any, **__: Any) -> dict[str, Tensor]:  # type: ignore[override]
-        """Without the base's frozen weights, and with tied ones once."""
+        """Return the weights to save: without the base's frozen ones, and with tied ones once."""
         tensors = dict(chain(self.named_parameters(), self.named_buffers()))
         return {name: tensors[name].detach() for name in self.own_names}
 
     def load_state_dict(self, state: Mapping[str, Tensor], *_: Any, **__: Any) -> None:  # type: ignore[override]
+        """Load the weights that `state_dict` gave, and raise if their names or shapes don't fit the base."""
         own = self.state_dict()
         for name in own.keys() ^ state.keys() or [key for key in own if own[key].shape != state[key].shape]:
             raise RuntimeError(f"its weight {name} doesn't fit the base model")
@@ -131,16 +133,16 @@ class LanguageModel(ModelType):
         forced = self._forced(prompts, self._answers(batch, prompts)) if name in batch.targets else {}
         # Generating takes many times as long, so an epoch does without unless it is judged by the text.
         writes = self._stage is None or self.config.trainer.validation_metric not in ("loss", *FORCED)
-        drafts = self.generator.write(prompts) if writes else []
-        ids, logs = ([getattr(own, key) for own in drafts] or [[]] * len(prompts) for key in ("ids", "logs"))
+        written = self.generator.write(prompts) if writes else []
+        ids, logs = ([getattr(own, key) for own in written] or [[]] * len(prompts) for key in ("ids", "logs"))
         codes = to_codes(ids)
         response = Response(
             codes,
             codes.with_values(np.array(list(chain(*logs)), np.float32)),
             np.array([sum(own) for own in logs], np.float32),
             prompt_tokens=np.array([len(prompt) for prompt in prompts], np.int64),
-            texts=np.array([self.generator.text(own) for own in drafts], object) if writes else None,
-            unfinished=np.array([not own.finished for own in drafts]) if writes else None,
+            texts=np.array([self.generator.text(own) for own in written], object) if writes else None,
+            unfinished=np.array([not own.finished for own in written]) if writes else None,
             **forced,
         )
         return {name: response}
@@ -168,7 +170,7 @@ class LanguageModel(ModelType):
                 logger.info(f"Epoch {self.current_epoch + 1}: {shown}")
 
     def _samples(self, batch: TableBatch, count: int) -> list[dict[str, str]]:
-        """For the terminal alone, since they are rows of the user's table."""
+        """Return a few rows' input, target and output. They are the user's data, so only log them."""
         prompts, truth = self._prompts(batch)[:count], batch.truths[self.output.name][:count]
         if self.generator is None:
             labels = [*getattr(self.output, "classes", ()), "(not a label)"]
@@ -176,12 +178,12 @@ class LanguageModel(ModelType):
             targets, outputs = ([labels[at] for at in own] for own in (truth, chosen))
         else:
             targets = [self.prompts.spelled(ids[:-1]) for ids in to_ids(truth)]
-            outputs = [self.generator.text(draft) for draft in self.generator.write(prompts)]
+            outputs = [self.generator.text(answer) for answer in self.generator.write(prompts)]
         rows = zip(map(self.prompts.shown, prompts), targets, outputs, strict=True)
         return [dict(zip(("input", "target", "output"), row, strict=True)) for row in rows]
 
     def _write_pretrained(self, folder: Path, prompts: Tensor | None) -> dict[str, Any]:
-        """For `export`, which can't import this package."""
+        """Write the merged model and return its check, for `export`, which can't import this package."""
         from colonnade.learners.llm.merging import write_merged
 
         return write_merged(self, folder, prompts)

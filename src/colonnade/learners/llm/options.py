@@ -12,6 +12,8 @@ Cell = str | bool | int | float
 
 
 class Prompt(Section):
+    """How a row becomes a prompt."""
+
     template: str | None = Field(default=None, description="Text with {column} where a cell goes.")
     task: str | None = Field(default=None, description="An instruction, before the first row or example.")
     system: str | None = Field(default=None, description="The system message.")
@@ -22,6 +24,8 @@ class Prompt(Section):
 
 
 class GenerationOptions(Section):
+    """How a text output is generated. The keys mean what they do in transformers."""
+
     max_new_tokens: PositiveInt = 128
     min_new_tokens: NonNegativeInt | None = None
     stop_strings: list[str] | str = Field(default=[], description="The answer ends before any of these.")
@@ -40,7 +44,7 @@ class GenerationOptions(Section):
 
 
 class Adapter(Section):
-    """Further keys are the options of peft's config for the type."""
+    """A peft adapter to fine-tune. Further keys are the options of peft's config for the type."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -52,6 +56,8 @@ class Adapter(Section):
 
 
 class Quantization(Section):
+    """How bitsandbytes quantizes the base model's weights as they are loaded."""
+
     bits: Literal[4, 8] = 4
     llm_int8_threshold: NonNegativeFloat = 6.0
     llm_int8_has_fp16_weight: Literal[False] = False
@@ -61,6 +67,8 @@ class Quantization(Section):
 
 
 class LlmTrainerConfig(TrainerConfig):
+    """An LLM's `trainer`: the usual keys, and whether to fine-tune at all."""
+
     type: Literal["none", "finetune"] | None = Field(
         default=None, description="Default: finetune with an adapter or a key of training, else none."
     )
@@ -68,6 +76,8 @@ class LlmTrainerConfig(TrainerConfig):
 
 
 class Rows(Preprocessing):
+    """An LLM's top-level `preprocessing`: the usual keys, and the limit on a row's tokens."""
+
     global_max_sequence_length: int | None = Field(
         default=None, ge=2, description="Tokens of a prompt and its answer. Default: the model's limit."
     )
@@ -83,10 +93,14 @@ class LlmPreprocessing(Section):
 
 
 class PassthroughOptions(Section):
+    """The only `encoder` of an LLM's input, which puts the cell into the prompt as text."""
+
     type: Literal["passthrough"] = "passthrough"
 
 
 class Input(Section):
+    """A column that goes into the prompt."""
+
     name: str = Field(min_length=1)
     type: Literal["text", "number", "category", "binary", "date", "sequence", "set", "bag"] = "text"
     column: str | None = None
@@ -104,6 +118,8 @@ class Writer(Section):
 
 
 class Match(Section):
+    """The words that stand for a label, in Ludwig's spelling."""
+
     type: Literal["contains"] = "contains"
     value: str = Field(min_length=1)
 

@@ -20,6 +20,10 @@ TEXT_METRICS = ("exact_match", "rouge1_fmeasure", "rouge2_fmeasure", "rougeL_fme
 
 
 def resolve(entry: Any, options: dict[str, Any], resolver: FeatureResolver) -> OutputConfig:
+    """Check the config's entry for the output, and return it with its defaults.
+
+    For an output of labels, it also resets `options["generation"]`, which has no effect there.
+    """
     section = mapping(entry, PATH)
     if (kind := section.get("type")) not in tuple(LOSSES):
         raise ConfigError(

@@ -24,11 +24,12 @@ from colonnade.tables.ragged import Array, Ragged
 LIMIT_KEY = "preprocessing.global_max_sequence_length"
 UNSTATED_LIMIT = 2048
 ANSWER_SHARE = 0.75  # The most that is set aside for the answer, of what the fixed text leaves.
-MAX_TOKEN_LENGTH = 64  # Characters. So that a huge cell is not tokenized whole.
+MAX_TOKEN_LENGTH = 64  # In characters. It bounds how much of a huge cell is tokenized.
 MAX_LABELS = 2000
 
 
 def arrange(config: Config) -> tuple[Sequence[FeatureType], list[FeatureType], "Prompts"]:
+    """Return an LLM's input features, its one output feature in a list, and the `Prompts` that join them."""
     [spec], fields = config.output_features, [Field(each) for each in config.input_features]
     output: Any = Answered(spec) if spec.type == "text" else labelled(spec)
     prompts = Prompts(config, fields, output)
@@ -38,7 +39,10 @@ def arrange(config: Config) -> tuple[Sequence[FeatureType], list[FeatureType], "
 
 
 class Prompts:
-    """A row has one prompt, in training and after it. Its parts are settled on first use, and saved."""
+    """Turns each row into the tokens of its prompt, which is the same in training and after it.
+
+    The parts that all rows share are worked out on first use, and saved with the model.
+    """
 
     def __init__(self, config: Config, fields: list[Field], output: Any) -> None:
         self.config, self.options, self.fields, self.output = config, config.model_options, fields, output
@@ -47,6 +51,7 @@ class Prompts:
         self.constrained = any(output.output.decoder.get(key) is not None for key in ("regex", "json_schema"))
 
     def state(self) -> dict[str, Any]:
+        """Return what a saved model keeps: its base, its style and its frame."""
         return {
             "base": self.base.state(whole=self.fine_tunes and not self.options["adapter"]),
             "style": asdict(self.style),
@@ -54,20 +59,24 @@ class Prompts:
         }
 
     def load_state(self, state: dict[str, Any]) -> None:
+        """Take the base, style and frame from what `state` returned."""
         self.base.saved = state["base"]
         self.style, self.frame = frame.Style(**state["style"]), frame.PromptFrame.of_state(state["frame"])
 
     @cached_property
     def tokens(self) -> LlmTokenizer:
-        self.base.config  # noqa: B018 - another kind of model is refused as that
+        """The base model's tokenizer."""
+        self.base.config  # noqa: B018 - refuse a non-causal model before its tokenizer can fail
         return LlmTokenizer(self.base.tokenizer)
 
     @cached_property
     def style(self) -> frame.Style:
+        """Whether the prompt is a chat, and which tokens end an answer."""
         return frame.style(self.base, self.tokens, self.options["prompt"])
 
     @cached_property
     def frame(self) -> frame.PromptFrame:
+        """The text that all prompts share, with slots for a row's cells."""
         examples = []
         for at, example in enumerate(self.options["prompt"]["examples"]):
             cells = {each.name: _example_text(each, example) for each in self.fields}
@@ -117,15 +126,17 @@ class Prompts:
         return "" if self.style.chat or self.constrained else frame.gap(template)
 
     def answer(self, text: str) -> list[int]:
+        """Return the tokens of an answer as it follows a prompt, with the end token."""
         return [*self.tokens.following(self._gap + text), self.style.end]
 
     def spelled(self, ids: Sequence[int]) -> str:
+        """Return an answer's tokens as text, stripped of spaces unless a grammar constrains it."""
         text = self.tokens.text(ids)
         return text if self.constrained else text.strip()
 
     @cached_property
     def limit(self) -> int:
-        """Tokens of a prompt and its answer together."""
+        """The most tokens that a prompt and its answer may take together."""
         own = self.base.config.get_text_config()
         stated = getattr(own, "max_position_embeddings", None) or getattr(own, "max_seq_len", None)
         asked = getattr(self.config.preprocessing, "global_max_sequence_length", None)
@@ -134,7 +145,7 @@ class Prompts:
         return asked or stated or UNSTATED_LIMIT
 
     def blank(self) -> list[int]:
-        """The prompt of a row with no values."""
+        """Return the prompt's tokens for a row with no values."""
         return self._ids({each.name: "" for each in self.fields})
 
     @cached_property
@@ -143,7 +154,7 @@ class Prompts:
 
     @cached_property
     def room(self) -> int:
-        """Tokens that a prompt may take."""
+        """The most tokens that a prompt may take, which leaves room for the answer."""
         free = self.limit - self._fixed
         if self.labels:
             least = wanted = max(map(len, self.labels))
@@ -158,6 +169,7 @@ class Prompts:
         return self.limit - wanted
 
     def answer_room(self, prompt_tokens: Any) -> Any:
+        """Return how many tokens an answer may have, given one prompt's length or an array of them."""
         return np.minimum(self.limit - prompt_tokens, getattr(self.output, "limit", None) or self.limit)
 
     def _ids(self, cells: Mapping[str, str]) -> list[int]:
@@ -169,7 +181,7 @@ class Prompts:
                 ids += tokens.following(text) + tokens.marked(after)
         if not self.style.chat and ids[: len(tokens.opening)] != tokens.opening:
             ids = tokens.opening + ids
-        return ids or [self.style.end]  # The first token needs one to follow.
+        return ids or [self.style.end]  # A prompt can't be empty: the answer needs a token before it.
 
     @cached_property
     def _specials(self) -> list[int]:
@@ -203,6 +215,7 @@ class Prompts:
         return ids, cut | {name: too_long for name in cells if kept[name] != cells[name]}
 
     def encode(self, cells: Mapping[str, Any], notes: Mapping[str, Notes]) -> dict[str, Array]:
+        """Return each row's prompt as codes, from cells by input. Cells that had to be cut go in `notes`."""
         names, columns = zip(
             *((each.name, each.texts(cells[each.name])) for each in self.fields), strict=True
         )
@@ -212,12 +225,13 @@ class Prompts:
         return {JOINT: to_codes([ids for ids, _ in rows])}
 
     def check(self, truth: Any, inputs: Mapping[str, Any], notes: Notes) -> None:
+        """Note the true answers that are too long for the room after their prompts."""
         if isinstance(truth, Ragged):
             too_long = truth.lengths > self.answer_room(inputs[JOINT].lengths)
             notes.add("too long for the room after the prompt, so the loss leaves out its end", too_long)
 
     def shown(self, ids: Sequence[int]) -> str:
-        """A prompt, from its first cell to its last."""
+        """Return a prompt as text for the log, from its first cell to its last."""
         slots = [at for at, own in enumerate(self.frame.fills) if isinstance(own, Slot)]
         texts = self.frame.texts({each.name: "" for each in self.fields})
         before, after = (

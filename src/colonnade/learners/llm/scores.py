@@ -13,7 +13,11 @@ FORCED = ("token_accuracy", "sequence_accuracy", "perplexity")  # They need no g
 
 
 class TextScores(Scores):
-    """The loss is a mean over tokens. Every metric but the forced ones is given arrays of strings."""
+    """Scores an LLM's text output.
+
+    The loss is a mean over tokens. The metrics in `FORCED` are computed by teacher forcing, and every other
+    is given arrays of strings.
+    """
 
     generated = 0  # Rows that had text.
 

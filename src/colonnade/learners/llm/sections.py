@@ -41,6 +41,10 @@ schemas = {
 
 
 def resolve(raw: Mapping[str, Any], options: dict[str, Any]) -> Config:
+    """Check an LLM's config as it was written, and return it with its defaults.
+
+    `options` holds the model type's own top-level keys.
+    """
     if raw.get("defaults"):
         raise ConfigError("defaults: an LLM has one output and one prompt. Set the keys on the features.")
     options = options | {
@@ -63,11 +67,12 @@ def resolve(raw: Mapping[str, Any], options: dict[str, Any]) -> Config:
 
 
 def fine_tunes(config: Config) -> bool:
+    """Return whether the config trains any weight, rather than only prompting the model."""
     return isinstance(config.trainer, LlmTrainerConfig) and config.trainer.type == "finetune"
 
 
 def needs_table(config: Config) -> str | None:
-    """Why the config alone is no model."""
+    """Return why the config can't predict without training on a table, or None if it can."""
     [output] = config.output_features
     if fine_tunes(config):
         return "Fine-tuning needs a table: train it first."
@@ -100,7 +105,7 @@ def _generation(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _inputs(entries: Any, prompt: Mapping[str, Any], output: OutputConfig) -> list[InputConfig]:
-    """Those that are declared, and then the template's other columns, as text."""
+    """Return the declared inputs, and then the template's other columns as text inputs."""
     if not isinstance(entries, list | tuple | None):
         raise ConfigError("input_features: should be a list, as in [{name: question, type: text}].")
     declared = [_input(entry, f"input_features[{at}]") for at, entry in enumerate(entries or ())]

@@ -13,10 +13,13 @@ _NUMBER_FORMAT = re.compile(r"(.+):([+]?,?(?:\.[0-9]{1,2})?[feg%])")
 
 
 class Slot(NamedTuple):
+    """A place in a template that a column's cell fills."""
+
     name: str
     format: str = ""  # Python's, for a number.
 
     def shown(self, cell: str) -> str:
+        """Return the cell as it goes into the prompt: in the slot's format if it is a number."""
         try:
             return format(float(cell), self.format) if self.format else cell
         except ValueError:
@@ -27,7 +30,10 @@ Parts = list[str | Slot]
 
 
 def parse(template: str) -> Parts:
-    """A name is taken whole, so `{a.b}` is the column a.b, and nothing in a template is ever evaluated."""
+    """Split a template into fixed text and slots.
+
+    A name is taken whole, so `{a.b}` is the column a.b, and nothing in a template is ever evaluated.
+    """
     parts: Parts = []
     start = 0
     for found in _PART.finditer(template):
@@ -47,11 +53,12 @@ def parse(template: str) -> Parts:
 
 
 def names(parts: Parts) -> list[str]:
+    """Return the names of the slots, each once and in order."""
     return list(dict.fromkeys(part.name for part in parts if isinstance(part, Slot)))
 
 
 def expanded(parts: Parts, inputs: Sequence[str], texts: Mapping[str, str]) -> Parts:
-    """With `texts` in their slots, and a slot for each input in the place of the sample."""
+    """Return the parts with `texts` in their slots, and a slot for each input in place of `__sample__`."""
     sample: Parts = [Slot(inputs[0])]
     if len(inputs) > 1:
         sample = [part for name in inputs for part in ("\n", f"{name}: ", Slot(name))][1:]

@@ -19,11 +19,14 @@ from colonnade.learners.neural.batch import blank_batch
 from colonnade.learners.neural.model_type import ModelType
 from colonnade.learners.neural.network import Network
 
-PROBE_ROWS = (3, 5)  # The dimension that follows these is the batch's.
+PROBE_ROWS = (3, 5)  # Two trial batch sizes. The dimension whose size follows them is the batch's.
 
 
 def matching(patterns: Sequence[str], names: Iterable[str], what: str) -> list[str]:
-    """The names that each pattern gives: itself if it is a name, else its matches, with `*` and `?`."""
+    """Return the names that the patterns pick, or raise if one picks none.
+
+    A pattern is a name, or else may hold `*` and `?`. `what` says what the names are, for the error.
+    """
     known, found = list(names), []
     for pattern in map(str, patterns):
         own = (
@@ -38,44 +41,53 @@ def matching(patterns: Sequence[str], names: Iterable[str], what: str) -> list[s
 
 
 @dataclass
-class Tap:
+class WatchedLayer:
+    """A layer whose activations can be collected: its output, or with `reads_input`, its input."""
+
     module: nn.Module
     reads_input: bool = False
-    span: slice | None = None  # Of the last dimension.
+    span: slice | None = None  # The part of the last dimension to keep.
     axis: int = 0  # The batch's dimension.
     width: int = 0
 
 
-def _all_taps(network: ModelType) -> dict[str, Tap]:
-    taps = {}
+def _all_layers(network: ModelType) -> dict[str, WatchedLayer]:
+    layers = {}
     if isinstance(network, Network):
         for feature, decoder in zip(network.order, network.decoders, strict=True):
             if not feature.stepwise:
                 last = getattr(decoder, "projection", decoder)
-                taps[f"{feature.name}_last_hidden"] = Tap(last, reads_input=True)
+                layers[f"{feature.name}_last_hidden"] = WatchedLayer(last, reads_input=True)
         start = 0
         for name, width in network.input_sizes.items():
-            taps[f"{name}_encoder_output"] = Tap(network.encoders, span=slice(start, start + width))
+            layers[f"{name}_encoder_output"] = WatchedLayer(
+                network.encoders, span=slice(start, start + width)
+            )
             start += width
-    return taps | {name: Tap(module) for name, module in network.named_modules() if name}
+    return layers | {name: WatchedLayer(module) for name, module in network.named_modules() if name}
 
 
 class Activations:
-    """The chosen layers. Each gives a row all its values as one flat list, member after member."""
+    """Collects the activations of the chosen layers, which are names or patterns.
+
+    Each layer gives a row all its values as one flat list, member after member.
+    """
 
     def __init__(self, network: ModelType, layers: Sequence[str]) -> None:
         if not layers:
             raise ConfigError(
                 "Name at least one layer, such as last_hidden. `inspect --model_path` lists more."
             )
-        self.taps = _all_taps(network)
+        self.taps = _all_layers(network)
         probes = []
         for rows in PROBE_ROWS:
-            with torch.no_grad(), module_mode(network, training=False), self.listening() as heard:
+            with torch.no_grad(), module_mode(network, training=False), self.listening() as activations:
                 network.predict_step(blank_batch(network.layout, rows).to(network.device), 0)
-            probes.append(heard)
+            probes.append(activations)
         usable = {
-            name: tap for name, tap in self.taps.items() if _measure(tap, *(each[name] for each in probes))
+            name: layer
+            for name, layer in self.taps.items()
+            if _measure(layer, *(each[name] for each in probes))
         }
         if "last_hidden" in layers and "last_hidden" not in usable and isinstance(network, Network):
             flat = [feature for feature in network.layout.outputs if not feature.stepwise]
@@ -84,41 +96,46 @@ class Activations:
         self.taps = {
             name: usable[name] for name in matching(layers, usable, "layer with a value for each row")
         }
-        self.width = sum(tap.width for tap in self.taps.values())
+        self.width = sum(layer.width for layer in self.taps.values())
 
     @contextmanager
     def listening(self) -> Iterator[dict[str, list[Tensor]]]:
-        """What each layer gives inside the block, call by call, on this thread."""
-        heard: dict[str, list[Tensor]] = {name: [] for name in self.taps}
+        """Yield a dict that fills with each layer's activations, call by call, on this thread alone."""
+        activations: dict[str, list[Tensor]] = {name: [] for name in self.taps}
         thread = threading.get_ident()
 
-        def hear(name: str, tap: Tap, module: nn.Module, inputs: tuple[Any, ...], output: Any) -> None:
-            value = inputs if tap.reads_input else output
+        def record(
+            name: str, layer: WatchedLayer, module: nn.Module, inputs: tuple[Any, ...], output: Any
+        ) -> None:
+            value = inputs if layer.reads_input else output
             value = value[0] if isinstance(value, tuple) and value else value
             if isinstance(value, Tensor) and threading.get_ident() == thread:
                 # A copy, since a later layer may work in place.
-                heard[name].append((value[..., tap.span] if tap.span else value).to(torch.float32, copy=True))
+                activations[name].append(
+                    (value[..., layer.span] if layer.span else value).to(torch.float32, copy=True)
+                )
 
         hooks = [
-            tap.module.register_forward_hook(partial(hear, name, tap)) for name, tap in self.taps.items()
+            layer.module.register_forward_hook(partial(record, name, layer))
+            for name, layer in self.taps.items()
         ]
         try:
-            yield heard
+            yield activations
         finally:
             for hook in hooks:
                 hook.remove()
 
-    def values(self, heard: dict[str, list[Tensor]]) -> dict[str, NDArray[np.float32]]:
+    def values(self, activations: dict[str, list[Tensor]]) -> dict[str, NDArray[np.float32]]:
         """Return `[rows, width]` for each layer. One that is called twice, as for tied inputs, gives both."""
         values = {}
-        for name, calls in heard.items():
+        for name, calls in activations.items():
             flat = [call.movedim(self.taps[name].axis, 0).unsqueeze(1).flatten(1) for call in calls]
             values[name] = torch.cat(flat, 1).cpu().numpy()
         return values
 
 
-def _measure(tap: Tap, few: list[Tensor], more: list[Tensor]) -> bool:
-    """Find the tap's batch dimension and width. One that never runs, or gives a sequence, is not usable."""
+def _measure(layer: WatchedLayer, few: list[Tensor], more: list[Tensor]) -> bool:
+    """Find the layer's batch dimension and width. Return False if it never runs, or gives a sequence."""
     if not few or len(few) != len(more):
         return False
     axes = [
@@ -128,12 +145,12 @@ def _measure(tap: Tap, few: list[Tensor], more: list[Tensor]) -> bool:
     ]
     if len(axes) != 1 or few[0].numel() * PROBE_ROWS[1] != more[0].numel() * PROBE_ROWS[0]:
         return False
-    tap.axis, tap.width = axes[0], sum(call.numel() for call in few) // PROBE_ROWS[0]
+    layer.axis, layer.width = axes[0], sum(call.numel() for call in few) // PROBE_ROWS[0]
     return True
 
 
 def weights(network: nn.Module, layers: Sequence[str]) -> dict[str, NDArray[Any]]:
-    """Copies of the weights that are named, or that belong to the named layers. With no name, all."""
+    """Return copies of the weights that are named, or that belong to the named layers. With no name, all."""
     state = network.state_dict()
     owners = {name.rsplit(".", depth)[0] for name in state for depth in range(name.count(".") + 1)}
     chosen = tuple(f"{name}." for name in matching(layers or ["*"], sorted(owners), "layer with weights"))

@@ -53,7 +53,7 @@ class Feed(nn.Module):
         )
 
     def pick(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, ...]:
-        """The encoder's arguments. A ragged column is padded with zeros, and its mask follows."""
+        """Return the encoder's arguments. A ragged column is padded with zeros, and its mask follows it."""
         x = inputs[self.group]
         if self.ragged:
             return unpadded(x.squeeze(2), 3)
@@ -67,6 +67,8 @@ class Feed(nn.Module):
 
 
 class Encoded(NamedTuple):
+    """What the encoders make of a batch, for the combiner and the decoders."""
+
     flat: Tensor  # All inputs side by side, `[members, batch, width]`. A sequence counts by its mean.
     sequences: dict[str, Steps]  # Of the inputs whose encoders give one, with zeros at the padding.
     shortcuts: dict[str, Tensor]  # By output, what the encoders add straight to its logits.
@@ -79,7 +81,7 @@ class Encoders(nn.Module):
         super().__init__()
         self.parts, self.feeds = nn.ModuleList(), nn.ModuleList()
         self.calls: list[tuple[Feed, nn.Module]] = []
-        for features, followers in _teams(layout):
+        for features, followers in _encoder_groups(layout):
             spec = _spec(features[0])
             component = lookup("encoder", spec.encoder["type"], spec.type)
             _check_reads(component, features[0])
@@ -122,7 +124,7 @@ class Encoders(nn.Module):
         return Encoded(join(vectors), sequences, shortcuts)
 
     def widths(self, inputs: Mapping[str, Tensor]) -> dict[str, int]:
-        """Each input's width, in the order of the output."""
+        """Run the encoders on some rows, and return each input's width, in the order of `Encoded.flat`."""
         widths: dict[str, int] = {}
         for feed, encoder in self.calls:
             if isinstance(encoder, Pretrained):  # Running one takes up to seconds.
@@ -136,7 +138,7 @@ class Encoders(nn.Module):
 
 
 def _check_reads(component: Component, feature: FeatureType) -> None:
-    """A type of a user's own is offered its family's encoders, but some read a built-in type's statistics."""
+    """Refuse a built-in encoder that needs statistics which a user's own feature type doesn't keep."""
     argument = component.parameters.get("features")
     for needed in typing.get_args(argument.annotation) if argument and component.built_in else ():
         if isinstance(needed, type) and not isinstance(feature, needed):
@@ -146,19 +148,19 @@ def _check_reads(component: Component, feature: FeatureType) -> None:
             )
 
 
-def _teams(layout: Layout) -> Iterator[tuple[list[FeatureType], list[FeatureType]]]:
+def _encoder_groups(layout: Layout) -> Iterator[tuple[list[FeatureType], list[FeatureType]]]:
     """The columns that one encoder takes in one call, and the tied columns that reuse it."""
     followers: dict[str, list[FeatureType]] = {}
     for feature in layout.inputs:
         if (leader := _spec(feature).tied) is not None:
             followers.setdefault(leader, []).append(feature)
-    teams: dict[tuple[str, ...], list[FeatureType]] = {}
+    groups: dict[tuple[str, ...], list[FeatureType]] = {}
     for feature in layout.inputs:
         spec = _spec(feature)
         if spec.tied is None:
             grouped = "features" in lookup("encoder", spec.encoder["type"], spec.type).parameters
             shared = (layout.places[spec.name][0], json.dumps(spec.encoder, sort_keys=True))
-            teams.setdefault(shared if grouped and spec.name not in followers else (spec.name,), []).append(
+            groups.setdefault(shared if grouped and spec.name not in followers else (spec.name,), []).append(
                 feature
             )
-    return ((features, followers.get(features[0].name, [])) for features in teams.values())
+    return ((features, followers.get(features[0].name, [])) for features in groups.values())

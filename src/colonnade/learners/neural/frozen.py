@@ -20,7 +20,7 @@ from colonnade.system.progress import Progress
 from colonnade.tables.cache import Cache
 from colonnade.tables.ragged import Ragged, concatenate
 
-SAMPLE_ROWS = 128  # That scale an encoder which is to be fine-tuned.
+SAMPLE_ROWS = 128  # The rows from which the scale of an encoder that will be fine-tuned is measured.
 CHUNK_ROWS, BATCH_ROWS = 2048, 32  # Small batches out of many rows have little padding.
 WEIGHTS_PER_THREAD = 10**6
 
@@ -53,10 +53,14 @@ class Embedder:
             self.batch_size = min(self.batch_size, BATCH_ROWS)
 
     def renamed(self, name: str) -> str:
-        """Of an array, in the new caches."""
+        """Return the name that an array has in the new caches."""
         return array_name("input", self.frozen[name].embedded) if name in self.frozen else name
 
     def run(self, training: SharedCache, validation: SharedCache) -> tuple[SharedCache, SharedCache]:
+        """Set each pretrained encoder's scale from the training rows, and return the two caches to read.
+
+        They are the given ones, unless an encoder is frozen.
+        """
         if not self.calls:
             return training, validation
         moments = {encoder: _Moments() for encoder in self.calls.values()}

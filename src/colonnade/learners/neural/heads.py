@@ -61,6 +61,11 @@ class Head(nn.Module):
         return x, sequences
 
     def decoder(self, hidden: Value, sequences: dict[str, Steps], answers: Mapping[str, Value]) -> nn.Module:
+        """Build the output's decoder, sized by examples of what it will be given.
+
+        `hidden` is the combiner's output, `sequences` the encoders' steps, and `answers` the earlier outputs'
+        answers.
+        """
         if self.feature.stepwise and "members" in self.component.parameters:
             raise ComponentError(
                 f"The {self.component} writes tokens, so it can't take `members`. Remove it."
@@ -106,7 +111,10 @@ class Head(nn.Module):
 def check_steps(
     config: Config, layout: Layout, probe: Mapping[str, Tensor], sequences: dict[str, Steps]
 ) -> None:
-    """That the encoders give the steps that taggers and the combiner read. The probe has no padding."""
+    """Raise unless the encoders give the steps that taggers and the combiner read.
+
+    `sequences` is what they gave for `probe`, a batch with no padding.
+    """
     for output in config.output_features:
         if output.source is not None:
             steps, tokens = sequences.get(output.source), probe[layout.places[output.source][0]]

@@ -35,6 +35,7 @@ class Unpacker:
             self.roles.setdefault(role, []).append((own, name))
 
     def batch(self, arrays: Arrays, runs: int) -> TableBatch:
+        """Return the arrays as a batch. They hold `runs` equal runs of rows: one, or one for each member."""
         inputs = to_inputs({own: arrays[name] for own, name in self.roles["input"]})
         targets, shares = (
             {own: to_tensor(arrays[name]) for own, name in self.roles[role]} for role in ("target", "share")
@@ -44,19 +45,22 @@ class Unpacker:
         return TableBatch(inputs, rows // runs, runs > 1, targets, shares, arrays.get(WEIGHT), truths)
 
     def picked(self, arrays: Arrays, order: Rows) -> TableBatch:
-        """`order` has each member's positions in the arrays."""
+        """Return a batch of chosen rows. `order` is `[members, rows]`, of positions in the arrays."""
         chosen = order.ravel()
         return self.batch({name: array.take(chosen, 0) for name, array in arrays.items()}, len(order))
 
 
 def hold_out(rows: int, members: int, seed: int) -> Rows:
-    """`[members, n]` row numbers: a different tenth for each member. With too few rows, n is 0."""
+    """Return the row numbers that the members hold out, `[members, n]`, with a different tenth for each.
+
+    With too few rows, n is 0.
+    """
     each = min(rows // max(members, 10), MAX_HELD_OUT_ROWS) if rows >= 20 else 0
     return lowest_rows(each * members, rows, seed, "folds").reshape(members, each)
 
 
 def rebalanced(cache: SharedCache, output: str, preprocessing: Preprocessing, seed: int) -> Rows | None:
-    """The rows of an epoch, where a binary output's classes are to be evened out."""
+    """Return an epoch's row numbers with a binary output's classes evened out, or None to use all as is."""
     ratio = preprocessing.oversample_minority or preprocessing.undersample_majority
     if not ratio:
         return None
@@ -73,7 +77,18 @@ def rebalanced(cache: SharedCache, output: str, preprocessing: Preprocessing, se
 
 
 class TrainingBatches(Shared):
-    """Each member is dealt its own order of the rows that it doesn't hold out."""
+    """The batches of an epoch, in which each member has its own order of the rows that it doesn't hold out.
+
+    Args:
+        cache: The encoded rows.
+        rows: The row numbers of an epoch, or None for all.
+        held_out: Each member's held-out row numbers, `[members, n]`.
+        batch_size: The rows that a member sees in one batch, over all ranks.
+        step_rows: The rows that it sees in one optimizer step, which may add up several batches.
+        shuffle: Whether to shuffle the rows.
+        seed: With the epoch, it decides the order.
+        bucketing: The ragged arrays by whose lengths rows are grouped, so that batches have little padding.
+    """
 
     def __init__(
         self,
@@ -105,6 +120,7 @@ class TrainingBatches(Shared):
         return self.iterate(0, 0)
 
     def iterate(self, epoch: int, start: int) -> Iterator[TableBatch | Filler]:
+        """Yield this rank's part of each batch of an epoch, from batch number `start` on."""
         first, (rank, ranks) = start * self.batch_size, self.cache.group.shard
         for begin in range(first - first % self.taken, self.per_member, self.taken):
             arrays, order = self._window(epoch, begin, min(begin + self.taken, self.per_member))
@@ -139,7 +155,7 @@ class TrainingBatches(Shared):
 
 
 class ValidationBatches(Shared):
-    """All rows of a cache, or `[members, n]` rows of it, dealt."""
+    """Batches of all the rows of a cache or, given `rows` of `[members, n]`, of each member's own rows."""
 
     def __init__(
         self, cache: SharedCache, rows: Rows | None, batch_size: int, max_batches: int | None
@@ -170,11 +186,12 @@ POOL_STEPS = 16  # Training sorts the rows of so many steps. With more, a batch'
 
 
 def lengths(arrays: Iterable[Ragged]) -> Rows:
+    """Return each row's length, summed over the ragged arrays."""
     return np.sum([array.lengths for array in arrays], axis=0)
 
 
 def bucketed(order: Rows, sizes: Rows, step_rows: int, random: np.random.Generator | None = None) -> Rows:
-    """Each member's `order`, sorted by size within pools. With `random`, whole steps are then shuffled."""
+    """Sort each member's `order` by size, within pools of steps. With `random`, shuffle whole steps after."""
     order = order.copy()
     for start in range(0, order.shape[1], step_rows * POOL_STEPS):
         pool = order[:, start : start + step_rows * POOL_STEPS]

@@ -76,7 +76,7 @@ class Pinball(nn.Module):
 
 
 class _Likelihood(nn.Module):
-    """The regularizers act in training only, so that the reported loss is the plain log loss."""
+    """A base for log losses. Its regularizers act in training only, so the reported loss is the plain one."""
 
     def __init__(
         self,

@@ -32,11 +32,16 @@ EPOCH_FIT_ROWS = 4000  # Enough to fit one temperature after each epoch.
 
 
 class ModelType(EnsembleTask):
-    """Write `forward(inputs)`, giving `{output name: logits of [batch, feature.output_size]}`.
+    """The base class of a model type, which maps a batch's encoded inputs to each output's logits.
 
+    Write `forward(inputs)`, giving `{output name: logits of [batch, feature.output_size]}`.
     `self.columns(inputs)` gives the inputs by name. Override `training_step`, `configure_optimizers` or
-    `predict_step` to train or predict in a way of your own. The constructor's further arguments are
+    `predict_step` to train or predict in a way of your own. The further arguments of your constructor are
     top-level keys of the config.
+
+    Args:
+        config: The model's config, with its defaults filled in.
+        layout: The fitted features, as `layout.inputs` and `layout.outputs`.
     """
 
     has_combiner: ClassVar[bool] = False
@@ -68,9 +73,14 @@ class ModelType(EnsembleTask):
         return sum(weight.numel() for weight in dense_parameters(self))
 
     def columns(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """Each input as an encoder would get it: `[batch]` integers, or `[batch, n]` floats with no NaN.
+        """Split a batch's inputs into one tensor for each input feature, as an encoder would get it.
 
-        One of unequal lengths is `[batch, length, ...]`, padded with 0 if of integers and NaN if of floats.
+        Args:
+            inputs: What `forward` is given, in which like columns are grouped.
+
+        Returns:
+            By the input's name, `[batch]` integers, or `[batch, n]` floats with no NaN. An input of unequal
+            lengths is `[batch, length, ...]`, padded with 0 if of integers and NaN if of floats.
         """
         columns = {}
         for feature in self.layout.inputs:
@@ -82,12 +92,28 @@ class ModelType(EnsembleTask):
         return columns
 
     def member_logits(self, batch: TableBatch) -> dict[str, Any]:
-        """`[members, batch, output_size]` for each output, or a stepwise one's `SequenceOutput`."""
+        """Run each member of the ensemble on a batch. By default there is one, which is `forward`.
+
+        Args:
+            batch: The encoded rows.
+
+        Returns:
+            For each output, `[members, batch, output_size]`, or a `SequenceOutput` if it writes tokens.
+        """
         return {
             name: logits[None] for name, logits in self.checked(self(batch.inputs), batch.num_rows).items()
         }
 
     def checked(self, logits: Any, rows: int) -> dict[str, Tensor]:
+        """Raise a `ComponentError` unless there are logits of the right shape for every output.
+
+        Args:
+            logits: What `forward` or `predict_step` returned.
+            rows: The number of rows in the batch.
+
+        Returns:
+            The same logits.
+        """
         for feature in self.layout.outputs:
             found = getattr(logits.get(feature.name), "shape", None) if isinstance(logits, Mapping) else None
             if found != (rows, feature.output_size) and not feature.stepwise:
@@ -99,9 +125,28 @@ class ModelType(EnsembleTask):
         return logits
 
     def predict_step(self, batch: TableBatch, batch_idx: int) -> dict[str, Tensor]:
+        """Answer a batch outside training. By default this calls `forward`.
+
+        Args:
+            batch: The encoded rows.
+            batch_idx: The batch's number.
+
+        Returns:
+            For each output, logits of `[batch, output_size]`.
+        """
         return self(batch.inputs)
 
     def training_step(self, batch: TableBatch, batch_idx: int) -> Tensor | Mapping[str, Any] | None:
+        """Compute and log the loss of a batch: the weighted sum of the outputs' losses, and any added ones.
+
+        Args:
+            batch: The encoded rows, with their targets and weights.
+            batch_idx: The batch's number in its epoch.
+
+        Returns:
+            A dict of the `loss` and the batch's `weight`, which is what it counts for when batches are
+            accumulated. An override may return the loss alone, or None to skip the batch.
+        """
         # One denominator for all outputs, so that accumulated batches equal one large batch.
         weight = batch.num_rows if batch.weights is None else float(batch.weights.mean()) * batch.num_rows
         total, reported = None, 0.0
@@ -149,7 +194,16 @@ class ModelType(EnsembleTask):
         return losses.float()
 
     def row_losses(self, feature: FeatureType, logits: NDArray[Any], target: NDArray[Any]) -> NDArray[Any]:
-        """The loss of each row, outside training."""
+        """Compute an output's loss outside training, on numpy arrays.
+
+        Args:
+            feature: The output.
+            logits: Its logits, `[rows, output_size]`.
+            target: Its encoded true answers.
+
+        Returns:
+            The loss of each row.
+        """
         device = next(self.parameters(), torch.empty(0)).device
         with torch.inference_mode():
             on_device = (
@@ -158,12 +212,25 @@ class ModelType(EnsembleTask):
             return self._row_losses(feature, *on_device).cpu().numpy()
 
     def scores(self, overall: bool = False) -> list[Scores]:
+        """Make empty accumulators of the loss and the metrics.
+
+        Args:
+            overall: Whether they also gather the `overall_stats`, such as curves and a confusion matrix.
+
+        Returns:
+            One `Scores` for each output.
+        """
         return [Scores(feature, self.row_losses, overall) for feature in self.layout.outputs]
 
     def batch_logits(self, batch: TableBatch, batch_idx: int = 0) -> dict[str, Any]:
-        """For each output, an array of `[rows, output_size]`, or what is `Written` for a stepwise one.
+        """Answer a batch as numpy arrays, for prediction and validation.
 
-        Of a dealt batch, each row is answered by the member that held it out.
+        Args:
+            batch: The encoded rows. If it is `dealt`, each row is answered by the member that held it out.
+            batch_idx: The batch's number, which is passed to `predict_step`.
+
+        Returns:
+            For each output, an array of `[rows, output_size]`, or a `Written` if it writes tokens.
         """
         if batch.dealt:
             logits = self.member_logits(batch)
@@ -180,12 +247,20 @@ class ModelType(EnsembleTask):
         return results
 
     def on_validation_epoch_start(self) -> None:
+        """Start a new pass over the held-out rows."""
         self._validation = Validation(self.layout, self.scores, EPOCH_FIT_ROWS, self.trainer.runtime.group)
 
     def validation_step(self, batch: TableBatch, batch_idx: int) -> None:
+        """Answer a batch of held-out rows, and add it to the epoch's scores.
+
+        Args:
+            batch: The encoded rows, with their true answers.
+            batch_idx: The batch's number in the pass.
+        """
         self._validation.update(batch, self.batch_logits(batch))
 
     def on_validation_epoch_end(self) -> None:
+        """Log each output's metrics, and keep each member's score, by which its best epoch is chosen."""
         trainer, (statistics, members) = self.config.trainer, self._validation.result()
         del self._validation
         field, metric = trainer.validation_field or "", trainer.validation_metric or ""
@@ -194,6 +269,11 @@ class ModelType(EnsembleTask):
             self.log_dict({log_key(output, name): value for name, value in metrics.items()}, reduce="sum")
 
     def configure_optimizers(self) -> Any:
+        """Build the optimizers that the config's `trainer` section describes.
+
+        Returns:
+            The optimizers or, if the learning rate has a schedule, a pair of them and their schedulers.
+        """
         if not any(weight.requires_grad for weight in self.parameters()):  # It learns into buffers.
             return torch.optim.SGD([{"params": []}])
         return configure(self, self.config.trainer, self.trainer.estimated_stepping_batches or 1)

@@ -103,6 +103,7 @@ class Network(ModelType):
         }
 
     def member_tensors(self, member: int) -> list[Tensor]:
+        """Return views of all that one member learns, so that its best weights can be kept apart."""
         parts = (self.encoders, self.combiner, self.heads, self.decoders)
         return [tensor for part in parts for tensor in member_tensors(part, member)]
 

@@ -44,15 +44,15 @@ def _ceiling(weight: Tensor) -> float:
 
 
 def _groups(weights: Iterable[Tensor], rate: float, decay: float | None) -> list[dict[str, Any]]:
-    """Those at the plain rate come first, since the first group's rate is the one reported."""
-    teams: dict[tuple[float, bool], list[Tensor]] = {}
+    """Group weights by rate and decay. The plain rate comes first, since the first group's is reported."""
+    buckets: dict[tuple[float, bool], list[Tensor]] = {}
     for weight in weights:
         decays = bool(decay) and getattr(weight, "decay", weight.ndim > 1)
         factor = min(getattr(weight, "rate", 1.0), _ceiling(weight) / rate)
-        teams.setdefault((factor, decays), []).append(weight)
+        buckets.setdefault((factor, decays), []).append(weight)
     return [
         {"params": own, "lr": rate * factor} | ({} if decay is None else {"weight_decay": decay * decays})
-        for (factor, decays), own in sorted(teams.items(), key=lambda team: team[0][0] != 1)
+        for (factor, decays), own in sorted(buckets.items(), key=lambda bucket: bucket[0][0] != 1)
     ]
 
 
@@ -86,7 +86,10 @@ def _optimizers(network: nn.Module, kind: str, rate: float, options: dict[str, A
 
 
 def _table_optimizers(network: nn.Module, kind: str, rate: float) -> list[optim.Optimizer]:
-    """For the tables with sparse gradients. But for SGD, torch's optimizers can't update some rows alone."""
+    """Build the optimizers of tables with sparse gradients.
+
+    Of the usual ones, only SGD can update a few rows.
+    """
     tables = [weight for weight in sparse_parameters(network) if weight.requires_grad]
     if kind == "sgd":
         return [_eager(optim.SGD)(_groups(tables, rate, None), lr=rate)] if tables else []
@@ -106,7 +109,7 @@ def _table_optimizers(network: nn.Module, kind: str, rate: float) -> list[optim.
 
 
 def rate_factor(schedule: Scheduler, total_steps: int) -> Callable[[int], float]:
-    """The multiple of the learning rate after a number of steps."""
+    """Return a function from the number of steps taken to the multiple of the learning rate."""
     warmup = round(schedule.warmup_fraction * total_steps)
     span = schedule.decay_steps or (
         10_000 if schedule.decay == "exponential" else max(total_steps - warmup, 1)
@@ -126,6 +129,7 @@ def rate_factor(schedule: Scheduler, total_steps: int) -> Callable[[int], float]
 
 
 def configure(network: nn.Module, trainer: TrainerConfig, total_steps: int) -> Any:
+    """Build a network's optimizers and any schedulers, in the form that `configure_optimizers` returns."""
     options = dict(trainer.optimizer)
     optimizers = _optimizers(network, options.pop("type"), float(trainer.learning_rate), options)
     schedule = trainer.learning_rate_scheduler

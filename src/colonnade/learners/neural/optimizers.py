@@ -20,11 +20,12 @@ class DirectAdamW(AdamW):
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
-        teams = [[each for each in group["params"] if each.grad is not None] for group in self.param_groups]
-        if self.defaults["amsgrad"] or not all(each in self.state for team in teams for each in team):
+        """Take one step. A weight's first step goes through torch's own, which sets its state up."""
+        buckets = [[each for each in group["params"] if each.grad is not None] for group in self.param_groups]
+        if self.defaults["amsgrad"] or not all(each in self.state for bucket in buckets for each in bucket):
             inspect.unwrap(AdamW.step)(self)  # torch sets the state up.
             return
-        for group, weights in zip(self.param_groups, teams, strict=True):
+        for group, weights in zip(self.param_groups, buckets, strict=True):
             if not weights:
                 continue
             states = [self.state[each] for each in weights]
@@ -48,12 +49,15 @@ class DirectAdamW(AdamW):
 
 
 class MatrixOptimizer(Optimizer):
+    """A base for optimizers of matrices. A subclass gives a step's direction, and this sets its size."""
+
     def direction(self, gradient: Tensor, state: dict[str, Any], group: dict[str, Any]) -> Tensor:
-        """The step for a gradient of `[members, rows, columns]`, at any scale."""
+        """Return the direction, at any scale, for a gradient of `[members, rows, columns]`."""
         raise NotImplementedError
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
+        """Decay each weight, and move it against its direction by about as much as Adam would."""
         for group in self.param_groups:
             for weight in group["params"]:
                 if weight.grad is None:
@@ -126,7 +130,7 @@ class Shampoo(MatrixOptimizer):
 
 
 def _inverse_root(covariance: Tensor) -> Tensor:
-    """Of a covariance that is scaled to a mean variance of 1, and damped."""
+    """Return the inverse square root of a covariance that is scaled to a mean variance of 1, and damped."""
     variance = covariance.diagonal(dim1=1, dim2=2).mean(1)[:, None, None].clamp(min=1e-30)
     scaled = (covariance / variance).nan_to_num(0, 0, 0).cpu() + DAMPING * torch.eye(covariance.shape[1])
     try:
@@ -151,6 +155,7 @@ class TableSteps(Optimizer):
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
+        """Update only the rows of each table that have a gradient."""
         for group in self.param_groups:
             for weight in group["params"]:
                 if weight.grad is not None:

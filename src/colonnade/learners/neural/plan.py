@@ -30,17 +30,17 @@ def _planner(config: Config) -> PlansEnsemble | None:
 
 
 def deals_folds(config: Config) -> bool:
-    """Whether the members of an ensemble hold out rows of their own."""
+    """Return whether the model is an ensemble whose members each hold out rows of their own."""
     return _planner(config) is not None
 
 
 def has_folds(config: Config) -> bool:
-    """Whether no validation set is needed: the members have folds, or the model has no use for one."""
+    """Return whether no validation set is needed: the members have folds, or the model has no use for one."""
     return deals_folds(config) or not lookup("model_type", config.model_type).cls._needs_validation(config)
 
 
 def _plain_plan(layout: Layout, rows: int) -> dict[str, Any]:
-    """For a model with no recipe of its own, which early stopping ends."""
+    """Return the plan of a model with no recipe of its own. It is long, since early stopping ends it."""
     return {"batch_size": 32 if rows < 2_000 else 128 if rows < 500_000 else 512, "steps": 10_000}
 
 
@@ -61,6 +61,10 @@ def _scaled(plan: dict[str, Any], factor: float) -> dict[str, Any]:
 
 
 def settle(config: Config, layout: Layout, rows: int) -> Config:
+    """Return the config with each "auto" of its combiner and its training length settled for `rows` rows.
+
+    The combiner makes a plan, each encoder and decoder may adjust it, and the preset scales it.
+    """
     planner = _planner(config)
     plan: dict[str, Any] = {**(planner.plan if planner else _plain_plan)(layout, rows), "layout": layout}
     for kind, section, feature in _parts(layout):  # A part may bring a recipe of its own.
@@ -86,20 +90,23 @@ def settle(config: Config, layout: Layout, rows: int) -> Config:
 
 
 def threads_for(network: ModelType, batch_size: int, runtime: Runtime, spare: int = 0) -> int:
-    """As many threads as the matrix products of one batch can keep busy, leaving `spare` cores alone."""
+    """Return as many threads as one batch's matrix products can keep busy, leaving `spare` cores alone."""
     cores = runtime.cores - (0 if is_slow(network) else spare)
     return max(1, min(cores, batch_size * network._row_work() // WORK_PER_THREAD))
 
 
 def precision_for(network: ModelType, batch_size: int, runtime: Runtime) -> bool | Literal["auto"]:
-    """The Trainer's `mixed_precision`. Its "auto" asks only what the hardware has."""
+    """Return the Trainer's `mixed_precision`, with "auto" turned off for a small network on a CPU.
+
+    The Trainer's own "auto" asks only what the hardware has.
+    """
     asked = network.config.trainer.use_mixed_precision
     small = runtime.device.type == "cpu" and batch_size * network._row_work() < BFLOAT16_WORK
     return False if asked == "auto" and small else asked
 
 
 def is_slow(network: ModelType) -> bool:
-    """Whether reading and writing a row cost nothing beside the network."""
+    """Return whether the network is so slow that reading and writing a row cost nothing beside it."""
     return network._row_work() >= SLOW_ROW_WORK
 
 
@@ -108,6 +115,7 @@ CPU_BATCH_ROWS, GPU_BATCH_ROWS, CPU_BATCH_BYTES, GPU_BATCH_BYTES = 512, 8192, 2*
 
 
 def default_batch_size(layout: Layout, trainer: TrainerConfig, runtime: Runtime) -> int:
+    """Return how many rows to predict at a time: `eval_batch_size`, or else as many as suit the device."""
     if isinstance(trainer.eval_batch_size, int):
         return trainer.eval_batch_size
     if runtime.device.type == "cpu":

@@ -1,4 +1,4 @@
-"""A stepwise output between its decoder and its tokens."""
+"""Outputs that are sequences of tokens: from what a decoder gives to the chosen tokens and their scores."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -19,7 +19,7 @@ from colonnade.learners.neural.layers.members import Copies, Steps
 from colonnade.learners.neural.layers.steps import NO_TARGET
 from colonnade.tables.ragged import Ragged, concatenate
 
-MAX_LOGITS = 2**23  # That are held at once outside training.
+MAX_LOGITS = 2**23  # The most logits that are held at once outside training.
 ALL = slice(None)
 
 
@@ -28,29 +28,32 @@ class SequenceOutput(Protocol):
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        """The members, rows and classes."""
+        """The numbers of members, rows and classes."""
 
     @property
     def load(self) -> int:
-        """The steps of a row whose logits `chosen` holds at once."""
+        """For how many steps or beams of a row `chosen` holds logits at once, which bounds its memory."""
 
-    def part(self, members: slice, rows: slice) -> Self: ...
+    def part(self, members: slice, rows: slice) -> Self:
+        """Return the output of some members for some rows."""
 
     def forced(self, target: Tensor) -> tuple[Tensor, Tensor]:
-        """From true codes of `[members, batch, length]`, the logits of each step and the target for them."""
+        """Return each step's logits and target, given the true codes of `[members, batch, length]`."""
 
     def chosen(self) -> tuple[Tensor, Tensor, Tensor]:
-        """The ensemble's codes, padded with 0, the log probability of each, and that of each row."""
+        """Return the ensemble's codes, padded with 0, the log probability of each, and that of each row."""
 
 
 def pooled(logits: Sequence[Tensor] | Tensor) -> Tensor:
-    """The log of the members' mean probabilities."""
+    """Return the log of the members' mean probabilities."""
     logs = [own.float().log_softmax(-1) for own in logits]
     return logs[0] if len(logs) == 1 else torch.stack(logs).logsumexp(0) - math.log(len(logs))
 
 
 @dataclass(frozen=True)
 class Tags:
+    """The `SequenceOutput` of a tagger, which has logits for every step of its input at once."""
+
     logits: Tensor  # [members, batch, length, classes]
     mask: Tensor
 
@@ -77,6 +80,8 @@ class Tags:
 
 @dataclass(frozen=True)
 class Generation:
+    """The `SequenceOutput` of a generator: each member's starting state, from which tokens are decoded."""
+
     decoder: Copies
     states: list[tuple[int, tuple[Tensor, ...]]]  # Each member's number and state.
     rows: int
@@ -85,6 +90,7 @@ class Generation:
 
     @classmethod
     def start(cls, decoder: Copies, x: Tensor, sequences: dict[str, Steps], classes: int, limit: int) -> Self:
+        """Start each member's decoder on the vector `x` and the inputs' steps, for up to `limit` tokens."""
         states = []
         for member, copy in enumerate(decoder):
             own = {
@@ -151,8 +157,8 @@ def _checked(decoder: Copies, state: Any, rows: int) -> tuple[Tensor, ...]:
     return state
 
 
-def _pieces(draft: SequenceOutput, steps: int) -> list[slice]:
-    members, rows, classes = draft.shape
+def _pieces(output: SequenceOutput, steps: int) -> list[slice]:
+    members, rows, classes = output.shape
     size = max(MAX_LOGITS // (members * steps * classes), 1)
     return [slice(start, start + size) for start in range(0, rows, size)]
 
@@ -162,17 +168,20 @@ def _ragged(values: Tensor, mask: Tensor, dtype: type) -> Ragged:
 
 
 def write(
-    draft: SequenceOutput, target: Tensor | None, loss: Callable[[Tensor, Tensor], Tensor], dealt: bool
+    output: SequenceOutput, target: Tensor | None, loss: Callable[[Tensor, Tensor], Tensor], dealt: bool
 ) -> Written:
-    """The draft's tokens, and with a `target`, its scores. Of a dealt batch, a member writes its own."""
-    members, rows, _ = draft.shape
+    """Choose an output's tokens and, given a `target`, score it by `loss` too.
+
+    If the batch is `dealt`, each member writes its own rows alone.
+    """
+    members, rows, _ = output.shape
     if dealt:
         targets = [None] * members if target is None else target.split(rows)
-        alone = (draft.part(slice(member, member + 1), ALL) for member in range(members))
+        alone = (output.part(slice(member, member + 1), ALL) for member in range(members))
         return Written.joined([write(*each, loss, False) for each in zip(alone, targets, strict=True)])
     parts = []
-    for piece in _pieces(draft, draft.load):
-        codes, logs, total = draft.part(ALL, piece).chosen()
+    for piece in _pieces(output, output.load):
+        codes, logs, total = output.part(ALL, piece).chosen()
         real = codes != PADDING
         parts.append(
             Written(_ragged(codes, real, np.int32), _ragged(logs, real, np.float32), total.cpu().numpy())
@@ -180,8 +189,8 @@ def write(
     if target is None:
         return Written.joined(parts)
     likelihoods, losses = [], []
-    for piece in _pieces(draft, max(draft.load, target.shape[1] + 1)):
-        logits, wanted = draft.part(ALL, piece).forced(target[piece].expand(members, -1, -1))
+    for piece in _pieces(output, max(output.load, target.shape[1] + 1)):
+        logits, wanted = output.part(ALL, piece).forced(target[piece].expand(members, -1, -1))
         logs, wanted = pooled(logits), wanted[0]
         true = logs.gather(2, wanted.clamp(min=0)[..., None])[..., 0]
         likelihoods.append(_ragged(true, wanted != NO_TARGET, np.float32))

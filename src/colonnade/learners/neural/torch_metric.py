@@ -13,7 +13,7 @@ from colonnade.features.base import FeatureType
 from colonnade.metrics.metric import Metric
 
 # By the name of the function with which torchmetrics joins a state across workers.
-FOLDS: dict[str, Callable[[Any, Any], Any]] = {
+MERGERS: dict[str, Callable[[Any, Any], Any]] = {
     "dim_zero_sum": np.add,
     "dim_zero_max": np.maximum,
     "dim_zero_min": np.minimum,
@@ -21,11 +21,16 @@ FOLDS: dict[str, Callable[[Any, Any], Any]] = {
 
 
 class TorchMetric(Metric):
-    """Subclass it, and give this constructor the `feature` and a torchmetrics metric of one number.
+    """The base class for using a torchmetrics metric as a Colonnade metric.
 
-    Of a binary output's probabilities, the metric gets those of the positive class. One whose states are
-    sums, minima or maxima takes constant memory, and adds in float64. For any other the rows are kept, and
-    it sees them all at once. Either way the result doesn't depend on batches or workers.
+    Subclass it, and call this constructor from yours. A metric whose states are sums, minima or maxima takes
+    constant memory, and adds in float64. For any other the rows are kept, and it sees them all at once.
+    Either way the result doesn't depend on batches or workers.
+
+    Args:
+        feature: The output that is scored.
+        metric: A torchmetrics metric that gives one number. Of a binary output's probabilities, it gets those
+            of the positive class.
     """
 
     def __init__(self, feature: FeatureType, metric: Any) -> None:
@@ -39,12 +44,18 @@ class TorchMetric(Metric):
                 "`higher_is_better = True`."
             )
         self.feature, self.metric = feature, metric
-        self.folds = _folds(metric)
+        self.mergers = _mergers(metric)
         self.states: dict[str, NDArray[Any]] = {}
         self.kept: list[tuple[NDArray[Any], NDArray[Any]]] = []
         self.unseen = 0
 
     def update(self, predicted: NDArray[Any], target: NDArray[Any]) -> None:
+        """Add a batch. Rows whose class training never saw are counted and left out.
+
+        Args:
+            predicted: The rows' predictions or probabilities, as `reads` says.
+            target: Their true answers.
+        """
         if self.feature.has_classes:
             seen = target < (2 if self.feature.activation == "sigmoid" else self.feature.output_size)
             self.unseen += len(seen) - int(seen.sum())
@@ -53,9 +64,9 @@ class TorchMetric(Metric):
                 predicted = predicted[:, 1]
         if not len(target):
             return
-        if self.folds:
+        if self.mergers:
             self._feed(predicted, target)
-            self._fold({name: getattr(self.metric, name).numpy() for name in self.folds})
+            self._merge_states({name: getattr(self.metric, name).numpy() for name in self.mergers})
         else:
             self.kept.append((predicted.copy(), target.copy()))
 
@@ -70,18 +81,28 @@ class TorchMetric(Metric):
                 setattr(self.metric, name, _widened(state))
         self.metric.update(_widened(torch.tensor(predicted)), _widened(torch.tensor(target)))
 
-    def _fold(self, states: dict[str, NDArray[Any]]) -> None:
+    def _merge_states(self, states: dict[str, NDArray[Any]]) -> None:
         for name, state in states.items():
             self.states[name] = np.array(
-                self.folds[name](self.states[name], state) if name in self.states else state
+                self.mergers[name](self.states[name], state) if name in self.states else state
             )
 
     def merge(self, other: Self) -> None:
-        self._fold(other.states)
+        """Add the rows that another worker has seen.
+
+        Args:
+            other: That worker's instance of the same metric.
+        """
+        self._merge_states(other.states)
         self.kept += other.kept
         self.unseen += other.unseen
 
     def result(self) -> float:
+        """Compute the metric over all the rows so far.
+
+        Returns:
+            Its value, or NaN if there were no rows.
+        """
         if self.kept:
             self._feed(*map(np.concatenate, zip(*self.kept, strict=True)))
         elif self.states:
@@ -101,6 +122,11 @@ class TorchMetric(Metric):
         return float(value)
 
     def notice(self) -> str | None:
+        """Say how many rows were left out for an unseen class.
+
+        Returns:
+            A sentence for the user, or None if no row was.
+        """
         if not self.unseen:
             return None
         return f"{type(self).__name__} leaves out {self.unseen:,} rows whose class training never saw."
@@ -110,15 +136,15 @@ def _widened(values: torch.Tensor) -> torch.Tensor:
     return values.double() if values.is_floating_point() else values
 
 
-def _folds(metric: Any) -> dict[str, Callable[[Any, Any], Any]]:
+def _mergers(metric: Any) -> dict[str, Callable[[Any, Any], Any]]:
     """How each state of two batches is joined, or nothing unless that is exact for all of them."""
     if metric.full_state_update or any(True for _ in metric.children()):
         return {}
     metric.reset()
-    folds = {}
+    mergers = {}
     for name, start in metric.metric_state.items():
-        fold = FOLDS.get(getattr(metric._reductions[name], "__name__", ""))
-        if fold is None or not isinstance(start, torch.Tensor) or (fold is np.add and start.any()):
+        merger = MERGERS.get(getattr(metric._reductions[name], "__name__", ""))
+        if merger is None or not isinstance(start, torch.Tensor) or (merger is np.add and start.any()):
             return {}
-        folds[name] = fold
-    return folds
+        mergers[name] = merger
+    return mergers

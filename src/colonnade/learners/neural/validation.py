@@ -18,7 +18,7 @@ MAX_LOGITS = 2_000_000
 
 
 class Validation:
-    """Temperatures are fitted on the first `fit_rows` rows, before any row is scored.
+    """Scores held-out rows, after fitting the temperatures on the first `fit_rows` of them.
 
     So an epoch is judged by the loss that it would have once it is calibrated. By its raw loss, a network
     that is still learning but has grown too sure of itself would be stopped early.
@@ -37,6 +37,7 @@ class Validation:
         self.members: list[list[Scores]] = []  # For each member that has rows of its own, for each output.
 
     def update(self, batch: TableBatch, logits: Logits) -> None:
+        """Take in this rank's next batch and its logits, along with those of the other ranks."""
         self._exchange((replace(batch, inputs={}, targets={}, shares={}), logits))
 
     def _exchange(self, own: tuple[TableBatch, Logits] | None) -> bool:
@@ -74,7 +75,7 @@ class Validation:
                 each.update(each.feature.answer(logits[name][rows]), batch.truths[name][rows], weights)
 
     def result(self) -> tuple[Statistics, list[Statistics]]:
-        """The statistics of all rows, and each member's where they had rows of their own."""
+        """Return the statistics of all rows, and each member's where they had rows of their own."""
         while self._exchange(None):
             pass
         self._flush()

@@ -13,13 +13,14 @@ from colonnade.learners.neural.layers.members import tuned
 from colonnade.registry import register_combiner
 
 Auto = Literal["auto"]
+# Each pair is a number of rows, and the batch size for a table with fewer.
 BATCH_SIZES = (
     (1_000, 32),
     (4_000, 64),
     (20_000, 128),
     (500_000, 256),
     (math.inf, 512),
-)  # Below so many rows.
+)
 SMALL_TABLE = 2_500
 SCALE_RATE = 6.0
 # A run shows each member about ROW_BUDGET rows. Beyond LARGE_TABLE rows that would be too few epochs, so they
@@ -74,7 +75,7 @@ class Ensemble(DenseStack):
 
     @staticmethod
     def plan(layout: Layout, rows: int) -> dict[str, Any]:
-        """The values of the keys that say "auto". They follow the table's size and shape alone."""
+        """Return the values of the keys that say "auto". They follow the table's size and shape alone."""
         rows = max(rows, 1)
         batch_size = next(size for below, size in BATCH_SIZES if rows < below)
         epochs = min(ROW_BUDGET / rows, MAX_EPOCHS)

@@ -54,7 +54,7 @@ class GatedBlocks(nn.Module):
 
 
 class InputAttention(nn.Module):
-    """Scores of `[batch, inputs]` to the share of attention that each input gets."""
+    """Turns scores of `[batch, inputs]` into the share of attention that each input gets."""
 
     def __init__(self, mode: Mode, alpha: float) -> None:
         super().__init__()
@@ -161,7 +161,7 @@ BISECTIONS = 24
 
 
 def sparsemax(scores: Tensor) -> Tensor:
-    """The nearest probabilities to the scores (Martins and Astudillo, 2016). Entmax with an alpha of 2."""
+    """Return the probabilities nearest to the scores (Martins and Astudillo, 2016): entmax with alpha 2."""
     scores = scores - scores.detach().amax(-1, keepdim=True)
     counts = torch.arange(1, scores.shape[-1] + 1, device=scores.device)
     # The threshold at which the k highest scores sum to 1 is largest for the k that is right.
@@ -170,7 +170,10 @@ def sparsemax(scores: Tensor) -> Tensor:
 
 
 def entmax(scores: Tensor, alpha: Tensor | float) -> Tensor:
-    """From softmax, as alpha nears 1, to sparsemax at 2 (Peters, Niculae and Martins, 2019)."""
+    """Turn scores into sparse probabilities (Peters, Niculae and Martins, 2019).
+
+    It is softmax as `alpha` nears 1, and sparsemax at 2.
+    """
     power = 1 / (alpha - 1)
     scores = (scores - scores.detach().amax(-1, keepdim=True)) * (alpha - 1)
     with torch.no_grad():

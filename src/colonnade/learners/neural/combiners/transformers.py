@@ -52,7 +52,7 @@ class Block(nn.Module):
         return x.unflatten(2, (self.heads, -1)).transpose(1, 2)
 
     def forward(self, tokens: Tensor, kept: int | None = None, bias: Tensor | None = None) -> Tensor:
-        """`[batch, tokens, size]`. With `kept`, only that many tokens, from the first on, are worked out.
+        """Transform `[batch, tokens, size]`. With `kept`, only that many of the first tokens are worked out.
 
         `bias` is added to the scores of attention, `[batch, heads, tokens, tokens]`.
         """
@@ -115,6 +115,7 @@ class _Attending(nn.Module):
         )
 
     def summary_tokens(self, inputs: int) -> int:
+        """Return how many tokens wide the summary is, for that many inputs."""
         return 1
 
 
@@ -183,14 +184,14 @@ class InputTokens(nn.Module):
 
     def __init__(self, widths: list[int], size: int) -> None:
         super().__init__()
-        teams: dict[int, list[range]] = {}
+        groups: dict[int, list[range]] = {}
         end = 0
         for width in widths:
-            teams.setdefault(max(width - 1, 0).bit_length(), []).append(range(end, end + width))
+            groups.setdefault(max(width - 1, 0).bit_length(), []).append(range(end, end + width))
             end += width
         slots: list[int] = []  # Positions in the input. The one past its end is a zero, for padding.
         self.weights = nn.ParameterList()
-        for _, spans in sorted(teams.items()):
+        for _, spans in sorted(groups.items()):
             widest = max(1, *map(len, spans))
             slots += [span[at] if at < len(span) else end for span in spans for at in range(widest)]
             self.weights.append(torch.empty(len(spans), widest, size).uniform_(-1, 1) / widest**0.5)
@@ -200,9 +201,9 @@ class InputTokens(nn.Module):
         self.identity = tuned(torch.randn(len(widths), size) * 0.1, decay=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        teams = functional.pad(x, (0, 1)).index_select(1, self.slots).split(self.sizes, 1)
+        groups = functional.pad(x, (0, 1)).index_select(1, self.slots).split(self.sizes, 1)
         tokens = [
-            torch.einsum("biw,iws->bis", team.unflatten(1, weight.shape[:2]), weight)
-            for team, weight in zip(teams, self.weights, strict=True)
+            torch.einsum("biw,iws->bis", group.unflatten(1, weight.shape[:2]), weight)
+            for group, weight in zip(groups, self.weights, strict=True)
         ]
         return torch.cat(tokens, 1) + self.identity

@@ -141,7 +141,11 @@ class Generator(_StepDecoder):
                 tune(layer.weight, RATE)
 
     def start(self, x: Tensor, sequences: Mapping[str, Steps]) -> State:
-        """The summary, the place, the cells' states, and the keys, values and mask of all inputs' steps."""
+        """Return the state before the first token.
+
+        It holds the inputs' summary, the position, the cells' states, and then the keys, values and mask of
+        all the inputs' steps.
+        """
         halves = 2 if isinstance(self.rnn, nn.LSTM) else 1
         cells = x.new_zeros(len(x), halves, self.rnn.num_layers, self.rnn.hidden_size)
         state = self.summary(x), torch.zeros(len(x), 1, dtype=torch.long, device=x.device), cells

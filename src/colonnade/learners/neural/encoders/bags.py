@@ -53,4 +53,5 @@ class TfIdf(nn.Module):
 
     @staticmethod
     def preprocessing(options: dict[str, Any], chosen: dict[str, Any]) -> dict[str, Any]:
+        """Ask for long rows, and a vocabulary of bounded size, since each token takes a slot."""
         return {"max_sequence_length": 5_000, "most_common": 5_000}

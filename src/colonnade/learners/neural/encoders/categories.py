@@ -90,6 +90,7 @@ class Table(nn.Module):
         return (self.embedding(rows + self.member_offsets) * self.trust.take(rows)[..., None]).flatten(2)
 
     def member_tensors(self, member: int) -> Iterator[Tensor]:
+        """Yield a view of the rows of the table that belong to one member."""
         yield self.embedding.weight.detach().chunk(self.members)[member]
 
 
@@ -108,25 +109,25 @@ class Mixed(nn.Module):
         dropout: Dropout = 0.0,
     ) -> None:
         super().__init__()
-        teams: dict[tuple[int, bool], list[int]] = {}  # By embedding width (0: one-hot) and sparseness.
+        groups: dict[tuple[int, bool], list[int]] = {}  # By embedding width (0: one-hot) and sparseness.
         for position, feature in enumerate(features):
             labels = len(feature.keys)
             width = 0 if 0 < labels <= max_onehot else embedding_size or (8 if labels < HUGE_LABELS else 4)
-            teams.setdefault((width, bool(width) and labels >= SPARSE_LABELS), []).append(position)
+            groups.setdefault((width, bool(width) and labels >= SPARSE_LABELS), []).append(position)
         self.parts = nn.ModuleList()
         self.widths: dict[str, int] = {}
-        for (width, sparse), positions in teams.items():
+        for (width, sparse), positions in groups.items():
             counts = [_counts(features[position]) for position in positions]
             part = Table(counts, members, width, sparse) if width else OneHot(counts)
             self.parts.append(part)
             self.widths |= {features[at].name: own for at, own in zip(positions, part.widths, strict=True)}
-        self.sizes = [len(positions) for positions in teams.values()]
-        self.register_buffer("order", torch.tensor(sum(teams.values(), [])), persistent=False)  # noqa: RUF017
+        self.sizes = [len(positions) for positions in groups.values()]
+        self.register_buffer("order", torch.tensor(sum(groups.values(), [])), persistent=False)  # noqa: RUF017
         self.dropout = nn.Dropout(dropout) if dropout else None
 
     def forward(self, codes: Tensor) -> Tensor:
-        teams = codes.index_select(2, self.order).split(self.sizes, 2) if len(self.sizes) > 1 else [codes]
-        encoded = join([part(own) for part, own in zip(self.parts, teams, strict=True)])
+        groups = codes.index_select(2, self.order).split(self.sizes, 2) if len(self.sizes) > 1 else [codes]
+        encoded = join([part(own) for part, own in zip(self.parts, groups, strict=True)])
         return self.dropout(encoded) if self.dropout else encoded
 
 

@@ -49,7 +49,10 @@ ConvLayers = Annotated[
 
 
 class SlidingWindows:
-    """Where a window starts depends on the row's start alone, so padding changes nothing."""
+    """Cuts padded sequences into windows.
+
+    Where a window starts depends on the row's start alone, so padding changes nothing.
+    """
 
     def __init__(self, size: int, stride: int, padding: Padding, dilation: int = 1) -> None:
         self.stride, self.valid = stride, padding == "valid"
@@ -58,12 +61,12 @@ class SlidingWindows:
         self.margins = before, self.starts[-1] - before
 
     def places(self, steps: Tensor, fill: float = 0.0) -> list[Tensor]:
-        """For each place in a window, the steps that are there."""
+        """Return one tensor for each place in a window, with the step that each window has there."""
         padded = functional.pad(steps, (0, 0, *self.margins), value=fill)
         return [padded[:, start : start + steps.shape[1] : self.stride] for start in self.starts]
 
     def mask(self, mask: Tensor) -> Tensor:
-        """Under `valid`, a row shorter than the window still keeps its first one."""
+        """Return the mask of the real windows. Under `valid`, a row shorter than a window still keeps one."""
         if self.valid:
             whole = functional.pad(mask, self.margins)[:, self.starts[-1] + 1 :]
             mask = torch.cat([mask[:, :1], whole], 1)

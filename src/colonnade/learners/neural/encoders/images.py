@@ -55,6 +55,8 @@ class ImageConvLayer(Overrides):
 
 
 class BatchNorm(nn.BatchNorm2d):
+    """Batch norm that falls back on its running statistics when a channel has only one value."""
+
     def forward(self, input: Tensor) -> Tensor:
         if input[:, 0].numel() > 1:
             return super().forward(input)
@@ -136,7 +138,7 @@ class ImageCnn(nn.Module):
 
     @staticmethod
     def adjust_plan(plan: dict[str, Any], section: dict[str, Any], rows: int) -> dict[str, Any]:
-        """Each member costs a whole pass over the image."""
+        """Limit the number of members, since each costs a whole pass over the image."""
         combiner = plan.get("combiner", {})
         if combiner.get("num_members", 0) > MAX_MEMBERS:
             return plan | {"combiner": combiner | {"num_members": MAX_MEMBERS}}

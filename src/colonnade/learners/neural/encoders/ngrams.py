@@ -53,6 +53,7 @@ class NgramScores(nn.Module):
         self.scale = min(3 / len(prior), 1.0) if folds > 1 else 0.01
 
     def by_output(self, scores: Tensor) -> dict[str, Tensor]:
+        """Split scores along their last axis into each output's own."""
         return dict(zip(self.sizes, scores.split(list(self.sizes.values()), -1), strict=True))
 
     def forward(self, codes: Tensor, weights: Tensor) -> Tensor:
@@ -118,7 +119,7 @@ class NgramEncoder(nn.Module):
         return torch.cat([part(codes, weights) for part in parts], -1)
 
     def shortcut(self, encoding: Tensor) -> dict[str, Tensor]:
-        """What is added straight to the outputs' logits, so that the network only has to correct it."""
+        """Return, by output, what is added straight to its logits, so the network only has to correct it."""
         found: dict[str, Tensor] = {}
         for part in self.scores:
             assert isinstance(part, NgramScores)
@@ -128,11 +129,12 @@ class NgramEncoder(nn.Module):
 
     @staticmethod
     def preprocessing(options: dict[str, Any], chosen: dict[str, Any]) -> dict[str, Any]:
+        """Return the preprocessing that this encoder asks for: n-grams, many of them, and long rows."""
         return {"ngrams": True, "max_sequence_length": 5_000, "most_common": 100_000}
 
     @staticmethod
     def adjust_plan(plan: dict[str, Any], section: dict[str, Any], rows: int) -> dict[str, Any]:
-        """Long texts are learned in few epochs, and the rare members of a set in many."""
+        """Fit the plan to text: long texts are learned in few epochs, and a set's rare members in many."""
         layout, combiner = plan["layout"], plan.get("combiner", {})
         if combiner.get("num_members", 1) == 1:  # Another part, or the combiner, has its own recipe.
             return plan

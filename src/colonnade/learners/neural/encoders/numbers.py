@@ -88,7 +88,7 @@ class PiecewiseLinear(nn.Module):
         self._kept: tuple[Any, Tensor] | None = None
 
     def table(self) -> Tensor:
-        """`[members * columns * knots, 2 * width]`: the value at each knot, and the rise to the next."""
+        """Return each knot's value and the rise to the next, as `[members * columns * knots, 2 * width]`."""
         waves = torch.cos(2 * math.pi * torch.addcmul(self.phases, self.inside, self.frequencies))
         steps = (self.steps * self.is_gap).cumsum(2)
         values = torch.addcmul(waves @ self.amplitudes, self.levels, self.line) + steps - steps[:, :, -1:] / 2

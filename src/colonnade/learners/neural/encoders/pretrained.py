@@ -46,6 +46,7 @@ class TextModel(Pretrained):
 
     @staticmethod
     def preprocessing(options: dict[str, Any], chosen: dict[str, Any]) -> dict[str, Any]:
+        """Ask for the model's own tokenizer, and refuse any other."""
         needed = _required(options, chosen, {"tokenizer": "hf_tokenizer"})
         return needed | {hub.KEY: options[hub.KEY], "lowercase": False}
 
@@ -89,6 +90,7 @@ class ImageModel(Pretrained):
 
     @staticmethod
     def preprocessing(options: dict[str, Any], chosen: dict[str, Any]) -> dict[str, Any]:
+        """Ask for images to be prepared as the model's own were."""
         return {hub.KEY: options[hub.KEY]}
 
     def adapt(self, feature: Any, backbone: Any) -> None:
@@ -171,6 +173,7 @@ class Whisper(Pretrained):
 
     @staticmethod
     def preprocessing(options: dict[str, Any], chosen: dict[str, Any]) -> dict[str, Any]:
+        """Ask for Whisper's sampling rate and frames, and refuse any others."""
         return _required(options, chosen, WHISPER_FRAMES)
 
     def adapt(self, feature: Any, backbone: Any) -> None:

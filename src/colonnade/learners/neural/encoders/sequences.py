@@ -39,7 +39,11 @@ SPARSE_FROM = 2_000  # Tokens. A step then updates only those that it has seen.
 
 
 class TokenVectors(nn.Embedding):
-    """In training, rare tokens often stand in for the unknown one, which no training row has."""
+    """An embedding of tokens.
+
+    No training row has the unknown token, so in training rare tokens are often read as unknown, which teaches
+    its vector.
+    """
 
     chances: Tensor
 
@@ -122,16 +126,18 @@ class StepEncoder(nn.Module):
 
     @staticmethod
     def preprocessing(options: dict[str, Any], chosen: dict[str, Any]) -> dict[str, Any]:
+        """Refuse n-grams, which have no order. Nothing else is asked of the preprocessing."""
         if chosen.get("ngrams"):
             raise ValueError(f"the encoder {options['type']} reads tokens in order, so remove ngrams.")
         return {}
 
     def finish(self, width: int) -> None:
+        """Build the reduction and the dense layers, for the steps of `width` that `read` gives."""
         self.reduce = Reduce(self.reduction, width) if self.reduction else None
         self.dense = self._stack(width)
 
     def read(self, steps: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        """From steps that are zero at the padding, to new ones and their mask."""
+        """Map steps that are zero at the padding to new steps and their mask. Subclasses override this."""
         return steps, mask
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor | tuple[Tensor, Tensor]:

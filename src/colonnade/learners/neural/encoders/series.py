@@ -18,7 +18,7 @@ FILTERS = 16
 
 
 def latest(x: Tensor, mask: Tensor, length: int) -> Tensor:
-    """`[..., length, channels]`, ending at each row's last step. A shorter row's first step is repeated."""
+    """Return each row's last steps, `[..., length, channels]`. A shorter row's first step is repeated."""
     x = x.reshape(*mask.shape, -1)
     places = (mask.sum(-1, keepdim=True) + torch.arange(-length, 0, device=x.device)).clamp(min=0)
     return x.gather(-2, places[..., None].expand(*places.shape, x.shape[-1]))

@@ -22,7 +22,7 @@ class AddedLosses:
         self.logits: dict[str, list[tuple[Tensor, Tensor]]] = {}  # By output.
 
     def total(self, weights: NDArray[Any] | None) -> Tensor:
-        """The sum over rows and members. `weights` hold one run of rows, or one run for each member."""
+        """Return the weighted sum over rows and members. The members may share one run of `weights`."""
         values = torch.stack([term.float() for _, term in self.terms])
         if weights is None:
             return values.sum()
@@ -34,9 +34,13 @@ _current: ContextVar[AddedLosses | None] = ContextVar("added_losses", default=No
 
 
 def add_loss(values: Tensor) -> None:
-    """From a component's `forward`, add one value for each row to the training loss.
+    """From a component's `forward`, add a term of your own to the training loss.
 
-    The values are weighted and averaged as the rows' own losses are. Outside training this does nothing.
+    Outside training this does nothing.
+
+    Args:
+        values: One value for each row, of shape `[batch]`. They are weighted and averaged as the rows' own
+            losses are.
     """
     if (added := _current.get()) is None:
         return
@@ -49,18 +53,24 @@ def add_loss(values: Tensor) -> None:
 
 
 def add_logits(output: str, logits: Tensor, counts: Tensor) -> None:
-    """Train further answers to an output, `[members, batch, n, size]`, by its loss, where `counts` is 1."""
+    """Train further logits for an output by that output's loss.
+
+    `logits` is `[members, batch, n, size]`, and each of a row's n answers is trained where `counts`, of
+    `[members, batch, n]`, is 1.
+    """
     if (added := _current.get()) is not None:
         added.logits.setdefault(output, []).append((logits, counts))
 
 
 def running_member(member: int) -> None:
+    """Say which member is running, so that the losses that it adds get its own rows' weights."""
     if (added := _current.get()) is not None:
         added.member = member
 
 
 @contextmanager
 def added_losses(rows: int) -> Iterator[AddedLosses]:
+    """Yield what collects the losses that components add inside the block, for a batch of `rows` rows."""
     token = _current.set(added := AddedLosses(rows))
     try:
         yield added

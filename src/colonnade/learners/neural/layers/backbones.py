@@ -41,12 +41,15 @@ def _config(library: Any, described: dict[str, Any]) -> Any:
 
 
 def _encoder(model: Any) -> Any:
-    """Of a model that also has a decoder, as T5 and Whisper do, the half that reads."""
+    """Return the model's encoder if it also has a decoder, as T5 and Whisper do, and else the whole model."""
     return model.encoder if hasattr(model, "encoder") and hasattr(model, "decoder") else model
 
 
 def load(name: str, modality: Modality, weights: bool) -> tuple[nn.Module, dict[str, Any]]:
-    """The network in float32, and the JSON values from which `rebuild` makes one like it."""
+    """Load a model by its hub name or folder. Without `weights`, only its architecture is read.
+
+    Returns the network in float32, and the JSON values from which `rebuild` makes one like it.
+    """
     path, missing = hub.located(name), []
     with hub.transformers() as library:
         with hub.reading(name, "architecture"):
@@ -86,7 +89,7 @@ def load(name: str, modality: Modality, weights: bool) -> tuple[nn.Module, dict[
 
 
 def rebuild(architecture: dict[str, Any]) -> nn.Module:
-    """With random weights. It reads no file and reaches no network."""
+    """Make a network with random weights from what `load` described. It reads no file and needs no hub."""
     with hub.transformers() as library:
         config = _config(library, architecture["config"])
         return _encoder(library.AutoModel.from_config(config, trust_remote_code=False, dtype=torch.float32))

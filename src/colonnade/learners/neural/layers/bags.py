@@ -14,7 +14,7 @@ SGD_RATE = 10.0  # A table's multiple of the learning rate under plain SGD.
 
 
 def rarities(feature: Tokenized) -> Tensor:
-    """The inverse document frequency of each code, and 0 for one that no training row has."""
+    """Return the inverse document frequency of each code, and 0 for one that no training row has."""
     shares = torch.from_numpy(feature.frequencies)
     return torch.where(shares > 0, 1 - shares.log(), 0).float()
 
@@ -89,4 +89,5 @@ class BagTable(nn.EmbeddingBag):
         return (_Sums.apply if learns else _sums)(self.weight, *bags).view(members, rows, width)
 
     def member_tensors(self, member: int) -> Iterator[Tensor]:
+        """Yield a view of the rows of the table that belong to one member."""
         yield self.weight.detach()[member :: self.members]

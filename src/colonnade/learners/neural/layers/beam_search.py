@@ -16,7 +16,10 @@ Advance = Callable[[Tensor, list[Tensor]], tuple[Tensor, list[Tensor]]]
 def search(
     advance: Advance, state: list[Tensor], rows: int, width: int, limit: int, device: torch.device
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The best codes and the log probability of each, `[rows, length]` and padded with 0, and of each row.
+    """Find the likeliest sequence for each row, keeping `width` candidates for at most `limit` steps.
+
+    Returns the codes and the log probability of each, both `[rows, length]` and padded with 0, and then each
+    row's log probability.
 
     A row is done once its best candidate has ended, since the others can only grow less likely. So its answer
     doesn't depend on how long the other rows take.

@@ -36,6 +36,7 @@ class Overrides(Section):
     """One layer's own settings."""
 
     def over(self, shared: dict[str, Any]) -> dict[str, Any]:
+        """Return the shared settings, overruled by those that this layer sets."""
         fields = type(self).model_fields
         return shared | {key: value for key, value in self if value != fields[key].default}
 
@@ -74,6 +75,7 @@ class Linear(nn.Module):
 
 
 def affine(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """Return `x @ weight + bias` for each member, where `weight` is `[members, inputs, outputs]`."""
     members = weight.shape[0]
     if x.ndim != 3 or members < x.shape[0]:
         return functional.linear(x, weight[0].T, None if bias is None else bias[0, 0])
@@ -113,6 +115,7 @@ class Normalize(nn.Module):
         return torch.addcmul(self.bias, x, self.weight).reshape(shape)
 
     def member_tensors(self, member: int) -> Iterator[Tensor]:
+        """Return views of one member's weights and running statistics."""
         return (tensor[member] for tensor in self.state_dict().values())
 
 

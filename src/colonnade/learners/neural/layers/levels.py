@@ -27,7 +27,10 @@ class Level(nn.Module):
 
 
 class Anchors(nn.Module):
-    """The decoder of a column's next values answers in the level and spread of the window before them."""
+    """Rescales the logits of a forecast by the level and spread of the window that comes before it.
+
+    So a decoder predicts a column's next values relative to that window. Other outputs pass through.
+    """
 
     def __init__(self, layout: Layout) -> None:
         super().__init__()
@@ -50,7 +53,7 @@ class Anchors(nn.Module):
                 self.links[output.name] = level, layout.places[own.name][0], gain, shift
 
     def forward(self, name: str, logits: Tensor, inputs: Mapping[str, Tensor]) -> Tensor:
-        """An output's logits, `[members, batch, steps]`, given the inputs of `[1 or members, batch, ...]`."""
+        """Rescale an output's `[members, batch, steps]`, given the inputs of `[1 or members, batch, ...]`."""
         if name not in self.links:
             return logits
         measure, group, gain, shift = self.links[name]

@@ -33,14 +33,14 @@ class Copies(nn.ModuleList):
         self.widths = getattr(copies[0], "widths", None)
 
     def forward(self, *inputs: Tensor) -> Any:
-        """From a tensor, or from a padded one and its mask, to vectors or to `Steps`."""
+        """Run each copy on a tensor, or a padded one and its mask, and stack their vectors or `Steps`."""
         runs = [x.expand(len(self), *x.shape[1:]) for x in inputs]
         outputs = [self._run(member, copy, *(x[member] for x in runs)) for member, copy in enumerate(self)]
         parts = [own[0][None] if len(own) == 1 else torch.stack(own) for own in zip(*outputs, strict=True)]
         return parts[0] if len(parts) == 1 else Steps(*parts)
 
     def call(self, member: int, method: Callable[..., Any], x: Tensor, *others: Any) -> Any:
-        """One of a copy's methods, with the component named in its errors."""
+        """Call a method of one member's copy, and name the component in any error that it raises."""
         if self.training:
             running_member(member)
         try:
@@ -69,11 +69,15 @@ class Copies(nn.ModuleList):
         return output if output.is_floating_point() and output.element_size() <= 4 else output.float(), *mask
 
     def member_tensors(self, member: int) -> Iterator[Tensor]:
+        """Return the tensors in the state of one member's copy."""
         return (each for each in self[member].state_dict().values() if isinstance(each, Tensor))
 
 
 def build(component: Component, options: Mapping[str, Any], members: int, **supplied: Any) -> nn.Module:
-    """The component, for all members."""
+    """Build a component for all members: once if it takes `members`, and else as `Copies`.
+
+    `options` is its section of the config, and `supplied` holds the arguments that Colonnade offers it.
+    """
     if not issubclass(component.cls, nn.Module):
         raise ComponentError(f"The {component} must be a subclass of torch.nn.Module.")
     if "members" in component.parameters:
@@ -82,7 +86,7 @@ def build(component: Component, options: Mapping[str, Any], members: int, **supp
 
 
 def member_tensors(module: nn.Module, member: int) -> Iterator[Tensor]:
-    """Views of what one member learns. Buffers count only where a module says so."""
+    """Yield views of what one member learns. Buffers count only where a module has its own such method."""
     if own := getattr(module, "member_tensors", None):
         yield from own(member)
         return
@@ -92,7 +96,7 @@ def member_tensors(module: nn.Module, member: int) -> Iterator[Tensor]:
 
 
 def join(parts: list[Tensor]) -> Tensor:
-    """Side by side, where some parts may be the same for every member."""
+    """Concatenate along the last axis. A part that all members share is repeated for each."""
     if len(parts) == 1:
         return parts[0]
     members = max(part.shape[0] for part in parts)
@@ -107,6 +111,7 @@ def tune(parameter: Tensor, rate: float = 1.0, decay: bool = True, ceiling: floa
 
 
 def tuned(weight: Tensor, rate: float = 1.0, decay: bool = True) -> nn.Parameter:
+    """Return a new parameter with its own multiple of the learning rate, with or without weight decay."""
     parameter = nn.Parameter(weight)
     tune(parameter, rate, decay)
     return parameter

@@ -78,15 +78,19 @@ class Pretrained(nn.Module):
         """Take what `read` needs from the feature and the backbone, or refuse the pair."""
 
     def measure(self, feature: Any, backbone: Any) -> int:
-        """The width of a step. Configs name it in many ways, so it may take reading a row."""
+        """Return the width of a step. Configs name it in many ways, so finding it may take reading a row."""
         raise NotImplementedError
 
     def read(self, backbone: Any, x: Tensor, *mask: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
-        """From `[batch, ...]`, the steps, their mask, and the model's own summary if it gives one."""
+        """Run the backbone on `[batch, ...]`. Return the steps, their mask, and its own summary or None."""
         raise NotImplementedError
 
     def embed(self, *inputs: Tensor) -> Steps:
-        """Unscaled steps. A reduction with nothing to learn leaves one, and none in a row that is empty."""
+        """Run the backbones, and return their unscaled steps.
+
+        A reduction with nothing to learn is applied here. It leaves one step, and none in a row that is
+        empty.
+        """
         if len(self.backbones) == 1:
             rows = self._embed(self.backbones[0], *(x.flatten(0, 1) for x in inputs))
             return Steps(*(part.unflatten(0, inputs[0].shape[:2]) for part in rows))
@@ -104,6 +108,7 @@ class Pretrained(nn.Module):
         return summary[:, None], mask[:, :1]
 
     def finish(self, steps: Tensor, mask: Tensor) -> Tensor | Steps:
+        """Scale the steps that `embed` gave, and reduce them to a vector unless they are to be kept."""
         steps = masked((steps - self.centre) * self.scale, mask)
         if self.attention is not None:
             return self.attention(steps, mask)
@@ -113,17 +118,22 @@ class Pretrained(nn.Module):
         return self.finish(*self.embed(*inputs))
 
     def standardize(self, mean: Tensor, mean_square: Tensor) -> None:
-        """From the moments of the training rows' steps. One factor for all dimensions keeps the angles."""
+        """Set the output's centre and scale from the moments of the training rows' steps.
+
+        One factor serves all dimensions, which keeps the angles between vectors.
+        """
         variance = max((mean_square - mean**2).mean().item(), MIN_VARIATION**2 * mean_square.mean().item())
         self.centre.copy_(mean)
         self.scale.fill_(SPREAD / variance**0.5 if variance > 0 else 1.0)
 
     def train(self, mode: bool = True) -> Self:
+        """Set the training mode, but leave a frozen backbone in eval mode."""
         super().train(mode)
         self.backbones.train(mode and self.trainable)
         return self
 
     def member_tensors(self, member: int) -> Iterator[Tensor]:
+        """Yield what one member learns: its backbone if that is fine-tuned, and its attention."""
         if self.trainable:
             yield from self.backbones[member].state_dict().values()
         if self.attention is not None:
@@ -131,6 +141,7 @@ class Pretrained(nn.Module):
 
     @staticmethod
     def adjust_plan(plan: dict[str, Any], section: dict[str, Any], rows: int) -> dict[str, Any]:
+        """For fine-tuning, plan one member, small batches and a few epochs."""
         if not section["trainable"]:
             return plan
         steps = max(TUNING_EPOCHS * rows / TUNING_BATCH, MIN_TUNING_STEPS)

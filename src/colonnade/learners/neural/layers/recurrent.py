@@ -26,7 +26,7 @@ RATES = {"rnn": 0.15, "gru": 0.5, "lstm": 0.5}  # Of the learning rate. A plain 
 def recurrent(
     cell: Cell, inputs: int, size: int, layers: int = 1, unit_forget_bias: bool = True
 ) -> nn.RNNBase:
-    """Layers that read `[batch, length, inputs]` from the start, so that padding changes no real step."""
+    """Build layers that read `[batch, length, inputs]` from the start, so padding changes no real step."""
     module = CELLS[cell](inputs, size, layers, batch_first=True)
     for name, weight in module.named_parameters():
         tune(weight, RATES[cell], decay=weight.ndim > 1)

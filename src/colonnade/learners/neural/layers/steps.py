@@ -17,7 +17,7 @@ IGNORED = -1e4  # A score that softmax gives no weight. It is finite, since a ro
 
 
 def unpadded(x: Tensor, leading: int) -> tuple[Tensor, Tensor]:
-    """A padded input with zeros as its padding, and its mask, which has the first `leading` dimensions."""
+    """Return a padded input with zeros as its padding, and its mask, of the first `leading` dimensions."""
     first = x if x.ndim == leading else x.flatten(leading)[..., 0]
     if not x.is_floating_point():
         return x, first != 0
@@ -25,35 +25,42 @@ def unpadded(x: Tensor, leading: int) -> tuple[Tensor, Tensor]:
 
 
 def masked(values: Tensor, mask: Tensor) -> Tensor:
+    """Return the values with zeros at the padding."""
     return torch.where(mask[..., None], values, 0.0)
 
 
 def padding_bias(mask: Tensor) -> Tensor:
-    """What attention adds to its scores. A `where` between two numbers would lose its shape in Core ML."""
+    """Return what attention adds to its scores to ignore the padding.
+
+    It is a product, since a `where` between two numbers would lose its shape in Core ML.
+    """
     return ((~mask).float() * IGNORED)[:, None, None]
 
 
 def mean(values: Tensor, mask: Tensor) -> Tensor:
-    """Of values that are zero at the padding."""
+    """Return the mean over each row's real steps. The values must be zero at the padding."""
     return values.sum(-2) / mask.sum(-1, keepdim=True).clamp(min=1)
 
 
 def flipped(values: Tensor, mask: Tensor) -> Tensor:
-    """Each row of `[batch, length, width]` from its last step to its first. The padding stays last."""
+    """Reverse the real steps in each row of `[batch, length, width]`. The padding stays last."""
     places = torch.arange(mask.shape[1], device=mask.device)
     order = torch.where(mask, mask.sum(1, keepdim=True) - 1 - places, places)
     return values.gather(1, order.long()[..., None].expand_as(values))  # Core ML sums a mask as floats.
 
 
 def waves(places: Tensor, width: int) -> Tensor:
-    """A vector for each position, of sines and cosines from fast to slow (Vaswani and others, 2017)."""
+    """Return a vector of fast to slow sines and cosines for each position (Vaswani and others, 2017)."""
     rates = 1e-3 ** torch.linspace(0, 1, (width + 1) // 2, device=places.device)
     angles = places[..., None] * rates
     return torch.cat([angles.sin(), angles.cos()], -1)[..., :width]
 
 
 def side_by_side(parts: Sequence[Steps | Tensor]) -> Steps:
-    """A row has the steps of its longest sequence. Shorter ones go on as zeros, and vectors are repeated."""
+    """Join sequences and vectors step by step.
+
+    A row has the steps of its longest sequence. Shorter ones go on as zeros, and vectors are repeated.
+    """
     masks = [part.mask for part in parts if isinstance(part, Steps)]
     length = max(own.shape[-1] for own in masks)
     values = join(
@@ -69,7 +76,7 @@ def side_by_side(parts: Sequence[Steps | Tensor]) -> Steps:
 
 
 def on_real_steps(layer: nn.Module, steps: Tensor, mask: Tensor) -> Tensor:
-    """A layer for each step. In training it doesn't see the padding, which would count in batch norm."""
+    """Apply a layer to each step. In training it doesn't see the padding, which would count in batch norm."""
     if not layer.training:
         return layer(steps)
     real = layer(steps[mask])
@@ -113,7 +120,10 @@ ROW_BUDGET, MAX_EPOCHS, MIN_STEPS = 105_000, 20, 400
 
 
 def stepwise_plan(plan: dict[str, Any], section: dict[str, Any], rows: int) -> dict[str, Any]:
-    """One member, since a row costs as much as its steps, and more updates than a table's columns need."""
+    """Fit a training plan to a model that reads or writes steps.
+
+    It gets one member, since a row costs as much as its steps, and more updates than a table's columns need.
+    """
     batch_size = min(plan["batch_size"], 32 if rows < 4_000 else 64 if rows < 100_000 else 128)
     shown = max(min(ROW_BUDGET, MAX_EPOCHS * rows), plan["steps"] * plan["batch_size"] / 2)
     steps = max(shown / batch_size, plan["steps"], MIN_STEPS)
