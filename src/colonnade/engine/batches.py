@@ -9,7 +9,7 @@ import torch
 
 
 def _parts(value: Any) -> Iterable[Any] | None:
-    """What a container holds, or None for any other value."""
+    """Return what a container holds, or None for any other value."""
     if isinstance(value, tuple | list):
         return value
     if isinstance(value, Mapping):
@@ -22,7 +22,7 @@ def _fields(value: Any) -> dict[str, Any]:
 
 
 def leaves(batch: Any) -> Iterator[Any]:
-    """The values in the containers. An object that counts its own rows is not opened."""
+    """Yield the values inside nested containers. An object that has `num_rows` is yielded whole."""
     parts = None if hasattr(batch, "num_rows") else _parts(batch)
     if parts is None:
         yield batch
@@ -31,7 +31,10 @@ def leaves(batch: Any) -> Iterator[Any]:
 
 
 def count_rows(batch: Any) -> int | None:
-    """The batch's `num_rows`, or the length of the first tensor, array or list of strings in it."""
+    """Return the number of rows in a batch, or None if that can't be told.
+
+    That is the batch's `num_rows`, or the length of the first tensor, array or list of strings in it.
+    """
     if hasattr(batch, "num_rows"):
         return int(batch.num_rows)
     if hasattr(batch, "shape"):
@@ -45,7 +48,7 @@ def count_rows(batch: Any) -> int | None:
 
 
 def moved(value: Any, device: torch.device) -> Any:
-    """The value with its tensors on the device."""
+    """Return the value with all its tensors on the device, however deep in containers they are."""
     if hasattr(value, "to"):
         return value.to(device)
     if isinstance(value, Mapping):

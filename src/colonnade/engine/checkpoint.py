@@ -16,7 +16,7 @@ from colonnade.errors import DataError, TrainingError
 from colonnade.system.atomic import atomic_file
 
 FORMAT_VERSION = 1
-COST_SHARE = 0.02
+COST_SHARE = 0.02  # The share of the training time that checkpoints may take.
 SHORTEST_GAP, LONGEST_GAP = 0.5, 180.0  # Seconds.
 
 
@@ -38,7 +38,7 @@ def save_tensors(
 
 
 def _pack(value: Any, tensors: dict[str, torch.Tensor]) -> Any:
-    """JSON for a tree of containers, with its tensors moved to `tensors`."""
+    """Turn a tree of containers into JSON values, and move its tensors to `tensors`."""
     if isinstance(value, np.generic):
         return value.item()
     if value is None or isinstance(value, str | int | float):
@@ -74,7 +74,10 @@ def _unpack(value: Any, tensor: Callable[[str], torch.Tensor]) -> Any:
 
 
 class Checkpoints:
-    """The latest checkpoint of the run in `root`."""
+    """Writes and reads the one checkpoint that the run in the folder `root` keeps.
+
+    One is due after each `every_steps` steps. Without that, they are spaced by how long the last one took.
+    """
 
     def __init__(self, root: Path, every_steps: int | None = None) -> None:
         self.path = root.expanduser() / "checkpoints" / "latest.safetensors"
@@ -100,9 +103,11 @@ class Checkpoints:
                     path.unlink()
 
     def due(self, step: int) -> bool:
+        """Return whether to write a checkpoint after this optimizer step."""
         return step % self.every_steps == 0 if self.every_steps else time.monotonic() >= self.next_time
 
     def save(self, state: Mapping[str, Any]) -> None:
+        """Replace the checkpoint, whole or not at all, and set the time of the next."""
         start = time.monotonic()
         tensors: dict[str, torch.Tensor] = {}
         metadata = {"format_version": str(FORMAT_VERSION), "state": json.dumps(_pack(state, tensors))}
@@ -112,7 +117,7 @@ class Checkpoints:
         self.next_time = now + min(max((now - start) / COST_SHARE, SHORTEST_GAP), LONGEST_GAP)
 
     def load(self) -> dict[str, Any] | None:
-        """The state, or None if the run ended before its first checkpoint."""
+        """Return the saved state, or None if the run ended before its first checkpoint."""
         if not self.path.parent.is_dir():
             raise TrainingError(
                 f"There is no run to resume in {self.path.parent.parent}. Give the folder of the run that "

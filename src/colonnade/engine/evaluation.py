@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import torch
 
@@ -14,19 +14,25 @@ from colonnade.engine.loaders import length, no_batches, shuffles
 from colonnade.engine.predictions import PredictionFiles
 from colonnade.engine.runtime import module_mode
 from colonnade.engine.task import Stage, Task, staged
+from colonnade.engine.trainer_protocol import TrainerProtocol
 from colonnade.system.atomic import StrPath
 from colonnade.system.progress import Progress
 
-if TYPE_CHECKING:
-    from colonnade.engine.trainer import Trainer
-
 
 class Evaluation:
-    """`in_fit` is for the validation after an epoch, which has no bar and no predictions file."""
+    """Runs a task's validation, test or prediction step on each batch of a loader.
+
+    Args:
+        trainer: Gives the device, the workers and the callbacks.
+        task: The task whose steps and hooks are called.
+        loader: All the batches. With several workers, each takes its share.
+        path: The default file for `write_prediction`.
+        in_fit: Whether this is the validation after an epoch, which has no bar and no predictions file.
+    """
 
     def __init__(
         self,
-        trainer: "Trainer",
+        trainer: TrainerProtocol,
         task: Task,
         loader: Iterable[Any],
         path: StrPath | None = None,
@@ -40,6 +46,7 @@ class Evaluation:
         self.stage = Stage(trainer, self.predictions)
 
     def score(self, part: Literal["validation", "test"]) -> dict[str, float]:
+        """Run the steps and hooks of `part`, and return the values that all ranks logged."""
         with self._entered():
             getattr(self.task, f"on_{part}_epoch_start")()
             batches = sum(1 for _ in self._results(part))
@@ -52,7 +59,7 @@ class Evaluation:
         return values
 
     def predict(self) -> list[Any]:
-        """What `predict_step` returns goes to the predictions file if there is one, and else is kept."""
+        """Return what `predict_step` gave for each batch, or write that to the file if there is one."""
         kept, cpu = {}, torch.device("cpu")
         with self._entered():
             for index, result in self._results("predict"):

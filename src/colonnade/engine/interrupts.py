@@ -8,7 +8,7 @@ from typing import Any
 
 
 class Interrupts:
-    """The first signal sets `seen`; a second raises KeyboardInterrupt."""
+    """Notes Ctrl-C and SIGTERM. The first signal sets `seen`, and a second raises KeyboardInterrupt."""
 
     def __init__(self) -> None:
         self.seen = False
@@ -20,6 +20,7 @@ class Interrupts:
 
     @contextmanager
     def caught(self) -> Iterator[None]:
+        """Handle the two signals within the block, and put the default handlers back afterwards."""
         defaults: dict[int, Any] = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
         # A handler that the caller installed is theirs, and only the main thread may set one.
         main = threading.current_thread() is threading.main_thread()

@@ -34,7 +34,7 @@ _HOOK = re.compile(
 
 
 def known_keywords(method: Callable[P, R]) -> Callable[P, R]:
-    """Answer an unknown keyword with the one to use."""
+    """Decorate a method, so that an unknown keyword raises an error that names the one to use."""
     names = list(inspect.signature(method).parameters)[1:]
     title = method.__qualname__.removesuffix(".__init__")
 

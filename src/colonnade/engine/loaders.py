@@ -25,15 +25,17 @@ _SHUFFLERS = (torch_data.RandomSampler, torch_data.SubsetRandomSampler, torch_da
 class Seekable(Protocol):
     """Batches whose order depends on the epoch alone, and that can start anywhere."""
 
-    def iterate(self, epoch: int, start: int) -> Iterator[Any]: ...
+    def iterate(self, epoch: int, start: int) -> Iterator[Any]:
+        """Yield the batches of an epoch, from the one numbered `start` on."""
 
 
 def is_data_module(data: object) -> bool:
+    """Return whether the object hands out loaders, through methods such as `train_dataloader`."""
     return any(hasattr(data, f"{part}_dataloader") for part in ("train", "val", "test", "predict"))
 
 
 def for_followers(data: Any) -> Any:
-    """What the other ranks are sent of the data. A stream stays with rank 0, which deals it out."""
+    """Return what the ranks above 0 are sent of the data. A stream stays with rank 0, which deals it out."""
     by_row = isinstance(data, Dataset) and not isinstance(data, torch_data.IterableDataset)
     return data if data is None or by_row or is_data_module(data) or is_indexed(data) else []
 
@@ -49,7 +51,11 @@ def set_up(owner: Any, stage: str, group: Group) -> None:
 
 
 def loader_of(data: Any, part: str, batch_size: int) -> Iterable[Any]:
-    """Batches from a DataLoader or other iterable, a Dataset, or a data module's `part`."""
+    """Return an iterable of batches for any kind of data that the Trainer takes.
+
+    `part` is train, val, test or predict. It picks a data module's loader, and a Dataset is shuffled only for
+    train. `batch_size` applies to a Dataset alone.
+    """
     if is_data_module(data):
         method = getattr(data, f"{part}_dataloader", None)
         if method is None:
@@ -72,6 +78,7 @@ def loader_of(data: Any, part: str, batch_size: int) -> Iterable[Any]:
 
 
 def no_batches(part: str, epoch: int) -> TrainingError:
+    """Return the error for data that gave no batch in an epoch."""
     return TrainingError(
         f"The {part} data gave no batch in epoch {epoch}. It is empty, has too few rows for drop_last, or "
         "is a generator that can be read only once: give a DataLoader or a list."
@@ -79,6 +86,7 @@ def no_batches(part: str, epoch: int) -> TrainingError:
 
 
 def length(loader: object) -> int | None:
+    """Return `len(loader)`, or None if it has no length."""
     try:
         return len(loader) if isinstance(loader, Sized) else None
     except TypeError:  # A DataLoader over a stream.
@@ -86,20 +94,25 @@ def length(loader: object) -> int | None:
 
 
 def _samplers(loader: object) -> list[Any]:
-    """The loader's samplers, with those that they wrap."""
+    """List the loader's samplers, with those that they wrap."""
     found = [getattr(loader, name, None) for name in ("sampler", "batch_sampler")]
     found += [getattr(each, "sampler", None) for each in found]
     return list({id(each): each for each in found if each is not None}.values())
 
 
 def shuffles(loader: object) -> bool:
+    """Return whether the loader is known to give its rows in another order than its dataset's."""
     return getattr(loader, "in_order", True) is False or any(
         isinstance(each, _SHUFFLERS) or getattr(each, "shuffle", None) is True for each in _samplers(loader)
     )
 
 
 def fingerprint(loader: object, runtime: Runtime) -> list[Any] | None:
-    """A dataset's size, and a hash of a few of its rows if reading them twice gives the same."""
+    """Describe a loader's data, so that a resumed run can tell whether it has changed.
+
+    The result is the dataset's size, and a hash of a few of its rows if reading them twice gives the same. It
+    is None for a stream.
+    """
     rows: Any = loader if isinstance(loader, list) else getattr(loader, "dataset", None)
     count = length(rows)
     if not count or isinstance(rows, torch_data.IterableDataset):
@@ -124,13 +137,16 @@ def fingerprint(loader: object, runtime: Runtime) -> list[Any] | None:
 
 
 def start_workers(loader: Any) -> None:
-    """Persistent workers draw a seed when they start, which an unbroken run does in its first epoch only."""
+    """Start a DataLoader's persistent workers, before a resumed run restores its random state.
+
+    Persistent workers draw a seed when they start, which an unbroken run does in its first epoch only.
+    """
     if getattr(loader, "persistent_workers", False):
         iter(loader)
 
 
 class Epochs:
-    """A training loader, with the position in it that a checkpoint keeps."""
+    """Iterates a training loader epoch by epoch, and can go on from a checkpoint within an epoch."""
 
     def __init__(self, loader: Iterable[Any], runtime: Runtime) -> None:
         self.loader, self.runtime, self.samplers = loader, runtime, _samplers(loader)
@@ -147,11 +163,13 @@ class Epochs:
         self.start_state = {"global": self.runtime.random_state(), "own": own}
 
     def load(self, start_state: dict[str, Any]) -> None:
+        """Take over the `start_state` that a checkpoint kept, and restore the loader's own generators."""
         self.start_state = start_state
         for generator, state in zip(self.generators, start_state["own"], strict=False):
             generator.set_state(state)
 
     def iterate(self, epoch: int, start: int) -> Iterator[Any]:
+        """Return this rank's batches of an epoch, from the one numbered `start` on."""
         if not start:
             self.mark()
         if isinstance(self.own, Seekable):

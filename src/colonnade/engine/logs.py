@@ -12,10 +12,13 @@ Reduce = Literal["mean", "sum", "min", "max"]
 
 @dataclass
 class Log:
+    """The running reduction of each value that was logged, by its name."""
+
     # name: [reduction, value, weight]. A mean's value is its weighted sum, so that logs merge exactly.
     entries: dict[str, list[Any]] = field(default_factory=dict)
 
     def add(self, name: str, value: Any, reduce: Reduce, rows: float) -> None:
+        """Take in one value. `rows` is its weight in a mean."""
         if reduce not in ("mean", "sum", "min", "max"):
             raise TrainingError(f"log({quote(name)}): reduce is {quote(reduce)}. Use mean, sum, min or max.")
         try:
@@ -29,7 +32,7 @@ class Log:
         self._add(name, reduce, number, rows)
 
     def over(self, group: Group) -> "Log":
-        """What all ranks logged."""
+        """Return a log that merges those of all ranks. Every rank must call this."""
         total = Log()
         for entries in group.gather(self.entries):
             for name, entry in entries.items():
@@ -51,6 +54,7 @@ class Log:
             entry[1] = number  # A NaN stays, wherever in the epoch it came.
 
     def result(self) -> dict[str, float]:
+        """Return each name's reduced value. A mean over no rows is NaN."""
         return {
             name: value if reduce != "mean" else value / rows if rows else math.nan
             for name, (reduce, value, rows) in self.entries.items()

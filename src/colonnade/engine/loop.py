@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Iterable, Mapping
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torch.nn.parameter import is_lazy
 
@@ -21,22 +21,29 @@ from colonnade.engine.logs import Log
 from colonnade.engine.settings import FREE_SETTINGS, Stop
 from colonnade.engine.stepper import Stepper
 from colonnade.engine.task import Stage, Task
+from colonnade.engine.trainer_protocol import TrainerProtocol
 from colonnade.engine.weights import Average, Best, all_finite
 from colonnade.errors import TrainingError, quote, suggest
 from colonnade.system.progress import Progress
-
-if TYPE_CHECKING:
-    from colonnade.engine.trainer import Trainer
 
 logger = logging.getLogger("colonnade")
 
 
 class Fit:
-    """One call of `Trainer.fit`. Checkpoints fall between optimizer steps, so a run resumes exactly."""
+    """One call of `Trainer.fit`. Checkpoints fall between optimizer steps, so a run resumes exactly.
+
+    Args:
+        trainer: Gives the settings and the callbacks. Its counters and history are updated as training goes.
+        task: The task to train, already on its device.
+        stage: Where the task's steps log their values.
+        loader: The training batches.
+        held_out: The validation batches, if there are any.
+        identity: What a resumed run must share with its checkpoint, besides what is compared anyway.
+    """
 
     def __init__(
         self,
-        trainer: "Trainer",
+        trainer: TrainerProtocol,
         task: Task,
         stage: Stage,
         loader: Iterable[Any],
@@ -63,6 +70,7 @@ class Fit:
         self.seconds = 0.0  # Spent on steps in the current epoch.
 
     def run(self, resume: bool) -> Stop:
+        """Train until something ends the run, leave the best weights in the task, and return why it ended."""
         trainer = self.trainer
         state = self.group.first(self._checkpoint) if resume else None
         if state is not None:
@@ -141,14 +149,14 @@ class Fit:
         )
 
     def _ended(self) -> Stop | None:
-        """Between epochs, why a run would not go on even if it were resumed."""
+        """Between epochs, return why the run would not go on even if it were resumed, or None."""
         if self._out_of_steps():
             return "completed"
         waited = self.trainer.current_epoch - max(self.best.epochs, default=self.trainer.current_epoch)
         return "early_stop" if waited >= (self.settings.patience or math.inf) else None
 
     def _signals(self) -> tuple[Stop | None, bool]:
-        """Whether any rank was asked to stop, and whether a checkpoint is due."""
+        """Return why any rank was asked to stop, if one was, and whether a checkpoint is due."""
         trainer, checkpoints = self.trainer, self.checkpoints
         due = bool(checkpoints and self.group.leads and checkpoints.due(trainer.global_step))
         late = time.monotonic() >= self.deadline
@@ -190,7 +198,7 @@ class Fit:
         trainer.current_epoch, self.position = epoch, 0
 
     def _identity(self) -> dict[str, Any]:
-        """What a resumed run must share with its checkpoint, by the name that the error gives it."""
+        """Return what a resumed run must share with its checkpoint, by the name that the error gives it."""
         runtime, settings = self.trainer.runtime, self.settings.model_dump(exclude=FREE_SETTINGS)
         return {
             **{f"value of {name}": value for name, value in settings.items()},
@@ -265,7 +273,10 @@ class Fit:
 
 
 def check_same_run(saved: Mapping[str, Any], now: Mapping[str, Any], place: object) -> None:
-    """What the saved run doesn't name came with a later version, and is not compared."""
+    """Refuse to resume the run saved at `place` if its identity differs from the present one.
+
+    A key that the saved run lacks came with a later version, and is not compared.
+    """
     for name, value in saved.items():
         if value != now.get(name):
             raise TrainingError(

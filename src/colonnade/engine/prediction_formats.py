@@ -28,6 +28,8 @@ Chunk = dict[str, Cells]
 
 
 class PredictionFormat(ABC):
+    """The base class of the writers of one predictions file. A chunk is the columns of one batch."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
 
@@ -36,7 +38,7 @@ class PredictionFormat(ABC):
 
     @abstractmethod
     def write(self, names: list[str], chunks: Iterable[Chunk], outputs: ExitStack) -> None:
-        """Each chunk has all the columns. The file takes its place when `outputs` closes."""
+        """Write the chunks, each of which has all the columns. The file appears when `outputs` closes."""
 
 
 def _rows(chunk: Chunk) -> list[dict[str, Any]]:
@@ -44,6 +46,8 @@ def _rows(chunk: Chunk) -> list[dict[str, Any]]:
 
 
 class JsonLines(PredictionFormat):
+    """Writes one JSON object for each row."""
+
     def write(self, names: list[str], chunks: Iterable[Chunk], outputs: ExitStack) -> None:
         encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
         temporary = outputs.enter_context(atomic_file(self.path))
@@ -58,7 +62,10 @@ class JsonLines(PredictionFormat):
 
 
 class Torch(PredictionFormat):
-    """`torch.save` needs the whole list in memory, so its archive is written here, piece by piece."""
+    """Writes a list of dicts, one for each row, that `torch.load` reads.
+
+    `torch.save` needs the whole list in memory, so its archive is written here, piece by piece.
+    """
 
     def write(self, names: list[str], chunks: Iterable[Chunk], outputs: ExitStack) -> None:
         # The pickle of a list is that of the empty list, with instructions to append before its last byte.
@@ -74,6 +81,8 @@ class Torch(PredictionFormat):
 
 
 class Parquet(PredictionFormat):
+    """Writes a Parquet file, in which each column has a type wide enough for all its chunks."""
+
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         self.kinds: dict[str, pa.DataType] = {}
@@ -120,7 +129,7 @@ def _arrow(cells: Cells, kind: pa.DataType | None = None) -> pa.Array:
 
 
 def _wider(first: pa.DataType, second: pa.DataType) -> pa.DataType:
-    """A type for the values of both. Unlike in a table that is read, nothing falls back to text."""
+    """Return a type for the values of both. Unlike in a table that is read, nothing falls back to text."""
     both = (first, second)
     if first == second or pa.null() in both:
         return second if first == pa.null() else first
@@ -158,13 +167,17 @@ _FORMATS: dict[str, type[PredictionFormat]] = {".parquet": Parquet, ".jsonl": Js
 
 
 def format_of(path: Path) -> PredictionFormat:
+    """Return the writer for a file, chosen by its suffix."""
     if (kind := _FORMATS.get(path.suffix.lower())) is None:
         raise DataError(f"Can't tell the format of {path}. End its name in one of {', '.join(_FORMATS)}.")
     return kind(path)
 
 
 def cells_of(name: str, values: Any) -> Cells:
-    """A dict of columns, as a DataLoader collates it, becomes one dict for each row."""
+    """Convert the values given for the column `name` to an array or a list, with one entry for each row.
+
+    A dict of columns, as a DataLoader collates it, becomes one dict for each row.
+    """
     if isinstance(values, Mapping) and values:
         columns = {str(key): as_list(cells_of(f"{name}.{key}", each)) for key, each in values.items()}
         common_length({key: len(each) for key, each in columns.items()}, f"In the prediction {quote(name)}")
@@ -183,10 +196,12 @@ def cells_of(name: str, values: Any) -> Cells:
 
 
 def as_list(cells: Cells) -> list[Any]:
+    """Return the cells as a list of plain Python values."""
     return cells if isinstance(cells, list) else cells.tolist()
 
 
 def common_length(lengths: Mapping[str, int], place: str) -> int:
+    """Return the length that all columns share, or raise an error that begins with `place`."""
     (first, rows), *others = lengths.items()
     for name, length in others:
         if length != rows:
@@ -198,7 +213,10 @@ def common_length(lengths: Mapping[str, int], place: str) -> int:
 
 
 def _array(values: torch.Tensor | NDArray[Any]) -> NDArray[Any]:
-    """Floats of under 32 bits become float32, which holds them exactly. A complex number becomes a pair."""
+    """Copy the values to numpy.
+
+    Floats of under 32 bits become float32, which holds them exactly. A complex number becomes a pair.
+    """
     if isinstance(values, torch.Tensor):
         if values.is_nested:
             return np.fromiter(values.unbind(), object)

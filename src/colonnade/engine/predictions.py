@@ -17,7 +17,10 @@ logger = logging.getLogger("colonnade")
 
 
 class PredictionFile:
-    """Batches wait on disk until the run ends, since only then are all columns and their types known."""
+    """Collects the columns of one predictions file.
+
+    Batches wait on disk until the run ends, since only then are all columns and their types known.
+    """
 
     def __init__(self, path: Path, cleanup: ExitStack) -> None:
         self.path, self.format = path, format_of(path)
@@ -34,11 +37,13 @@ class PredictionFile:
             )
 
     def add(self, name: str, cells: Cells) -> None:
+        """Append cells to a column of the current batch."""
         self.names[name] = None
         earlier = self.pending.get(name)
         self.pending[name] = cells if earlier is None else as_list(earlier) + as_list(cells)
 
     def end_batch(self, index: int) -> None:
+        """Check that the batch's columns are equally long, and move them to disk."""
         chunk, self.pending = self.pending, {}
         # A column is empty before its first batch. From there on, one that is left out has too few rows.
         lengths = {name: len(chunk.get(name, ())) for name in self.names}
@@ -73,7 +78,13 @@ class PredictionFile:
 
 
 class PredictionFiles:
-    """The files of one pass over the data. They appear when the pass has ended well, and not otherwise."""
+    """The files of one pass over the data. They appear when the pass has ended well, and not otherwise.
+
+    Args:
+        path: The file for values that name none, if there is one.
+        shuffled: Whether the loader shuffles, in which case any file is refused.
+        warn: Whether to warn, once, of values that are dropped for want of a file.
+    """
 
     def __init__(self, path: StrPath | None, shuffled: bool, warn: bool) -> None:
         self.path, self.shuffled, self.warn = path, shuffled, warn
@@ -84,6 +95,7 @@ class PredictionFiles:
 
     @contextmanager
     def opened(self) -> Iterator[None]:
+        """Collect predictions within the block, and write the files if it ends without an error."""
         with self.cleanup:
             if self.path is not None:
                 self._file(self.path)  # A wrong path shouldn't wait for the end of the run.
@@ -96,6 +108,7 @@ class PredictionFiles:
                     file.write(outputs)
 
     def write(self, name: str, values: Any, filename: StrPath | None) -> None:
+        """Check and convert what a task gave to `write_prediction`, and add it to its file."""
         if not isinstance(name, str):
             raise TrainingError(f"write_prediction takes a column's name first, not {quote(name)}.")
         if (path := self.path if filename is None else filename) is not None:
@@ -108,14 +121,18 @@ class PredictionFiles:
             )
 
     def add(self, path: StrPath, name: str, cells: Cells) -> None:
+        """Append converted cells to the column `name` of a file."""
         self._file(path).add(name, cells)
 
     def is_written(self, path: StrPath) -> bool:
-        """In the current batch."""
+        """Return whether the current batch has written anything to this file."""
         return bool(self._file(path).pending)
 
     def take_result(self, result: Any) -> bool:
-        """Write what `predict_step` returned, unless it wrote columns itself. False if there is no file."""
+        """Write what `predict_step` returned, unless it wrote columns itself.
+
+        Return False if there is no file.
+        """
         if self.path is None:
             return False
         if not self.is_written(self.path):
@@ -129,6 +146,7 @@ class PredictionFiles:
         return True
 
     def end_batch(self) -> None:
+        """End the current batch in every file."""
         for file in self.files.values():
             file.end_batch(self.batch)
         self.batch += 1

@@ -28,9 +28,10 @@ _usual_threads: dict[int, int] = {}
 
 @cache
 def _keep_freed_memory() -> None:
-    """glibc hands free memory back to the system past twice the largest block that it has seen freed.
+    """Free one large block, so that glibc keeps the memory of each batch for the next.
 
-    Until it has seen a large one, it hands back each batch's activations, and faults them in again.
+    glibc hands free memory back to the system past twice the largest block that it has seen freed. Until it
+    has seen a large one, it hands back each batch's activations, and faults them in again.
     """
     np.empty(2**24, np.uint8)
 
@@ -41,6 +42,10 @@ def _set_threads(count: int) -> None:
 
 
 def pick_device(name: str | torch.device = "auto") -> torch.device:
+    """Return the device of this name, and refuse one that the machine lacks.
+
+    "auto" is CUDA, else MPS, else the CPU. Under torchrun, each process gets the GPU of its local rank.
+    """
     present: dict[str, Callable[[], bool]] = {
         "cuda": torch.cuda.is_available,
         "mps": torch.backends.mps.is_available,
@@ -64,6 +69,7 @@ def pick_device(name: str | torch.device = "auto") -> torch.device:
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:
+    """Return whether the device has instructions for bfloat16."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
     try:
@@ -75,6 +81,8 @@ def has_fast_bfloat16(device: torch.device) -> bool:
 
 @dataclass(frozen=True)
 class Runtime:
+    """The device, threads, precision and group of ranks with which one process runs torch code."""
+
     device: torch.device
     threads: int | None = None  # None leaves torch's setting alone.
     mixed_precision: bool = False
@@ -89,6 +97,7 @@ class Runtime:
         mixed_precision: bool | Literal["auto"] = False,
         deterministic: bool = False,
     ) -> "Runtime":
+        """Check a user's arguments, which `Trainer` documents, and settle those that are "auto"."""
         if threads is not None and (not isinstance(threads, int) or threads < 1):
             raise ConfigError(f"threads must be a whole number, 1 or more, not {quote(threads)}.")
         if mixed_precision not in (True, False, "auto"):
@@ -102,7 +111,10 @@ class Runtime:
         return cls(chosen, threads, fast or mixed_precision is True, deterministic)
 
     def within(self, group: Group) -> "Runtime":
-        """That of one rank, with a GPU of its own. Under torchrun and Spark it has picked one already."""
+        """Return the runtime of one rank of a group, with a GPU of its own.
+
+        Under torchrun and Spark, the process has picked its GPU already.
+        """
         device = self.device
         if device.type == "cuda" and group is not self.group and group.started_here:
             device = torch.device("cuda", (device.index or 0) + group.local_rank)
@@ -110,23 +122,26 @@ class Runtime:
 
     @property
     def cores(self) -> int:
-        """This rank's part of its host's."""
+        """This rank's share of its host's cores."""
         return self.group.cores
 
     def autocast(self) -> AbstractContextManager[Any]:
+        """Return a context that computes in bfloat16 under mixed precision, and else does nothing."""
         return torch.autocast(self.device.type, torch.bfloat16) if self.mixed_precision else _NOTHING
 
     def move(self, batch: Any) -> Any:
-        """The batch with its tensors on the device."""
+        """Return the batch with its tensors on the device."""
         return batch if self.device.type == "cpu" else moved(batch, self.device)
 
     def random_state(self) -> dict[str, Any]:
+        """Return the state of the random generators of torch, numpy, Python and the device."""
         state = {"torch": torch.get_rng_state(), "numpy": np.random.get_state(), "python": random.getstate()}
         if self.device.type != "cpu":
             state[self.device.type] = torch.get_device_module(self.device).get_rng_state(self.device)
         return state
 
     def set_random_state(self, state: Mapping[str, Any]) -> None:
+        """Restore what `random_state` returned."""
         torch.set_rng_state(state["torch"])
         np.random.set_state(state["numpy"])
         random.setstate(state["python"])
@@ -134,11 +149,12 @@ class Runtime:
             torch.get_device_module(self.device).set_rng_state(state[self.device.type], self.device)
 
     def global_state(self) -> dict[str, Any]:
-        """What belongs to the whole process, and a session may change."""
+        """Return the state that belongs to the whole process, and that a session may change."""
         strict = torch.are_deterministic_algorithms_enabled()
         return {"random": self.random_state(), "deterministic": strict}
 
     def set_global_state(self, state: Mapping[str, Any]) -> None:
+        """Restore what `global_state` returned."""
         self.set_random_state(state["random"])
         if state["deterministic"] != torch.are_deterministic_algorithms_enabled():
             torch.use_deterministic_algorithms(state["deterministic"])
@@ -158,14 +174,21 @@ class Runtime:
 
     @contextmanager
     def applied(self) -> Iterator[None]:
-        """The device and the threads alone. Work that draws no random number needs no more, and no turn."""
+        """Apply only the device and the threads within the block.
+
+        Work that draws no random number needs no more than this, and so need not wait for other threads'
+        sessions.
+        """
         _keep_freed_memory()
         with self.own_threads(), torch.cuda.device(self.device) if self.device.type == "cuda" else _NOTHING:
             yield
 
     @contextmanager
     def own_threads(self) -> Iterator[None]:
-        """On a busy machine, threads that wait for each other make a small call a hundred times as slow."""
+        """Have torch use `threads` threads within the block.
+
+        On a busy machine, threads that wait for each other make a small call a hundred times as slow.
+        """
         ident, before = threading.get_ident(), torch.get_num_threads()
         if outermost := ident not in _usual_threads:
             # torch keeps a count for each thread, but starts a new one at the count that any thread set last.
@@ -179,6 +202,7 @@ class Runtime:
                 _usual_threads.pop(ident, None)
 
     def seed(self, seed: int) -> None:
+        """Seed torch on the CPU and on this device, numpy, and Python's `random`."""
         # torch.manual_seed would also reseed devices whose state we don't give back.
         torch.default_generator.manual_seed(seed)
         np.random.seed(seed % 2**32)
@@ -207,7 +231,7 @@ def module_mode(module: torch.nn.Module, training: bool) -> AbstractContextManag
 
 @contextmanager
 def switched_mode(module: torch.nn.Module, training: bool) -> Iterator[None]:
-    """`module_mode` that always calls `train`, which a subclass may have given more to do."""
+    """Do as `module_mode` does, but always call `train`, which a subclass may have given more to do."""
     before = [(part, part.training) for part in module.modules()]
     try:
         module.train(training)

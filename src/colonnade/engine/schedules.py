@@ -9,6 +9,11 @@ from colonnade.errors import TrainingError, quote
 
 
 class Schedule(NamedTuple):
+    """A learning-rate scheduler that steps after every `frequency` epochs or steps, as `interval` says.
+
+    `monitor` names the logged value that a `ReduceLROnPlateau` follows.
+    """
+
     scheduler: Any
     interval: str = "epoch"
     frequency: int = 1
@@ -16,6 +21,7 @@ class Schedule(NamedTuple):
 
 
 def optimizers_of(given: Any) -> tuple[list[Optimizer], list[Schedule]]:
+    """Return the optimizers and the schedules in whatever `configure_optimizers` gave."""
     entries, schedules = given if isinstance(given, Sequence) else [given], []
     if len(entries) == 2 and all(isinstance(each, list | tuple) for each in entries):
         entries, schedules = entries[0], [_schedule(each, None) for each in entries[1]]

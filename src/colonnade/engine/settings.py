@@ -54,6 +54,7 @@ class Settings(BaseModel):
 
     @classmethod
     def of(cls, arguments: Mapping[str, Any]) -> Self:
+        """Pick the settings out of the Trainer's arguments, and raise a `ConfigError` for a bad one."""
         try:
             settings = cls.model_validate({name: arguments[name] for name in cls.model_fields})
         except ValidationError as error:
@@ -81,4 +82,5 @@ class State:
 
     @property
     def finished(self) -> bool:
+        """Whether the last call ended without an error or an interruption."""
         return self.status == "finished"

@@ -27,7 +27,7 @@ class DivergedError(TrainingError):
 
 
 class Stepper:
-    """All of a task's optimizers step together, on one loss."""
+    """Takes a task's optimizer steps. All its optimizers step together, on one loss."""
 
     def __init__(self, task: Task, stage: Stage, runtime: Runtime, settings: Settings) -> None:
         self.task, self.stage, self.runtime, self.settings = task, stage, runtime, settings
@@ -37,12 +37,12 @@ class Stepper:
         self.weights = list({id(each): each for each in chain(task.parameters(), *groups)}.values())
         self.dense = dense_parameters(task)
         self.clips = any((settings.clip_global_norm, settings.clip_norm, settings.clip_value))
-        self.searches = any(isinstance(each, LBFGS) for each in self.optimizers)
+        self.uses_lbfgs = any(isinstance(each, LBFGS) for each in self.optimizers)
         self.rows = 0  # In the last step, on all ranks.
 
     def step(self, batches: Sequence[tuple[int, Any]], step: int) -> list[Any]:
         """Take one step on the numbered batches, and return what `training_step` gave for each."""
-        start = self.runtime.random_state() if self.searches else {}
+        start = self.runtime.random_state() if self.uses_lbfgs else {}
         loss, outputs = self._gradients(batches, step)
         if loss is not None:
             for optimizer in self.optimizers:
@@ -54,7 +54,7 @@ class Stepper:
         return outputs
 
     def _closure(self, batches: Sequence[tuple[int, Any]], start: Mapping[str, Any], first: float) -> Any:
-        """For L-BFGS, which tries several points: each sees the same dropout, and logs nothing."""
+        """Return the closure with which L-BFGS tries points. Each sees the same dropout, and logs nothing."""
         known = [first]
 
         def closure() -> float:
@@ -69,7 +69,10 @@ class Stepper:
     def _gradients(
         self, batches: Sequence[tuple[int, Any]], step: int | None
     ) -> tuple[float | None, list[Any]]:
-        """The loss, or None if no batch counts. With no `step`, the point is a trial and may overflow."""
+        """Compute the gradients, and return the loss (None if no batch counts) and each batch's output.
+
+        With no `step`, L-BFGS is only trying the point, so the loss may overflow.
+        """
         for weight in self.weights:
             weight.grad = None
         group, failure = self.runtime.group, None
@@ -141,7 +144,7 @@ class Stepper:
         raise TrainingError(f"{type(self.task).__name__}.training_step {problem}")
 
     def _gradient_values(self) -> list[torch.Tensor]:
-        """The gradients as dense tensors that can be changed in place."""
+        """Return the gradients as dense tensors that can be changed in place."""
         values = []
         for weight in self.weights:
             if weight.grad is not None and weight.grad.is_sparse:
@@ -164,7 +167,7 @@ class Stepper:
         if settings.clip_global_norm:
             norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
             scale = (settings.clip_global_norm / (norm + 1e-6)).clamp(max=1)
-            # Asking is free on the CPU, and saves a pass over the gradients. Elsewhere it would wait.
+            # Reading the scale is free on the CPU, and saves a pass over the gradients. A GPU would stall.
             if not scale.is_cpu or scale.item() != 1:
                 torch._foreach_mul_(gradients, scale)
         if settings.clip_norm:
@@ -191,9 +194,11 @@ class Stepper:
 
     @property
     def learning_rate(self) -> float:
+        """The current rate of the first optimizer's first group of weights."""
         return float(self.optimizers[0].param_groups[0]["lr"])
 
     def diverged(self, what: str, step: int, batch: Any = None) -> DivergedError:
+        """Return the error that says `what` is not finite at this step, with the likeliest cause."""
         if not all_finite(each for each in leaves(batch) if isinstance(each, torch.Tensor)):
             cause = "The likely cause is the NaN or infinity in this batch: replace it, or drop its row."
         elif step <= 1 and all_finite(self.dense):
@@ -206,18 +211,23 @@ class Stepper:
         return DivergedError(f"{what} at step {step}. {cause}")
 
     def identity(self) -> list[Any]:
-        """What loading a state would replace in silence: the kinds, and the optimizers' numbers."""
+        """List the classes of the optimizers and schedulers, and the optimizers' numeric options.
+
+        A resumed run compares these, since loading a checkpoint would replace them in silence.
+        """
         kinds = [type(each).__name__ for each in (*self.optimizers, *(s.scheduler for s in self.schedules))]
         options = (item for each in self.optimizers for item in each.defaults.items())
         return [*kinds, *(f"{key}={value}" for key, value in options if isinstance(value, float | tuple))]
 
     def state_dict(self) -> dict[str, Any]:
+        """Return the states of the optimizers and schedulers, for a checkpoint."""
         return {
             "optimizers": [each.state_dict() for each in self.optimizers],
             "schedulers": [each.scheduler.state_dict() for each in self.schedules],
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Restore what `state_dict` returned."""
         for optimizer, saved in zip(self.optimizers, state["optimizers"], strict=True):
             optimizer.load_state_dict(saved)
             vars(optimizer)["_opt_called"] = True  # Or its schedulers may warn that it has never stepped.

@@ -5,16 +5,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from colonnade.engine.logs import Log, Reduce
+from colonnade.engine.predictions import PredictionFiles
+from colonnade.engine.trainer_protocol import TrainerProtocol
 from colonnade.errors import TrainingError, quote, suggest
-
-if TYPE_CHECKING:
-    from colonnade.engine.predictions import PredictionFiles
-    from colonnade.engine.trainer import Trainer
 
 # Lightning's options of `log`. Values are always reduced over the epoch, so the last five change nothing.
 _LOG_OPTIONS = ("batch_size", "reduce_fx", "prog_bar", "on_step", "on_epoch", "logger", "sync_dist")
@@ -24,58 +22,105 @@ _LOG_OPTIONS = ("batch_size", "reduce_fx", "prog_bar", "on_step", "on_epoch", "l
 class Stage:
     """What a Task's steps report to, while the Trainer runs them."""
 
-    trainer: "Trainer"
-    predictions: "PredictionFiles | None" = None  # None in training.
+    trainer: TrainerProtocol
+    predictions: PredictionFiles | None = None  # None in training.
     log: Log = field(default_factory=Log)
     losses: Log = field(default_factory=Log)  # What training_step returned, for a task that logs no loss.
-    rows: int = 1  # Of the current batch.
+    rows: int = 1  # The number of rows in the current batch.
 
 
 class Task(torch.nn.Module):
-    """Subclass this, write the steps that you need, and give it to a `Trainer`."""
+    """A torch module with step methods.
+
+    Subclass it, write the steps that you need, and give it to a `Trainer`.
+    """
 
     _stage: Stage | None = None
 
     def training_step(self, batch: Any, batch_idx: int) -> torch.Tensor | Mapping[str, Any] | None:
-        """The batch's mean loss, or None to skip the batch.
+        """Compute the loss of one batch. `Trainer.fit` needs this method.
 
-        Where the mean is not over rows, return `{"loss": mean, "weight": its denominator}`, so that
-        accumulated batches weigh what they would in one large batch.
+        Args:
+            batch: What the loader gave, with its tensors on the task's device.
+            batch_idx: The batch's number in the epoch, from 0.
+
+        Returns:
+            The batch's mean loss, or None to skip the batch. Where the mean is not over rows, return
+            `{"loss": mean, "weight": its denominator}`, so that accumulated batches weigh what they would in
+            one large batch.
         """
         raise unwritten(self, "training_step(self, batch, batch_idx)")
 
     def validation_step(self, batch: Any, batch_idx: int) -> Any:
+        """Score one validation batch, and report the values with `log`. What this returns is ignored.
+
+        Args:
+            batch: What the loader gave, with its tensors on the task's device.
+            batch_idx: The batch's number, from 0.
+        """
         raise unwritten(self, "validation_step(self, batch, batch_idx)")
 
     def test_step(self, batch: Any, batch_idx: int) -> Any:
+        """Score one test batch, and report the values with `log`. What this returns is ignored.
+
+        Args:
+            batch: What the loader gave, with its tensors on the task's device.
+            batch_idx: The batch's number, from 0.
+        """
         raise unwritten(self, "test_step(self, batch, batch_idx)")
 
     def predict_step(self, batch: Any, batch_idx: int) -> Any:
+        """Predict for one batch. By default, this calls the module on it.
+
+        Args:
+            batch: What the loader gave, with its tensors on the task's device.
+            batch_idx: The batch's number, from 0.
+
+        Returns:
+            The predictions, or None to keep nothing. For a file, they are one value for each row, or a dict
+            of such columns.
+        """
         return self(batch)
 
     def configure_optimizers(self) -> Any:
-        """An optimizer, a list of them, `(optimizers, schedulers)`, or Lightning's dict form."""
+        """Build what updates the weights. `Trainer.fit` needs this method.
+
+        Returns:
+            An optimizer, a list of them, `([optimizers], [schedulers])`, or Lightning's `{"optimizer": ...,
+            "lr_scheduler": ...}`.
+        """
         raise unwritten(self, "configure_optimizers(self)")
 
-    def on_train_epoch_start(self) -> None: ...
+    def on_train_epoch_start(self) -> None:
+        """Called before an epoch's first batch, and again if a run resumes within the epoch."""
 
-    def on_train_epoch_end(self) -> None: ...
+    def on_train_epoch_end(self) -> None:
+        """Called after an epoch's last training batch, before its validation."""
 
-    def on_validation_epoch_start(self) -> None: ...
+    def on_validation_epoch_start(self) -> None:
+        """Called before the first batch of each validation."""
 
-    def on_validation_epoch_end(self) -> None: ...
+    def on_validation_epoch_end(self) -> None:
+        """Called after the last batch of each validation. It may still log values."""
 
-    def on_test_epoch_start(self) -> None: ...
+    def on_test_epoch_start(self) -> None:
+        """Called before the first test batch."""
 
-    def on_test_epoch_end(self) -> None: ...
+    def on_test_epoch_end(self) -> None:
+        """Called after the last test batch. It may still log values."""
 
     def log(
         self, name: str, value: Any, reduce: Reduce = "mean", *, rows: float | None = None, **options: Any
     ) -> None:
-        """Report a number. A mean is weighted by `rows`, by default those of the current batch.
+        """Report a number, which is reduced over the epoch and the workers. Outside a run, this does nothing.
 
-        Of Lightning's options, `batch_size` is `rows` and `reduce_fx` is `reduce`. `prog_bar`, `on_step`,
-        `on_epoch`, `logger` and `sync_dist` are accepted and change nothing.
+        Args:
+            name: The value's key in the history, in the results and for the Trainer's `monitor`.
+            value: A number, or a tensor that holds one.
+            reduce: How the values of an epoch become one: mean, sum, min or max.
+            rows: The value's weight in a mean. By default, it is the number of rows in the current batch.
+            options: Lightning's options. `batch_size` is `rows` and `reduce_fx` is `reduce`. `prog_bar`,
+                `on_step`, `on_epoch`, `logger` and `sync_dist` are accepted and change nothing.
         """
         if options:
             for option in options.keys() - _LOG_OPTIONS:
@@ -87,14 +132,28 @@ class Task(torch.nn.Module):
             stage.log.add(name, value, reduce, stage.rows if rows is None else float(rows))
 
     def log_dict(self, values: Mapping[str, Any], reduce: Reduce = "mean", **options: Any) -> None:
-        """`log` for each name and value."""
+        """Report several numbers, as `log` does for one.
+
+        Args:
+            values: The numbers, by name.
+            reduce, options: As for `log`.
+        """
         for name, value in values.items():
             self.log(name, value, reduce, **options)
 
     def write_prediction(
         self, name: str, values: Any, filename: str | os.PathLike[str] | None = None
     ) -> None:
-        """Add one value for each row to a column of `filename`, by default the Trainer's `predictions`."""
+        """Add the current batch's values to a column of a predictions file.
+
+        Call it in a validation, test or prediction step. The file appears when the pass over the data ends.
+
+        Args:
+            name: The column's name.
+            values: One value for each row: a tensor, an array, a list, or a dict of those.
+            filename: A .parquet, .jsonl or .pt file. By default, it is the `predictions` of the Trainer's
+                call.
+        """
         if (stage := self._stage) is None:
             return
         if stage.predictions is None:
@@ -108,14 +167,19 @@ class Task(torch.nn.Module):
     def write_prediction_dict(
         self, values: Mapping[str, Any], filename: str | os.PathLike[str] | None = None
     ) -> None:
-        """`write_prediction` for each name and its values."""
+        """Add to several columns, as `write_prediction` does to one.
+
+        Args:
+            values: Each column's values, by its name.
+            filename: As for `write_prediction`.
+        """
         if not isinstance(values, Mapping):
             raise TrainingError(f"write_prediction_dict takes a dict of columns, not {quote(values)}.")
         for name, column in values.items():
             self.write_prediction(name, column, filename)
 
     @property
-    def trainer(self) -> "Trainer":
+    def trainer(self) -> TrainerProtocol:
         """The Trainer that is running this task. Outside a run, there is no such attribute."""
         if self._stage is None:
             raise AttributeError("trainer")  # Not our own error: torch's tracer probes every attribute.
@@ -134,7 +198,14 @@ class Task(torch.nn.Module):
         return 0 if self._stage is None else self._stage.trainer.global_rank
 
     def all_gather_object(self, value: Any) -> list[Any]:
-        """Every worker's value, in the order of their ranks. All must call it, as in an epoch's hook."""
+        """Collect a value from every worker. All must call this, so do it in an epoch's hook.
+
+        Args:
+            value: This worker's value, which must be picklable.
+
+        Returns:
+            Every worker's value, in the order of their ranks.
+        """
         return [value] if self._stage is None else self._stage.trainer.runtime.group.gather(value)
 
     @property
@@ -160,16 +231,18 @@ class EnsembleTask(Task):
     member_scores: list[float] | None = None
 
     def member_tensors(self, member: int) -> list[torch.Tensor]:
-        """Views of every weight and buffer that belongs to one member."""
+        """Return views of every weight and buffer that belongs to one member."""
         raise NotImplementedError
 
 
 def unwritten(task: Task, signature: str) -> TrainingError:
+    """Return the error for a method that a call needs and the task doesn't define."""
     return TrainingError(f"{type(task).__name__} needs a method {signature} for this call.")
 
 
 @contextmanager
 def staged(task: Task, stage: Stage) -> Iterator[Stage]:
+    """Attach the stage to the task within the block, so that `log` and `write_prediction` reach it."""
     before, task._stage = task._stage, stage
     try:
         yield stage

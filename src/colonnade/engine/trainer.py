@@ -30,25 +30,41 @@ T = TypeVar("T")
 class Trainer:
     """Fits, validates, tests and predicts with a `Task`.
 
+    Data, wherever a method takes it, is a DataLoader or another iterable of batches, a Dataset, or a data
+    module: an object with methods such as `train_dataloader`. A task can be its own data module.
+
     Args:
         max_epochs, max_steps, time_limit: Training ends at the first of these. The limit is in seconds.
         device: auto (CUDA, else MPS, else the CPU), cpu, cuda, cuda:N or mps.
         workers: Processes that share each call. None is one, or those that torchrun started.
         threads: torch's threads during a call. None leaves them as they are, or shares them among workers.
-        mixed_precision: bfloat16 products in training. "auto": where the hardware has them.
+        mixed_precision: Train with bfloat16 products. "auto" does so where the hardware has them.
         deterministic: Allow only torch's deterministic algorithms.
         seed: Seeds torch, numpy and random for each call. None goes on from the caller's state.
-        batch_size: For data that is given as a Dataset.
+        batch_size: The rows in a batch, for data that is given as a Dataset.
         accumulate_grad_batches: Batches per optimizer step.
         clip_global_norm, clip_norm, clip_value: Bound the norm of all gradients together, the norm of
             each tensor's gradient, and each element.
         l1, l2: Add `l1 * sum(|w|) + l2 * sum(w ** 2)` to the loss.
-        average_decay: Validate and end with a moving average of the weights.
+        average_decay: Above 0, validate and end with a moving average of the weights that has this decay.
         monitor, mode: A logged value, and whether its "min" or "max" is best. The best epoch's weights stay.
         patience: Stop after this many epochs without a better `monitor`.
         default_root_dir: Where checkpoints go. None writes none.
-        steps_per_checkpoint: By default, checkpoints take about 2% of the time.
+        steps_per_checkpoint: The steps between checkpoints. By default, they take about 2% of the time.
+        callbacks: One `Callback` or several, which hear of each step and epoch.
         progress: Show a bar on a terminal, and log plain lines elsewhere.
+
+    Attributes:
+        settings: The checked arguments.
+        runtime: The device, the precision and the group of workers.
+        state: Which call is running or ran last, how it ended, and why the last fit stopped.
+        task: The task of the last fit.
+        current_epoch, global_step: The epochs and the optimizer steps that the fit has finished.
+        should_stop: Set it to True, from a callback or a task, to end training after the current step.
+        estimated_stepping_batches: The optimizer steps in the whole fit, or None if that isn't known.
+        callback_metrics: The latest value of everything that was logged.
+        history: The records that `fit` returns.
+        best_epochs: The epoch with the best `monitor`, counted from 1. An ensemble has one for each member.
     """
 
     @known_keywords
@@ -104,6 +120,7 @@ class Trainer:
 
     @property
     def is_global_zero(self) -> bool:
+        """Whether this is worker 0, the one that should print and write files."""
         return self.runtime.group.leads
 
     @property
@@ -115,10 +132,10 @@ class Trainer:
         self.current_epoch = 0
         self.global_step = 0
         self.should_stop = False
-        self.estimated_stepping_batches: int | None = None  # Optimizer steps in the whole fit, if known.
+        self.estimated_stepping_batches: int | None = None
         self.callback_metrics: dict[str, float] = {}
         self.history: list[dict[str, Any]] = []
-        self.best_epochs: list[int] = []  # Counted from 1; one for each member of an ensemble.
+        self.best_epochs: list[int] = []
 
     @known_keywords
     def fit(
@@ -130,9 +147,20 @@ class Trainer:
         resume: bool = False,
         identity: Mapping[str, str] | None = None,
     ) -> list[dict[str, Any]]:
-        """Train, and return one record for each epoch.
+        """Train a task in place. With `monitor`, it ends with the weights of its best epoch.
 
-        `identity` names what a resumed run must share with its checkpoint, such as a hash of the data.
+        Args:
+            task: The task to train.
+            data: The training data. It can be left out if the task is its own data module.
+            validation_data: The data to validate on after each epoch. By default, it is a data module's
+                `val_dataloader()`, if the task has a `validation_step`.
+            resume: Go on from the checkpoint in `default_root_dir`.
+            identity: What else a resumed run must share with its checkpoint, such as a hash of the data, by
+                the name that an error should give it.
+
+        Returns:
+            One record for each epoch, with its `epoch`, `step`, `seconds` and `learning_rate`, and the logged
+            values under `training` and `validation`.
         """
         settings = self.settings
         if not (settings.max_epochs or settings.max_steps or settings.time_limit or settings.patience):
@@ -188,17 +216,29 @@ class Trainer:
     def validate(
         self, task: Task | None = None, data: Any = None, predictions: str | os.PathLike[str] | None = None
     ) -> dict[str, float]:
-        """As `test`, with `validation_step`."""
+        """Run `validation_step` over the data.
+
+        Args:
+            task, data, predictions: As for `test`.
+
+        Returns:
+            The logged values, by name.
+        """
         return self._together(Trainer._evaluate, task, [data], "validate", predictions)
 
     @known_keywords
     def test(
         self, task: Task | None = None, data: Any = None, predictions: str | os.PathLike[str] | None = None
     ) -> dict[str, float]:
-        """Run `test_step` over the data, and return the logged values.
+        """Run `test_step` over the data.
 
-        The task and the data module are by default those of the last fit. `predictions` is the .parquet,
-        .jsonl or .pt file for the values that the steps give to `write_prediction`.
+        Args:
+            task: The task to test. By default, it is that of the last fit.
+            data: The data to test on. By default, it is the data module of the last fit.
+            predictions: The .parquet, .jsonl or .pt file for what the steps give to `write_prediction`.
+
+        Returns:
+            The logged values, by name.
         """
         return self._together(Trainer._evaluate, task, [data], "test", predictions)
 
@@ -206,7 +246,15 @@ class Trainer:
     def predict(
         self, task: Task | None = None, data: Any = None, predictions: str | os.PathLike[str] | None = None
     ) -> list[Any]:
-        """What `predict_step` returns for each batch. With `predictions`, that goes to the file instead."""
+        """Run `predict_step` over the data.
+
+        Args:
+            task, data: As for `test`.
+            predictions: A .parquet, .jsonl or .pt file, to which the results go as rows.
+
+        Returns:
+            What `predict_step` returned for each batch, on the CPU. With `predictions`, the list is empty.
+        """
         return self._together(Trainer._evaluate, task, [data], "predict", predictions)
 
     def _planned_steps(self, batches: int | None) -> int | None:
@@ -246,7 +294,7 @@ class Trainer:
 
     @contextmanager
     def _running(self, fn: Call, task: Task | None, data: Any) -> Iterator[tuple[Task, Any]]:
-        """The task on its device and the data set up, with `state` kept true."""
+        """Set up the task and the data, yield them, and keep `state` up to date through the call."""
         task = self.task if task is None else task
         if task is None:
             raise TrainingError(f"Trainer.{fn} needs a task: give one, or call fit first.")

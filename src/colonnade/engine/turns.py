@@ -24,8 +24,11 @@ BLOCKED_SECONDS = 1.0
 class Globals(Protocol):
     """Reads and writes the state that a call must have to itself."""
 
-    def global_state(self) -> dict[str, Any]: ...
-    def set_global_state(self, state: dict[str, Any]) -> None: ...
+    def global_state(self) -> dict[str, Any]:
+        """Return a copy of the state."""
+
+    def set_global_state(self, state: dict[str, Any]) -> None:
+        """Restore what `global_state` returned."""
 
 
 @dataclass(eq=False)
@@ -81,7 +84,10 @@ def let_others_in() -> None:
 
 @contextmanager
 def in_callback() -> Iterator[None]:
-    """A user's callback may wait for a thread that wants the turn. That one then takes it meanwhile."""
+    """Mark the block as a user's callback, from which another thread may take the turn.
+
+    The callback may be waiting for a thread that wants the turn, and the two would otherwise deadlock.
+    """
     if thread := getattr(_local, "thread", None):
         thread.callback = object()
     try:
@@ -106,7 +112,7 @@ def _take(thread: _Thread) -> None:
 
 
 def _is_blocked(thread: _Thread, callback: object, before: list[Any]) -> bool:
-    """Whether it still has the turn, is still in that callback, and has drawn no random number."""
+    """Return whether the thread still has the turn, is still in that callback, and has drawn nothing."""
     same = _queue[0] is thread and thread.callback is callback
     return same and all(map(np.array_equal, before, _random_values(thread)))
 

@@ -1,4 +1,4 @@
-"""The routes."""
+"""The server's routes, and the app that holds them."""
 
 import json
 import logging
@@ -32,7 +32,10 @@ _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=value
 
 
 class Predict:
-    """A bare ASGI route. FastAPI's own handling of a request would cost more than its prediction."""
+    """The route /predict or /batch_predict, as a bare ASGI app.
+
+    FastAPI's own handling of a request would cost more than its prediction.
+    """
 
     def __init__(self, path: str, batcher: Batcher, capacity: Capacity, metrics: Metrics) -> None:
         self.path, self.many = path, path == "/batch_predict"
@@ -85,7 +88,7 @@ class Predict:
 
 
 def _notices(oddities: list[Oddity]) -> list[str]:
-    """A cell that was sent as null is no news to the sender."""
+    """Word the odd cells for the answer's header. A cell that was sent as null is no news to the sender."""
     return [f"{name[:60]}: {kind}" for name, kind in dict.fromkeys(oddities) if kind != "missing"][
         :MAX_NOTICES
     ]
@@ -103,6 +106,13 @@ def _failure(error: Exception) -> tuple[int, str]:
 
 
 def create_app(pipeline: Pipeline, capacity: Capacity, api_key: str | None) -> FastAPI:
+    """Build the ASGI app that serves a model.
+
+    Args:
+        pipeline: The model, bound to single rows. One row is predicted here, to warm it up.
+        capacity: The limits on a body's size, and on the requests that may wait.
+        api_key: The key that every route but /health asks for, or None to ask for none.
+    """
     metrics = Metrics(capacity)
     answerer = RowAnswerer(pipeline, lambda oddity, count: None)
     thread = ThreadPoolExecutor(1, "colonnade-predict", pipeline.predictor.start_thread)

@@ -25,15 +25,20 @@ class _Request:
 
 
 class Batcher:
-    """No request waits for company: a batch is whatever has arrived while the last one ran."""
+    """Predicts the rows of waiting requests together.
+
+    No request waits for others to come: a batch is whatever has arrived while the last one ran. Batches that
+    are large or slow run on `thread`, and `measured` is told each batch's number of rows.
+    """
 
     def __init__(self, answerer: RowAnswerer, thread: Executor, measured: Callable[[int], None]) -> None:
         self.answerer, self.thread, self.measured = answerer, thread, measured
         self.waiting: deque[_Request] = deque()
         self.task: asyncio.Task[None] | None = None
-        self.quick = False  # Whether the last batch was.
+        self.quick = False  # Whether the last batch took less than QUICK_SECONDS.
 
     def predict(self, rows: list[Row], size: int) -> asyncio.Future[Answer]:
+        """Queue the rows of a request whose body had `size` bytes, and return the future of its answer."""
         request = _Request(rows, size, asyncio.get_running_loop().create_future())
         self.waiting.append(request)
         if self.task is None or self.task.done():
@@ -68,7 +73,10 @@ class Batcher:
                     request.answer.set_result(result)
 
     def _run(self, batch: list[_Request]) -> list[Answer | Exception]:
-        """A batch that fails is halved, until the failure is one request's own."""
+        """Return each request's answer or error.
+
+        A batch that fails is halved, until the failure is one request's own.
+        """
         try:
             answers, odd = self.answerer.predict([row for each in batch for row in each.rows])
         except Exception as error:

@@ -27,12 +27,13 @@ class RefusedError(Exception):
 
 
 def is_form(body: bytes, content_type: str) -> bool:
-    """`curl -d` calls JSON a form, unless it is told better."""
+    """Return whether the body is a form. It is looked at too, since `curl -d` labels JSON as a form."""
     kind = content_type.partition(";")[0].strip().lower()
     return kind == MULTIPART or (kind == FORM and _FIRST_FIELD.match(body) is not None)
 
 
 def parse_json(text: str | bytes) -> Any:
+    """Parse JSON from a request, and refuse what is invalid or nested too deeply."""
     try:
         return json.loads(text)
     except ValueError as error:
@@ -42,7 +43,10 @@ def parse_json(text: str | bytes) -> Any:
 
 
 async def parse_form(body: bytes, content_type: str) -> dict[str, Any]:
-    """Text fields, of which an empty one is missing, and files as their bytes. A repeated field is a list."""
+    """Parse a form into its fields: text, None for empty text, and a file's bytes.
+
+    A repeated field becomes a list.
+    """
 
     async def stream() -> AsyncIterator[bytes]:
         yield body
@@ -71,7 +75,10 @@ async def parse_form(body: bytes, content_type: str) -> dict[str, Any]:
 
 
 def form_rows(form: dict[str, Any]) -> list[Any]:
-    """The field `dataset` is a table in pandas' split form. A cell may name a file's field, for its bytes."""
+    """Return the rows of a form that was sent to /batch_predict, as dicts.
+
+    The field `dataset` is a table in pandas' split form. A cell may name a file's field, for its bytes.
+    """
     if not isinstance(form.get("dataset"), str | bytes):
         raise DataError("A form for /batch_predict needs one field, dataset, with JSON of columns and data.")
     table = parse_json(form["dataset"])
@@ -90,6 +97,7 @@ def form_rows(form: dict[str, Any]) -> list[Any]:
 
 
 def check_rows(rows: Any) -> None:
+    """Refuse a batch that is not a list, or that has more than `MAX_ROWS` rows."""
     if not isinstance(rows, list):
         raise DataError(f"/batch_predict takes a list of rows, not {quote(rows)}. For one row, use /predict.")
     if len(rows) > MAX_ROWS:

@@ -11,7 +11,7 @@ MAX_COLUMNS = 10_000
 
 
 def docs_page(document: Schema) -> str:
-    """The routes, the columns, and a form that sends one row to /predict."""
+    """Return the HTML of a page with the routes, the columns, and a form that sends one row to /predict."""
     routes = [
         [f"{method.upper()} {path}", route["summary"]]
         for path, methods in document["paths"].items()

@@ -18,7 +18,10 @@ HELD_BODIES = 8  # All requests together may hold so many bodies of the largest 
 
 
 class RequireKey:
-    """On every route but /health. As a Basic password, the key lets a browser open /docs."""
+    """Middleware that asks for the API key on every route but /health.
+
+    The key also counts as a Basic password, which lets a browser open /docs.
+    """
 
     def __init__(self, app: ASGIApp, key: str) -> None:
         self.app, self.key = app, key.encode()
@@ -47,7 +50,7 @@ def _key(scope: Scope) -> bytes:
 
 @dataclass
 class Capacity:
-    """The requests that have been let in and not yet answered, and their bytes."""
+    """The server's limits, with the number of unanswered `requests` and the bytes `held` by them."""
 
     max_body: int
     max_requests: int
@@ -56,7 +59,7 @@ class Capacity:
 
 
 class Admission:
-    """One request's claim on the capacity."""
+    """A context that holds one request's claim on the capacity, and is refused if the queue is full."""
 
     __slots__ = ("capacity", "size")
 
@@ -76,7 +79,10 @@ class Admission:
         self.capacity.held -= self.size
 
     async def body(self, receive: Receive, announced: int) -> bytes:
-        """A body past the limit is refused before the rest of it is read."""
+        """Read the request's body, whose Content-Length is `announced`.
+
+        A body past the limit is refused before the rest of it is read.
+        """
         capacity, pieces, more = self.capacity, [], True
         try:
             async with asyncio.timeout(BODY_SECONDS):

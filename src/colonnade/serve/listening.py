@@ -17,6 +17,7 @@ SHUTDOWN_SECONDS = 30
 
 
 def bind(host: str, port: int) -> socket.socket:
+    """Open the listening socket, or raise a `ConfigError` that says why it can't be opened."""
     try:
         family = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0][0]
         listening = socket.create_server((host, port), family=family, backlog=2048)
@@ -30,16 +31,18 @@ def bind(host: str, port: int) -> socket.socket:
 
 
 def is_public(address: str) -> bool:
+    """Return whether other machines may reach this IP address, which is so for all but loopback."""
     return not ipaddress.ip_address(address).is_loopback
 
 
 def url_of(listening: socket.socket) -> str:
+    """Return the server's URL, with the port that the socket really got."""
     host, port = listening.getsockname()[:2]
     return f"http://{f'[{host}]' if ':' in host else host}:{port}"
 
 
 def run(app: ASGIApp, listening: socket.socket, ready: Callable[[], None]) -> None:
-    """Until Ctrl-C or SIGTERM. Requests that were let in are then answered first."""
+    """Call `ready`, and serve until Ctrl-C or SIGTERM. Requests that were let in are then answered first."""
     server = uvicorn.Server(
         uvicorn.Config(
             app,

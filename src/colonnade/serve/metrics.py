@@ -16,7 +16,7 @@ SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 
 
 class Metrics:
-    """No label comes from a request, so their number is bounded."""
+    """The server's Prometheus metrics. No label comes from a request, so their number is bounded."""
 
     def __init__(self, capacity: Capacity) -> None:
         self.registry = CollectorRegistry()
@@ -33,10 +33,12 @@ class Metrics:
         self._told: set[Oddity] = set()
 
     def answered(self, route: str, status: int, seconds: float) -> None:
+        """Count a request that was answered, with the time that it took."""
         self._requests(route, status).inc()
         self._seconds(route).observe(seconds)
 
     def odd(self, oddity: Oddity, count: int) -> None:
+        """Count cells that were missing, unseen or unreadable, and log the first of each column and kind."""
         self._cells.labels(*oddity).inc(count)
         if oddity not in self._told:
             self._told.add(oddity)

@@ -35,7 +35,10 @@ class _RowNotes(Notes):
 
 
 def _kind(cell: Any) -> Hashable:
-    """Cells of one kind make an array in which each stays as it is. Mixed ones would all become text."""
+    """Return a key that cells share if they can go into one Arrow array.
+
+    Cells of one kind make an array in which each stays as it is. Mixed ones would all become text.
+    """
     if type(cell) is int:
         return float if abs(cell) <= values.EXACT_INTEGERS else id(cell)
     if type(cell) is list:
@@ -45,7 +48,10 @@ def _kind(cell: Any) -> Hashable:
 
 
 class RowAnswerer:
-    """For one thread at a time. `counted` hears of every odd cell."""
+    """Checks and predicts the rows of requests, for one thread at a time.
+
+    `counted` is told of each kind of odd cell that a batch had, and of their number.
+    """
 
     def __init__(self, pipeline: Pipeline, counted: Callable[[Oddity, int], None]) -> None:
         self.pipeline, self.single, self.counted = pipeline, SingleRows(pipeline), counted
@@ -64,6 +70,7 @@ class RowAnswerer:
             pipeline.decoder.notes[name] = _RowNotes(name, self.found)
 
     def row(self, given: Any) -> Row:
+        """Check a row that was sent, and return its cells in the order of `names`."""
         if not isinstance(given, dict):
             raise DataError(f"A row is an object of column names and values, not {quote(given)}.")
         row = self.single.cells(given)
@@ -76,7 +83,7 @@ class RowAnswerer:
         return row
 
     def predict(self, rows: Sequence[Row]) -> tuple[list[tuple[Any, ...]], dict[int, list[Oddity]]]:
-        """Each row's values, in the order of `outputs`, and by row, what was odd in it."""
+        """Return each row's values, in the order of `outputs`, and what was odd, by the row's position."""
         alike: dict[Hashable, list[int]] = {}
         for at, row in enumerate(rows):
             kinds = [
@@ -107,7 +114,6 @@ class RowAnswerer:
         arrays = [values.column(cells, f"Column {quote(name)}") for name, cells in columns]
         batch = pa.RecordBatch.from_arrays(arrays, names=self.names)
         for row in rows if batch.get_total_buffer_size() > limits.MAX_CELL_BYTES else ():
-            record_batch(
-                dict(zip(self.names, row, strict=True)), self.names
-            )  # Refuses a cell past the limit.
+            # This raises for a cell that is past the limit.
+            record_batch(dict(zip(self.names, row, strict=True)), self.names)
         return batch

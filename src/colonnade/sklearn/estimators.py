@@ -1,4 +1,4 @@
-"""`Classifier` and `Regressor`."""
+"""`Classifier` and `Regressor`, which wrap a `Model` in scikit-learn's interface."""
 
 import os
 from collections.abc import Mapping
@@ -57,7 +57,14 @@ class _Estimator(BaseEstimator):
         self.allow_mismatch = allow_mismatch
 
     def set_params(self, **params: Any) -> Self:
-        """A key of the config is named as in `config__trainer__learning_rate`."""
+        """Set the constructor's arguments, or single keys of the config.
+
+        Args:
+            params: The new values. A key of the config is named as in `config__trainer__learning_rate`.
+
+        Returns:
+            This estimator.
+        """
         inner = {name: params.pop(name) for name in list(params) if name.startswith("config__")}
         super().set_params(**params)
         for name, value in inner.items():
@@ -66,7 +73,16 @@ class _Estimator(BaseEstimator):
         return self
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """A row's weight multiplies its loss, and a weight of 0 leaves the row out."""
+        """Train a new model.
+
+        Args:
+            X: A matrix, or a frame with columns of any type.
+            y: The target of each row.
+            sample_weight: The weight of each row. It multiplies the row's loss, and 0 leaves the row out.
+
+        Returns:
+            This estimator.
+        """
         self.__dict__.pop("model_", None)
         if y is None:
             raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
@@ -118,7 +134,7 @@ class _Estimator(BaseEstimator):
         return output
 
     def _target(self, y: NDArray[Any], output: dict[str, Any]) -> NDArray[Any]:
-        """The column to train on. It completes the output's entry."""
+        """Return the column to train on, and complete `output`, the target's entry in the config."""
         raise NotImplementedError
 
     def _predicted(self, X: Any, part: str) -> pa.ChunkedArray:
@@ -145,8 +161,10 @@ class Classifier(ClassifierMixin, _Estimator):
         random_state: The seed, a numpy RandomState, or None for numpy's own.
         device, threads: As for `Model`.
         verbose: Show progress.
+        allow_mismatch: Predict even for rows that are grossly unlike those that trained.
 
     Attributes:
+        classes_: The labels, sorted.
         model_: The trained `Model`. Its labels are positions in `classes_`.
     """
 
@@ -184,7 +202,7 @@ class Classifier(ClassifierMixin, _Estimator):
         return keys.index(key)
 
     def _positive(self, given: Any, counts: NDArray[np.intp]) -> int:
-        """The position of the class that a threshold is for. The model sees no labels to choose it by."""
+        """Return the position of the class that a threshold is for. The model sees no labels to choose by."""
         if given is not None:
             return self._position(given, f"output_features[0].preprocessing.{POSITIVE}")
         keys = self._keys()
@@ -199,11 +217,26 @@ class Classifier(ClassifierMixin, _Estimator):
         return {self._position(label, path): weight for label, weight in weights.items()}
 
     def predict(self, X: Any) -> NDArray[Any]:
+        """Predict each row's label.
+
+        Args:
+            X: Rows with the columns that `fit` was given.
+
+        Returns:
+            One of `classes_` for each row.
+        """
         positions = self._predicted(X, "predictions").to_numpy()
         return self.classes_[positions]
 
     def predict_proba(self, X: Any) -> NDArray[np.float32]:
-        """`[rows, classes]`, in the order of `classes_`. A class that no row trained has 0."""
+        """Predict each row's probability of each class.
+
+        Args:
+            X: Rows with the columns that `fit` was given.
+
+        Returns:
+            An array of `[rows, classes]`, in the order of `classes_`. A class that no row trained has 0.
+        """
         lists = self._predicted(X, "probabilities").combine_chunks()
         probabilities = np.zeros((len(lists), len(self.classes_)), np.float32)
         probabilities[:, self.model_.classes(self._output)] = (
@@ -213,7 +246,14 @@ class Classifier(ClassifierMixin, _Estimator):
 
 
 class Regressor(RegressorMixin, _Estimator):
-    """Predicts one number for each row. It takes the arguments of `Classifier`, and has its `model_`."""
+    """Predicts one number for each row of a matrix, or of a frame with columns of any type.
+
+    Args:
+        config, random_state, device, threads, verbose, allow_mismatch: As for `Classifier`.
+
+    Attributes:
+        model_: The trained `Model`.
+    """
 
     _types = ("number",)
 
@@ -222,4 +262,12 @@ class Regressor(RegressorMixin, _Estimator):
         return check_array(y, dtype=np.float64, ensure_2d=False, input_name="y")
 
     def predict(self, X: Any) -> NDArray[np.float64]:
+        """Predict each row's target.
+
+        Args:
+            X: Rows with the columns that `fit` was given.
+
+        Returns:
+            One number for each row.
+        """
         return np.array(self._predicted(X, "predictions").to_numpy())

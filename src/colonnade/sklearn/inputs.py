@@ -17,11 +17,14 @@ logger = logging.getLogger("colonnade")
 
 
 class InputError(DataError, ValueError):
-    """scikit-learn's tools expect a ValueError."""
+    """A fault in `X`, `y` or the weights. It is a ValueError too, as scikit-learn's tools expect."""
 
 
 def checked(estimator: Any, x: Any, fitting: bool) -> Any:
-    """A frame as it is, and anything else as a matrix. Its width and names are noted, or compared."""
+    """Validate `X`, and return a frame as it is and anything else as a matrix.
+
+    When `fitting`, its width and column names are noted on the estimator. Later they are compared.
+    """
     if not (hasattr(x, "columns") and hasattr(x, "shape")):
         matrix = check_array(x, dtype=None, ensure_all_finite=False, estimator=estimator, input_name="X")
         # numpy makes text of the numbers in rows that have any text.
@@ -32,7 +35,10 @@ def checked(estimator: Any, x: Any, fitting: bool) -> Any:
 
 
 def to_table(x: Any, names: list[str] | None = None) -> pa.Table:
-    """Columns with no names are x0, x1 and so on, as in scikit-learn."""
+    """Convert a checked `X` to an Arrow table, with these `names` if they are given.
+
+    Columns with no names are x0, x1 and so on, as in scikit-learn.
+    """
     if isinstance(x, np.ndarray):
         x = x.astype(np.float64) if x.dtype.kind in "bf" else x
         x = {f"x{position}": column for position, column in enumerate(x.T)}
@@ -42,7 +48,10 @@ def to_table(x: Any, names: list[str] | None = None) -> pa.Table:
 
 
 def input_features(x: Any, table: pa.Table, target: str) -> list[dict[str, Any]]:
-    """`table` has the columns of `x`, and then the target."""
+    """Infer the config's `input_features`, and warn of columns that are left out.
+
+    `table` has the columns of `x`, and then the target.
+    """
     names = table.column_names[:-1]
     if isinstance(x, np.ndarray) and x.dtype.kind in "biuf":  # It holds neither codes nor identifiers.
         return [{"name": name, "type": "number"} for name in names]
@@ -69,6 +78,7 @@ def input_features(x: Any, table: pa.Table, target: str) -> list[dict[str, Any]]
 
 
 def row_weights(given: Any, rows: int) -> NDArray[np.float64]:
+    """Check `sample_weight`, and return one weight for each row."""
     given = np.full(rows, given) if np.isscalar(given) else given
     weights = check_array(given, dtype=np.float64, ensure_2d=False, input_name="sample_weight")
     if weights.shape != (rows,):
@@ -81,6 +91,7 @@ def row_weights(given: Any, rows: int) -> NDArray[np.float64]:
 
 
 def free_name(name: str, taken: Collection[str]) -> str:
+    """Return the name, with as many underscores appended as set it apart from those that are taken."""
     while name in taken:
         name += "_"
     return name

@@ -25,7 +25,6 @@ from colonnade.spark.scoring import task_compute
 from colonnade.spark.slots import check_slots, is_local, without_adaptive_execution
 from colonnade.system import shipping
 from colonnade.system.group import SOLO, Group
-from colonnade.system.shipping import portable
 from colonnade.system.temporary import temporary_folder
 
 T = TypeVar("T")
@@ -71,20 +70,23 @@ def _is_from_spark(error: Exception) -> bool:
 
 
 def _reason(error: Exception) -> str:
-    """Without Java's stack."""
+    """Return the first lines of Spark's message, without Java's stack."""
     return " ".join([line.strip() for line in str(error).splitlines() if not line.startswith("\t")][:4])
 
 
 def _task(
     packed: bytes, use_gpu: bool, meeting: Path | None, batches: Iterator[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
-    """An error goes back as a row, so that the driver raises it as it is, and Spark retries nothing."""
+    """Run one barrier task, and yield its pickled result or error in pieces.
+
+    An error goes back as a row, so that the driver raises it as it is, and Spark retries nothing.
+    """
     context = BarrierTaskContext.get()
     rank = context.partitionId()
     try:
         failed, reply = False, _run(context, packed, use_gpu, meeting, batches)
     except Exception as error:
-        failed, reply = True, portable(error, rank)
+        failed, reply = True, shipping.portable(error, rank)
     if failed:
         gc.collect()  # A traceback may hold the group's connections, on which other ranks wait.
     for start in range(0, len(reply), PIECE_BYTES):
@@ -127,7 +129,7 @@ def _run(
 
 
 def _exchange(store: Any, group: Group, message: str) -> list[str]:
-    """Every rank's message, as `allGather` gives them."""
+    """Return every rank's message, as Spark's `allGather` does, but through the store."""
     keys = [f"message {rank}" for rank in range(group.size)]
     store.set(keys[group.rank], message)
     store.wait(keys, STARTING)

@@ -22,12 +22,13 @@ _lock = threading.Lock()
 
 @dataclass(frozen=True)
 class BroadcastModel:
-    """Small enough to go along with every task."""
+    """A handle to a model that was sent to the executors. It is small enough to go with every task."""
 
     name: str
     broadcast: Any  # None under Connect, which has only files.
 
     def open(self) -> Any:
+        """On an executor, return the model. It is loaded only if this Python worker doesn't hold it yet."""
         if self.name not in _loaded:
             sent = self.broadcast.value if self.broadcast else Path(SparkFiles.get(self.name)).read_bytes()
             _loaded[self.name] = shipping.unpack(sent)
@@ -38,13 +39,14 @@ class BroadcastModel:
 
 
 class Sender:
-    """One value's parcel in each session."""
+    """Holds a model on the driver, and broadcasts it at most once in each Spark session."""
 
     def __init__(self, value: Any) -> None:
         self.value = value
         self.sent: weakref.WeakKeyDictionary[Any, BroadcastModel] = weakref.WeakKeyDictionary()
 
     def broadcast_model(self, spark: SparkSession) -> BroadcastModel:
+        """Return the model's handle in this session, and send the model first if that is still to do."""
         with _lock:
             if spark not in self.sent:
                 self.sent[spark] = _send(spark, shipping.pack(self.value, same_host=False))

@@ -16,6 +16,7 @@ NAME = "the Spark DataFrame"
 
 
 def check_frame(frame: Any, method: str) -> None:
+    """Refuse anything but a Spark DataFrame, with an error that names the `method` that was called."""
     if not isinstance(frame, DataFrame):
         raise DataError(
             f"{method} takes a Spark DataFrame, not a {type(frame).__name__}. For a file or a local table, "
@@ -24,13 +25,14 @@ def check_frame(frame: Any, method: str) -> None:
 
 
 def empty_source(names: Sequence[str]) -> Source:
+    """Return a source with these columns and no rows, by which names can be matched as a file's are."""
     source = open_source({name: [] for name in names})
     source.name, source.names = NAME, list(dict.fromkeys(names))
     return source
 
 
 def locate(frame: DataFrame, wanted: Sequence[str]) -> list[str]:
-    """The frame's own names for these columns, each once, matched as a file's are."""
+    """Return the frame's own names for these columns, each once, matched as a file's are."""
     names = frame.columns
     found = list(dict.fromkeys(empty_source(names).locate(wanted)))
     for name in found:
@@ -42,33 +44,35 @@ def locate(frame: DataFrame, wanted: Sequence[str]) -> list[str]:
 
 
 def column(name: str) -> Column:
-    """Any name, with dots or backticks too."""
+    """Return the column of this name, even if the name holds dots or backticks."""
     return functions.col("`" + name.replace("`", "``") + "`")
 
 
 def is_vector(frame: DataFrame, name: str) -> bool:
+    """Return whether the column holds MLlib's vectors."""
     return isinstance(frame.schema[name].dataType, VectorUDT)
 
 
 def readable(frame: DataFrame, name: str) -> Column:
-    """MLlib's vectors become arrays."""
+    """Return the column in a form that a model reads: MLlib's vectors become arrays."""
     own = column(name)
     return functions.when(own.isNotNull(), vector_to_array(own)) if is_vector(frame, name) else own
 
 
 def plainly(frame: DataFrame, names: Sequence[str]) -> list[Column]:
-    """Under plain names, in this order."""
+    """Return these columns in readable form and in this order, renamed to c0, c1 and so on."""
     return [readable(frame, name).alias(f"c{at}") for at, name in enumerate(names)]
 
 
 def select(frame: DataFrame, names: Sequence[str]) -> DataFrame:
+    """Return a frame of these columns alone, as `plainly` gives them."""
     return frame.select(*plainly(frame, names))
 
 
 def in_blocks(frame: DataFrame, workers: int, bits: int) -> DataFrame:
-    """A partition for each worker, of blocks of `2 ** bits` neighbouring rows. Each row gets its `place`.
+    """Repartition the frame to one partition for each worker, and add each row's `place` in it.
 
-    Dealing rows in turn would make Spark sort them first.
+    Rows move in blocks of `2 ** bits` neighbours. Dealing them in turn would make Spark sort them first.
     """
     numbered = frame.withColumn("place", functions.monotonically_increasing_id())
     return numbered.repartition(workers, functions.shiftright("place", bits))
@@ -89,9 +93,10 @@ _TYPES: Mapping[Any, types.DataType] = {
 
 
 def for_spark(schema: pa.Schema) -> tuple[pa.Schema, list[types.StructField]]:
-    """The types that prediction columns are cast to. A float is a double, as MLlib's evaluators need.
+    """Return the Arrow schema that prediction columns are cast to, and the same as Spark's fields.
 
-    The names are plain, since Spark can't tell apart the fields of two labels that differ only in case.
+    A float becomes a double, as MLlib's evaluators need. The names are c0, c1 and so on, since Spark can't
+    tell apart the fields of two labels that differ only in case.
     """
     kinds = [(f"c{at}", _widened(each.type), each.name) for at, each in enumerate(schema)]
     fields = [types.StructField(plain, _spark_type(kind, name)) for plain, kind, name in kinds]

@@ -35,12 +35,28 @@ from colonnade.training.splitting import Tables
 
 
 def _to_config(value: Any) -> dict[str, Any]:
-    """A file is read at once, so that the stage can be saved. It is checked when it is used."""
+    """Convert the `config` Param to a dict.
+
+    A file is read at once, so that the stage can be saved. It is checked when it is used.
+    """
     return to_json(read_config(value) if isinstance(value, str | os.PathLike) else dict(value))
 
 
 class Estimator(ml.Estimator, HasNumTrainWorkers, HasUseGpu, HasReading, Saved):
-    """Trains a config's model in barrier tasks. It sees the batches that one local process would."""
+    """Trains a config's model in barrier tasks, on the batches that one local process would see.
+
+    `fit` takes a Spark DataFrame, and returns a `SparkModel`. Each argument is a Param with a getter and a
+    setter, and None leaves its default.
+
+    Args:
+        config: A dict, or the path of a YAML or JSON file.
+        numTrainWorkers: The barrier tasks that train together. The default is 1.
+        seed: The same seed gives the same model. The default is 42.
+        useGpu: Train on each task's GPU.
+        reading: How text cells are read, such as `{"decimal": ","}`.
+        outputDirectory: The folder for checkpoints, which every executor must see.
+        resume: Go on with the run in `outputDirectory`.
+    """
 
     __module__ = "colonnade.spark"  # Spark saves the class's path.
 
@@ -68,35 +84,59 @@ class Estimator(ml.Estimator, HasNumTrainWorkers, HasUseGpu, HasReading, Saved):
         self.setParams(reading=reading, outputDirectory=outputDirectory, resume=resume)
 
     def getConfig(self) -> dict[str, Any]:
+        """Return a copy of the config, as a dict."""
         if not self.isSet(self.config):
             raise ConfigError("The Estimator has no config. Give config=, a dict or the path of a YAML file.")
         return to_json(self.getOrDefault(self.config))
 
     def setConfig(self, value: Mapping[str, Any] | str | os.PathLike[str]) -> Self:
+        """Set `config`, and return this stage.
+
+        Args:
+            value: A dict, or the path of a YAML or JSON file, which is read at once.
+        """
         return self.setParams(config=value)
 
     def getSeed(self) -> int:
+        """Return the seed of the training."""
         return self.getOrDefault(self.seed)
 
     def setSeed(self, value: int) -> Self:
+        """Set `seed`, and return this stage.
+
+        Args:
+            value: The seed of the training.
+        """
         return self.setParams(seed=value)
 
     def getOutputDirectory(self) -> str | None:
+        """Return the folder for checkpoints, or None if none is set."""
         return self.getOrDefault(self.outputDirectory) if self.isSet(self.outputDirectory) else None
 
     def setOutputDirectory(self, value: str | os.PathLike[str]) -> Self:
+        """Set `outputDirectory`, and return this stage.
+
+        Args:
+            value: The folder for checkpoints, which every executor must see.
+        """
         return self.setParams(outputDirectory=value)
 
     def getResume(self) -> bool:
+        """Return whether `fit` goes on with the run in `outputDirectory`."""
         return self.getOrDefault(self.resume)
 
     def setResume(self, value: bool) -> Self:
+        """Set `resume`, and return this stage.
+
+        Args:
+            value: Whether `fit` goes on with the run in `outputDirectory`.
+        """
         return self.setParams(resume=value)
 
     @naming_params()
     def _fit(self, dataset: DataFrame) -> SparkModel:
         config, options = resolve(self.getConfig()), read_options(self.getReading())
-        views(config)  # Checks them.
+        views(config)  # Raises if the config's windows are invalid.
         check_frame(dataset, "Estimator.fit")
         names = locate(dataset, _columns(config))
         workers, path = self.getNumTrainWorkers(), self.getOutputDirectory()

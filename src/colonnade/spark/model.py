@@ -28,7 +28,11 @@ from colonnade.tables.options import read_options
 
 
 class SparkModel(ml.Model, HasUseGpu, HasReading, Saved):
-    """From `Estimator.fit`, `load` or `loadFromLocal`."""
+    """A trained model, whose `transform` adds the prediction columns to a Spark DataFrame.
+
+    Get one from `Estimator.fit`, `load` or `loadFromLocal`. Its Params are `interval`, `useGpu` and
+    `reading`.
+    """
 
     __module__ = "colonnade.spark"  # Spark saves the class's path.
 
@@ -47,21 +51,38 @@ class SparkModel(ml.Model, HasUseGpu, HasReading, Saved):
 
     @classmethod
     def loadFromLocal(cls, path: str | os.PathLike[str]) -> Self:
-        """From an ordinary model folder on the driver's disk."""
+        """Open a model that was saved without Spark, or by `saveToLocal`.
+
+        Args:
+            path: An ordinary model folder on the driver's disk.
+
+        Returns:
+            The model as a Spark stage.
+        """
         return cls._of(load(path))
 
     def saveToLocal(self, path: str | os.PathLike[str]) -> None:
-        """As an ordinary model folder, which `colonnade.Model.load` and the commands open."""
+        """Write an ordinary model folder, which `colonnade.Model.load` and the commands open.
+
+        Args:
+            path: The folder, on the driver's disk.
+        """
         save(self._fitted, path)
 
     def toLocal(self) -> Model:
-        """A copy, for use without Spark."""
+        """Return a copy of the model as a `colonnade.Model`, for use without Spark."""
         return Model(self._from_files(self._files(), "the model")._fitted)
 
     def getInterval(self) -> float | None:
+        """Return the share of true values that the bounds should hold, or None for no bounds."""
         return self.getOrDefault(self.interval) if self.isSet(self.interval) else None
 
     def setInterval(self, value: float) -> Self:
+        """Have `transform` add bounds to its predictions of numbers, and return this stage.
+
+        Args:
+            value: The share of true values that the bounds should hold, such as 0.9.
+        """
         return self.setParams(interval=value)
 
     def _files(self) -> Files:
@@ -102,7 +123,14 @@ class SparkModel(ml.Model, HasUseGpu, HasReading, Saved):
 
     @naming_params()
     def evaluate(self, dataset: DataFrame) -> dict[str, dict[str, Any]]:
-        """The statistics that `Model.evaluate` gives, over all rows."""
+        """Score the model on all rows of a DataFrame.
+
+        Args:
+            dataset: A Spark DataFrame with the input and the output columns.
+
+        Returns:
+            The statistics that `Model.evaluate` gives.
+        """
         columns.check_frame(dataset, "SparkModel.evaluate")
         names = self._names(dataset, truths=True)
         scorer = self._scorer(dataset, names)
@@ -122,7 +150,7 @@ class SparkModel(ml.Model, HasUseGpu, HasReading, Saved):
         return columns.locate(dataset, [*wanted, series] if series and self._slides(dataset) else wanted)
 
     def _slides(self, dataset: DataFrame) -> bool:
-        """Whether a row's window comes from the rows before it."""
+        """Return whether a row's window comes from the rows before it."""
         config = self._fitted.config
         read = {each.column for each in config.input_features}
         names = columns.locate(
@@ -132,9 +160,7 @@ class SparkModel(ml.Model, HasUseGpu, HasReading, Saved):
 
     def _scorer(self, dataset: DataFrame, names: list[str], interval: float | None = None) -> Scorer:
         assert self._sender is not None
-        broadcast_model, options = (
-            self._sender.broadcast_model(dataset.sparkSession),
-            read_options(self.getReading()),
-        )
+        broadcast_model = self._sender.broadcast_model(dataset.sparkSession)
+        options = read_options(self.getReading())
         sample = to_bytes(first_rows(self._fitted, dataset, names))
         return Scorer(broadcast_model, sample, options, self.getUseGpu(), interval)

@@ -9,18 +9,24 @@ from colonnade.errors import ConfigError, quote, suggest
 
 
 def param(name: str, text: str, convert: Any = None) -> Any:
-    """For a class's body. Spark gives each instance a copy that it owns."""
+    """Declare a Param in a class's body. Spark gives each instance a copy that it owns."""
     return Param(Params._dummy(), name, text, convert)
 
 
 def to_json(value: Any) -> Any:
-    """A copy, of the kind that Spark can save."""
+    """Return a copy made of JSON's types alone, which Spark can save."""
     return json.loads(json.dumps(value))
 
 
 class StageParams(Params):
+    """The base class of Colonnade's stages, which reports a bad Param as a `ConfigError`."""
+
     def setParams(self, **given: Any) -> Self:
-        """Set several Params by name. None leaves one as it is."""
+        """Set several Params at once, and return this stage.
+
+        Args:
+            given: The values, by the names of their Params. None leaves one as it is.
+        """
         for name, value in given.items():
             if not self.hasParam(name):
                 names = [each.name for each in self.params]
@@ -34,6 +40,8 @@ class StageParams(Params):
 
 
 class HasUseGpu(StageParams):
+    """Gives a stage the Param `useGpu`, which is False by default."""
+
     useGpu = param("useGpu", "Run on each task's GPU.", TypeConverters.toBoolean)
 
     def __init__(self) -> None:
@@ -41,9 +49,15 @@ class HasUseGpu(StageParams):
         self._setDefault(useGpu=False)
 
     def getUseGpu(self) -> bool:
+        """Return whether the stage runs on each task's GPU."""
         return self.getOrDefault(self.useGpu)
 
     def setUseGpu(self, value: bool) -> Self:
+        """Set `useGpu`, and return this stage.
+
+        Args:
+            value: Whether to run on each task's GPU.
+        """
         return self.setParams(useGpu=value)
 
 
@@ -54,6 +68,8 @@ def _to_workers(value: Any) -> int:
 
 
 class HasNumTrainWorkers(StageParams):
+    """Gives a stage the Param `numTrainWorkers`, which is 1 by default."""
+
     numTrainWorkers = param("numTrainWorkers", "Barrier tasks that train together.", _to_workers)
 
     def __init__(self) -> None:
@@ -61,13 +77,21 @@ class HasNumTrainWorkers(StageParams):
         self._setDefault(numTrainWorkers=1)
 
     def getNumTrainWorkers(self) -> int:
+        """Return the number of barrier tasks that train together."""
         return self.getOrDefault(self.numTrainWorkers)
 
     def setNumTrainWorkers(self, value: int) -> Self:
+        """Set `numTrainWorkers`, and return this stage.
+
+        Args:
+            value: The number of barrier tasks that train together. Spark must be able to run all at once.
+        """
         return self.setParams(numTrainWorkers=value)
 
 
 class HasReading(StageParams):
+    """Gives a stage the Param `reading`, which is empty by default."""
+
     reading = param(
         "reading", "How text cells are read, such as {'decimal': ','}.", lambda own: to_json(dict(own))
     )
@@ -77,7 +101,13 @@ class HasReading(StageParams):
         self._setDefault(reading={})
 
     def getReading(self) -> dict[str, Any]:
+        """Return the settings for how text cells are read."""
         return dict(self.getOrDefault(self.reading))
 
     def setReading(self, value: dict[str, Any]) -> Self:
+        """Set `reading`, and return this stage.
+
+        Args:
+            value: Settings for how text cells are read, such as `{"decimal": ","}`.
+        """
         return self.setParams(reading=value)

@@ -20,11 +20,15 @@ Files = dict[str, bytes]
 
 
 def is_connect(spark: SparkSession) -> bool:
+    """Return whether this is a Spark Connect session, which has no SparkContext and no JVM at hand."""
     return type(spark).__module__.startswith("pyspark.sql.connect")
 
 
 class Saved(MLReadable, MLWritable):
-    """A stage of Params. One with more to keep writes `_files` and `_from_files`."""
+    """Gives a stage Spark's `save` and `load`, which keep its Params.
+
+    A stage with more to keep overrides `_files` and `_from_files`.
+    """
 
     def _files(self) -> Files:
         return {}
@@ -34,10 +38,12 @@ class Saved(MLReadable, MLWritable):
         return cls()
 
     def write(self) -> MLWriter:
+        """Return the writer that Spark's `save` uses."""
         return _StageWriter(self)
 
     @classmethod
     def read(cls) -> MLReader:
+        """Return the reader that Spark's `load` uses."""
         return _Reader(cls)
 
 

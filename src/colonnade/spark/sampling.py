@@ -1,4 +1,4 @@
-"""The first rows of a DataFrame, by which all its partitions settle their spellings."""
+"""The first rows of a DataFrame, from which all its partitions learn how numbers and dates are spelled."""
 
 from typing import Any
 
@@ -18,7 +18,7 @@ UNSPELLED: dict[str, Any] = {
 
 
 def first_rows(model: FittedModel, dataset: DataFrame, names: list[str]) -> pa.RecordBatch:
-    """The first rows of the columns whose spelling must be settled. The others' cells are null."""
+    """Return the first rows of the columns whose spelling must be settled. The others' cells are null."""
     specs = (*model.config.input_features, *model.config.output_features)
     source, spelled = columns.empty_source(names), set()
     for spec, feature in zip(specs, model.layout.features, strict=True):
@@ -38,7 +38,10 @@ def first_rows(model: FittedModel, dataset: DataFrame, names: list[str]) -> pa.R
 
 
 def _head(frame: DataFrame, count: int) -> pa.Table:
-    """As in a file, a column of text that starts out empty is judged by its first cells that aren't."""
+    """Fetch the first `count` rows.
+
+    As in a file, a column of text that starts out empty is judged by its first cells that aren't.
+    """
     head = frame.limit(count).toArrow()
     for at, field in enumerate(frame.schema if len(head) == count else ()):
         if isinstance(field.dataType, types.StringType) and not any(

@@ -26,7 +26,7 @@ from colonnade.tables.source import Source
 
 
 class Partition(Source):
-    """Batches that can be read once, behind the whole frame's first rows as its `head`.
+    """One partition as a source that can be read once. Its `head` is the whole frame's first rows.
 
     So every partition reads a spelling such as 1,234 in the same way.
     """
@@ -42,7 +42,7 @@ class Partition(Source):
         return pa.Table.from_batches([self._picked(self.sample.columns, wanted).slice(0, rows)])
 
     def chunks(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        """Before the batches are given, a search past the head finds no rows."""
+        """Yield the partition's batches. Until `stream` is set, a search past the head finds no rows."""
         if self.stream is not None:
             assert not self.was_read, "A second pass would lose rows."
             self.was_read = True
@@ -56,7 +56,10 @@ class Partition(Source):
 
 @dataclass(frozen=True)
 class Scorer:
-    """What a task is sent. The batches have the sample's columns."""
+    """What a Spark task is sent, to predict or evaluate its partition.
+
+    `sample` is the frame's first rows, serialized. The partition's batches have the same columns.
+    """
 
     broadcast_model: BroadcastModel
     sample: bytes
@@ -78,13 +81,14 @@ class Scorer:
         return pipeline
 
     def predict(self, added: pa.Schema, cells: Iterator[pa.StructArray]) -> Iterator[pa.StructArray]:
+        """Yield a struct of predictions, with the schema `added`, for the structs of input cells."""
         pipeline = self._start((each.flatten() for each in cells), truths=False)
         for rows in _run(pipeline):
             yield pipeline.decode(rows).rename_columns(added.names).cast(added).to_struct_array()
         warn(f"In partition {TaskContext.get().partitionId()}: {notice}" for notice in pipeline.notices())
 
     def evaluate(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        """One row, with the states of the partition's accumulators."""
+        """Score a partition, and yield one row with the states of its accumulators, unless it is empty."""
         pipeline, count = self._start((each.columns for each in batches), truths=True), 0
         scores = pipeline.predictor.scores(overall=True)
         for rows in _run(pipeline):
@@ -101,7 +105,7 @@ class Scorer:
 
 
 def merged_statistics(pipeline: Pipeline, states: list[bytes]) -> dict[str, dict[str, Any]]:
-    """On the driver, from what `Scorer.evaluate` gave for each partition."""
+    """On the driver, merge what `Scorer.evaluate` gave for each partition into the statistics."""
     if not states:
         raise DataError(f"{NAME} has no rows to evaluate on.")
     parts = sorted(map(cloudpickle.loads, states), key=lambda part: part[0])

@@ -12,7 +12,7 @@ from pyspark.sql import SparkSession, functions
 from colonnade.errors import ConfigError
 
 ADAPTIVE = "spark.sql.adaptive.enabled"
-STARTING_SECONDS = 30.0  # That a cluster's executors get to register.
+STARTING_SECONDS = 30.0  # How long a cluster's executors get to register.
 _LOCAL = re.compile(r"local(?:\[\s*(\d+)\s*(?:,\s*\d+\s*)?\])?")
 _LOCAL_CLUSTER = re.compile(r"local-cluster\[\s*(\d+)\s*,\s*(\d+)\s*,\s*\d+\s*\]")
 
@@ -26,12 +26,12 @@ def _setting(spark: SparkSession, key: str) -> str:
 
 
 def is_local(spark: SparkSession) -> bool:
-    """Whether all tasks run in the driver's own JVM."""
+    """Return whether all tasks run in the driver's own JVM."""
     return re.fullmatch(r"local(\[.*\])?", _setting(spark, "spark.master")) is not None
 
 
 def _slots(spark: SparkSession) -> int | None:
-    """How many tasks can run at once, where Spark's public settings tell."""
+    """Return how many tasks can run at once, or None where Spark's public settings don't tell."""
     master, each = _setting(spark, "spark.master"), float(_setting(spark, "spark.task.cpus") or 1)
     if found := _LOCAL.fullmatch(master):
         return int(int(found[1] or 1) / each)
@@ -48,6 +48,7 @@ def _slots(spark: SparkSession) -> int | None:
 
 
 def check_slots(spark: SparkSession, workers: int) -> None:
+    """Refuse a barrier job that Spark can't run, once a cluster's executors have had time to start."""
     if _setting(spark, "spark.dynamicAllocation.enabled").lower() == "true":
         raise ConfigError(
             "Training runs in barrier tasks, which Spark refuses under dynamic allocation. Start the session "
@@ -66,7 +67,10 @@ def check_slots(spark: SparkSession, workers: int) -> None:
 
 @contextmanager
 def without_adaptive_execution(spark: SparkSession) -> Iterator[None]:
-    """With it, a barrier job that Spark rejects stops the whole SparkContext. Without, it is an error."""
+    """Turn Spark's adaptive execution off within the block.
+
+    With it, a barrier job that Spark rejects stops the whole SparkContext. Without it, that is an error.
+    """
     key = id(spark)
     with _lock:
         if not _users[key]:

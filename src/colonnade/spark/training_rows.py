@@ -20,12 +20,16 @@ BLOCK_BITS = 12  # So many neighbouring rows travel together.
 
 
 def spread(frame: DataFrame, names: Sequence[str], workers: int) -> DataFrame:
-    """One partition for each worker, with each row's place in the frame as the last column."""
+    """Return these columns in one partition for each worker, with each row's place as the last column."""
     return in_blocks(select(frame, names), workers, BLOCK_BITS).sortWithinPartitions("place")
 
 
 class TrainingTable(Source):
-    """A rank's shard is what Spark gave it. Any other pass goes over all rows, and all ranks make it."""
+    """The whole DataFrame as a source, of which each rank keeps its own partition in `file`.
+
+    A rank's shard is what Spark gave it. Any other pass goes over all rows, and all ranks must make it
+    together.
+    """
 
     def __init__(
         self,

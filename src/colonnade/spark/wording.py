@@ -1,4 +1,4 @@
-"""Messages name the commands' flags, which on Spark are Params."""
+"""Rewords messages that name a command's flags, so that they name Spark's Params instead."""
 
 import logging
 import re
@@ -24,13 +24,14 @@ def _as_param(found: re.Match[str]) -> str:
 
 
 def warn(notices: Iterable[str]) -> None:
+    """Log each notice as a warning, with Params in place of flags."""
     for notice in notices:
         logger.warning(_FLAG.sub(_as_param, notice))
 
 
 @contextmanager
 def naming_params() -> Iterator[None]:
-    """For the errors that are raised inside."""
+    """Put Params in place of flags in the errors that are raised within the block."""
     try:
         yield
     except ColonnadeError as error:

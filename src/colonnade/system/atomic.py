@@ -28,7 +28,7 @@ def check_apart(output: StrPath, inputs: Sequence[str]) -> None:
 
 @contextlib.contextmanager
 def atomic_file(path: StrPath) -> Iterator[Path]:
-    """A temporary file to write, which takes the place of `path` if the block ends without an error."""
+    """Yield a temporary file to write, which replaces `path` if the block ends without an error."""
     with _staged(path) as (target, temporary):
         if target.exists() and not target.is_file():
             raise DataError(f"Can't write {path}: it is a folder or a device. Give the name of a file.")
@@ -42,7 +42,7 @@ def atomic_file(path: StrPath) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def atomic_folder(path: StrPath) -> Iterator[Path]:
-    """A temporary folder to fill, which takes the place of `path` if the block ends without an error."""
+    """Yield a temporary folder to fill, which replaces `path` if the block ends without an error."""
     with _staged(path) as (target, temporary):
         if target.exists() and not target.is_dir():
             raise DataError(f"Can't write the folder {path}: a file has that name. Choose another.")
@@ -96,7 +96,7 @@ def _sync(path: Path) -> None:
 
 
 def _exchange(first: Path, second: Path) -> bool:
-    """Swap two folders in one step. False where the system or the file system can't."""
+    """Swap two folders in one step. Return False where the system or the file system can't."""
     if sys.platform not in ("linux", "darwin"):
         return False
     library, one, other = ctypes.CDLL(None), os.fsencode(first), os.fsencode(second)
@@ -106,7 +106,10 @@ def _exchange(first: Path, second: Path) -> bool:
 
 
 def _replace_in_two_steps(temporary: Path, target: Path) -> None:
-    """A kill between the two renames leaves the old folder whole, under a hidden name ending in .old."""
+    """Move the old folder aside, and the new one into its place.
+
+    A kill between the two renames leaves the old folder whole, under a hidden name ending in .old.
+    """
     old = _sibling(target, "old")
     try:
         os.rename(target, old)

@@ -13,7 +13,10 @@ _END: Any = object()
 
 
 def read_ahead(items: Iterable[T], depth: int = DEPTH) -> Generator[T, None, None]:
-    """The items, made on another thread. Its errors are raised here, and closing this ends it."""
+    """Yield the items, while another thread makes up to `depth` of the next ones.
+
+    That thread's errors are raised here, and closing this generator ends it.
+    """
     iterator = iter(items)
     pool = ThreadPoolExecutor(1, "colonnade-read")
     try:
@@ -30,7 +33,7 @@ def read_ahead(items: Iterable[T], depth: int = DEPTH) -> Generator[T, None, Non
 def map_ahead(
     function: Callable[[T], U], items: Iterable[T], threads: int, start: Callable[[], object]
 ) -> Generator[U, None, None]:
-    """`map` on several threads, in order. Each calls `start` first."""
+    """Yield `function(item)` in order, computed on several threads, each of which calls `start` first."""
     pool = ThreadPoolExecutor(threads, "colonnade-run", start)
     ahead: deque[Future[U]] = deque()
     try:
@@ -46,7 +49,10 @@ def map_ahead(
 
 @contextmanager
 def write_behind(write: Callable[[T], None]) -> Iterator[Callable[[T], None]]:
-    """`write`, run in order on another thread. Leaving waits for it, and raises its errors."""
+    """Yield a function that queues its item for `write`, which runs in order on another thread.
+
+    Leaving the block waits for that thread, and raises its errors.
+    """
     pool = ThreadPoolExecutor(1, "colonnade-write")
     behind: deque[Future[None]] = deque()
 

@@ -61,7 +61,7 @@ class Group:
         return max(available_cores() // self.local_size, 1)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Group, ()  # A copy is no member.
+        return Group, ()  # A pickled copy is not a member of the group, so it is alone.
 
     def check(self) -> None:
         """Raise if another rank was lost. Long stretches of work without any exchange call this."""
@@ -111,7 +111,10 @@ SOLO = Group()
 
 
 class Pieces:
-    """They wait on each rank's disk, so no rank waits for another until all are done."""
+    """Collects each rank's pieces of a result, for rank 0 to put in order at the end.
+
+    They wait in a file on each rank's disk, so no rank waits for another until all are done.
+    """
 
     def __init__(self, group: Group, file: IO[bytes]) -> None:
         self.group, self.file = group, file
@@ -119,7 +122,7 @@ class Pieces:
         self.sizes: list[int] = []
 
     def add(self, key: int, data: bytes) -> None:
-        """Keys rise from call to call."""
+        """Keep a piece, whose key gives its place in the result. Keys must rise from call to call."""
         self.group.check()
         self.keys.append(key)
         self.sizes.append(len(data))
@@ -133,7 +136,10 @@ class Pieces:
             ) from error
 
     def ordered(self) -> Iterator[tuple[int, bytes]]:
-        """On rank 0, every rank's pieces by key. The others give theirs up, and get none."""
+        """On rank 0, yield every rank's pieces in the order of their keys. Other ranks send theirs.
+
+        Every rank must iterate this, though only rank 0 gets anything.
+        """
         keys = self.group.gather(self.keys)
         self.file.seek(0)
         own = map(self.file.read, self.sizes)
@@ -147,5 +153,6 @@ class Pieces:
 
 @contextmanager
 def pieces(group: Group) -> Iterator[Pieces]:
+    """Yield an empty `Pieces`, whose temporary file lasts until the block ends."""
     with tempfile.TemporaryFile(prefix="colonnade-") as file:
         yield Pieces(group, file)

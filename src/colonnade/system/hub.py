@@ -13,6 +13,7 @@ KEY = "pretrained_model_name_or_path"
 
 
 def refused(name: str, problem: str) -> ConfigError:
+    """Return the error for a pretrained model, in which `problem` ends a sentence that names it."""
     return ConfigError(f"{KEY}: {quote(name, 200)} {problem}")
 
 
@@ -30,7 +31,7 @@ def reading(name: str, part: str) -> Iterator[None]:
 
 @contextmanager
 def transformers() -> Iterator[Any]:
-    """The library, without its progress bars and its reports of the weights that we leave out."""
+    """Yield the `transformers` library, with its progress bars and its reports of unused weights off."""
     try:
         import transformers
     except ImportError:
@@ -48,14 +49,14 @@ def transformers() -> Iterator[Any]:
 
 
 def located(name: str) -> str:
-    """The name as the libraries take it, once it is known to be a model's."""
+    """Check that the name is a model's, and return it as the libraries take it."""
     if model_file(name, "config.json") is None:
         raise refused(name, "has no config.json, so it isn't a model that transformers saved.")
     return os.path.expanduser(name)
 
 
 def model_file(name: str, file: str) -> Path | None:
-    """One of a model's files, downloaded if need be, or None if the model has no such file."""
+    """Return the path of one of a model's files, downloaded if need be, or None if it has no such file."""
     if (folder := Path(os.path.expanduser(name))).is_dir():
         return folder / file if (folder / file).is_file() else None
     try:
@@ -76,7 +77,7 @@ def model_file(name: str, file: str) -> Path | None:
 
 
 def model_json(name: str, file: str) -> dict[str, Any]:
-    """Empty if the model has no such file."""
+    """Read one of a model's JSON files. The result is empty if the model has no such file."""
     path = model_file(name, file)
     with reading(name, file):
         return dict(json.loads(path.read_bytes())) if path else {}

@@ -24,7 +24,8 @@ def launch(main: Callable[..., None], *arguments: object, files: Sequence[int] =
     """Call a module's function in a new process, which ends soon after this one does.
 
     Args:
-        main: The function. It gets the arguments as text.
+        main: The function, which must be at the top level of its module.
+        arguments: What it is called with, each converted to text.
         files: The descriptors that stay open in the new process.
     """
     line = [json.dumps(list(map(str, sys.path))), os.getpid(), main.__module__, main.__name__, *arguments]

@@ -18,7 +18,14 @@ def _clock(seconds: float) -> str:
 
 
 class Progress:
-    """Counts towards `total`, which may be unknown or an estimate. The rate is in rows."""
+    """A context that shows how far a job has come, and its rate in rows a second.
+
+    Args:
+        title: The job's name.
+        total: The units of work in all. It may be an estimate, or None if it is unknown.
+        show: False shows nothing.
+        done: The units that were done before, as in a resumed run.
+    """
 
     def __init__(self, title: str, total: int | None, show: bool = True, done: int = 0) -> None:
         self.title, self.total, self.show = title, total, show

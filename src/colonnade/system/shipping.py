@@ -29,7 +29,7 @@ def _is_installed(name: str) -> bool:
 
 
 def _is_on_path(module: ModuleType) -> bool:
-    """Whether a new process with this one's `sys.path` would import the same file."""
+    """Return whether a new process with this one's `sys.path` would import the same file."""
     top = sys.modules.get(module.__name__.partition(".")[0])
     spec = top and PathFinder.find_spec(top.__name__)
     return bool(spec and spec.origin == getattr(top, "__file__", None))
@@ -57,7 +57,11 @@ class _Packer(cloudpickle.Pickler):
 
 
 def pack(job: Any, same_host: bool) -> bytes:
-    """Code from a script, a notebook or a module that isn't installed travels with the job."""
+    """Pickle a job, with the custom components that are registered, for `unpack` in another process.
+
+    Code from a script, a notebook or a module that isn't installed travels with the job. With `same_host`, a
+    module that the other process can import from `sys.path` is only named.
+    """
     with _LOCK, io.BytesIO() as file:
         packer = _Packer(file, same_host)
         try:
@@ -77,7 +81,10 @@ def pack(job: Any, same_host: bool) -> bytes:
 
 
 def unpack(data: bytes) -> Any:
-    """Only for what `pack` made in this same run: it runs code."""
+    """Register the components that `pack` sent, and return its job.
+
+    This runs code, so give it only what `pack` made in this same run.
+    """
     unpickler = pickle.Unpickler(io.BytesIO(data))
     try:
         registry.adopt(unpickler.load())
@@ -89,7 +96,7 @@ def unpack(data: bytes) -> Any:
 
 
 def portable(error: BaseException, rank: int) -> bytes:
-    """The error, for another process to raise."""
+    """Pickle an error for another process to raise. One that can't be pickled becomes a `WorkerError`."""
     trace = "".join(traceback.format_exception(error))
     if not isinstance(error, ColonnadeError):
         error.add_note(f"Raised in worker {rank}:\n{trace}")

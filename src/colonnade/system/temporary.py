@@ -21,7 +21,7 @@ PREFIX, NAME_BYTES = "colonnade-", 8
 
 @contextmanager
 def temporary_folder() -> Iterator[Path]:
-    """An empty, private folder in TMPDIR, which is removed when the block ends or else by a later run."""
+    """Yield an empty, private folder in TMPDIR, which is removed when the block ends or by a later run."""
     remove_abandoned()
     folder = Path(tempfile.gettempdir(), PREFIX + secrets.token_hex(NAME_BYTES))
     with ExitStack() as stack:

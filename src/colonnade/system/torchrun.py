@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 
 class Place(NamedTuple):
+    """A process's rank and the number of ranks, among all and among those on its host."""
+
     rank: int
     size: int
     local_rank: int
@@ -12,7 +14,7 @@ class Place(NamedTuple):
 
 
 def place() -> Place | None:
-    """None outside torchrun, and where it started only one process."""
+    """Return this process's place, or None outside torchrun and where it started only one process."""
     try:
         names = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
         found = Place(*(int(os.environ[name]) for name in names))
@@ -22,4 +24,5 @@ def place() -> Place | None:
 
 
 def is_follower() -> bool:
+    """Return whether torchrun started this process as a rank above 0."""
     return bool((found := place()) and found.rank)

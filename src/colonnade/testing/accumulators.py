@@ -33,7 +33,10 @@ def _cells(trial: Trial, name: str) -> tuple[FeatureType, Any]:
 
 
 def _ways(trial: Trial, make: Callable[[], A], update: Callable[[A, slice], None]) -> Iterator[tuple[A, str]]:
-    """All rows at once, and then each other way to see them, with what it means if the result differs."""
+    """Yield an accumulator that saw all rows at once, and then one for each other way to see them.
+
+    Each comes with the problem to report if its result differs.
+    """
 
     def fed(*pieces: slice) -> A:
         accumulator = make()
@@ -57,7 +60,7 @@ def _ways(trial: Trial, make: Callable[[], A], update: Callable[[A, slice], None
 
 
 def _written(truth: Ragged, random: np.random.Generator) -> Any:
-    """Answers of which some tokens are wrong, and some left out."""
+    """Make up generated sequences, in which some of the true tokens are wrong and some left out."""
     chances = random.random(len(truth.values), np.float32)
     logs, kept = truth.with_values(np.log1p(-chances)), chances < 0.9
     codes = truth.with_values(np.where(chances < 0.7, truth.values, RESERVED))
@@ -66,6 +69,7 @@ def _written(truth: Ragged, random: np.random.Generator) -> Any:
 
 
 def check_metric(trial: Trial) -> None:
+    """Check that a metric has one result whether its rows are batched, merged, or saved and restored."""
     feature, cells = _cells(trial, OUTPUT)
     truth = feature.truth(cells, Notes(), training=False)
     random = np.random.default_rng(0)
@@ -95,6 +99,7 @@ def check_metric(trial: Trial) -> None:
 
 
 def check_statistics(trial: Trial) -> None:
+    """Check that a feature type fits alike whether its rows are batched, merged, or saved and restored."""
     feature, cells = _cells(trial, INPUT)
     if feature.statistics() is None:
         return

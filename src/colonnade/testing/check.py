@@ -36,11 +36,14 @@ def check_component(
 
     Args:
         component: A registered class, or its name. Everything registered under it is checked.
-        options: Its keys, as in a config.
-        kind: Only the component of this kind, where several share the name.
-        feature_type: Only for this type. By default, for each type that it serves. Of a combiner or a
-            model type it is the output's type, and by default there is a number, a binary and a category.
+        options: The component's settings, as in a config.
+        kind: Check only the component of this kind, where several share the name.
+        feature_type: Check it for this type only, and not for each type that it serves. For a combiner or a
+            model type this is the output's type, and by default there is a number, a binary and a category.
         cells: Examples of the feature type's cells, for a type of your own that doesn't read numbers.
+
+    Raises:
+        ComponentError: If a check fails. A component that passes returns nothing.
     """
     if cells is not None and not len(cells):
         raise ComponentError("check_component needs at least one example in `cells`.")
@@ -77,7 +80,7 @@ def _types(component: Component, chosen: str | None) -> Sequence[str | None]:
 
 @contextmanager
 def _without_notices() -> Iterator[None]:
-    """They would be about the made-up rows."""
+    """Hide warnings within the block, since they would be about the made-up rows."""
     logger = logging.getLogger("colonnade")
     level = logger.level
     logger.setLevel(logging.ERROR)

@@ -24,7 +24,7 @@ def _another_seed() -> AbstractContextManager[None]:
 
 
 def _logits(model: Model, table: pa.Table) -> NDArray[Any]:
-    """`[rows, the logits of all outputs]`. A row of tokens counts by the sum of its own."""
+    """Predict `[rows, the logits of all outputs]`. A row of tokens counts by the sum of its logits."""
     predicted = model.predict(table, logits=True)
     columns = []
     for feature in model.fitted.layout.outputs:
@@ -34,7 +34,7 @@ def _logits(model: Model, table: pa.Table) -> NDArray[Any]:
 
 
 def _losses(model: Model, rows: slice = slice(None)) -> NDArray[Any]:
-    """Of the first output, on random logits and targets."""
+    """Return the first output's loss for each row, on random logits and targets."""
     feature, random = model.fitted.layout.outputs[0], np.random.default_rng(0)
     if feature.stepwise:
         logits = random.normal(size=(ROWS, STEPS, feature.output_size)).astype(np.float32)
@@ -49,6 +49,7 @@ def _losses(model: Model, rows: slice = slice(None)) -> NDArray[Any]:
 
 
 def check_gradients(trial: Trial) -> None:
+    """Check that the component's weights get gradients, and that it passes them back to the encoders."""
     network, gradients = trial.model.fitted.learned.module, trial.gradients
     names = {id(weight): name for name, weight in network.named_parameters() if weight.requires_grad}
     for module in network.modules():
@@ -70,7 +71,7 @@ def check_gradients(trial: Trial) -> None:
 
 
 def check_rows(trial: Trial) -> None:
-    """A row has one finite answer, whatever is beside it."""
+    """Check that a row has one finite answer, whatever else is in its batch."""
     model, table = trial.model, trial.table
     with trial.doing("prediction"):
         whole = _logits(model, table)
@@ -94,6 +95,7 @@ def check_rows(trial: Trial) -> None:
 
 
 def check_loss(trial: Trial) -> None:
+    """Check that a loss is finite, and that a row's loss doesn't depend on the other rows."""
     with trial.doing("evaluation"):
         whole = _losses(trial.model)
         if not np.isfinite(whole).all():
@@ -103,6 +105,7 @@ def check_loss(trial: Trial) -> None:
 
 
 def check_saving(trial: Trial) -> None:
+    """Check that the model answers the same after it is saved and loaded."""
     with trial.doing("saving and loading"), temporary_folder() as folder:
         trial.model.save(Path(folder, "model"))
         with _another_seed():

@@ -25,7 +25,7 @@ TRAINER = {"epochs": 1, "batch_size": 14, "use_mixed_precision": False, "optimiz
 
 
 class Gradients(Callback):
-    """The weights that had a gradient at some step, and those that had one other than 0."""
+    """Records the weights that had a gradient at some step (`given`), and one other than 0 (`moving`)."""
 
     def __init__(self) -> None:
         self.given: set[str] = set()
@@ -41,6 +41,8 @@ class Gradients(Callback):
 
 @dataclass
 class Trial:
+    """What each check is given: the component, the model that was trained around it, and its rows."""
+
     component: Component
     feature_type: str | None
     table: pa.Table
@@ -48,10 +50,12 @@ class Trial:
     gradients: Gradients
 
     def fail(self, problem: str) -> ComponentError:
+        """Return the error to raise, in which `problem` ends a sentence that names the component."""
         scope = f", for a {self.feature_type} feature," if self.feature_type else ""
         return CheckError(f"The {self.component}{scope} {problem}")
 
     def expect_same(self, first: ArrayLike, second: ArrayLike, problem: str, within: float = 1e-5) -> None:
+        """Raise `problem` unless the two arrays agree to the tolerance `within`."""
         one, other = np.asarray(first, np.float64), np.asarray(second, np.float64)
         if not np.allclose(one, other, rtol=within, atol=within, equal_nan=True):
             raise self.fail(f"{problem} The largest difference is {np.abs(one - other).max():.3g}.")
@@ -74,6 +78,7 @@ class CheckError(ComponentError):
 def start(
     component: Component, options: Mapping[str, Any], feature_type: str | None, cells: Sequence[Any] | None
 ) -> Trial:
+    """Build and train the small model for a component. `check_component` documents the arguments."""
     config = resolve(_config(component, dict(options), feature_type))
     table = pa.Table.from_batches(list(synthesize(config, ROWS)))
     own = [

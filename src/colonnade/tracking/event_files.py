@@ -1,4 +1,4 @@
-"""TensorBoard's event files."""
+"""The `TensorBoard` callback, which writes event files."""
 
 import os
 import time
@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 
 class TensorBoard(Tracker):
     """Writes each epoch's values to `log_dir/run_1`, and those of the next fit to `run_2`.
+
+    Args:
+        log_dir: The folder to give to `tensorboard --logdir`. It is made if it isn't there.
 
     Attributes:
         run: The name of the latest fit's folder.

@@ -1,4 +1,4 @@
-"""MLflow's runs."""
+"""The `MLflow` callback, which logs each fit as a run."""
 
 import hashlib
 import re
@@ -24,9 +24,9 @@ class MLflow(Tracker):
     """Logs each fit as a run, with its settings and each epoch's values.
 
     Args:
-        tracking_uri: Such as `sqlite:///mlflow.db`. None is MLflow's own choice.
-        experiment: Its name. It is made if it isn't there.
-        run_name: None lets MLflow make one up.
+        tracking_uri: Where MLflow keeps its runs, such as `sqlite:///mlflow.db`. None is MLflow's own choice.
+        experiment: The name of the experiment. It is made if it isn't there.
+        run_name: The name of each run. None lets MLflow make one up.
 
     Attributes:
         run: The id of the latest fit's run.
@@ -46,7 +46,10 @@ class MLflow(Tracker):
         return MlflowClient(self.tracking_uri)
 
     def _key(self, name: str) -> str:
-        """A name that has to change gets a hash of itself, so that `a?` and `a!` stay apart."""
+        """Return a key that MLflow accepts.
+
+        A name that has to change gets a hash of itself, so that `a?` and `a!` stay apart.
+        """
         key = _REFUSED.sub("_", name)
         if key == name and len(key) <= MAX_KEY:
             return key

@@ -16,20 +16,24 @@ logger = logging.getLogger("colonnade")
 
 
 class Point(NamedTuple):
+    """One recorded value of one chart, at an optimizer step."""
+
     key: str
     step: int
     value: float
 
 
 def positives_of(task: "Task") -> dict[str, str]:
-    """The positive classes of a declared model's binary outputs. A user's own task has none."""
+    """Return the positive class of each binary output of a declared model. A user's own task has none."""
     from colonnade.learners.neural.model_type import ModelType
 
     return positive_classes(task.layout.outputs) if isinstance(task, ModelType) else {}
 
 
 class Tracker(Callback):
-    """Each fit is a run in the store, and a resumed fit goes on with the run that its checkpoint names.
+    """The base class of callbacks that record each epoch's values in a store.
+
+    Each fit is a run in the store, and a resumed fit goes on with the run that its checkpoint names.
 
     It holds no open file or connection, so it can be sent to workers, and a failed fit leaves none behind.
     """
@@ -41,17 +45,19 @@ class Tracker(Callback):
         self._fit: tuple[Trainer, Task] | None = None
 
     def _create(self, trainer: "Trainer", task: "Task") -> str:
-        """Start a run, and name it."""
+        """Start a run in the store, and return its name."""
         raise NotImplementedError
 
     def _reopen(self, run: str) -> dict[str, int] | None:
-        """The step of each key's last point, or None if the store has no such run."""
+        """Reopen a run, and return the step of each key's last point, or None if there is no such run."""
         raise NotImplementedError
 
     def _write(self, run: str, points: list[Point]) -> None:
+        """Append points to a run."""
         raise NotImplementedError
 
-    def _close(self, run: str, stopped: str | None) -> None: ...
+    def _close(self, run: str, stopped: str | None) -> None:
+        """Mark a run as ended, for the reason `stopped`."""
 
     def _key(self, name: str) -> str:
         return name.encode(errors="backslashreplace").decode()
@@ -105,7 +111,10 @@ class Tracker(Callback):
                 yield Point(self._key(name), epoch["step"], float(value))
 
     def _record(self, trainer: "Trainer", points: list[Point]) -> bool:
-        """A store that fails doesn't end the training. It gets what it missed after the next epoch."""
+        """Write the points that the store lacks, and return whether that worked.
+
+        A store that fails doesn't end the training. It gets what it missed after the next epoch.
+        """
         if self.run is None or not trainer.is_global_zero:
             return False
         try:

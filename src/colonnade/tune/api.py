@@ -1,4 +1,4 @@
-"""`hyperopt`, the way in."""
+"""`hyperopt`, which checks a search's arguments, opens its tables and runs it."""
 
 import os
 import time
@@ -49,10 +49,25 @@ def hyperopt(
 ) -> dict[str, Any]:
     """Search the config's `hyperopt` section, or a default space, and train the best config.
 
-    The folder gets `model/`, `best_config.yaml` and `hyperopt_statistics.json`, which is also the result.
-    `num_samples`, `time_limit` and `workers` overrule the executor's `num_samples`, `time_budget_s` and
-    `max_concurrent_trials`. The other arguments are those of `Model` and its `train`. The test set scores
-    the final model alone.
+    Args:
+        config: A dict, or the path of a YAML or JSON file.
+        data: The table to train on, in any form that `Model.train` takes.
+        output_directory: Where `model/`, `best_config.yaml` and `hyperopt_statistics.json` are written.
+        validation_set: The table that the trials are compared on. By default, some rows are held out.
+        test_set: A table that scores the final model alone.
+        num_samples: The number of trials, or of passes over a grid. It overrules the executor's.
+        time_limit: The seconds for the whole search. It overrules the executor's `time_budget_s`.
+        workers: The trials that run side by side. It overrules the executor's `max_concurrent_trials`.
+        random_seed: Seeds the training of each trial, and the sampler unless that has its own seed.
+        resume: Go on with the search that was stopped in `output_directory`.
+        overwrite: Replace the search or the run that is there.
+        report: Write the final model's `report.html`.
+        callbacks: Instances of `Callback`, which hear of each trial's training and of the final one.
+        device, threads, progress: As for `Model`.
+        reading: Settings that overrule how a file is read, such as `delimiter` or `sheet`.
+
+    Returns:
+        What `hyperopt_statistics.json` holds, with the trials from best to worst in `hyperopt_results`.
     """
     start = time.monotonic()
     if torchrun.place():

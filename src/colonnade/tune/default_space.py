@@ -44,7 +44,10 @@ def _around(name: str, value: Any, config: Config) -> dict[str, Any]:
 
 
 def with_default_space(search: Search, settled: Config) -> tuple[Search, dict[str, Any]]:
-    """The search, and the draws of its first trial, which is the config as it was given."""
+    """Return the search over the default space, and the draws of its first trial.
+
+    That trial is the config as it was given. `settled` is that config with its automatic values filled in.
+    """
     trainer = ("learning_rate", "optimizer.weight_decay", "epochs", "batch_size")
     combiner = ("num_fc_layers", "output_size", "dropout", "num_members")
     names = [*(f"trainer.{key}" for key in trainer), *(f"combiner.{key}" for key in combiner)]

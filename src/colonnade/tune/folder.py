@@ -11,16 +11,21 @@ from colonnade.system.locks import hold_folder
 
 
 class SearchFolder(RunFolder):
+    """A run's folder that also holds a search's study, statistics and best config."""
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         super().__init__(path)
         self.database = self.path / "hyperopt.db"
         self.statistics = self.path / "hyperopt_statistics.json"
         self.best_config = self.path / "best_config.yaml"
-        self.mark = self.path / ".hyperopt.lock"  # From a search's first moment, it makes the folder its own.
+        self.mark = self.path / ".hyperopt.lock"  # Marks the folder as a search's from its first moment.
 
     @contextlib.contextmanager
     def searched(self, resume: bool, overwrite: bool) -> Iterator[None]:
-        """One search at a time holds the folder, so a trial that it finds running is dead."""
+        """Hold the folder for one search within the block, or refuse if what it has would be lost.
+
+        One search at a time holds the folder, so a trial that it finds running is dead.
+        """
         if resume and overwrite:
             raise ConfigError("--resume goes on with a search and --overwrite starts anew. Give one of them.")
         with hold_folder(self.path):
@@ -48,6 +53,7 @@ class SearchFolder(RunFolder):
             )
 
     def store(self, storage: str | None) -> Path:
+        """Return the study's SQLite file: the one that the config's `storage` names, or the folder's own."""
         return Path(storage.removeprefix("sqlite:///")).expanduser() if storage else self.database
 
     def forget_training(self) -> None:

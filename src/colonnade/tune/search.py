@@ -31,6 +31,8 @@ logger = logging.getLogger("colonnade")
 
 @dataclass(frozen=True)
 class SearchRun:
+    """One call of `hyperopt`, with its arguments checked and its tables opened."""
+
     search: Search
     tables: Tables
     folder: SearchFolder
@@ -43,6 +45,7 @@ class SearchRun:
     start: float  # On the monotonic clock.
 
     def run(self) -> dict[str, Any]:
+        """Run the trials that are still to do, train the winner, and return the search's statistics."""
         search, folder, base = self.search, self.folder, self.search.base
         check_replaceable(folder.model)
         with closing(Trials(search, self.tables, self.seed, self.compute, self.callbacks)) as trials:
@@ -60,10 +63,10 @@ class SearchRun:
             store, begun = folder.store(search.executor.storage), folder.statistics.exists()
             with opened(
                 store, search, identity | _identity(search), self.resume, self.overwrite, begun
-            ) as study:
-                driver = Driver(Study(study, search, self.seed, first), folder, rows, positives, self.start)
+            ) as stored:
+                driver = Driver(Study(stored, search, self.seed, first), folder, rows, positives, self.start)
                 driver.write_statistics()
-                objective, done = search.objective, len(driver.ledger.records)
+                objective, done = search.objective, len(driver.study.records)
                 logger.info(
                     f"Searching for the best {objective.metric} of {objective.output_feature}, on "
                     f"{rows['validation']:,} held-out rows.{f' Trials done already: {done:,}.' * bool(done)}"
@@ -82,21 +85,21 @@ class SearchRun:
         return Processes(replace(trials, compute=compute), size)
 
     def _finish(self, driver: Driver) -> dict[str, Any]:
-        """The winner is trained as `train` would train it, on the rows that the trials held out too."""
-        ledger, best = driver.ledger, driver.ledger.best
+        """Train the winner as `train` would, on the rows that the trials held out too."""
+        study, best = driver.study, driver.study.best
         if best is not None:
             driver.write_config(best["config"])
         if driver.stopped == "interrupted":
             return driver.write_statistics(stopped="interrupted")
-        if best is None and (driver.stopped != "time_limit" or ledger.records):
+        if best is None and (driver.stopped != "time_limit" or study.records):
             driver.write_statistics(stopped="failed")
-            errors = [f"Trial {each['trial']:,}: {each['error']}" for each in ledger.ranked if each["error"]]
+            errors = [f"Trial {each['trial']:,}: {each['error']}" for each in study.ranked if each["error"]]
             raise TrainingError(
-                f"No trial succeeded, of {len(ledger.records):,}. {''.join(errors[:1])}\n"
+                f"No trial succeeded, of {len(study.records):,}. {''.join(errors[:1])}\n"
                 f"{self.folder.statistics} has each one's values and error. Mend the cause, and start anew "
                 "with --overwrite."
             )
-        if best is not None and ledger.notes.get("trained") == best["trial"] and self.folder.finished:
+        if best is not None and study.notes.get("trained") == best["trial"] and self.folder.finished:
             training = json.loads(self.folder.training_statistics.read_bytes())
             if self.tables.test is None or "test" in training:
                 return driver.write_statistics(stopped=driver.stopped, training=training)
@@ -113,7 +116,7 @@ class SearchRun:
         training = self._train(config, limit)
         if training["stopped"] == "interrupted":
             return driver.write_statistics(stopped="interrupted")
-        ledger.note("trained", best and best["trial"])
+        study.note("trained", best and best["trial"])
         return driver.write_statistics(stopped=driver.stopped, training=training)
 
     def _train(self, config: dict[str, Any], limit: float | None) -> dict[str, Any]:
@@ -134,7 +137,10 @@ class SearchRun:
 
 
 def _identity(search: Search) -> dict[str, str]:
-    """The number of trials, the time budget and the number of workers may change on resuming."""
+    """Return what a resumed search must share with its study.
+
+    The number of trials, the time budget and the number of workers may change on resuming.
+    """
     parts = {
         "hyperopt.parameters": [[name, repr(space)] for name, space in search.spaces.items()],
         "hyperopt metric": asdict(search.objective),

@@ -32,30 +32,40 @@ STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED}
 
 
 class Study:
-    """A trial counts once its record is written. Any other is redone, under its number and with its draws."""
+    """Draws each trial's values from an Optuna study, and keeps the trial's record in it.
 
-    def __init__(self, study: optuna.Study, search: Search, seed: int, first: Mapping[str, Any]) -> None:
-        self.study, self.search = study, search
+    A trial counts once its record is written. Any other is redone, under its number and with its draws.
+
+    Args:
+        stored: Optuna's study, as `opened` gives it.
+        search: The spaces, the sampler and the objective.
+        seed: The sampler's seed, unless the search has its own.
+        first: The draws of trial 1, if that is to be the config as it was given.
+    """
+
+    def __init__(self, stored: optuna.Study, search: Search, seed: int, first: Mapping[str, Any]) -> None:
+        self.stored, self.search = stored, search
         self.seed = seed if search.sampling.seed is None else search.sampling.seed
         self.distributions = {name: _distribution(space) for name, space in search.spaces.items()}
         self.grid = {
             name: own.draws for name, own in search.spaces.items() if isinstance(own, Choices) and own.grid
         }
-        self.notes = study.user_attrs
+        self.notes = stored.user_attrs
         self.records: dict[int, Record] = {
             own["trial"]: own for key, own in self.notes.items() if key.startswith("trial ")
         }
         self.live: dict[int, optuna.Trial] = {}
         self.baseline = 1 if first else None  # The trial that is the config as it was given.
         self.draws: dict[int, Mapping[str, Any]] = {1: first} if first else {}
-        for trial in study.get_trials(deepcopy=False):
+        for trial in stored.get_trials(deepcopy=False):
             if "trial" in trial.user_attrs:
                 self.draws[trial.user_attrs["trial"]] = trial.params
             if trial.state == TrialState.RUNNING:
-                study.tell(trial.number, state=TrialState.FAIL)
+                stored.tell(trial.number, state=TrialState.FAIL)
 
     @property
     def grid_size(self) -> int:
+        """The number of combinations of the grid's parameters, which is 1 without a grid."""
         return math.prod(map(len, self.grid.values()))
 
     @property
@@ -71,14 +81,19 @@ class Study:
 
     @property
     def best(self) -> Record | None:
+        """The record of the best complete trial, or None if none is complete."""
         return next((each for each in self.ranked[:1] if each["state"] == "complete"), None)
 
     def note(self, key: str, value: Any) -> None:
+        """Keep a value with the study, where a resumed search finds it in `notes`."""
         self.notes[key] = value = jsonable(value)
-        self.study.set_user_attr(key, value)
+        self.stored.set_user_attr(key, value)
 
     def ask(self, number: int) -> dict[str, Any]:
-        """Each trial has a seed of its own, so a resumed search draws what an unbroken one would."""
+        """Start the trial of this number, and return its value for each parameter.
+
+        Each trial has a seed of its own, so a resumed search draws what an unbroken one would.
+        """
         fixed, place = dict(self.draws.get(number, {})), number - 1
         for name, draws in reversed(self.grid.items()):
             place, position = divmod(place, len(draws))
@@ -87,22 +102,26 @@ class Study:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
             sampler = _sampler(self.search.sampling, seed)
-            self.study.sampler = samplers.PartialFixedSampler(fixed, sampler) if fixed else sampler
-            self.live[number] = trial = self.study.ask(self.distributions)
+            self.stored.sampler = samplers.PartialFixedSampler(fixed, sampler) if fixed else sampler
+            self.live[number] = trial = self.stored.ask(self.distributions)
         trial.set_user_attr("trial", number)
         return {name: space.value(trial.params[name]) for name, space in self.search.spaces.items()}
 
     def judge(self, number: int, rungs: range, score: float) -> bool:
+        """Report a trial's score at the rungs that it just passed, and return whether to prune it.
+
+        A rung is a point in training at which trials are compared. The baseline is never pruned.
+        """
         trial = self.live[number]
         for rung in rungs:
             trial.report(score, rung)
         return trial.should_prune() and number != self.baseline
 
     def tell(self, number: int, record: Record | None) -> None:
-        """With no record, the trial was cut short."""
+        """End a trial, and keep its record. With no record, the trial was cut short and will be redone."""
         state = STATES.get(record["state"], TrialState.FAIL) if record else TrialState.FAIL
         score = record["metric_score"] if record and state == TrialState.COMPLETE else None
-        self.study.tell(self.live.pop(number), score, state)
+        self.stored.tell(self.live.pop(number), score, state)
         if record is not None:
             self.note(f"trial {number}", record)
             self.records[number] = self.notes[f"trial {number}"]
@@ -143,7 +162,11 @@ def _pruner(own: Pruning) -> pruners.BasePruner:
 def opened(
     path: Path, search: Search, identity: Mapping[str, Any], resume: bool, overwrite: bool, begun: bool
 ) -> Iterator[optuna.Study]:
-    """`begun` says that the folder has the results of a search, whose study must then be here."""
+    """Open or create the Optuna study in the SQLite file `path`, and lock it within the block.
+
+    A study that was made with another `identity` is refused. `begun` says that the folder has the results of
+    a search, whose study must then be here.
+    """
     if search.sampling.type == "gp" and find_spec("scipy") is None:
         raise ConfigError("hyperopt.executor.sampler: gp needs scipy. Run: pip install scipy")
     name, storage, verbosity = search.executor.study_name or "colonnade", None, optuna.logging.get_verbosity()

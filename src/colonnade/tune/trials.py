@@ -27,11 +27,13 @@ from colonnade.training.splitting import Tables, search_tables
 
 KEPT_ENCODINGS = 4  # Each is a copy of the table on the temporary disk.
 
-Judge = Callable[[range, float], bool]  # Told the rungs just passed and the best score so far: prune?
+Judge = Callable[[range, float], bool]  # Whether to prune, given the rungs passed and the best score.
 
 
 @dataclass(frozen=True)
 class Job:
+    """A trial to run: its number, its parameters' values, the best score so far, and when it must end."""
+
     number: int
     values: dict[str, Any]
     to_beat: float | None
@@ -40,6 +42,8 @@ class Job:
 
 @dataclass
 class Outcome:
+    """How a trial ended, and what it scored."""
+
     state: str  # complete, pruned or failed. Those that are to be redone: time_limit and interrupted.
     parameters: dict[str, Any]
     metric_score: float | None = None
@@ -47,8 +51,9 @@ class Outcome:
     validation: dict[str, Any] = field(default_factory=dict)
     seconds: float = 0.0
     error: str | None = None
-    config: dict[str, Any] | None = None  # Of a trial that may be the best,
-    model: dict[str, bytes] | None = None  # with its folder's files.
+    # Only a trial that may be the best has its config here, and the files of its model's folder.
+    config: dict[str, Any] | None = None
+    model: dict[str, bytes] | None = None
 
 
 class _Pruner(Callback):
@@ -85,11 +90,12 @@ class Trials:
     _encodings: dict[str, tuple[Tables, EncodedTables, ExitStack]] = field(default_factory=dict, init=False)
 
     def encoded(self, config: Config) -> tuple[Tables, EncodedTables]:
+        """Return the split tables and their encoded rows for a config, from the cache if they are in it."""
         key = encoding_key(config)
         if key not in self._encodings:
             if len(self._encodings) == KEPT_ENCODINGS:
                 self._encodings.pop(next(iter(self._encodings)))[2].close()
-            views(config)  # Checks them.
+            views(config)  # Raises if the config's windows are invalid.
             validation = self.given.validation and windowed(self.given.validation, config)
             tables = search_tables(
                 Tables(windowed(self.given.training, config), validation), config, self.seed
@@ -107,10 +113,12 @@ class Trials:
         return found[:2]
 
     def close(self) -> None:
+        """Drop the encoded rows, and remove their files."""
         while self._encodings:
             self._encodings.popitem()[1][2].close()
 
     def run(self, job: Job, judge: Judge) -> Outcome:
+        """Train and score one trial. An error or Ctrl-C is not raised, but told in the outcome."""
         start, outcome = time.monotonic(), Outcome("failed", job.values)
         try:
             with silenced():
@@ -155,7 +163,7 @@ class Trials:
             outcome.state, outcome.metric_score = "complete", score
 
     def _limited(self, variant: Variant, encoded: EncodedTables) -> Variant:
-        """A scheduler's `max_t` goes into the config, so that training it again gives the same model."""
+        """Write a scheduler's `max_t` into the config, so that training it again gives the same model."""
         pruning, config = self.search.pruning, variant.config
         if pruning.limit is None:
             return variant

@@ -12,7 +12,10 @@ from colonnade.system.group import Group, pieces
 
 
 class GatheredPredictions(PredictionFiles):
-    """Each rank records its batches' calls. Rank 0 then plays all of them, in order, to the real files."""
+    """The predictions files of a pass that several ranks share.
+
+    Each rank records what its batches write. Rank 0 then replays it all, in order, to the `real` files.
+    """
 
     def __init__(self, real: PredictionFiles, group: Group) -> None:
         super().__init__(real.path, real.shuffled, real.warn)

@@ -21,13 +21,15 @@ from colonnade.errors import ConfigError
 from colonnade.system.group import Group
 from colonnade.system.torchrun import Place
 
-STARTING, MEETING = timedelta(minutes=15), timedelta(seconds=40)  # The second, for ranks known to be ready.
+STARTING = timedelta(minutes=15)  # How long to wait for ranks that may still be starting.
+MEETING = timedelta(seconds=40)  # How long to wait for ranks that are known to be ready.
 INTERFACE = "GLOO_SOCKET_IFNAME"
 
 
 def _start(device: torch.device, within: timedelta, **settings: Any) -> None:
     backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" and distributed.is_nccl_available() else "gloo"
-    # Its default arguments would hold for good the group that exists when a first optimizer imports it.
+    # Import this before there is a group. The first optimizer would import it later, and its default
+    # arguments would then keep the group alive for good.
     import_module("torch.distributed.nn")
     hook = sys.excepthook
     try:
@@ -41,7 +43,7 @@ def _start(device: torch.device, within: timedelta, **settings: Any) -> None:
 
 @contextmanager
 def _on_loopback(wanted: bool) -> Iterator[None]:
-    """By itself, gloo listens on the address of the host's name."""
+    """Have gloo and NCCL listen on loopback. By itself, gloo listens on the address of the host's name."""
     names = [INTERFACE, "NCCL_SOCKET_IFNAME"] if wanted else []
     before = {name: os.environ.get(name) for name in names}
     os.environ.update(
@@ -58,6 +60,7 @@ def _on_loopback(wanted: bool) -> Iterator[None]:
 
 
 def check_free() -> None:
+    """Refuse to start a group in a process that is in a torch.distributed group already."""
     if distributed.is_initialized():
         raise ConfigError(
             "workers: this process is in a torch.distributed group already, and can't start another. "
@@ -66,17 +69,20 @@ def check_free() -> None:
 
 
 def local_store(file: Path, size: int) -> Any:
-    """Where the ranks of one host find each other, with no port."""
+    """Return a store in a file, through which the ranks of one host find each other with no port."""
     return distributed.FileStore(str(file), size)  # type: ignore[attr-defined]
 
 
 def listener(host: str, port: int = 0) -> socket.socket:
-    """For `network_store`. Left to itself, torch's store would listen on every interface."""
+    """Open the socket for `network_store`. Left to itself, torch's store would listen on every interface."""
     return socket.create_server((host, port), family=socket.getaddrinfo(host, port)[0][0])
 
 
 def network_store(host: str, port: int, size: int, listening: socket.socket | None) -> Any:
-    """Where the ranks of several hosts find each other. The one that is `listening` serves it."""
+    """Return a store through which the ranks of several hosts find each other.
+
+    The one rank that gives a `listening` socket serves it.
+    """
     descriptor = None if listening is None else listening.detach()
     with talking():
         return distributed.TCPStore(  # type: ignore[attr-defined]
@@ -86,7 +92,7 @@ def network_store(host: str, port: int, size: int, listening: socket.socket | No
 
 @contextmanager
 def joined(group: Group, store: Any, device: torch.device) -> Iterator[Group]:
-    """Be `group.rank` until the block ends. Ranks that are all on one host listen on loopback alone."""
+    """Join the group as `group.rank` until the block ends. Ranks that all share a host use loopback alone."""
     check_free()
     with _on_loopback(group.local_size == group.size):
         _start(device, MEETING, store=store, rank=group.rank, world_size=group.size)
@@ -99,7 +105,10 @@ def joined(group: Group, store: Any, device: torch.device) -> Iterator[Group]:
 
 @cache
 def torchrun_group(place: Place, device: torch.device) -> Group:
-    """It lasts as long as the process. A script may have started the default group itself."""
+    """Return the group of the processes that torchrun started, which lasts as long as this process.
+
+    If the user's script has started the default process group itself, that one is used.
+    """
     channel = None
     if not distributed.is_initialized():
         settings, host = {}, os.environ["MASTER_ADDR"]
@@ -120,7 +129,7 @@ def torchrun_group(place: Place, device: torch.device) -> Group:
 
 @contextmanager
 def followers_silent(group: Group) -> Iterator[None]:
-    """Every rank finds the same things to say, so only the first says them."""
+    """Drop the log messages of the ranks above 0 within the block, since all would say the same."""
     logger = logging.getLogger("colonnade")
 
     def speaks(record: logging.LogRecord) -> bool:

@@ -27,6 +27,7 @@ class PeerLostError(WorkerError):
 
 @contextmanager
 def talking() -> Iterator[None]:
+    """Turn the RuntimeError of a failed exchange between ranks into a `PeerLostError`."""
     try:
         yield
     except RuntimeError as error:
@@ -99,7 +100,7 @@ class Ranks(Group):
 
     def _pass(self, operation: Any, tensor: torch.Tensor, peer: int) -> torch.Tensor:
         with talking():
-            operation(tensor, peer, group=self.channel).wait(TIMEOUT)  # By itself, it has the start's limit.
+            operation(tensor, peer, group=self.channel).wait(TIMEOUT)  # Not the short limit of the start.
         return tensor
 
     def first(self, job: Callable[[], T]) -> T:

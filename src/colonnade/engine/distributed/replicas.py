@@ -21,7 +21,7 @@ def follow_first(task: torch.nn.Module, group: Group) -> None:
 
 
 def start_equal(task: torch.nn.Module, runtime: Runtime) -> None:
-    """Equal weights, and for each further rank a random stream of its own, so that dropout differs."""
+    """Give every rank the weights of rank 0, and a random stream of its own so that dropout differs."""
     if (group := runtime.group).size == 1:
         return
     if any(map(is_lazy, task.state_dict().values())):
@@ -42,7 +42,10 @@ def start_equal(task: torch.nn.Module, runtime: Runtime) -> None:
 
 @contextmanager
 def lone_row(task: torch.nn.Module) -> Iterator[None]:
-    """A cut can leave a rank one row, which has no spread. Batch norm then uses its running statistics."""
+    """Within the block, have batch norm use its running statistics on a batch of one row.
+
+    Cutting a batch among the ranks can leave one of them a single row, which has no variance.
+    """
     with ExitStack() as undo:
 
         def switch(norm: torch.nn.Module, inputs: tuple[torch.Tensor, ...]) -> None:
@@ -72,7 +75,7 @@ def add_gradients(weights: Sequence[torch.Tensor], sums: list[float], group: Gro
 
 
 def _add_dense(weights: list[torch.Tensor], group: Group) -> None:
-    """In one message, since each costs a round trip."""
+    """Sum dense gradients over the ranks in one message, since each message costs a round trip."""
     own = [torch.zeros_like(each) if each.grad is None else each.grad.to_dense() for each in weights]
     flat = group.add(torch.cat([each.reshape(-1) for each in own]))
     for weight, gradient, total in zip(weights, own, flat.split([each.numel() for each in own]), strict=True):
@@ -80,7 +83,7 @@ def _add_dense(weights: list[torch.Tensor], group: Group) -> None:
 
 
 def _add_sparse(weights: list[torch.Tensor], group: Group) -> None:
-    """Only the rows of a table that a batch used."""
+    """Sum sparse gradients over the ranks, sending only the rows of a table that a batch used."""
     gradients = [None if each.grad is None else each.grad.coalesce().cpu() for each in weights]
     own = [
         each if each is None else (each.indices().numpy(), each.values().float().numpy())

@@ -22,11 +22,14 @@ from colonnade.engine.batches import count_rows
 from colonnade.errors import TrainingError
 from colonnade.system.group import Group
 
-SAMPLED_BATCHES = 64  # Whose row numbers rank 0 announces at a time.
+SAMPLED_BATCHES = 64  # Rank 0 announces the row numbers of so many batches at a time.
 
 
 class Shared:
-    """Batches that know of the group. All ranks iterate them in step, and in training get their own part."""
+    """Marks a loader that shares its batches among the ranks by itself.
+
+    All ranks iterate it in step, and in training it gives each only that rank's part.
+    """
 
 
 @dataclass
@@ -37,14 +40,17 @@ class Filler:
 
 
 def own_rows(rows: int, rank: int, size: int) -> slice:
-    """Earlier ranks get the odd rows. A rank with none gets the first, as a filler."""
+    """Return the slice of a batch's rows that one of `size` ranks trains on.
+
+    Earlier ranks get the odd rows. A rank with none gets the first, as a filler.
+    """
     each, odd = divmod(rows, size)
     start = rank * each + min(rank, odd)
     return slice(start, start + each + (rank < odd)) if rank < rows else slice(0, 1)
 
 
 def is_indexed(loader: Any) -> bool:
-    """Whether each rank can read its own rows. Any other loader is read by rank 0 alone."""
+    """Return whether each rank can read its own rows by index. Any other loader is read by rank 0 alone."""
     return (
         type(loader) is DataLoader
         and not isinstance(loader.dataset, IterableDataset)
@@ -53,6 +59,7 @@ def is_indexed(loader: Any) -> bool:
 
 
 def check_whole(loader: Any) -> None:
+    """Refuse a loader that a DistributedSampler has sharded already."""
     samplers = (
         getattr(loader, "sampler", None),
         getattr(getattr(loader, "batch_sampler", None), "sampler", None),
@@ -65,7 +72,7 @@ def check_whole(loader: Any) -> None:
 
 
 def _announced(sampler: Iterable[Any], group: Group) -> Iterator[list[Any]]:
-    """Rank 0's order, since the ranks' random states differ."""
+    """Yield each batch's row numbers in rank 0's order, since the ranks' random states differ."""
     order = iter(sampler if group.leads else ())
     while batches := group.broadcast([list(each) for each in islice(order, SAMPLED_BATCHES)]):
         yield from batches
@@ -117,7 +124,10 @@ class Cut:
 
 
 def _scattered(rounds: Iterable[list[Any]], group: Group) -> Iterator[Any]:
-    """Rank 0 has a list for each round, with an item for each rank, or for the first few."""
+    """Yield the items that rank 0 deals to this rank.
+
+    Rank 0 has a list for each round, with an item for each rank, or for the first few.
+    """
     if not group.leads:
         while sent := pickle.loads(group.receive()):
             yield from sent[0]
@@ -172,7 +182,7 @@ def _rounds(batches: Iterable[Any], size: int) -> Iterator[list[Any]]:
 
 
 def dealt(loader: Any, group: Group) -> Iterator[tuple[int, Any]]:
-    """This rank's whole batches, with their numbers."""
+    """Return this rank's whole batches of an evaluation, each with its number among all batches."""
     if group.size == 1:
         return enumerate(loader)
     check_whole(loader)

@@ -30,6 +30,7 @@ POLL_SECONDS, GRACE_SECONDS = 0.01, 10.0
 
 
 def check_workers(workers: object, device: torch.device) -> None:
+    """Refuse a number of workers that is invalid, contradicts torchrun, or needs more devices."""
     if workers is not None and (type(workers) is not int or not 1 <= workers <= MAX_WORKERS):
         raise ConfigError(f"workers must be a whole number from 1 to {MAX_WORKERS:,}, not {quote(workers)}.")
     place = torchrun.place()
@@ -53,7 +54,14 @@ def together(
     job: Callable[[Group], T],
     follower: Callable[[Group], object] | None = None,
 ) -> T:
-    """Run the job on every rank, and give this one's result. Workers that we start run any `follower`."""
+    """Run a job on every rank, and return this rank's result, or raise the error that ended any rank.
+
+    Args:
+        workers: The number of processes. None is one, or those that torchrun started.
+        device: The device of rank 0.
+        job: The function to run, which is given the group.
+        follower: What the processes that are started here run in place of `job`, to send them less.
+    """
     remove_abandoned_once()
     if workers != 1 and (place := torchrun.place()):
         group = torchrun_group(place, device)
@@ -62,27 +70,27 @@ def together(
     if workers is None or workers == 1:
         return job(SOLO)
     check_free()
-    with _started(workers, shipping.pack((follower or job, device), same_host=True)) as crew:
+    with _started(workers, shipping.pack((follower or job, device), same_host=True)) as followers:
         try:
-            crew.wait_until_ready()
-            store = local_store(crew.folder / "store", workers)
+            followers.wait_until_ready()
+            store = local_store(followers.folder / "store", workers)
             with joined(
-                Ranks(0, workers, 0, workers, started_here=True, lost=crew.lost), store, device
+                Ranks(0, workers, 0, workers, started_here=True, lost=followers.lost), store, device
             ) as group:
                 result = job(group)
                 group.gather(None)  # So a worker that fails at the very end is noticed too.
-            crew.wait_for_end()
+            followers.wait_for_end()
             return result
         except PeerLostError as lost:
-            cause = crew.failure() or lost
+            cause = followers.failure() or lost
         except RuntimeError:  # Perhaps from a user's own collective.
-            if (found := crew.failure(seconds=0.5)) is None:
+            if (found := followers.failure(seconds=0.5)) is None:
                 raise
             cause = found
         raise cause
 
 
-class _Crew:
+class _Followers:
     """The processes of ranks 1 and up. They report through files in a private folder."""
 
     def __init__(self, folder: Path) -> None:
@@ -93,7 +101,7 @@ class _Crew:
         return any(process.poll() for process in self.processes.values())
 
     def wait_until_ready(self) -> None:
-        """Each has loaded the job. One that can't would leave the others waiting for it."""
+        """Wait until each has loaded the job. One that can't would leave the others waiting for it."""
         while not all((self.folder / f"{rank}.ready").exists() for rank in self.processes):
             if any(process.poll() is not None for process in self.processes.values()):
                 raise PeerLostError("A worker ended before it began.")
@@ -105,7 +113,10 @@ class _Crew:
             time.sleep(POLL_SECONDS)
 
     def failure(self, seconds: float = GRACE_SECONDS) -> BaseException | None:
-        """Why the run ended. Workers that only lost a peer don't count."""
+        """Return the error that ended the run, if one shows in time.
+
+        Workers that only lost a peer don't count.
+        """
         deadline = time.monotonic() + seconds
         unknown = dict(self.processes)
         while unknown and time.monotonic() < deadline:
@@ -123,22 +134,22 @@ class _Crew:
 
 
 @contextmanager
-def _started(workers: int, job: bytes) -> Iterator[_Crew]:
+def _started(workers: int, job: bytes) -> Iterator[_Followers]:
     with temporary_folder() as folder:
-        crew = _Crew(folder)
-        (crew.folder / "job").write_bytes(job)
+        followers = _Followers(folder)
+        (followers.folder / "job").write_bytes(job)
         del job
         try:
             for rank in range(1, workers):
-                crew.processes[rank] = launch(_follow, folder, rank, workers)
-            yield crew
+                followers.processes[rank] = launch(_follow, folder, rank, workers)
+            yield followers
         finally:
-            for process in crew.processes.values():
+            for process in followers.processes.values():
                 stop(process)
 
 
 def _follow(place: str, *numbers: str) -> None:
-    """The whole life of a rank above 0."""
+    """Run a rank above 0: load the job, join the group, do the job, and report any error in a file."""
     folder, (rank, size), status = Path(place), map(int, numbers), 0
     with ExitStack() as membership:
         try:

@@ -11,9 +11,10 @@ RIDGE = 1e-8  # Keeps collinear features solvable.
 
 
 class Curvature:
-    """The features' second moments times a typical row's curvature, plus the L2 penalty.
+    """The preconditioner of L-BFGS, which approximates the Hessian.
 
-    Every rank must build it. Wide features are taken as uncorrelated.
+    It is the features' second moments times a typical row's curvature, plus the L2 penalty. More than
+    `NARROW` features are taken as uncorrelated. Every rank must build it.
     """
 
     def __init__(self, objective: LogisticObjective) -> None:
@@ -34,7 +35,10 @@ class Curvature:
             self.matrix = typical * moments + torch.diag(typical * ridge + objective.l2)
 
     def solve(self, slopes: Tensor, free: Tensor | None) -> Tensor:
-        """Divide by the guess, among the `free` coordinates. The others' slopes are 0, and stay so."""
+        """Multiply a gradient by the inverse of the approximate Hessian, among the `free` coordinates.
+
+        The others' slopes are 0, and stay so. With None, all coordinates are free.
+        """
         if self.matrix is None:
             offsets = self.offsets if free is None else self.offsets * free
             plain, along = slopes / self.diagonal, offsets / self.diagonal

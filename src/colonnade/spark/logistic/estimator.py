@@ -20,7 +20,31 @@ logger = logging.getLogger("colonnade")
 
 
 class LogisticRegression(ml.Estimator, SavedLogistic):
-    """Binary or multinomial logistic regression. `explainParams()` gives each Param and its default."""
+    """Binary or multinomial logistic regression, with an elastic-net penalty.
+
+    `fit` takes a Spark or pandas DataFrame, and returns a `LogisticRegressionModel`. Each argument is a Param
+    with a getter and a setter. None leaves its default, which `explainParams()` shows.
+
+    Args:
+        featuresCol: The column of arrays, or of dense or sparse vectors.
+        labelCol: The column of classes, which are numbered from 0.
+        predictionCol: The column to add for the likeliest class.
+        probabilityCol: The column to add for the probabilities. Empty leaves it out.
+        weightCol: The column of the rows' weights. Empty weighs all alike.
+        fitIntercept: Fit an intercept, which is never penalized.
+        regParam: The strength of the penalty.
+        elasticNetParam: The penalty's mix: 0 is L2, and 1 is L1.
+        standardization: Penalize the coefficients that the standardized features would have.
+        solver: lbfgs, sgd, or auto, which takes sgd when one of its Params is set.
+        maxIter: The most iterations of lbfgs, or epochs of sgd.
+        tol: The tolerance for convergence.
+        numTrainWorkers: The barrier tasks that fit together, or for a pandas frame, the local processes.
+        useGpu: Fit on each worker's GPU.
+        batchSize: For sgd, the rows in a step, on all workers together.
+        learningRate: For sgd, the size of a step, on standardized features.
+        momentum: For sgd, the share of the last step that carries over to the next.
+        seed: For sgd, the seed of the rows' order.
+    """
 
     __module__ = "colonnade.spark"  # Spark saves the class's path.
 

@@ -21,12 +21,12 @@ MAX_COEFFICIENTS = 100_000_000
 
 @dataclass
 class Examples:
-    """Rows of weight 0 are left out."""
+    """One worker's training rows, as tensors. Rows of weight 0 are left out."""
 
     matrix: Matrix
     labels: Tensor
     weights: Tensor  # Their sum over all workers is 1.
-    places: Positions
+    places: Positions  # Where each row is in the frame: see `Names.row`.
     width: int
     priors: Tensor  # Each class's part of the weight.
 
@@ -35,7 +35,7 @@ class Examples:
 
     @property
     def outputs(self) -> int:
-        """Two classes need one row of coefficients."""
+        """The number of rows of coefficients: one for each class, but only one for two classes."""
         return 1 if len(self.priors) == 2 else len(self.priors)
 
 
@@ -63,6 +63,7 @@ def _read(
 
 
 def read_examples(batches: Iterable[pa.RecordBatch], names: Names, runtime: Runtime) -> Examples:
+    """Read and check this worker's batches, and agree with the others on the width and the classes."""
     parts, rest, expected = [], [(np.empty(0), np.empty(0), np.empty(0, np.int64))], None
     for batch in batches:
         if len(batch):

@@ -20,6 +20,8 @@ from colonnade.system.group import Group
 
 @dataclass
 class Fitted:
+    """The result of a fit: the coefficients, how the solver ended, and warnings for the user."""
+
     linear: Coefficients
     iterations: int
     converged: bool
@@ -27,7 +29,7 @@ class Fitted:
 
 
 def fit(options: Options, batches: Iterable[pa.RecordBatch], runtime: Runtime) -> Fitted:
-    """Rank 0's result is the one that counts."""
+    """Fit on this worker's batches, together with the other workers. Only rank 0's result counts."""
     with runtime.session():
         examples = read_examples(batches, options.names, runtime)
         scaling = standardize(examples, options, runtime.group)
@@ -79,6 +81,7 @@ class _Share:
 
 
 def fit_locally(options: Options, rows: pa.RecordBatch, workers: int, use_gpu: bool) -> Fitted:
+    """Fit without Spark, with the rows divided among `workers` processes on this machine."""
     try:
         runtime = Runtime.choose("cuda" if use_gpu else "cpu")
     except ConfigError as error:

@@ -26,7 +26,7 @@ _MAKE_NUMBERS = "Cast it, or number its classes with StringIndexer."
 
 
 def is_pandas(frame: Any, method: str) -> bool:
-    """Or else it is a Spark DataFrame."""
+    """Return True for a pandas frame and False for a Spark one. Anything else is refused."""
     if isinstance(frame, DataFrame):
         return False
     if isinstance(frame, getattr(sys.modules.get("pandas"), "DataFrame", ())):
@@ -35,7 +35,7 @@ def is_pandas(frame: Any, method: str) -> bool:
 
 
 def _find(frame: Any, name: str, setting: str) -> str:
-    """The frame's own name for it, which as in Spark may differ in case."""
+    """Return the frame's own name for a column, which as in Spark may differ in case."""
     names = [each for each in frame.columns if isinstance(each, str)]
     found = [each for each in names if each == name] or [e for e in names if e.lower() == name.lower()]
     if not found:
@@ -46,7 +46,11 @@ def _find(frame: Any, name: str, setting: str) -> str:
 
 
 def spark_vectors(frame: DataFrame, name: str) -> list[Column]:
-    """Flat, and with no null lists: Spark writes a dense vector's own struct to Arrow many times slower."""
+    """Return a features column as three: the values, the indices and the size.
+
+    They are flat, and have no null lists: Spark writes a dense vector's own struct to Arrow many times
+    slower.
+    """
     name = _find(frame, name, "featuresCol")
     kind, none = frame.schema[name].dataType, functions.array().cast("array<int>")
     if is_vector(frame, name):
@@ -66,7 +70,7 @@ def _spark_numbers(frame: DataFrame, name: str, setting: str) -> Column:
 
 
 def spark_examples(frame: DataFrame, names: Names, workers: int) -> DataFrame:
-    """One partition for each worker."""
+    """Return a Spark frame's training rows in the layout of `FIELDS`, in one partition for each worker."""
     columns = [
         *spark_vectors(frame, names.features),
         _spark_numbers(frame, names.label, "labelCol"),
@@ -87,7 +91,7 @@ def _is_missing(cell: Any) -> bool:
 
 
 def _numbers_of(cell: Any) -> Any:
-    """None if the cell is no flat list of numbers."""
+    """Return the cell as an array, or None if it is no flat list of numbers."""
     try:
         own = np.asarray(cell)
         own = own.astype(np.float64) if own.dtype == object else own
@@ -97,6 +101,7 @@ def _numbers_of(cell: Any) -> Any:
 
 
 def pandas_vectors(frame: Any, names: Names) -> list[pa.Array]:
+    """Return a pandas frame's features as three Arrow arrays: the values, the indices and the size."""
     cells = frame[_find(frame, names.features, "featuresCol")].tolist()
     none = np.empty(0, np.int32)
     values, indices = [none] * len(cells), [none] * len(cells)
@@ -130,6 +135,7 @@ def _pandas_numbers(frame: Any, name: str, setting: str, names: Names) -> Any:
 
 
 def pandas_examples(frame: Any, names: Names) -> pa.RecordBatch:
+    """Return a pandas frame's training rows in the layout of `FIELDS`."""
     columns = [
         *pandas_vectors(frame, names),
         _pandas_numbers(frame, names.label, "labelCol", names),

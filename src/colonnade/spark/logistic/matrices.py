@@ -13,20 +13,24 @@ DENSE_SHARE = 0.25  # With more of its cells filled, a matrix is smaller and fas
 
 @dataclass
 class DenseRows:
+    """A matrix of features that stores every cell."""
+
     values: Tensor  # [rows, width]
 
     def take(self, rows: slice | Tensor) -> "DenseRows":
+        """Return the rows that a slice or a tensor of row numbers picks."""
         return DenseRows(self.values[rows])
 
     def dense(self) -> Tensor:
+        """Return the matrix as a tensor of [rows, width]."""
         return self.values
 
     def times(self, weight: Tensor) -> Tensor:
-        """[outputs, width] to [outputs, rows]."""
+        """Multiply coefficients of [outputs, width] with each row, which gives [outputs, rows]."""
         return torch.mv(self.values, weight[0])[None] if len(weight) == 1 else weight @ self.values.T
 
     def add_rows(self, factors: Tensor, into: Tensor) -> None:
-        """Add to [outputs, width] the rows' sums with each of the factors [outputs, rows]."""
+        """Add `factors @ matrix` to `into`. They are [outputs, rows] and [outputs, width]."""
         if len(factors) == 1:
             into[0].addmv_(self.values.T, factors[0])
         else:
@@ -35,6 +39,8 @@ class DenseRows:
 
 @dataclass
 class SparseRows:
+    """A matrix of features that stores only its filled cells, row by row. It has `DenseRows`' methods."""
+
     width: int
     starts: Tensor  # [rows + 1]
     rows: Tensor  # These three have an entry for each value.
@@ -43,6 +49,7 @@ class SparseRows:
 
     @classmethod
     def of(cls, width: int, lengths: Tensor, columns: Tensor, values: Tensor) -> "SparseRows":
+        """Build the matrix from the number of values in each row, and each value's column."""
         starts = torch.cat([lengths.new_zeros(1), lengths.cumsum(0)])
         return cls(width, starts, torch.repeat_interleave(lengths), columns, values)
 
@@ -74,7 +81,10 @@ Matrix = DenseRows | SparseRows
 
 
 def matrix_of(parts: list[Vectors], width: int, device: torch.device) -> Matrix:
-    """It empties the list as it goes, so that the rows are not held twice."""
+    """Join batches of vectors into one matrix, dense or sparse as suits them.
+
+    This empties the list as it goes, so that the rows are not held twice.
+    """
     rows, cells = sum(map(len, parts)), sum(len(each.values) for each in parts)
     whole = cells >= DENSE_SHARE * rows * width
     lengths = np.concatenate([np.empty(0, np.int64), *(each.lengths for each in parts)])

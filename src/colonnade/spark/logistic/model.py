@@ -20,7 +20,10 @@ if TYPE_CHECKING:
 
 
 class LogisticRegressionModel(ml.Model, SavedLogistic):
-    """From `LogisticRegression.fit`, `load` or `loadFromLocal`. It transforms Spark and pandas frames."""
+    """Fitted coefficients, whose `transform` adds predictions to a Spark or pandas DataFrame.
+
+    Get one from `LogisticRegression.fit`, `load` or `loadFromLocal`. It has the estimator's Params.
+    """
 
     __module__ = "colonnade.spark"  # Spark saves the class's path.
 
@@ -44,31 +47,33 @@ class LogisticRegressionModel(ml.Model, SavedLogistic):
 
     @property
     def numFeatures(self) -> int:
+        """The length of the vectors that the model reads."""
         return self._linear.weight.shape[1]
 
     @property
     def numClasses(self) -> int:
+        """The number of classes, which are numbered from 0."""
         return self._linear.classes
 
     @property
     def coefficientMatrix(self) -> DenseMatrix:
-        """On the features' own scale: one row for each class, or a single row for two classes."""
+        """The coefficients on the features' own scale: a row for each class, or one row for two classes."""
         weight = self._linear.weight
         return DenseMatrix(*weight.shape, weight.flatten(), isTransposed=True)
 
     @property
     def interceptVector(self) -> DenseVector:
-        """One for each row of `coefficientMatrix`."""
+        """The intercepts, one for each row of `coefficientMatrix`."""
         return DenseVector(self._linear.bias.copy())
 
     @property
     def coefficients(self) -> DenseVector:
-        """Of the log odds of class 1, in a model of two classes."""
+        """The coefficients of the log odds of class 1, in a model of two classes."""
         return DenseVector(self._binary("coefficients", "coefficientMatrix").weight[0].copy())
 
     @property
     def intercept(self) -> float:
-        """Of the log odds of class 1, in a model of two classes."""
+        """The intercept of the log odds of class 1, in a model of two classes."""
         return float(self._binary("intercept", "interceptVector").bias[0])
 
     def _binary(self, asked: str, instead: str) -> Coefficients:
@@ -77,7 +82,14 @@ class LogisticRegressionModel(ml.Model, SavedLogistic):
         return self._linear
 
     def toTorch(self, dtype: "torch.dtype | None" = None) -> "torch.nn.Sequential":
-        """A `Linear` and a `Softmax`, from [rows, numFeatures] to [rows, numClasses]. By default float32."""
+        """Copy the model into a torch module.
+
+        Args:
+            dtype: The type of the weights. By default, it is float32.
+
+        Returns:
+            A `Linear` and a `Softmax`, which turn [rows, numFeatures] into [rows, numClasses].
+        """
         import torch
 
         layer = torch.nn.Linear(self.numFeatures, self.numClasses, device="meta")
@@ -123,7 +135,7 @@ class LogisticRegressionModel(ml.Model, SavedLogistic):
         return result
 
     def _on_spark(self, frame: DataFrame, added: dict[str, str]) -> DataFrame:
-        """A UDF, so that only the features go to Python and only the answers come back."""
+        """Add the columns with a UDF, so that only the features go to Python and only the answers return."""
         linear, name, both = self._linear, self.getFeaturesCol(), "probability" in added
 
         def answer(values: pa.Array, indices: pa.Array, sizes: pa.Array) -> pa.Array:

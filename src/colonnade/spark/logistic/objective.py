@@ -17,6 +17,8 @@ ABSENT = 1e-12  # The prior at which a class without rows starts.
 
 
 class LogisticObjective:
+    """The function that both solvers minimize. All ranks must call it together, at the same point."""
+
     def __init__(self, examples: Examples, scaling: Scaling, options: Options, group: Group) -> None:
         self.examples, self.scaling, self.options, self.group = examples, scaling, options, group
         scales = torch.ones_like(scaling.factors) if options.standardization else scaling.factors
@@ -27,7 +29,7 @@ class LogisticObjective:
         self.blocks = blocks(examples, max(row_cells, examples.outputs))
 
     def start(self) -> Tensor:
-        """The best point without coefficients."""
+        """Return the starting point: coefficients of 0, with the intercepts that are best for those."""
         examples = self.examples
         point = examples.weights.new_zeros(examples.outputs, examples.width + 1)
         if self.options.intercept:
@@ -36,12 +38,12 @@ class LogisticObjective:
         return point
 
     def biases(self, point: Tensor) -> Tensor:
-        """[outputs, 1], to add to the products of the matrix."""
+        """Return what to add to the matrix's products to make them logits, as [outputs, 1]."""
         shifts = point[:, :-1] @ self.scaling.shift
         return (point[:, -1] - shifts if self.options.intercept else shifts)[:, None]
 
     def __call__(self, point: Tensor) -> tuple[float, Tensor]:
-        """The loss with its L2 penalty, and the gradient of both, at the cost of one all-reduce."""
+        """Return the loss with its L2 penalty, and the gradient of both, at the cost of one all-reduce."""
         sums = point.new_zeros(point.numel() + 1)
         gradient = sums[1:].view(point.shape)
         weight, biases = point[:, :-1].contiguous(), self.biases(point)
@@ -57,7 +59,7 @@ class LogisticObjective:
         return float(sums[0] + (pull * point).sum() / 2), gradient + pull
 
     def _block(self, block: Matrix, span: slice, weight: Tensor, biases: Tensor) -> tuple[Tensor, Tensor]:
-        """Its loss, and the slope of that along each logit."""
+        """Return the loss of a block of rows, and its derivative by each logit."""
         labels, weights = self.examples.labels[span], self.examples.weights[span]
         logits = block.times(weight).add_(biases)
         if len(logits) == 1:
@@ -69,11 +71,12 @@ class LogisticObjective:
         return losses(logits, labels) @ weights, slopes.mul_(weights)
 
     def l1_penalty(self, point: Tensor) -> float:
+        """Return the L1 penalty, which a call leaves out because it has no gradient at 0."""
         return float((self.l1 * point.abs()).sum())
 
 
 def losses(logits: Tensor, labels: Tensor) -> Tensor:
-    """The negative log likelihood of each row, from [outputs, rows]."""
+    """Return the negative log likelihood of each row, from logits of [outputs, rows]."""
     if len(logits) == 1:
         return -functional.logsigmoid(logits[0] * (2 * labels - 1))
     return -logits.log_softmax(0).gather(0, labels[None])[0]

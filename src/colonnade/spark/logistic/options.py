@@ -7,7 +7,7 @@ PLACE_BITS = 33  # A row's place holds its partition above these bits, as Spark'
 
 @dataclass(frozen=True)
 class Names:
-    """For messages."""
+    """The names of the user's columns, and how messages refer to a row."""
 
     features: str
     label: str = ""
@@ -15,12 +15,15 @@ class Names:
     on_spark: bool = False
 
     def row(self, place: int) -> str:
+        """Describe the row at this place in the frame, as in "row 3 of partition 1"."""
         partition, row = divmod(int(place), 2**PLACE_BITS)
         return f"row {row + 1:,} of partition {partition}" if self.on_spark else f"row {row + 1:,}"
 
 
 @dataclass(frozen=True)
 class Options:
+    """The estimator's Params as plain values, with the penalty split into `l1` and `l2`."""
+
     names: Names
     solver: str
     intercept: bool

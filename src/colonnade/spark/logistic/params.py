@@ -28,7 +28,7 @@ _SOLVER: Rule = TypeConverters.toString, lambda own: own in SOLVERS, "'auto', 'l
 
 
 def _declare(name: str, rule: Rule, text: str) -> tuple[Any, Any, Any]:
-    """A Param, its getter and its setter. The Param does the checking, since a grid calls no setter."""
+    """Return a Param, its getter and its setter. The Param checks values, as a grid calls no setter."""
     convert, holds, wanted = rule
 
     def checked(value: Any) -> Any:
@@ -51,6 +51,8 @@ def _declare(name: str, rule: Rule, text: str) -> tuple[Any, Any, Any]:
 
 
 class LogisticParams(HasNumTrainWorkers, HasUseGpu):
+    """The Params that `LogisticRegression` and its model share, with their getters, setters and defaults."""
+
     featuresCol, getFeaturesCol, setFeaturesCol = _declare(
         "featuresCol", _NAME, "The column of arrays, or of dense or sparse vectors."
     )

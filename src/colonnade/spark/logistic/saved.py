@@ -19,7 +19,10 @@ MANIFEST, WEIGHTS = "logistic.json", "coefficients.safetensors"
 
 
 class SavedLogistic(LogisticParams, Saved):
-    """Spark's `save` keeps the same files that `saveToLocal` writes."""
+    """Saving and loading, for the estimator and its model.
+
+    Spark's `save` keeps the same files that `saveToLocal` writes.
+    """
 
     _kind: ClassVar[str]
     _has_weights: ClassVar[bool] = False
@@ -31,11 +34,21 @@ class SavedLogistic(LogisticParams, Saved):
         raise NotImplementedError
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Through the active Spark session, to any file system that it can write."""
+        """Save the stage through the active Spark session.
+
+        Args:
+            path: A folder on any file system that Spark can write.
+            overwrite: Replace what is there.
+        """
         (self.write().overwrite() if overwrite else self.write()).save(os.fspath(path))
 
     def saveToLocal(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """To a folder on this machine, with no Spark session."""
+        """Save the stage with no Spark session.
+
+        Args:
+            path: A folder on this machine.
+            overwrite: Replace a stage that was saved there. A folder with other files is always refused.
+        """
         folder, files = Path(path).expanduser(), self._files()
         held = {each.name for each in folder.iterdir()} - {".DS_Store"} if folder.is_dir() else set()
         if others := held - {MANIFEST, WEIGHTS}:
@@ -51,7 +64,14 @@ class SavedLogistic(LogisticParams, Saved):
 
     @classmethod
     def loadFromLocal(cls, path: str | os.PathLike[str]) -> Self:
-        """From a folder that `saveToLocal` wrote. It runs no code from it."""
+        """Open a saved stage with no Spark session. No code from the folder is run.
+
+        Args:
+            path: A folder that `saveToLocal` wrote.
+
+        Returns:
+            The estimator or the model, with its Params.
+        """
         folder = Path(path).expanduser()
         try:
             files = {

@@ -18,7 +18,10 @@ ROUNDING = 1e-14  # A deviation below this part of the mean is noise.
 
 @dataclass
 class Scaling:
-    """A solver's features are `x * factors - center`, which the matrix holds but for `shift`."""
+    """How the features were standardized: a solver's features are `x * factors - center`.
+
+    The matrix holds those values plus `shift`, which is 0 unless the matrix is sparse.
+    """
 
     means: Tensor
     factors: Tensor  # 0 for a constant feature, which so gets no coefficient.
@@ -27,14 +30,17 @@ class Scaling:
 
 
 def blocks(examples: Examples, row_cells: int) -> list[tuple[slice, Matrix]]:
-    """Views of the matrix, which follow changes to its values."""
+    """Cut the rows, of `row_cells` cells each, into blocks that fit the processor's cache.
+
+    Each comes with its slice of the rows, and is a view that follows changes to the matrix's values.
+    """
     step = max((BLOCK_CELLS if examples.weights.is_cpu else GPU_BLOCK_CELLS) // max(row_cells, 1), 256)
     spans = [slice(start, start + step) for start in range(0, len(examples), step)]
     return [(span, examples.matrix.take(span)) for span in spans]
 
 
 def _deviations(examples: Examples, means: Tensor) -> Tensor:
-    """The weighted sums of this worker's deviations from the means, and of their squares."""
+    """Return the weighted sums of this worker's deviations from the means, and of their squares."""
     matrix, weights, sums = examples.matrix, examples.weights, means.new_zeros(2, len(means))
     if isinstance(matrix, DenseRows):
         for span, block in blocks(examples, examples.width):
@@ -51,7 +57,10 @@ def _deviations(examples: Examples, means: Tensor) -> Tensor:
 
 
 def standardize(examples: Examples, options: Options, group: Group) -> Scaling:
-    """In place, by the weighted and unbiased standard deviation of all workers' rows, as in MLlib."""
+    """Scale the features in place, and return how they were scaled.
+
+    As in MLlib, each is divided by its weighted and unbiased standard deviation over all workers' rows.
+    """
     matrix, weights = examples.matrix, examples.weights
     sums = weights.new_zeros(1, examples.width)
     matrix.add_rows(weights[None], sums)

@@ -11,13 +11,14 @@ from colonnade.spark.logistic.vectors import Numbers, Positions, Vectors, read_v
 
 @dataclass(frozen=True)
 class Coefficients:
-    """For two classes there is one output: the log odds of class 1."""
+    """A fitted linear model. For two classes there is one output: the log odds of class 1."""
 
     weight: Numbers  # [outputs, width]
     bias: Numbers  # [outputs]
 
     @property
     def classes(self) -> int:
+        """The number of classes."""
         return max(len(self.bias), 2)
 
     def _logits(self, vectors: Vectors) -> Numbers:
@@ -29,7 +30,10 @@ class Coefficients:
     def predict(
         self, arrays: list[pa.Array], name: str, row: Callable[[int], str]
     ) -> tuple[Positions, Numbers]:
-        """The likeliest class, and all classes' probabilities, from the vectors' three columns."""
+        """Return each row's likeliest class, and all classes' probabilities.
+
+        `read_vectors` documents the arguments.
+        """
         logits = self._logits(read_vectors(arrays, name, row, (self.weight.shape[1], "the model")))
         if len(self.bias) == 1:
             logits = np.concatenate([np.zeros_like(logits), logits], 1)
@@ -38,7 +42,7 @@ class Coefficients:
 
 
 def score(linear: Coefficients, name: str, probabilities: bool, arrays: list[pa.Array]) -> pa.Array:
-    """One of Spark's batches, as a struct."""
+    """Predict one of Spark's batches, and return a struct of `prediction` and, if asked, `probability`."""
     classes, chances = linear.predict(arrays, name, lambda _: "a row")
     fields = {"prediction": _array(classes, pa.int64())}
     if probabilities:
@@ -48,5 +52,5 @@ def score(linear: Coefficients, name: str, probabilities: bool, arrays: list[pa.
 
 
 def _array(values: np.ndarray, kind: pa.DataType) -> pa.Array:
-    """`pa.array` would import pandas."""
+    """Wrap numpy's values as an Arrow array. `pa.array` would import pandas."""
     return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(values)])

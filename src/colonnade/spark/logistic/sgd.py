@@ -24,7 +24,7 @@ PATIENCE = 5  # Epochs that may pass without a gain of `tol`, and spans of the m
 
 
 def _numbered(places: Positions, group: Group) -> tuple[Positions, int]:
-    """Each row's number in the whole frame, and how many numbers there are."""
+    """Return each row's number in the whole frame, and how many numbers there are."""
     partitions, rows = np.divmod(places, 2**PLACE_BITS)
     counts = np.zeros(max(group.gather(int(partitions.max(initial=0)))) + 1, np.int64)
     np.maximum.at(counts, partitions, rows + 1)
@@ -57,6 +57,11 @@ class Batches(Shared):
 
 
 class Descent(Task):
+    """Trains the coefficients, and stops the Trainer once the objective no longer falls.
+
+    `rows` is the number of rows on all workers, and `steps` the number of steps in an epoch.
+    """
+
     def __init__(self, objective: LogisticObjective, rows: int, steps: int) -> None:
         super().__init__()
         self.objective, self.point = objective, torch.nn.Parameter(objective.start())
@@ -82,7 +87,7 @@ class Descent(Task):
 
     @torch.no_grad()
     def _shrink(self, *_: Any) -> None:
-        """The penalties' proximal step, which is stable however strong they are for one feature."""
+        """Take the penalties' proximal step, which is stable however strong they are for one feature."""
         objective, point = self.objective, self.point
         rate = objective.options.learning_rate / (1 - objective.options.momentum)
         point.copy_(
@@ -99,7 +104,7 @@ class Descent(Task):
 
 
 def solve(objective: LogisticObjective, runtime: Runtime) -> tuple[Tensor, int, bool]:
-    """The last point, the epochs, and whether they converged."""
+    """Minimize the objective, and return the last point, the epochs, and whether they converged."""
     options, examples, group = objective.options, objective.examples, runtime.group
     batches = Batches(*_numbered(examples.places, group), options.batch_size, options.seed)
     task = Descent(objective, sum(group.gather(len(examples))), len(batches))

@@ -21,22 +21,26 @@ Positions = NDArray[np.int64]
 
 @dataclass
 class Vectors:
+    """Rows of `width` features, dense or sparse, with all their values in one flat array."""
+
     width: int
-    lengths: Positions  # The values that each row holds.
+    lengths: Positions  # The number of values that each row holds.
     values: Numbers
-    columns: Positions | None  # Of each value. None if every row holds all.
+    columns: Positions | None  # The column of each value, or None if every row is dense.
 
     def __len__(self) -> int:
         return len(self.lengths)
 
     def rows(self) -> Positions:
-        """Of each value."""
+        """Return the row of each value."""
         return np.repeat(np.arange(len(self)), self.lengths)
 
     def all_columns(self) -> Positions:
+        """Return the column of each value, even where the rows are dense."""
         return np.tile(np.arange(self.width), len(self)) if self.columns is None else self.columns
 
     def dense(self) -> Numbers:
+        """Return the rows as a matrix of [rows, width]."""
         if self.columns is None:
             return self.values.reshape(len(self), self.width)
         matrix = np.zeros((len(self), self.width))
@@ -44,16 +48,19 @@ class Vectors:
         return matrix
 
     def where(self, kept: NDArray[np.bool_]) -> "Vectors":
+        """Return the rows for which `kept` is true."""
         own = np.repeat(kept, self.lengths)
         columns = None if self.columns is None else self.columns[own]
         return Vectors(self.width, self.lengths[kept], self.values[own], columns)
 
 
 def first(flags: NDArray[np.bool_]) -> int | None:
+    """Return the position of the first true flag, or None if there is none."""
     return int(flags.argmax()) if flags.any() else None
 
 
 def unequal(name: str, found: int, row: str, width: int, origin: str) -> DataError:
+    """Return the error for a vector of the length `found` in `row`, where `origin` has `width` features."""
     return DataError(
         f"The column {quote(name)} has a vector of length {found:,} in {row}, but {origin} has {width:,} "
         "features. Give every row the same features."
@@ -67,7 +74,14 @@ def _lengths(lists: pa.Array) -> Positions:
 def read_vectors(
     arrays: list[pa.Array], name: str, row: Callable[[int], str], expected: tuple[int, str] | None
 ) -> Vectors:
-    """`row` words a row's place. `expected` is the width and what has it, by default the first row."""
+    """Read a batch's vectors, and refuse any that is null, malformed, not finite or of another length.
+
+    Args:
+        arrays: The values, the indices and the sizes.
+        name: The user's name for the column, for messages.
+        row: Describes the row at a position in the batch, for messages.
+        expected: The width, and a description of what has that width. By default, the first row sets it.
+    """
     lists, indices, sizes = arrays
 
     def refuse(at: Any, what: str, fix: str) -> DataError:
