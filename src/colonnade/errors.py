@@ -35,7 +35,12 @@ class ModelError(ColonnadeError):
 
 
 class Notice(str):
-    """A notice that quotes a user's cells, for the terminal. Files get `for_files`, which quotes none."""
+    """A notice for the terminal that quotes a user's cells.
+
+    Args:
+        text: The notice itself, which this string equals.
+        for_files: The same notice without any cell, which is written to files in its place.
+    """
 
     for_files: str
 
@@ -46,12 +51,15 @@ class Notice(str):
 
 
 def for_files(notices: Iterable[str]) -> list[str]:
-    """The notices as they may be written to a file, which outlives the terminal and gets passed around."""
+    """Return the distinct notices in the wording that quotes no cell.
+
+    That is what may be written to a file, which outlives the terminal and gets passed around.
+    """
     return list(dict.fromkeys(each.for_files if isinstance(each, Notice) else each for each in notices))
 
 
 def quote(value: object, limit: int = 60) -> str:
-    """A user's value for a message: quoted, short, and with control characters escaped."""
+    """Return a user's value for a message: quoted, short, and with control characters escaped."""
     if isinstance(value, str) and len(value) > limit:
         return repr(value[:limit] + "…")
     text = repr(value)
@@ -59,7 +67,7 @@ def quote(value: object, limit: int = 60) -> str:
 
 
 def suggest(name: object, choices: Iterable[str], limit: int = 24) -> str:
-    """A sentence or two with the nearest valid name and the choices."""
+    """Return a sentence or two with the nearest valid name and the choices."""
     names = list(choices)
     if not names:
         return "There are none to choose from."

@@ -31,7 +31,7 @@ BUILT_IN: dict[Kind, str] = {
     "model_type": "colonnade.learners.neural.network",
 }
 # Built-ins that are imported only for a name that is otherwise unknown, as installed plugins are.
-WINGS: dict[Kind, str] = {"model_type": "colonnade.learners.llm.network"}
+LAZY_BUILT_IN: dict[Kind, str] = {"model_type": "colonnade.learners.llm.network"}
 
 # Constructor arguments that Colonnade supplies. They are never config keys.
 SUPPLIED = frozenset({"feature", "features", "input_size", "input_sizes", "members", "layout", "config"})
@@ -39,7 +39,14 @@ SUPPLIED = frozenset({"feature", "features", "input_size", "input_sizes", "membe
 
 @dataclass(frozen=True)
 class Component:
-    """A registered class."""
+    """A registered class, with what its constructor's signature says about its options.
+
+    Args:
+        kind: Which part of a model it is, such as "encoder" or "metric".
+        name: What a config calls it.
+        cls: The class itself.
+        feature_types: The column types that it serves.
+    """
 
     kind: Kind
     name: str
@@ -48,9 +55,11 @@ class Component:
 
     @property
     def built_in(self) -> bool:
+        """Whether the class is Colonnade's own, and not a plugin's."""
         return self.cls.__module__.startswith("colonnade.")
 
     def serves(self, feature_type: str | None) -> bool:
+        """Return whether it can be used for columns of this type. None stands for any type."""
         return feature_type is None or not self.feature_types or feature_type in self.feature_types
 
     @cached_property
@@ -107,7 +116,13 @@ class Component:
             ) from error
 
     def build(self, options: Mapping[str, Any] | None = None, **supplied: Any) -> Any:
-        """An instance, from a config section and those of `supplied` that the constructor names."""
+        """Return an instance of the class.
+
+        Args:
+            options: Its section of the config. The key `type` is ignored.
+            **supplied: What Colonnade can supply, such as `feature`. Only the arguments that the constructor
+                names are passed.
+        """
         own = {key: value for key, value in (options or {}).items() if key != "type"}
         wanted = {key: value for key, value in supplied.items() if key in self.parameters}
         return self.cls(**wanted, **dict(self.schema.model_validate(own)))
@@ -133,7 +148,7 @@ def _register(kind: Kind, name: str, feature_types: str | Sequence[str] = ()) ->
         new = Component(kind, name, cls, types)
         if not new.built_in:
             _load_built_ins(kind)
-            _load_wing(kind)
+            _load_lazy_built_ins(kind)
             new.schema  # noqa: B018 - a constructor that can't be a schema fails where it is written
         for old in _components:
             if (old.kind, old.name) == (kind, name) and (not types or any(map(old.serves, types))):
@@ -148,37 +163,97 @@ def _register(kind: Kind, name: str, feature_types: str | Sequence[str] = ()) ->
 
 
 def register_feature_type(name: str) -> Callable[[C], C]:
-    """Register a `FeatureType` subclass as a column type."""
+    """Register a `FeatureType` subclass as a column type.
+
+    The constructor's annotated arguments become the keys of the feature's `preprocessing`.
+
+    Args:
+        name: What a config writes as the feature's `type`.
+
+    Returns:
+        A class decorator, which registers the class and returns it unchanged.
+    """
     return _register("feature_type", name)
 
 
 def register_encoder(name: str, feature_types: str | Sequence[str]) -> Callable[[C], C]:
-    """Register a torch module that turns an input column into `[batch, width]`."""
+    """Register a torch module that turns an input column into `[batch, width]`.
+
+    Args:
+        name: What a config writes as `encoder.type`. The constructor's annotated arguments become the other
+            keys of that section.
+        feature_types: The column type, or the types, that it can encode.
+
+    Returns:
+        A class decorator, which registers the class and returns it unchanged.
+    """
     return _register("encoder", name, feature_types)
 
 
 def register_combiner(name: str) -> Callable[[C], C]:
-    """Register a torch module that turns the joined encodings into `[batch, width]`."""
+    """Register a torch module that turns the joined encodings into `[batch, width]`.
+
+    Args:
+        name: What a config writes as `combiner.type`. The constructor's annotated arguments become the other
+            keys of that section.
+
+    Returns:
+        A class decorator, which registers the class and returns it unchanged.
+    """
     return _register("combiner", name)
 
 
 def register_decoder(name: str, feature_types: str | Sequence[str]) -> Callable[[C], C]:
-    """Register a torch module that turns `[batch, input_size]` into an output's logits."""
+    """Register a torch module that turns `[batch, input_size]` into an output's logits.
+
+    Args:
+        name: What a config writes as `decoder.type`. The constructor's annotated arguments become the other
+            keys of that section.
+        feature_types: The type, or the types, of the outputs that it can predict.
+
+    Returns:
+        A class decorator, which registers the class and returns it unchanged.
+    """
     return _register("decoder", name, feature_types)
 
 
 def register_loss(name: str, feature_types: str | Sequence[str]) -> Callable[[C], C]:
-    """Register a torch module that turns logits and targets into one value per row."""
+    """Register a torch module that turns logits and targets into one value per row.
+
+    Args:
+        name: What a config writes as `loss.type`. The constructor's annotated arguments become the other keys
+            of that section.
+        feature_types: The type, or the types, of the outputs that it can train.
+
+    Returns:
+        A class decorator, which registers the class and returns it unchanged.
+    """
     return _register("loss", name, feature_types)
 
 
 def register_metric(name: str, feature_types: str | Sequence[str]) -> Callable[[C], C]:
-    """Register a `Metric` subclass."""
+    """Register a `Metric` subclass, so that a config can ask for it.
+
+    Args:
+        name: What a config writes in an output's `metrics`, and the metric's key in the statistics.
+        feature_types: The type, or the types, of the outputs that it can score.
+
+    Returns:
+        A class decorator, which registers the class and returns it unchanged.
+    """
     return _register("metric", name, feature_types)
 
 
 def register_model_type(name: str) -> Callable[[C], C]:
-    """Register a `ModelType` subclass as a config's `model_type`."""
+    """Register a `ModelType` subclass as a config's `model_type`.
+
+    Args:
+        name: What a config writes as `model_type`. The constructor's annotated arguments become top-level
+            keys of the config.
+
+    Returns:
+        A class decorator, which registers the class and returns it unchanged.
+    """
     return _register("model_type", name)
 
 
@@ -202,10 +277,10 @@ def _load_built_ins(kind: Kind) -> None:
     importlib.import_module(BUILT_IN[kind])
 
 
-def _load_wing(kind: Kind) -> None:
-    if kind in WINGS:
+def _load_lazy_built_ins(kind: Kind) -> None:
+    if kind in LAZY_BUILT_IN:
         _load_built_ins(kind)  # So that the order is always the same.
-        importlib.import_module(WINGS[kind])
+        importlib.import_module(LAZY_BUILT_IN[kind])
 
 
 def _known(kind: Kind, feature_type: str | None) -> list[Component]:
@@ -218,14 +293,20 @@ def _known(kind: Kind, feature_type: str | None) -> list[Component]:
 
 
 def components(kind: Kind, feature_type: str | None = None) -> list[Component]:
-    """Every component of a kind, installed plugins included."""
-    _load_wing(kind)
+    """Return every component of a kind, installed plugins included.
+
+    With a `feature_type`, only those that serve that type or its family are returned.
+    """
+    _load_lazy_built_ins(kind)
     _load_entry_points()
     return _known(kind, feature_type)
 
 
 def find(kind: Kind, name: object, feature_type: str | None = None) -> Component | None:
-    """The component, if there is one. Installed plugins are imported only for a name that is unknown."""
+    """Return the component with this name, or None.
+
+    Installed plugins are imported only if the name is otherwise unknown.
+    """
     for listing in (_known, components):
         for entry in listing(kind, feature_type):
             if entry.name == name:
@@ -234,7 +315,7 @@ def find(kind: Kind, name: object, feature_type: str | None = None) -> Component
 
 
 def lookup(kind: Kind, name: object, feature_type: str | None = None, path: str = "") -> Component:
-    """The component, or an error that names the config key `path` and the choices."""
+    """Return the component with this name, or raise an error with the config key `path` and the choices."""
     if entry := find(kind, name, feature_type):
         return entry
     scope = f" for {feature_type} features" if feature_type else ""
@@ -246,7 +327,7 @@ def lookup(kind: Kind, name: object, feature_type: str | None = None, path: str 
 
 
 def custom() -> list[Component]:
-    """Those that are not built in, for a worker to `adopt`."""
+    """Return the components that are not built in, for a worker process to `adopt`."""
     return [entry for entry in _components if not entry.built_in]
 
 

@@ -25,17 +25,17 @@ class _Generator(GenerateJsonSchema):
 
 
 def json_schema(model: type[BaseModel], prefix: str = "") -> dict[str, Any]:
-    """The model's JSON Schema. It refers to the entries of its `$defs` by `prefix` and their key."""
+    """Return the model's JSON Schema. It refers to the entries of its `$defs` by `prefix` and their key."""
     return model.model_json_schema(ref_template=f"#/$defs/{prefix}{{model}}", schema_generator=_Generator)
 
 
 def summary(component: Component) -> str:
-    """The first paragraph of the class's own docstring."""
+    """Return the first paragraph of the class's own docstring."""
     return " ".join(inspect.cleandoc(component.cls.__doc__ or "").split("\n\n")[0].split())
 
 
 def catalog() -> list[dict[str, Any]]:
-    """Every component, with the feature types that it serves and its options."""
+    """Return every component, with the feature types that it serves and its options."""
     names = [each.name for each in components("feature_type")]
     found = []
     for kind in BUILT_IN:
@@ -55,6 +55,7 @@ def catalog() -> list[dict[str, Any]]:
 
 
 def options(model: type[BaseModel]) -> list[dict[str, Any]]:
+    """Return each key of a section with the values that it takes, its default and its description."""
     schema = json_schema(model)
     return [
         {

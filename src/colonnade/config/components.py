@@ -28,10 +28,12 @@ MACHINERY = {
 
 
 def note_machinery(path: str) -> None:
+    """Warn that the key at `path` only steers Ludwig's own machinery, and has no effect."""
     logger.warning(f"{path} only steers Ludwig's own machinery, and has no effect here.")
 
 
 def without_machinery(section: Mapping[str, Any], path: str, own: Iterable[str] = ()) -> dict[str, Any]:
+    """Return the section without the `MACHINERY` keys, warning of each. Those that are its `own` stay."""
     ignored = (section.keys() & MACHINERY) - set(own)
     for key in sorted(ignored):
         note_machinery(join(path, key))
@@ -41,7 +43,11 @@ def without_machinery(section: Mapping[str, Any], path: str, own: Iterable[str] 
 def resolve_options(
     component: Component, section: Mapping[str, Any], path: str, beside: Iterable[str] = ()
 ) -> dict[str, Any]:
-    """The options, checked, with every default filled in."""
+    """Check a component's options, and return them with every default filled in.
+
+    `path` is the section's place in the config, for messages. `beside` are the other keys of the section,
+    which the caller checks, and which may be suggested for a typo.
+    """
     options = without_machinery(section, path, component.schema.model_fields)
     if component.built_in:
         owners = [f"{each} {component.name}" for each in (component.kind, *component.feature_types)]
@@ -56,6 +62,10 @@ def resolve_component(
     feature_type: str | None = None,
     beside: Iterable[str] = (),
 ) -> dict[str, Any]:
+    """Look up the component that a section's `type` names, and return the section with its defaults.
+
+    `path` and `beside` are as for `resolve_options`.
+    """
     options = dict(section)
     if "type" not in options:  # With no default to fall back on, one of the keys is likely a typo of it.
         check_keys(options, ["type"], path)

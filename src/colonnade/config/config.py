@@ -23,6 +23,8 @@ PRESETS = {"fast": 0.5, DEFAULT_PRESET: 1, "best": 2}
 
 @dataclass(frozen=True)
 class Config:
+    """A model's checked config, with every default filled in. `colonnade.config.load.resolve` makes one."""
+
     model_type: str
     model_options: dict[str, Any]  # The model type's own top-level keys.
     input_features: list[InputConfig]
@@ -33,7 +35,7 @@ class Config:
     preset: str = DEFAULT_PRESET
 
     def with_preset(self, name: Any) -> "Config":
-        """None keeps its own."""
+        """Return this config with the named preset. None keeps the preset that it has."""
         if name is None:
             return self
         if not isinstance(name, str) or name not in PRESETS:
@@ -45,7 +47,7 @@ class Config:
         return replace(self, preset=name)
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain values that resolve to this config again."""
+        """Return plain values that resolve to this config again."""
         return {
             "model_type": self.model_type,
             **({"preset": self.preset} if self.combiner else {}),
@@ -89,12 +91,15 @@ class Config:
         return [{"kind": kind, "name": name, "module": module} for (kind, name), module in found.items()]
 
     def output_order(self) -> list[str]:
-        """The outputs' names, each after those it depends on."""
+        """Return the outputs' names, each after those it depends on."""
         graph = {output.name: output.dependencies for output in self.output_features}
         return list(graphlib.TopologicalSorter(graph).static_order())
 
     def components(self) -> Iterator[Component]:
-        """A model type with sections of its own has encoders and decoders that are no components."""
+        """Yield every registered component that the config names.
+
+        A model type with sections of its own has encoders and decoders that are not registered.
+        """
         yield lookup("model_type", self.model_type)
         if self.combiner:
             yield lookup("combiner", self.combiner["type"])
@@ -117,7 +122,10 @@ def total_name(outputs: Collection[str]) -> str:
 
 
 def without_examples(config: Mapping[str, Any]) -> dict[str, Any]:
-    """A copy in which an LLM's few-shot examples are only counted, since they are rows of someone's table."""
+    """Return a copy of a config in which an LLM's few-shot examples are only counted.
+
+    They are rows of someone's table, and so must not be shown.
+    """
     prompt = config.get("prompt")
     if not (isinstance(prompt, Mapping) and prompt.get("examples")):
         return dict(config)

@@ -20,6 +20,8 @@ Goal = Literal["f1", "accuracy", "balanced_accuracy"]
 
 
 class FeatureConfig(Section):
+    """The keys that an input and an output share."""
+
     name: str = Field(min_length=1)
     type: str
     column: str = Field(default="", description="The table's column, where it is not `name`.")
@@ -27,11 +29,15 @@ class FeatureConfig(Section):
 
 
 class InputConfig(FeatureConfig):
+    """A column that the model reads."""
+
     encoder: dict[str, Any] = Field(default_factory=dict)
     tied: str | None = Field(default=None, description="Another input, whose encoder this one shares.")
 
 
 class OutputConfig(FeatureConfig):
+    """A column that the model predicts."""
+
     decoder: dict[str, Any] = Field(default_factory=dict)
     loss: dict[str, Any] = Field(default_factory=dict)
     metrics: list[dict[str, Any]] = Field(default_factory=list, description="Added to the type's own.")
@@ -48,13 +54,18 @@ class OutputConfig(FeatureConfig):
 
 
 class Asked(NamedTuple):
-    """Defaults that an input gets for the sake of what reads it."""
+    """The defaults that an input gets because of the decoder or the combiner that reads it.
+
+    Args:
+        encoder: Defaults for the input's `encoder`.
+        preprocessing: Defaults for its `preprocessing`.
+        complete: Given the chosen encoder section, the feature type and the config path, returns that section
+            with whatever else the reader needs.
+    """
 
     encoder: dict[str, Any]
     preprocessing: dict[str, Any]
-    complete: Callable[
-        [dict[str, Any], str, str], dict[str, Any]
-    ]  # Given the encoder, the type and the path.
+    complete: Callable[[dict[str, Any], str, str], dict[str, Any]]
 
 
 # Keys that only some types take. A type's `output_defaults` lists its own.
@@ -70,7 +81,7 @@ class LossWeights(Section):
 
 
 def check_defaults(given: Any) -> dict[str, dict[str, Any]]:
-    """The `defaults` section, checked also for the types that no feature has."""
+    """Check the `defaults` section, even for types that no feature has, and return it by type."""
     defaults = {}
     for name, section in mapping(given, "defaults").items():
         path = join("defaults", name)
@@ -81,7 +92,11 @@ def check_defaults(given: Any) -> dict[str, dict[str, Any]]:
 
 
 class FeatureResolver:
-    """Fills a feature's sections from, in rising order: its type, the model, `defaults`, and itself."""
+    """Checks the entries of features, and fills in their sections.
+
+    The values come from the feature's type, the model's defaults, the user's `defaults` section and the entry
+    itself. Each of those overrules the ones before it.
+    """
 
     def __init__(
         self, model_defaults: Mapping[str, Any], user_defaults: Mapping[str, dict[str, Any]]
@@ -95,12 +110,14 @@ class FeatureResolver:
                 section[part] = {key: value for key, value in typed(given, path).items() if key in resolved}
 
     def input(self, given: Any, path: str, asked: Asked | None = None) -> InputConfig:
+        """Return the entry of `input_features` at the config path `path`, checked and filled in."""
         section, kind = self._start(given, path, InputConfig)
         section["encoder"] = self._part(kind, "encoder", section, path, output=False, asked=asked)
         section["preprocessing"] = self._part(kind, "preprocessing", section, path, output=False, asked=asked)
         return validated(InputConfig, section, path)
 
     def output(self, given: Any, path: str) -> OutputConfig:
+        """Return the entry of `output_features` at the config path `path`, checked and filled in."""
         section, kind = self._start(given, path, OutputConfig)
         own = kind.cls.output_defaults
         if not own:
@@ -180,7 +197,11 @@ class FeatureResolver:
 
 
 def _asked_by_encoder(kind: Component, section: Mapping[str, Any], chosen: dict[str, Any]) -> dict[str, Any]:
-    """An encoder's `preprocessing(options, chosen)` gives defaults, or a ValueError if it can't read that."""
+    """Return the preprocessing defaults that an input's encoder asks for.
+
+    They come from its `preprocessing(options, chosen)`, which raises a ValueError if it can't read what the
+    user has chosen.
+    """
     if not (encoder := section.get("encoder")):
         return {}
     ask = getattr(lookup("encoder", encoder["type"], kind.name).cls, "preprocessing", None)
@@ -196,6 +217,7 @@ def _nested(schema: type[FeatureConfig]) -> set[str]:
 
 
 def resolve_metric(given: Any, feature_type: str, path: str) -> dict[str, Any]:
+    """Return a metric's name or section as a checked section with its defaults."""
     return resolve_component("metric", typed(given, path), path, feature_type)
 
 

@@ -58,7 +58,7 @@ for _tag, _pattern in PLAIN_VALUES.items():
 
 
 def _check(node: yaml.Node, sizes: dict[int, int], depth: int = 0) -> int:
-    """The node's size with aliases expanded. On the way, names become text and repeated keys are refused."""
+    """Return the node's size with aliases expanded. It also makes names text, and refuses repeated keys."""
     if id(node) in sizes:
         return sizes[id(node)]
     line = f"line {node.start_mark.line + 1}"
@@ -148,6 +148,7 @@ def _parse_yaml(text: str) -> Any:
 
 
 def read_config(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """Return a YAML or JSON file's config as it is written, or raise a `ConfigError` that says why not."""
     try:
         with Path(path).expanduser().open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -179,6 +180,7 @@ _Dumper.add_implicit_resolver(TAG + "float", re.compile(f"^(?:{PLAIN_VALUES['flo
 
 
 def to_yaml(value: Any, flow: bool = False) -> str:
+    """Return plain values as YAML, with the keys in their order. `flow` writes braces and brackets."""
     return yaml.dump(
         value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=flow, width=10_000
     )

@@ -160,7 +160,11 @@ def _takes(schema: type[BaseModel], key: str, value: Any) -> bool:
 def without_ludwig_defaults(
     section: Mapping[str, Any], schema: type[BaseModel], path: str, *scopes: str
 ) -> dict[str, Any]:
-    """The section, less those of the tables' entries that the schema would refuse."""
+    """Return the section without those of Ludwig's defaults that its schema would refuse.
+
+    `scopes` are the keys of `IDLE` and `OTHERWISE` that apply to this section. Dropping a value that is in
+    `OTHERWISE` gives a warning.
+    """
     kept, replaced = {}, []
     for key, value in section.items():
         idle, otherwise = (_lists(table, scopes, key, value) for table in (IDLE, OTHERWISE))

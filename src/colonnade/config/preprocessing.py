@@ -12,6 +12,8 @@ SplitType = Literal["random", "fixed", "stratify", "datetime", "hash", "ordered"
 
 
 class Split(Section):
+    """How a table's rows are divided into training, validation and test rows."""
+
     type: SplitType = "random"
     probabilities: list[NonNegativeFloat] | None = Field(
         default=None, description="Training, validation, test."
@@ -48,6 +50,8 @@ class Split(Section):
 
 
 class Preprocessing(Section):
+    """Which of a table's rows are used, and how they are split and balanced."""
+
     split: Split | None = None
     series_column: str | None = Field(
         default=None, min_length=1, description="Says which time series a row is in, where there are several."
@@ -71,6 +75,7 @@ class Preprocessing(Section):
 
 
 def resolve_preprocessing(given: Any) -> Preprocessing:
+    """Check the top-level `preprocessing` section, and return it with its defaults."""
     section = mapping(given, "preprocessing")
     section = without_ludwig_defaults(section, Preprocessing, "preprocessing", "preprocessing")
     if section.get("split") is not None:

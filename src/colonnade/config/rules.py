@@ -17,6 +17,7 @@ def _reads_ahead(output: OutputConfig) -> bool:
 
 
 def check_names(config: Config) -> None:
+    """Refuse two features with one name, and an input whose column is also an output."""
     seen: dict[str, str] = {}
     targets = {output.column for output in config.output_features if not _reads_ahead(output)}
     for key, features in (
@@ -38,6 +39,10 @@ def check_names(config: Config) -> None:
 
 
 def resolve_ties(config: Config, entries: Sequence[Mapping[str, Any]]) -> None:
+    """Check each `tied` input, and give it the encoder and the preprocessing of the one that it names.
+
+    `entries` are the inputs as the user wrote them, which must not set other values.
+    """
     inputs = {each.name: each for each in config.input_features}
     for index, feature in enumerate(config.input_features):
         if feature.tied is None:
@@ -65,6 +70,7 @@ def resolve_ties(config: Config, entries: Sequence[Mapping[str, Any]]) -> None:
 
 
 def check_dependencies(config: Config) -> None:
+    """Refuse outputs whose `dependencies` name no output, or form a circle."""
     names = [output.name for output in config.output_features]
     for index, output in enumerate(config.output_features):
         for name in output.dependencies:
@@ -81,6 +87,7 @@ def check_dependencies(config: Config) -> None:
 
 
 def check_training(config: Config) -> None:
+    """Refuse loss weights, a `bucketing_field` or class balancing that don't fit the features."""
     outputs, preprocessing = config.output_features, config.preprocessing
     if not any(output.loss["weight"] for output in outputs):
         raise ConfigError("output_features: every loss.weight is 0, so nothing would be learned. Raise one.")
@@ -97,7 +104,7 @@ def check_training(config: Config) -> None:
 
 
 def _measures(output: OutputConfig, metric: str) -> bool:
-    """A plugin's loss is reported under its own name too."""
+    """Return whether the output reports this metric. A plugin's loss is reported under its own name too."""
     if metric == output.loss["type"] and not lookup("loss", metric, output.type).built_in:
         return True
     return any(each["type"] == metric for each in output.metrics)

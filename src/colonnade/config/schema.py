@@ -24,12 +24,12 @@ NAME: Schema = {"type": ["string", "number", "boolean", "null"]}  # An editor re
 
 
 def config_schema() -> Schema:
-    """The schema of a config, with the components that are registered now."""
+    """Return the schema of a config, with the components that are registered now."""
     return _Builder().build()
 
 
 def _section(properties: Mapping[str, Any], machinery: bool = True) -> Schema:
-    """Machinery keys go by pattern, so that an editor accepts them without offering them."""
+    """Return the schema of a section. Machinery keys go by pattern, so that an editor doesn't offer them."""
     section = {"type": ["object", "null"], "properties": dict(properties), "additionalProperties": False}
     return section | ({"patternProperties": {f"^({'|'.join(sorted(MACHINERY))})$": {}}} if machinery else {})
 
@@ -145,7 +145,7 @@ class _Builder:
         return _section(self.fields(section) | {"split": {"anyOf": [_section(split, False), split["type"]]}})
 
     def own_sections(self, models: Mapping[str, Any]) -> Schema:
-        """Of a model type whose features and trainer have keys of their own."""
+        """Return the schema for a model type whose features and trainer have keys of their own."""
         inputs = _section(self.named(models["input_features"])) | {"required": ["name"]}
         cases = [
             _when("type", {"const": kind}, {"properties": {"decoder": {"anyOf": forms}}})

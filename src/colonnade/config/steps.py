@@ -1,4 +1,4 @@
-"""Which inputs keep their steps, for the decoders and combiners that read them."""
+"""Which inputs keep a vector for each token or time step, for the decoders and combiners that read those."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, get_args
@@ -22,28 +22,40 @@ class Entry(NamedTuple):
     """What an input's entry says before it is resolved."""
 
     family: str
-    leader: str  # The input that has its settings.
+    leader: str  # The input that it is tied to, or else its own name.
     section: dict[str, Any]
 
     def given(self, part: str) -> dict[str, Any]:
+        """Return the entry's section of this name, or nothing unless it is written as keys and values."""
         return typed(self.section.get(part), part) if isinstance(self.section.get(part), Mapping) else {}
 
 
 def tags(output: OutputConfig) -> bool:
+    """Return whether the output's decoder tags the tokens of an input, and doesn't generate its own."""
     decoder = lookup("decoder", output.decoder["type"], output.type) if stepwise(output) else None
     return decoder is not None and not isinstance(decoder.cls, Generates)
 
 
 def stepwise(output: OutputConfig) -> bool:
+    """Return whether the output has logits for each step, as sequence and text outputs do."""
     return bool(lookup("feature_type", output.type).cls.stepwise)
 
 
 def reads_steps(combiner: Mapping[str, Any] | None) -> bool:
+    """Return whether the combiner reads each step of its inputs, and not one vector for each."""
     return bool(combiner and getattr(lookup("combiner", combiner["type"]).cls, "reads_steps", False))
 
 
 class Needs:
-    """Settles each tagger's source, and gives the defaults that the inputs get for their readers' sake."""
+    """Works out what taggers, generators and sequence combiners need from the inputs.
+
+    Making one settles each tagger's `source`, and adds the metric token_f1 to it.
+
+    Args:
+        entries: Each input as the user wrote it, with its path in the config.
+        outputs: The resolved outputs.
+        combiner: The resolved combiner, if the model type has one.
+    """
 
     def __init__(
         self, entries: Sequence[tuple[Any, str]], outputs: list[OutputConfig], combiner: dict[str, Any] | None
@@ -90,6 +102,7 @@ class Needs:
         )
 
     def asked(self, given: Any) -> Asked | None:
+        """Return the defaults that make this input keep its steps, or None if nothing reads them."""
         entry = self.entries.get(str(given.get("name"))) if self.entries else None
         if entry is not None and entry.leader in self.tagged:
             return Asked(TAGGED_READER, {"tokenizer": "space", LIMIT: TAGGED_TOKENS}, _keeping)
@@ -98,6 +111,10 @@ class Needs:
         return Asked(READER if entry.family == TOKENS else {}, {}, _keeping)
 
     def check(self, inputs: list[InputConfig], entries: Sequence[tuple[Any, str]]) -> None:
+        """Refuse outputs that don't fit the inputs, and fit each tagger's preprocessing to its source.
+
+        `entries` are the outputs as the user wrote them, each with its path in the config.
+        """
         by_name = {each.name: each for each in inputs}
         if self.main is not None and self.main not in by_name:
             raise ConfigError(

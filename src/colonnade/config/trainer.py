@@ -14,31 +14,41 @@ Fraction = Annotated[float, Field(ge=0, lt=1)]
 
 
 class Optimizer(Section):
-    """But for `type`, the keys are arguments of torch's optimizer."""
+    """The `trainer.optimizer` section. Its keys other than `type` are arguments of torch's optimizer."""
 
     type: str
 
 
 class Decaying(Optimizer):
+    """The options of an optimizer that has weight decay. Adafactor has no others."""
+
     weight_decay: NonNegativeFloat = 0.0
 
 
 class Sgd(Decaying):
+    """The options of stochastic gradient descent."""
+
     momentum: Fraction = 0.0
     dampening: Fraction = 0.0
     nesterov: bool = False
 
 
 class RAdam(Decaying):
+    """The options of RAdam, which Adam and AdamW have too."""
+
     betas: tuple[Fraction, Fraction] = (0.9, 0.999)
     eps: PositiveFloat = 1e-8
 
 
 class Adam(RAdam):
+    """The options of Adam and AdamW."""
+
     amsgrad: bool = False
 
 
 class RmsProp(Decaying):
+    """The options of RMSprop."""
+
     momentum: Fraction = 0.0
     alpha: Fraction = 0.99
     eps: PositiveFloat = 1e-8
@@ -46,15 +56,21 @@ class RmsProp(Decaying):
 
 
 class MuonOptions(Decaying):
+    """The options of the Muon optimizer."""
+
     momentum: Fraction = 0.95
     nesterov: bool = True
 
 
 class ShampooOptions(Decaying):
+    """The options of the Shampoo optimizer."""
+
     betas: tuple[Fraction, Fraction] = (0.9, 0.95)
 
 
 class Lbfgs(Optimizer):
+    """The options of L-BFGS."""
+
     max_iter: PositiveInt = 20
     max_eval: PositiveInt | None = None
     tolerance_grad: NonNegativeFloat = 1e-7
@@ -76,10 +92,12 @@ OPTIMIZERS: dict[str, type[Optimizer]] = {
 }
 # Optimizers whose steps are on another scale than Adam's, which a combiner's own rate is meant for.
 OWN_RATES = {"sgd": 0.03, "adafactor": 0.01, "rmsprop": 1e-3, "lbfgs": 1.0}
-BLIND_RATE = 1e-3  # Of L-BFGS with no line search, which diverges at full steps.
+BLIND_RATE = 1e-3  # The learning rate of L-BFGS with no line search, which diverges at full steps.
 
 
 class Scheduler(Section):
+    """How the learning rate warms up and decays during training."""
+
     decay: Literal["linear", "exponential", "cosine"] | None = None
     decay_rate: float = Field(
         default=0.96, gt=0, le=1, description="Exponential decay's factor per `decay_steps`."
@@ -93,12 +111,16 @@ class Scheduler(Section):
 
 
 class Clipping(Section):
+    """Limits on the gradients: on their overall norm, on each parameter's norm, or on each value."""
+
     clipglobalnorm: PositiveFloat | None = None
     clipnorm: PositiveFloat | None = None
     clipvalue: PositiveFloat | None = None
 
 
 class TrainerConfig(Section):
+    """How long a model trains, with which batches and optimizer, and how its best epoch is picked."""
+
     epochs: PositiveInt | Auto = "auto"
     train_steps: PositiveInt | None = Field(default=None, description="Optimizer steps. Overrules `epochs`.")
     time_limit: PositiveFloat | None = Field(default=None, description="Seconds.")
@@ -135,7 +157,7 @@ class TrainerConfig(Section):
 def resolve_trainer(
     given: Any, defaults: Mapping[str, Any], schema: type[TrainerConfig] = TrainerConfig
 ) -> TrainerConfig:
-    """The user's section over the model's own defaults."""
+    """Check the user's `trainer` section, and return it laid over the model's own `defaults`."""
     section = without_ludwig_defaults(mapping(given, "trainer"), schema, "trainer", "trainer")
     optimizer = typed(section.get("optimizer"), "trainer.optimizer")
     optimizer = overlay({"type": "adamw"}, defaults.get("optimizer", {}), optimizer)
@@ -194,4 +216,6 @@ def _imply_exponential(scheduler: dict[str, Any], given: Mapping[str, Any]) -> N
 
 
 class Rate(Section):
+    """The key `lr`, which the section of every optimizer accepts."""
+
     lr: PositiveFloat | None = Field(default=None, description="Another name for trainer.learning_rate.")

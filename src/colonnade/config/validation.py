@@ -19,6 +19,7 @@ class Section(BaseModel):
 
 
 def join(path: str, key: object) -> str:
+    """Return the config path of a key below `path`, as in `trainer.epochs` or `input_features[0]`."""
     if isinstance(key, int):
         return f"{path}[{key}]"
     text = str(key) if str(key).isprintable() else quote(key)
@@ -26,25 +27,29 @@ def join(path: str, key: object) -> str:
 
 
 def mapping(value: Any, path: str) -> dict[str, Any]:
-    """A section as a dict of its own. An empty section in YAML is null."""
+    """Return a copy of a section as a dict, or raise if it isn't one. Null, as YAML gives, is empty."""
     if value is not None and not isinstance(value, Mapping):
         raise ConfigError(f"{path or 'The config'}: expected keys and values, but found {quote(value)}.")
     return dict(value or {})
 
 
 def check_keys(section: Mapping[str, Any], known: Sequence[str], path: str) -> None:
+    """Raise a `ConfigError` with the nearest valid name if the section has a key that isn't known."""
     for key in section:
         if key not in known:
             raise ConfigError(f"{join(path, key)}: unknown key. {suggest(key, known)}")
 
 
 def typed(value: Any, path: str) -> dict[str, Any]:
-    """A section with a `type`, where `embed` is short for `{type: embed}`."""
+    """Return a section that has a `type` as a dict, where `embed` is short for `{type: embed}`."""
     return {"type": value} if isinstance(value, str) else mapping(value, path)
 
 
 def overlay(*layers: Mapping[str, Any]) -> dict[str, Any]:
-    """Later layers win. A layer that names another `type` drops the options meant for the earlier one."""
+    """Merge sections, with later ones winning.
+
+    A layer that names another `type` drops the options that were meant for the earlier one.
+    """
     merged: dict[str, Any] = {}
     for layer in layers:
         if "type" in layer and layer["type"] != merged.get("type", layer["type"]):
@@ -54,7 +59,11 @@ def overlay(*layers: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def validated(model: type[M], data: Mapping[str, Any], path: str, beside: Iterable[str] = ()) -> M:
-    """`beside` are keys of the same section that the caller checks, for the suggestions."""
+    """Return the data as an instance of the model, or raise a `ConfigError` that names each wrong key.
+
+    `path` is the section's place in the config. `beside` are the other keys of the section, which the caller
+    checks, and which may be suggested for a typo.
+    """
     try:
         result = model.model_validate(data)
     except ValidationError as error:
@@ -124,7 +133,7 @@ def _describe(
 def one_of(
     choices: Mapping[str, type[M]], section: Mapping[str, Any], path: str, beside: Iterable[str] = ()
 ) -> M:
-    """A section whose `type` picks its schema."""
+    """Validate a section with the one of the `choices` that its `type` names, and return the instance."""
     name = section.get("type")
     if not isinstance(name, str) or name not in choices:
         raise ConfigError(f"{path}.type: {quote(name)} is unknown. {suggest(name, choices)}")

@@ -1,4 +1,4 @@
-"""What is fitted on held-out rows: temperatures that make probabilities honest, and thresholds."""
+"""What is fitted on held-out rows: temperatures, decision thresholds and prediction intervals."""
 
 import math
 from collections.abc import Mapping
@@ -8,16 +8,16 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-LOWEST, HIGHEST = 0.25, 4.0
+LOWEST, HIGHEST = 0.25, 4.0  # The range of temperatures.
 LEVELS = np.arange(-6, 3.01, 0.25)  # The logits that are tried as thresholds.
 F1_NOISE, CLASS_SPREAD = 0.005, 0.5
 
 
 def fit_temperature(logits: NDArray[Any], truth: NDArray[np.int64]) -> float:
-    """The log loss is convex in 1 / temperature, so bisect on its slope.
+    """Return the number to divide `[rows, classes]` logits by for the lowest log loss.
 
-    As in Platt's scaling, the labels are doubted by one row's worth. Else a few rows that are all right
-    would drive the temperature to 0.
+    The log loss is convex in 1 / temperature, so this bisects on its slope. As in Platt's scaling, the labels
+    are doubted by one row's worth. Else a few rows that are all right would drive the temperature to 0.
     """
     logits = logits - logits.max(axis=1, keepdims=True)
     right = logits[np.arange(len(truth)), truth].sum(dtype=np.float64) + logits.mean(dtype=np.float64)
@@ -31,7 +31,7 @@ def fit_temperature(logits: NDArray[Any], truth: NDArray[np.int64]) -> float:
 
 
 def fit_thresholds(logits: NDArray[Any], truth: NDArray[Any]) -> list[float]:
-    """For each class, the probability from which on it is predicted, for the best F1 over all members.
+    """Return the probability threshold of each class of a set output, for the best F1 over all members.
 
     One threshold is fitted for all classes. Each then moves from it as far as its own rows give reason.
     """
@@ -57,7 +57,7 @@ def _soft_peak(heights: NDArray[Any]) -> Any:
 def fit_threshold(
     probabilities: NDArray[Any], truth: NDArray[Any], goal: str | Mapping[Any, float]
 ) -> float | None:
-    """The probability from which on a row is positive, or None where no threshold reaches the goal.
+    """Return the lowest probability at which a row is positive, or None if no threshold meets the goal.
 
     The goal is a metric to maximise, or a floor on precision or recall under which the other is maximised.
     """
@@ -91,15 +91,22 @@ def fit_threshold(
 
 MAX_BINS, BIN_ROWS = 8, 200
 MAX_SCORES = 1_000
-# Of the mean error. No row's unit is smaller, so a bin that was right by luck claims no certainty.
+# A share of the mean error. No row's unit is smaller, so a bin that was right by luck claims no certainty.
 FLOOR = 0.05
 
 
 @dataclass(frozen=True)
 class Intervals:
-    """An error is measured in a unit that follows its row's sign of difficulty, so easy rows get less room.
+    """Conformal prediction intervals for a number output, which are narrower for easy rows.
 
-    The unit is linear between `signs`. `scores` are the held-out errors in units, at evenly spaced ranks.
+    Each row has a sign of its difficulty, such as the size of its prediction. Its error is measured in a unit
+    that follows that sign.
+
+    Args:
+        rows: How many held-out rows they were fitted on.
+        signs: The signs of difficulty at which the unit is known. It is linear between them.
+        units: The typical error at each of those signs.
+        scores: The held-out errors in units, at evenly spaced ranks.
     """
 
     rows: int
@@ -109,6 +116,7 @@ class Intervals:
 
     @classmethod
     def fit(cls, signs: NDArray[Any], errors: NDArray[Any]) -> Self:
+        """Return the intervals for held-out rows with these signs of difficulty and absolute errors."""
         order = np.argsort(signs, kind="stable")
         bins = np.array_split(order, min(max(len(order) // BIN_ROWS, 1), MAX_BINS))
         centers, first = np.unique([np.median(signs[own]) for own in bins], return_inverse=True)
@@ -125,10 +133,10 @@ class Intervals:
         return float(np.mean(self.units)) * self.scores[len(self.scores) * 9 // 10]
 
     def rank(self, level: float) -> int:
-        """Which held-out error, counted from the smallest, bounds that share of new ones."""
+        """Return the rank, from the smallest, of the held-out error that bounds that share of new errors."""
         return max(math.ceil(round((self.rows + 1) * level, 9)), 1)
 
     def reach(self, signs: NDArray[Any], level: float) -> NDArray[np.float64]:
-        """Half the width of each row's interval."""
+        """Return half the width of each row's interval, which holds the share `level` of the true values."""
         place = (self.rank(level) - 1) * len(self.scores) // self.rows
         return self.scores[place] * np.interp(signs, self.signs, self.units)

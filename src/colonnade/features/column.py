@@ -19,7 +19,14 @@ _ADVICE = {
 
 
 class Column:
-    """One feature's column."""
+    """Reads one feature's cells from the batches of one table, and counts the odd ones.
+
+    Args:
+        feature: The feature whose cells these are.
+        position: Where its column is in each batch.
+        parser: Reads the cells as numbers. None leaves them to the feature's own `cells`.
+        context: Where the column comes from, and what is known of its spelling.
+    """
 
     def __init__(
         self, feature: FeatureType, position: int, parser: Spelling | None, context: Context
@@ -28,16 +35,21 @@ class Column:
         self.where, self.notes = context.where, Notes()
 
     def cells(self, batch: Batch) -> Any:
+        """Return the column's cells in a batch, as the feature's methods take them."""
         return self.read(batch.data.column(self.position), batch.rows, self.notes)
 
     def read(self, array: pa.Array, rows: NDArray[np.int64], notes: Notes) -> Any:
-        """The cells of these rows as the feature's methods take them."""
+        """Return an array's cells as the feature's methods take them.
+
+        `rows` are their numbers in the table.
+        """
         notes.begin(array, rows)
         if self.parser is None:
             return self.feature.cells(array, self.context, notes)
         return notes.count(self.parser.parse(array, rows))
 
     def notices(self) -> list[str]:
+        """Return what the user should hear about the column's spelling and its odd cells so far."""
         found = self.parser.notices() if self.parser else []
         if self.notes.counts:
             advice = "".join(text for kind, text in _ADVICE.items() if kind in self.notes.counts)

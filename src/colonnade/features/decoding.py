@@ -6,7 +6,8 @@ does. `library` is the module `numpy` or `torch`, whichever the arrays are of.
 
 from typing import Any
 
-LARGEST_EXPONENTS = {4: 88.0, 8: 700.0}  # That give a finite power, by the bytes of the float.
+# The largest exponent that gives a finite power, by the number of bytes in the float.
+LARGEST_EXPONENTS = {4: 88.0, 8: 700.0}
 
 
 def probabilities(library: Any, logits: Any, family: str) -> Any:
@@ -17,9 +18,8 @@ def probabilities(library: Any, logits: Any, family: str) -> Any:
     if family == "category":
         odds = library.exp(logits - library.amax(logits, axis=-1, keepdims=True))
         return odds / odds.sum(axis=-1, keepdims=True)
-    if (
-        family == "binary"
-    ):  # Each side comes from its own logit, so that a probability near 0 keeps its digits.
+    if family == "binary":
+        # Each side comes from its own logit, so that a probability near 0 keeps its digits.
         logits = library.concatenate([-logits, logits], axis=-1)
     # Neither exponent is above 0, so nothing overflows.
     return library.exp(library.where(logits < 0, logits, 0.0)) / (1 + library.exp(-abs(logits)))

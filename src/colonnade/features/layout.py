@@ -18,6 +18,7 @@ JOINT = "joint"  # The one group of inputs that are encoded together.
 
 
 def build_feature(spec: FeatureConfig) -> FeatureType:
+    """Return the unfitted feature for one entry of a config's `input_features` or `output_features`."""
     feature: FeatureType = lookup("feature_type", spec.type).build(spec.preprocessing)
     feature.spec, feature.name, feature.type = spec, spec.name, spec.type
     return feature
@@ -39,20 +40,32 @@ def encode_column(feature: FeatureType, cells: Any, notes: Notes) -> Array:
 
 
 class Joint(Protocol):
-    """Encodes all inputs together, as a prompt does."""
+    """Encodes all inputs together, as an LLM's prompt does."""
 
-    def encode(self, cells: Mapping[str, Any], notes: Mapping[str, Notes]) -> dict[str, Array]: ...
+    def encode(self, cells: Mapping[str, Any], notes: Mapping[str, Notes]) -> dict[str, Array]:
+        """Return a batch's arrays by group, from each input's cells and the notes that count its odd ones."""
 
     def check(self, truth: Any, inputs: Mapping[str, Array], notes: Notes) -> None:
         """Count the truths that don't fit beside their inputs."""
 
-    def state(self) -> dict[str, Any]: ...
+    def state(self) -> dict[str, Any]:
+        """Return what is saved with the model, as JSON values."""
 
-    def load_state(self, state: dict[str, Any]) -> None: ...
+    def load_state(self, state: dict[str, Any]) -> None:
+        """Restore what `state` returned."""
 
 
 class Layout:
-    """Inputs of one type travel as one array of `[rows, columns, ...]`, so a wide table costs few calls."""
+    """A model's features, and the groups in which their arrays travel.
+
+    Inputs of a `stacked` type share one array of `[rows, columns, ...]`, so a wide table costs few calls. Any
+    other input is a group by itself.
+
+    Args:
+        inputs: The input features, in the config's order.
+        outputs: The output features, in the config's order.
+        joint: What encodes all the inputs together, for a model type that does that.
+    """
 
     def __init__(
         self, inputs: list[FeatureType], outputs: list[FeatureType], joint: Joint | None = None
@@ -114,19 +127,22 @@ class Layout:
         return self.inputs + self.outputs
 
     def is_ragged(self, group: str) -> bool:
+        """Return whether the rows of this group differ in length."""
         return self.forms[group][1][:1] == (ANY_LENGTH,)
 
     def measure(self, inputs: Mapping[str, Array]) -> None:
+        """Record the dtype and the shape of each group's cells in `forms`, from a batch of encoded inputs."""
         self.forms = {
             key: (array.dtype.name, array.shape[1 if isinstance(array, Ragged) else 2 :])
             for key, array in inputs.items()
         }
 
     def rows_within(self, size: int) -> int:
-        """How many encoded rows fit in about that many bytes."""
+        """Return how many encoded rows fit in about that many bytes."""
         return max(size // sum(feature.cell_bytes for feature in self.features), 1)
 
     def state(self) -> dict[str, Any]:
+        """Return what is saved of the fitted features, as JSON values."""
         features = [
             {"name": each.name, "convention": each.convention, "state": each.state()}
             for each in self.features
@@ -135,6 +151,7 @@ class Layout:
         return state | ({JOINT: self.joint.state()} if self.joint else {})
 
     def load_state(self, state: dict[str, Any]) -> None:
+        """Restore the fitted features from what `state` returned."""
         self.forms = {key: (dtype, tuple(shape)) for key, (dtype, shape) in state["forms"].items()}
         self.architectures = state.get("architectures", {})
         for feature, saved in zip(self.features, state["features"], strict=True):

@@ -23,7 +23,10 @@ _UNIT = re.compile(rf"[mMpP](?:{_SI_UNITS})|(?:k|[KMGT]i?)[bB](?:ps)?")
 
 
 def common_spellings(counts: Mapping[str, int], letter_case: LetterCase = "auto") -> dict[str, str]:
-    """For each label that is another way to write a commoner one, the commonest way."""
+    """Map each label that differs from a commoner one only in letter case to the commonest spelling.
+
+    With "auto", labels in which case has a meaning, such as mW and MW, stay apart.
+    """
     if letter_case == "keep" or len({label.casefold() for label in counts}) == len(counts):
         return {}
     by_form: dict[str, list[str]] = {}
@@ -41,7 +44,7 @@ def common_spellings(counts: Mapping[str, int], letter_case: LetterCase = "auto"
 
 
 def joined(counts: Mapping[str, int], spellings: Mapping[str, str]) -> dict[str, int]:
-    """The counts, with those of the other `spellings` added to their labels'."""
+    """Return the counts, with those of the rarer `spellings` added to the labels that they stand for."""
     totals = dict(counts)
     for spelling, label in spellings.items():
         totals[label] += totals.pop(spelling)
@@ -49,6 +52,7 @@ def joined(counts: Mapping[str, int], spellings: Mapping[str, str]) -> dict[str,
 
 
 def joining_notice(output: str, spellings: Mapping[str, str]) -> str:
+    """Return the notice that some labels of an output were joined, with one of them as an example."""
     spelling, label = next(iter(spellings.items()))
     return (
         f"Labels of the output {quote(output)} that differ only in letter case are one class, as "

@@ -35,7 +35,10 @@ _MEDIA = ("image", "audio")
 
 
 def check_fit(source: Source, names: Sequence[str], columns: Sequence[Column]) -> None:
-    """Raise a DataError for the columns that are unlike those that trained. They read `names`."""
+    """Raise a DataError if any of the columns is grossly unlike the one that trained.
+
+    `names` are the table's columns to read. Each column's `position` is a place among them.
+    """
     judged = [column for column in columns if _is_judged(column)]
     rows = max(min(SAMPLE_ROWS, 100_000 // len(names)), 100)
     head = next(source.batches(names, rows=rows), None) if judged else None
@@ -62,7 +65,7 @@ def _is_judged(column: Column) -> bool:
 
 
 def _spread(source: Source, names: list[str]) -> Batch:
-    """Rows from all over the table, in order."""
+    """Return a random sample of rows from all over the table, in their order."""
     held = None
     for batch in source.batches(names):
         if held is not None:
@@ -108,7 +111,10 @@ def _unreadable(feature: FeatureType, notes: Notes, filled: int) -> str | None:
 
 
 def _unknown_labels(feature: Labelled, cells: pa.Array) -> str | None:
-    """One new label may be a new shop. About as many new labels as old ones are another spelling of them."""
+    """Describe the fault if most cells have labels that training never saw.
+
+    One new label may be a new shop. About as many new labels as old ones are another spelling of them.
+    """
     keys, rows = feature.keys, sum(feature.counts)
     rare = getattr(feature, "reserved_counts", [0])[0]  # Training rows whose labels were not kept.
     if len(keys) > FEW_LABELS or rows < ROWS_PER_LABEL * len(keys) or 20 * rare > rows:

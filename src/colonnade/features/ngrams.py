@@ -1,6 +1,6 @@
 """A text as the set of its word and character n-grams, found without a loop over rows.
 
-Saved models depend on these hashes. With `mix` as in `data/hashing.py`, and all sums modulo 2^64:
+Saved models depend on these hashes. With `mix` as in `tables/hashing.py`, and all sums modulo 2^64:
 
 - A word's hash is the sum of mix(c + (i + 1) * GOLDEN) over its code points c, at positions i from 0.
 - A pair of neighbouring words has mix(first) + second.
@@ -59,7 +59,11 @@ def _character_keys(points: Ragged) -> tuple[NDArray[np.int64], Keys]:
 
 
 def ngrams(tokens: Tokens, known: Keys | None = None) -> list[Ragged]:
-    """In pieces, each row's distinct keys. With the sorted keys that are `known`, their positions from 1."""
+    """Return each row's distinct n-gram keys, in pieces of consecutive rows.
+
+    With a sorted array of `known` keys, each key is replaced by its position there, counted from 1, and the
+    unknown ones are left out.
+    """
     words, codes = tokens
 
     def coded(owners: NDArray[np.int64], keys: Keys) -> tuple[NDArray[np.int64], Keys]:
@@ -91,7 +95,7 @@ def ngrams(tokens: Tokens, known: Keys | None = None) -> list[Ragged]:
 
 
 class NgramCounts(Accumulator):
-    """In how many rows each key occurs. There are only 2^24 keys, so its memory is bounded."""
+    """Counts the rows in which each n-gram key occurs. There are only 2^24 keys, so its memory is bounded."""
 
     def __init__(self, split: Split, limit: int) -> None:
         self.split, self.limit = split, limit
@@ -119,7 +123,13 @@ class NgramCounts(Accumulator):
 
 
 class Ngrams:
-    """A code for each n-gram that two training rows share. Any other n-gram is left out."""
+    """A `Coder` with a code for each n-gram that two training rows share. Other n-grams are left out.
+
+    Args:
+        split: Turns cells into tokens.
+        limit: The most tokens that are read from a cell.
+        most_common: The most n-grams that get a code.
+    """
 
     def __init__(self, split: Split, limit: int, most_common: int) -> None:
         self.split, self.limit, self.most_common = split, limit, most_common

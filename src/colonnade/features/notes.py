@@ -13,7 +13,7 @@ State = tuple[dict[str, int], dict[str, tuple[int, str]]]
 
 
 class Notes:
-    """One column's counts over one run, and the first example of each kind."""
+    """Counts one column's odd cells by kind, such as "missing", and keeps the first example of each kind."""
 
     def __init__(self) -> None:
         self.counts: dict[str, int] = {}
@@ -21,6 +21,7 @@ class Notes:
         self._batch: tuple[pa.Array, NDArray[np.int64]] | None = None
 
     def begin(self, cells: pa.Array, rows: NDArray[np.int64]) -> None:
+        """Start a batch. Examples are taken from these cells, whose numbers in the table are `rows`."""
         self._batch = cells, rows
 
     @property
@@ -41,7 +42,7 @@ class Notes:
             self.examples[kind] = int(rows[first]) + 1, example or _quoted(cells[first])
 
     def count(self, parsed: Parsed) -> NDArray[np.float64]:
-        """The values of the current batch, once its missing and unreadable cells are counted."""
+        """Count the current batch's missing and unreadable cells, and return its values."""
         values, unreadable = parsed
         self.add("missing", np.isnan(values) if unreadable is None else np.isnan(values) & ~unreadable)
         if unreadable is not None:
@@ -49,10 +50,11 @@ class Notes:
         return values
 
     def state(self) -> State:
+        """Return the counts and the examples, for `load` in another process."""
         return self.counts, self.examples
 
     def load(self, states: Sequence[State]) -> None:
-        """Become the notes of a table that was read in parts."""
+        """Replace the counts with the sum of these states, which come from the parts of one table."""
         self.counts, self.examples = {}, {}
         for counts, examples in states:
             for kind, count in counts.items():
@@ -61,6 +63,7 @@ class Notes:
                 self.examples[kind] = min(example, self.examples.get(kind, example))
 
     def describe(self, numbered: bool = True, quoting: bool = True) -> str:
+        """Return the counts in words. `numbered` adds each example's row, and `quoting` adds its value."""
         parts = []
         for kind, count in self.counts.items():
             parts.append(f"{count:,} {kind}")
@@ -70,6 +73,7 @@ class Notes:
         return ", ".join(parts)
 
     def notice(self, where: str, advice: str = "") -> Notice:
+        """Return the counts as a notice about the column `where`, followed by the advice."""
         return Notice(*(f"{where}: {self.describe(quoting=quoting)}.{advice}" for quoting in (True, False)))
 
 

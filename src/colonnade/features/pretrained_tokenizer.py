@@ -18,7 +18,7 @@ from colonnade.tables.ragged import Ragged
 
 
 class CodeCounts(Accumulator):
-    """In how many rows each code occurs."""
+    """Counts the rows in which each of a pretrained tokenizer's codes occurs."""
 
     def __init__(self, coder: "PretrainedTokenizer") -> None:
         self.coder, self.counts, self.rows = coder, np.zeros(coder.size, np.int64), 0
@@ -36,7 +36,10 @@ class CodeCounts(Accumulator):
 
 
 class PretrainedTokenizer:
-    """A code is the tokenizer's id plus 1. Text gets the model's special tokens, and a blank cell none."""
+    """A `Coder` that uses the tokenizer of the pretrained model `name`.
+
+    A code is the tokenizer's id plus 1. Text gets the model's special tokens, and a blank cell gets none.
+    """
 
     def __init__(self, name: str, max_sequence_length: int, lowercase: bool) -> None:
         self.name, self.limit, self.lowercase = name, max_sequence_length, lowercase

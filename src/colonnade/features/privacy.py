@@ -14,7 +14,7 @@ COMMON = 20  # An e-mail address or a phone number is kept if it stands in this 
 
 
 def without_stray_contacts(counts: Mapping[str, int]) -> dict[str, int]:
-    """An output's counts, less the rare addresses and phone numbers that slipped in among its labels.
+    """Return an output's label counts without any rare e-mail addresses and phone numbers.
 
     Where most rows have such a label, those are the answers, and all stay.
     """
@@ -27,7 +27,7 @@ def without_stray_contacts(counts: Mapping[str, int]) -> dict[str, int]:
 def keepable(
     counts: Mapping[str, int], rows: int, column: str, in_contacts: Mapping[str, int] | None = None
 ) -> dict[str, int]:
-    """The counts of the labels that may be saved.
+    """Return the counts of the labels that may be saved.
 
     Args:
         counts: In how many training rows each label stands.

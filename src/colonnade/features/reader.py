@@ -22,9 +22,15 @@ from colonnade.tables.splits import Subset
 
 
 class Reader:
-    """Reads `names` from the source: the features' columns, then the `extra` ones.
+    """Reads a model's features from the batches of one table.
 
-    With no source, it reads single rows whose columns come in the order of `names`.
+    Its attribute `names` lists the columns to ask the table for: those of the features, then the extra ones.
+
+    Args:
+        features: The features to read.
+        source: The table. With None, it reads single rows whose columns come in the order of `names`.
+        extra: Further columns that the caller needs, such as row weights.
+        training: Whether the table is to train on. The features then record how it spells its cells.
     """
 
     def __init__(
@@ -58,7 +64,7 @@ class Reader:
                 self._check_file(number)
 
     def _check_file(self, number: int) -> None:
-        """A later file of a folder may have its numbers in another unit than the first."""
+        """Check one later file of a folder, which may have its numbers in another unit than the first."""
         assert self.source and self._evidence
         file, names, columns = self.source.files[number], [], []
         for column in self.columns.values():
@@ -85,12 +91,12 @@ class Reader:
         return Spelling(parser) if parser else None
 
     def numbers(self, position: int) -> Spelling | None:
-        """What reads an extra column as numbers."""
+        """Return a parser that reads the extra column at this position as numbers."""
         name = self.names[position]
         return self._spelling(name, NumberParser.detect_in, self._context(name, None))
 
     def inputs(self, layout: Layout, batch: Batch, cells: dict[str, Any] | None = None) -> dict[str, Array]:
-        """The batch's inputs by group. `cells` are those that the caller has read already."""
+        """Return the batch's encoded inputs by group. Pass `cells` if they have been read already."""
         columns = {each.name: self.columns[each.name] for each in layout.inputs}
         cells = cells or {name: column.cells(batch) for name, column in columns.items()}
         return layout.encode(cells, {name: column.notes for name, column in columns.items()})
@@ -98,7 +104,7 @@ class Reader:
     def truth(
         self, layout: Layout, feature: FeatureType, cells: Any, inputs: dict[str, Array], training: bool
     ) -> Any:
-        """An output's cells as metrics see them, matched with the batch's inputs."""
+        """Return an output's cells as metrics see them, after checking them against the batch's inputs."""
         notes = self.columns[feature.name].notes
         truth = aligned(feature.truth(cells, notes, training), feature, layout, inputs, notes)
         if layout.joint:
@@ -106,6 +112,7 @@ class Reader:
         return truth
 
     def notes(self) -> dict[str, State]:
+        """Return each feature's counts of odd cells, for `load_notes` in another process."""
         return {name: column.notes.state() for name, column in self.columns.items()}
 
     def load_notes(self, parts: Sequence[dict[str, State]]) -> None:
@@ -114,6 +121,7 @@ class Reader:
             column.notes.load([part[name] for part in parts])
 
     def notices(self) -> list[str]:
+        """Return what the user should hear about the table and its cells, each notice once."""
         found = self.source.all_notices() if self.source else []
         return list(
             dict.fromkeys(found + [text for column in self.columns.values() for text in column.notices()])
@@ -127,7 +135,10 @@ def _unmatched(source: str) -> str:
 def aligned(
     truth: Any, feature: FeatureType, layout: Layout, inputs: Mapping[str, Array], notes: Notes
 ) -> Any:
-    """The truth, where a row with more or fewer tags than tokens has none, and is counted."""
+    """Return a tagger's true tags, with the rows emptied and counted that lack one tag for each token.
+
+    The truth of any other output is returned as it is.
+    """
     if (source := feature.output.source) is None:
         return truth
     tokens = inputs[layout.places[source][0]]
@@ -138,7 +149,10 @@ def aligned(
 
 
 def check_matched(feature: FeatureType, matched: int, notes: Notes, where: str) -> None:
-    """Where most rows don't match, the fault is in how they are split, and not in some rows."""
+    """Raise a DataError if a tagger's unmatched rows outnumber the `matched` ones.
+
+    The fault is then in how the cells are split into tokens, and not in a few rows.
+    """
     source = feature.output.source
     if source is not None and (count := notes.counts.get(_unmatched(source), 0)) > matched:
         row, value = notes.examples[_unmatched(source)]

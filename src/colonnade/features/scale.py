@@ -23,6 +23,8 @@ RAW_LIMIT = 1e15
 
 
 class NumberStatistics(Accumulator):
+    """The moments and the histogram of a numeric column, and its rows, counting those that are missing."""
+
     def __init__(self) -> None:
         self.moments = Moments()
         self.histogram = Histogram(HISTOGRAM_CELLS)
@@ -42,7 +44,10 @@ class NumberStatistics(Accumulator):
         return self
 
     def without(self, codes: Sequence[float]) -> "NumberStatistics":
-        """As if these values had been missing. Past the histogram's cells, the rest are as it rounds them."""
+        """Return the statistics as if these values had been missing.
+
+        If the column has more distinct values than the histogram has cells, the rest are as it rounds them.
+        """
         values, counts = self.histogram.values, self.histogram.counts[:, 0]
         if not (coded := np.isin(values, codes)).any():
             return self
@@ -59,25 +64,30 @@ class NumberStatistics(Accumulator):
 
     @property
     def mode(self) -> float:
+        """The commonest value, or 0 if there is none."""
         counts = self.histogram.counts[:, 0]
         return float(self.histogram.values[counts.argmax()]) if len(counts) else 0.0
 
 
 @dataclass
 class Scale:
-    """`(x - center) / spread`, in float64, so that large values that differ by little stay apart."""
+    """Scales a numeric column as `(x - center) / spread`, after log1p if `log` is set.
+
+    It works in float64, so that large values that differ by little stay apart.
+    """
 
     center: float = 0.0
     spread: float = 1.0
     log: bool = False
     limit: float = LIMIT
-    median: float = 0.0  # From here on, in scaled units.
+    median: float = 0.0  # This and the lists below are in scaled units.
     has_missing: bool = False
     knots: list[float] = field(default_factory=list)  # Quantiles, or every value where there are few.
     spikes: list[float] = field(default_factory=list)  # Frequent values of a column that one value dominates.
 
     @classmethod
     def fit(cls, statistics: NumberStatistics, method: Normalization) -> Self:
+        """Return the scale that this method of normalization gives for a column's statistics."""
         moments = statistics.moments
         scale = cls(log=method == "log1p", has_missing=moments.count < statistics.rows)
         if not moments.count:
@@ -100,7 +110,7 @@ class Scale:
 
     @classmethod
     def side_by_side(cls, scales: Sequence[Self]) -> Self:
-        """One whose `apply` takes `[rows, columns]`, of columns with no logarithm."""
+        """Return one scale whose `apply` takes `[rows, columns]`, from scales that have no logarithm."""
         arrays: dict[str, Any] = {
             name: np.array([getattr(each, name) for each in scales]) for name in ("center", "spread", "limit")
         }
@@ -116,6 +126,7 @@ class Scale:
         self.knots = np.unique(values).tolist()
 
     def apply(self, values: NDArray[np.float64]) -> NDArray[np.float32]:
+        """Return the scaled values, clipped to `limit` on either side. NaN stays NaN."""
         # The bounds come first, in the column's own units, so that nothing overflows.
         reach = np.minimum(self.spread, 8e307 / self.limit) * self.limit
         if self.log:
@@ -127,4 +138,5 @@ class Scale:
         return scaled.astype(np.float32)
 
     def undo(self, scaled: NDArray[np.float32]) -> NDArray[np.float64]:
+        """Return scaled values in the column's own units."""
         return decoding.quantities(np, scaled.astype(np.float64), self.center, self.spread, self.log)

@@ -31,7 +31,7 @@ BATCH_CELLS = 2**19
 CLASSES = 4
 STEPS, PERIOD, SERIES_ROWS = 8, 12, 200
 FILLERS = ("red", "green", "blue", "small", "large")
-NOISE = 0.15  # Of an output's signal, beside 1 from the inputs.
+NOISE = 0.15  # The spread of the noise in an output's signal, where the inputs' part has a spread of 1.
 FADE = 0.6  # Each further input counts this much less, so that a wide table is as easy as a narrow one.
 MIDDLE_DATE, DATE_SPREAD = datetime(2022, 1, 1, tzinfo=UTC).timestamp(), 365 * 86400
 
@@ -44,6 +44,8 @@ BY_ROW, FIXED_SPLIT, OWN, BINARY, DATE, NUMBER, WEIGHT, LISTS, CATEGORY, TOKENS,
 
 @dataclass(frozen=True)
 class _Maker:
+    """Makes one column's cells from its signal. Of several makers for a column, the lowest `rank` wins."""
+
     rank: int
     cells: Cells
     # For labels: the signal that stands for each, and the cuts between them.
@@ -260,7 +262,10 @@ def _taggers(config: Config) -> dict[str, Callable[[dict[str, pa.Array]], list[s
 
 
 def synthesize(config: Config, rows: int, seed: int = 42) -> Iterator[pa.RecordBatch]:
-    """Batches with every column that the config reads. More rows extend fewer, for the same seed."""
+    """Yield batches of made-up rows that have every column that the config reads.
+
+    With the same seed, a longer table begins with the rows of a shorter one.
+    """
     makers, taggers = _makers(config), _taggers(config)
     mixing, *streams = np.random.default_rng(seed).spawn(1 + len(makers))
     randoms = {column: stream.spawn(2) for column, stream in zip(makers, streams, strict=True)}

@@ -26,27 +26,37 @@ Split = Callable[[pa.Array], Tokens]
 
 
 class Coder(Protocol):
-    """Codes are int32 from 1 up, and below `size`. The methods are as a feature type's."""
+    """Turns cells into rows of int32 codes, which are 1 or more and below `size`."""
 
     @property
-    def size(self) -> int: ...
+    def size(self) -> int:
+        """One more than the highest code."""
 
     @property
     def frequencies(self) -> NDArray[np.float64]:
         """For each code, the share of the training rows that have it."""
 
-    def statistics(self, column: str) -> Accumulator | None: ...
+    def statistics(self, column: str) -> Accumulator | None:
+        """Return an empty accumulator for the training cells.
 
-    def fit(self, statistics: Any) -> None: ...
+        The column's name is for messages and privacy.
+        """
 
-    def state(self) -> dict[str, Any]: ...
+    def fit(self, statistics: Any) -> None:
+        """Learn the codes from that accumulator, once it has seen the training rows."""
 
-    def load_state(self, state: dict[str, Any]) -> None: ...
+    def state(self) -> dict[str, Any]:
+        """Return what `fit` learned, as JSON values."""
 
-    def encode(self, cells: pa.Array, notes: Notes) -> Ragged: ...
+    def load_state(self, state: dict[str, Any]) -> None:
+        """Restore what `state` returned."""
+
+    def encode(self, cells: pa.Array, notes: Notes) -> Ragged:
+        """Return each cell's codes, and count the cells that were cut or had unseen tokens in `notes`."""
 
 
 def limited(codes: Ragged, limit: int, notes: Notes) -> Ragged:
+    """Return the first `limit` codes of each row, and count the rows that were cut in `notes`."""
     notes.add(f"cut to max_sequence_length, {limit:,} tokens", codes.lengths > limit)
     return codes.head(limit)
 
@@ -65,7 +75,7 @@ def _contacts(cells: pa.Array) -> list[str]:
 
 
 class TokenCounts(Accumulator):
-    """In how many rows each token occurs, and the longest row."""
+    """Counts the rows in which each token occurs, and finds the length of the longest row."""
 
     def __init__(self, column: str, split: Split, limit: int) -> None:
         self.column, self.split, self.limit = column, split, limit
@@ -97,7 +107,15 @@ class TokenCounts(Accumulator):
 
 
 class Vocabulary:
-    """0 pads, 1 is any token outside the vocabulary, and the tokens follow, most common first."""
+    """A `Coder` with one code for each token that training saw.
+
+    Code 0 pads, 1 is any token outside the vocabulary, and the tokens follow, most common first.
+
+    Args:
+        split: Turns cells into tokens.
+        limit: The most tokens that are read from a cell.
+        most_common: The most tokens that get a code, or None for all.
+    """
 
     def __init__(self, split: Split, limit: int, most_common: int | None) -> None:
         self.split, self.limit, self.most_common = split, limit, most_common
@@ -116,12 +134,14 @@ class Vocabulary:
 
     @cached_property
     def index(self) -> dict[str, int]:
+        """The code of each token."""
         return {token: code for code, token in enumerate(self.tokens, RESERVED)}
 
     def statistics(self, column: str) -> TokenCounts:
         return TokenCounts(column, self.split, self.limit)
 
     def fit(self, statistics: TokenCounts, keep_rare: bool = True) -> None:
+        """Choose the tokens. Without `keep_rare`, those that may identify a person are left out."""
         counts: dict[str, int] = statistics.counts
         if not keep_rare:
             counts = keepable(counts, statistics.rows, statistics.column, statistics.in_contacts)
@@ -140,6 +160,7 @@ class Vocabulary:
         self.drops_rare = state.get("drops_rare", False)
 
     def codes_of(self, words: pa.Array) -> NDArray[np.int32]:
+        """Return the code of each of these words, or UNKNOWN."""
         known = self.index.get
         return np.array([known(word, UNKNOWN) for word in words.to_pylist()], np.int32)
 

@@ -16,7 +16,10 @@ SLICE = 65_536
 
 
 class LabelCounts(Accumulator):
-    """Exact counts. Arrow sums the batches, so that Python sees each distinct cell only once."""
+    """Counts a column's labels exactly. `counts` is complete only once `result` has been called.
+
+    Arrow sums the batches, so that Python sees each distinct cell only once.
+    """
 
     def __init__(self, column: str) -> None:
         self.column = column
@@ -89,12 +92,12 @@ class LabelCounts(Accumulator):
         return super().state()
 
     def as_written(self, key: str) -> str:
-        """The label's most common spelling, less its padding."""
+        """Return the label's most common spelling, less its padding."""
         spellings = Counter(self.respelled.get(key, {}))
         spellings[key] = self.counts.get(key, 0) - spellings.total()
         return min(spellings, key=lambda text: (-spellings[text], text))
 
 
 def by_frequency(counts: Mapping[str, int]) -> list[str]:
-    """The most common first, and equally common ones in alphabetical order."""
+    """Return the labels with the most common first, and equally common ones in alphabetical order."""
     return sorted(sorted(counts), key=counts.__getitem__, reverse=True)

@@ -37,16 +37,18 @@ class View(NamedTuple):
 
     @classmethod
     def of(cls, spec: FeatureConfig) -> Self | None:
+        """Return the view that a feature asks for, or None if it has neither a window nor a horizon."""
         past, ahead = (spec.preprocessing.get(key) or 0 for key in ("window_size", "horizon"))
         return cls(spec.column, past, ahead) if spec.type == "timeseries" and (past or ahead) else None
 
     @property
     def name(self) -> str:
+        """The name of the column that `Windows` makes for it, such as "sales (last 7)"."""
         return f"{self.column} ({f'last {self.past}' if self.past else f'next {self.ahead}'})"
 
 
 def views(config: Config) -> dict[str, View]:
-    """The config's windows and horizons, by the name of their column, once it is known that they fit."""
+    """Check the config's windows and horizons, and return them by the name of the column made for each."""
     for key, specs, refused in (
         ("input_features", config.input_features, ["horizon"]),
         ("output_features", config.output_features, ["window_size", "timeseries_length_limit"]),
@@ -68,22 +70,27 @@ def views(config: Config) -> dict[str, View]:
 
 
 def is_window(array: pa.Array) -> bool:
+    """Return whether `to_window` made this array, so that it is not a column of the user's own lists."""
     return pa.types.is_list(array.type) and array.type.value_field.name == WINDOW.value_field.name
 
 
 def to_window(values: Ragged) -> pa.Array:
+    """Return rows of neighbouring values as an Arrow array of lists that `is_window` recognises."""
     buffers = [None, pa.py_buffer(values.offsets.astype(np.int32))]
     return pa.Array.from_buffers(WINDOW, len(values), buffers, children=[to_arrow(values.values)])
 
 
 def windowed(source: Source, config: Config) -> Source:
+    """Return the source with the windows and horizons that the config asks for, if it asks for any."""
     return Windows(source, config) if views(config) else source
 
 
 class Windows(Source):
-    """A view of a column that holds lists already is that column.
+    """A table with one more column for each `View`, which lists each row's earlier or later values.
 
-    With `parts`, a window has no value from a later part, and a horizon lies within its row's own part.
+    Where the viewed column holds lists already, the new column is that one as it is. With `parts`, which says
+    whether each row trains, validates or tests, a window has no value from a later part, and a horizon lies
+    within its row's own part.
     """
 
     def __init__(self, source: Source, config: Config, parts: Parts | None = None) -> None:
@@ -154,7 +161,7 @@ class Windows(Source):
         return f"{self.name}, column {quote(column)}"
 
     def parser(self, name: str) -> Spelling | None:
-        """For a view of a column of single numbers."""
+        """Return what reads the numbers behind a view, or None if `name` is no view of single numbers."""
         if name not in self.views:
             return None
         if (column := self._base(name)) not in self._parsers:
@@ -182,7 +189,10 @@ class Windows(Source):
         shard: tuple[int, int] = (0, 1),
         with_others: bool = False,
     ) -> Iterator[Batch]:
-        """The source's batches, under its row numbers. Every shard passes over all, for the windows' sake."""
+        """Yield the source's batches with their windows, under the source's row numbers.
+
+        Every shard passes over the whole table, since a window needs the rows of other shards.
+        """
         wanted = self.names if columns is None else self.locate(columns)
         read = list(dict.fromkeys(wanted)) or self.names[:1]
         for batch in islice(self._slid(read, rows, with_others), shard[0], None, shard[1]):
@@ -217,7 +227,10 @@ def _renamed(batch: Batch, names: list[str]) -> Batch:
 
 
 def _holds_lists(sample: pa.Array, lengths: Sequence[int], decimal: str | None) -> bool:
-    """1,5 and 100 200 may be one number or two. They are one, unless lists of that length are expected."""
+    """Return whether a column's cells are lists, and not single numbers.
+
+    1,5 and 100 200 may be one number or two. They are one, unless lists of that length are expected.
+    """
     if sample.type.id not in arrays.TEXT:
         return pa.types.is_nested(sample.type)
     numbers = parse_lists(sample, decimal).numbers
@@ -248,7 +261,7 @@ class _Slider:
         return self.flush(self.ahead)
 
     def flush(self, waiting: int) -> Iterator[Batch]:
-        """The batches that at least so many rows come after."""
+        """Yield, with their windows, the batches that at least `waiting` rows have come after."""
         while self.waiting and (held := sum(map(len, self.waiting))) - len(self.waiting[0]) >= waiting:
             batch = self.waiting.pop(0)
             data = batch.data

@@ -12,7 +12,7 @@ from colonnade.tables.ragged import Ragged, concatenate
 
 @dataclass(frozen=True)
 class Written:
-    """Rows are picked as from a numpy array."""
+    """The tokens that a network wrote for a batch. Rows are picked as from a numpy array."""
 
     codes: Ragged
     logs: Ragged  # The log probability of each of the codes.
@@ -23,11 +23,13 @@ class Written:
 
     @classmethod
     def nothing(cls) -> Self:
+        """Return one with no rows."""
         logs = np.zeros(0, np.float32)
         return cls(Ragged.of_lengths(np.zeros(0, np.int32), []), Ragged.of_lengths(logs, []), logs)
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
+        """Return the rows of several batches, one after another."""
         fields = zip(*(vars(part).values() for part in parts), strict=True)
         joined: list[Any] = [None if own[0] is None else concatenate(own) for own in fields]
         return type(parts[0])(*joined)

@@ -14,25 +14,47 @@ _CONTAINERS = {"list": list, "tuple": tuple, "set": set}
 
 
 class Accumulator(ABC):
-    """Sees data a batch at a time. Workers merge their accumulators, never their results."""
+    """A summary of data that is built a batch at a time, and can be merged and saved.
+
+    Metrics and the statistics of columns are accumulators. A subclass writes `update`, `merge` and `result`.
+    Workers merge their accumulators, and never their results, so the answer doesn't depend on how the rows
+    were shared out.
+    """
 
     @abstractmethod
     def update(self, *args: Any, **kwargs: Any) -> None:
-        """Take in a batch."""
+        """Add a batch to the summary.
+
+        Args:
+            *args: The batch, in the form that the subclass defines. A column's statistics get its cells, and
+                a metric gets predictions and targets.
+            **kwargs: Any further arguments that the subclass defines.
+        """
 
     @abstractmethod
     def merge(self, other: Self) -> None:
-        """Take in all that `other` has seen."""
+        """Add everything that another accumulator has seen to this one.
+
+        Args:
+            other: An accumulator of the same class, built with the same arguments.
+        """
 
     @abstractmethod
     def result(self) -> Any:
-        """The summary so far."""
+        """Compute the summary.
+
+        Returns:
+            The summary of all batches so far, in the form that the subclass defines.
+        """
 
     def state(self) -> dict[str, Any]:
-        """A copy, in strict JSON, of the attributes that hold data.
+        """Copy the attributes that hold data, for `load_state`.
 
-        Those are numbers, text, numpy arrays, accumulators, and lists, tuples, sets and dicts of them.
-        Any other attribute is taken for a setting, which the constructor makes again.
+        Those are numbers, text, numpy arrays, accumulators, and lists, tuples, sets and dicts of them. Any
+        other attribute is taken for a setting, which the constructor makes again.
+
+        Returns:
+            The attributes by name, as strict JSON values.
         """
         state = {}
         for name, value in vars(self).items():
@@ -43,7 +65,11 @@ class Accumulator(ABC):
         return state
 
     def load_state(self, state: dict[str, Any]) -> None:
-        """Become the accumulator that gave `state`, which was built with the same arguments."""
+        """Replace this accumulator's data with another's.
+
+        Args:
+            state: What `state` returned for an accumulator that was built with the same arguments.
+        """
         for name, value in state.items():
             setattr(self, name, _decode(value, getattr(self, name, None)))
 
@@ -73,7 +99,7 @@ def _encode(value: Any) -> Any:
 
 
 def _decode(saved: Any, current: Any) -> Any:
-    """`current` is what the attribute holds now. A state names no classes, so they come from there."""
+    """Undo `_encode`. A state names no classes, so they come from the attribute's `current` value."""
     if not isinstance(saved, dict):
         return saved
     if "float" in saved:

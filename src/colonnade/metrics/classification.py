@@ -31,7 +31,7 @@ class ClassCounts(Accumulator):
         self.correct += other.correct
 
     def result(self) -> dict[str, NDArray[np.float64]]:
-        """Each class against the rest. A share of no rows is 0."""
+        """Return each class's precision, recall, specificity and F1 against the rest. 0 / 0 gives 0."""
         others = self.support.sum() - self.support
         shares = {
             "precision": (self.correct, self.predicted),
@@ -42,6 +42,7 @@ class ClassCounts(Accumulator):
         return {name: part / np.maximum(whole, 1) for name, (part, whole) in shares.items()}
 
     def by_label(self, labels: list[str], figures: Sequence[str]) -> dict[str, dict[str, Any]]:
+        """Return, for each label, its support and those of the `result`'s figures that are named."""
         result = self.result()
         columns = {name: result[name].tolist() for name in figures} | {"support": self.support.tolist()}
         return {label: {name: own[at] for name, own in columns.items()} for at, label in enumerate(labels)}

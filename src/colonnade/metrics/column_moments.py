@@ -11,7 +11,10 @@ BOUND = 1e140  # Values stop here, so that no sum of their squares overflows.
 
 
 class ColumnMoments(Accumulator):
-    """NaN is ignored. A column with no value has a mean and a spread of 0."""
+    """The count, mean, standard deviation and range of each column of `[rows, columns]` batches.
+
+    NaN is ignored. A column with no value has a mean and a standard deviation of 0.
+    """
 
     def __init__(self) -> None:
         self.rows = 0
@@ -21,6 +24,7 @@ class ColumnMoments(Accumulator):
 
     @property
     def std(self) -> NDArray[np.float64]:
+        """Each column's population standard deviation."""
         return np.sqrt(self.squares / np.maximum(self.count, 1))
 
     def update(self, values: NDArray[Any]) -> None:

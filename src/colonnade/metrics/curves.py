@@ -17,7 +17,7 @@ _FEWEST_PER_CLASS = 64
 
 
 class Curve:
-    """One class against the rest, at each threshold from the highest down."""
+    """The true and false positives of one class against the rest, at each threshold from the highest down."""
 
     def __init__(self, histogram: Histogram) -> None:
         self._odds = histogram.values[::-1]
@@ -27,18 +27,23 @@ class Curve:
         self.negatives, self.positives = int(self._negatives.sum()), int(self._positives.sum())
 
     def roc_auc(self) -> float:
+        """Return the area under the ROC curve, or NaN unless there are positive and negative rows."""
         if not self.positives or not self.negatives:
             return math.nan
         above = self.true - self._positives / 2  # A tie counts as half.
         return float((above * self._negatives).sum() / self.positives / self.negatives)
 
     def average_precision(self) -> float:
+        """Return the mean precision at the positive rows, or NaN if there are none."""
         if not self.positives:
             return math.nan
         return float((self._positives * self.true / (self.true + self.false)).sum() / self.positives)
 
     def roc(self, points: int) -> dict[str, list[Any]] | None:
-        """From (0, 0), which no threshold gives, to (1, 1). None without both kinds of row."""
+        """Return at most so many points of the ROC curve, or None without both kinds of row.
+
+        The curve goes from (0, 0), which no threshold gives, to (1, 1).
+        """
         if not self.positives or not self.negatives:
             return None
         false, true = self.false / self.negatives, self.true / self.positives
@@ -50,7 +55,10 @@ class Curve:
         }
 
     def precision_recall(self, points: int) -> dict[str, list[Any]] | None:
-        """From recall 0, which no threshold gives, to recall 1. None without a positive row."""
+        """Return at most so many points of the precision-recall curve, or None without a positive row.
+
+        The curve goes from recall 0, which no threshold gives, to recall 1.
+        """
         if not self.positives:
             return None
         precision, recall = self.true / (self.true + self.false), self.true / self.positives
@@ -67,7 +75,10 @@ class Curve:
 
 
 class Curves(Accumulator):
-    """The scores of a binary output's positive class, or of each class of a category."""
+    """Histograms of the scores of a binary output's positive class, or of each class of a category.
+
+    The result is a `Curve` for each of those classes.
+    """
 
     def __init__(self, feature: Output) -> None:
         self.first = 1 if feature.type == "binary" else 0
@@ -77,6 +88,7 @@ class Curves(Accumulator):
 
     @property
     def exact(self) -> bool:
+        """Whether every distinct score still has a histogram cell of its own."""
         return all(histogram.exact for histogram in self.histograms)
 
     def update(self, probabilities: NDArray[Any], target: NDArray[Any]) -> None:
@@ -95,7 +107,7 @@ class Curves(Accumulator):
 
 
 def _spread(x: NDArray[np.float64], y: NDArray[np.float64], points: int) -> NDArray[np.intp]:
-    """At most so many points, evenly along the curve, with both ends."""
+    """Return the positions of at most so many points, spread evenly along the curve, with both ends."""
     if len(x) <= points:
         return np.arange(len(x))
     length = (np.abs(np.diff(x, prepend=x[0])) + np.abs(np.diff(y, prepend=y[0]))).cumsum()

@@ -14,15 +14,17 @@ HEADLINES = ("roc_auc", RMSE, "exact_match", "token_accuracy", "accuracy")
 
 
 def number(value: Any) -> float:
+    """Return a saved figure as a float, with NaN for None."""
     return math.nan if value is None else float(value)  # JSON has null for NaN.
 
 
 def metrics(figures: Figures) -> dict[str, float]:
+    """Return those of an output's figures that are single numbers, by name."""
     return {name: number(own) for name, own in figures.items() if own is None or isinstance(own, int | float)}
 
 
 def headline(figures: Figures) -> str:
-    """The metric that stands for an output. One that is undefined on these rows is passed over."""
+    """Return the name of the metric that stands for an output. Undefined ones are passed over."""
     defined = [name for name, value in metrics(figures).items() if math.isfinite(value) and name != "loss"]
     usual = ("f1",) if "jaccard" in figures else HEADLINES
     if "hits_at_k" in figures:

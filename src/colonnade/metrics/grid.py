@@ -13,9 +13,10 @@ _NARROWEST = 2.0**-400
 
 
 class Grid(Accumulator):
-    """A cell's width is a power of two, so a cell always lies within one cell of any coarser grid.
+    """A two-dimensional histogram whose square cells widen as points come in.
 
-    It is the least with which `across` cells span the range of x, and at most `limit` cells hold a point.
+    A cell's width is a power of two, so a cell always lies within one cell of any coarser grid. The width is
+    the least with which `across` cells span the range of x, and at most `limit` cells hold a point.
     """
 
     def __init__(self, across: int, limit: int) -> None:
@@ -35,7 +36,7 @@ class Grid(Accumulator):
             self._add(other.corners, other.counts, other.low, other.high)
 
     def result(self) -> tuple[list[float], list[float], list[int]]:
-        """The x and y of each cell's middle, and its count."""
+        """Return the x and y of each cell's middle, and its count."""
         x, y = (part + self.width / 2 for part in (self.corners.real, self.corners.imag))
         return x.tolist(), y.tolist(), self.counts.tolist()
 

@@ -9,11 +9,11 @@ from colonnade.metrics.accumulator import Accumulator
 
 
 class Histogram(Accumulator):
-    """One cell for each distinct value, while there are at most `limit`.
+    """A histogram with one cell for each distinct value, while there are at most `limit` of them.
 
-    Past that, values that differ only in their lowest bits share a cell: as few bits as make the cells
-    fit. That number depends on the values alone, not on their order. A cell keeps its smallest value,
-    and one count for each of `columns`.
+    Past that, values that differ only in their lowest bits share a cell: as few bits as make the cells fit.
+    That number depends on the values alone, not on their order. A cell keeps its smallest value, and one
+    count for each of `columns`.
     """
 
     def __init__(self, limit: int, columns: int = 1) -> None:
@@ -34,12 +34,13 @@ class Histogram(Accumulator):
 
     @property
     def counts(self) -> NDArray[np.int64]:
-        """[cells, columns]"""
+        """The counts, as `[cells, columns]`."""
         self._flush()
         return self._counts
 
     @property
     def exact(self) -> bool:
+        """Whether every distinct value still has a cell of its own."""
         self._flush()
         return self._shift == 0
 
@@ -64,7 +65,7 @@ class Histogram(Accumulator):
         self._add(values, counts)
 
     def of_cells(self, chosen: NDArray[np.bool_]) -> Self:
-        """A histogram with only these of the cells."""
+        """Return a histogram with only these of the cells."""
         part = type(self)(self.limit, self._counts.shape[1])
         part._values, part._counts, part._shift = self.values[chosen], self.counts[chosen], self._shift
         return part
@@ -73,7 +74,10 @@ class Histogram(Accumulator):
         return self.values, self.counts
 
     def quantiles(self, qs: ArrayLike) -> NDArray[np.float64]:
-        """Over all columns, interpolated as `numpy.quantile` does. NaN when there are no values."""
+        """Return the quantiles of the values in all columns, or NaN if there are none.
+
+        They are interpolated as `numpy.quantile` does it.
+        """
         qs = np.asarray(qs, np.float64)
         if not len(self.values):
             return np.full(qs.shape, np.nan)
@@ -122,7 +126,7 @@ class Histogram(Accumulator):
 
 
 def _cells(values: NDArray[np.float64], shift: int) -> NDArray[np.uint64]:
-    """Integers in the order of the floats, less their lowest bits."""
+    """Return integers that sort as the floats do, without their lowest `shift` bits."""
     cells = (values.view(np.int64) >> 63).view(np.uint64)
     cells |= np.uint64(1 << 63)
     cells ^= values.view(np.uint64)

@@ -13,32 +13,45 @@ from colonnade.metrics.accumulator import Accumulator
 
 
 class Output(Protocol):
-    """The `feature` that a metric's constructor may ask for."""
+    """What a metric may rely on in the output `feature`, if its constructor asks for that."""
 
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """The output's name in the config."""
+
     @property
-    def type(self) -> str: ...
+    def type(self) -> str:
+        """The output's feature type, such as "binary"."""
+
     @property
-    def classes(self) -> list[str]: ...
+    def classes(self) -> list[str]:
+        """The labels of the classes, in the order of their positions."""
+
     @property
-    def top_k(self) -> int: ...
+    def top_k(self) -> int:
+        """How many of the likeliest classes count as a hit."""
 
 
 def positive_classes(outputs: Iterable[Any]) -> dict[str, str]:
-    """For each binary output, the class that its precision, recall and threshold are about."""
+    """Return, for each binary output, the class that its precision, recall and threshold are about."""
     return {each.name: each.classes[1] for each in outputs if each.type == "binary"}
 
 
 class Metric(Accumulator):
-    """One number about an output. Write `update`, `merge` and `result`, or start from `MeanMetric`.
+    """One number that scores an output's predictions.
 
-    `predicted` is what `reads` names. For a number output, predictions and targets are float64 [batch]
-    in their own units. For binary and category outputs they are int64 [batch] class positions, and
-    probabilities and logits are [batch, classes]; class 1 of a binary output is the positive one.
-    A target equal to the number of classes is a class that training never saw. Rows with no target
-    are never passed. For sequence and text outputs, both are `Ragged` rows of token codes, and a metric
-    may read "likelihoods": the log probability of each true token.
+    A subclass writes `update`, `merge` and `result`, or starts from `MeanMetric`. The annotated arguments of
+    its constructor are its config keys, and one named `feature` is given the `Output`.
+
+    For a number output, predictions and targets are float64 [batch] in their own units. For binary and
+    category outputs they are int64 [batch] class positions, and probabilities and logits are [batch,
+    classes]; class 1 of a binary output is the positive one. A target equal to the number of classes is a
+    class that training never saw. For sequence and text outputs, both are `Ragged` rows of token codes, and a
+    metric may read "likelihoods": the log probability of each true token.
+
+    Attributes:
+        higher_is_better: Whether a larger result means a better model.
+        reads: Which form of the model's answer `update` is given as `predicted`.
     """
 
     higher_is_better: ClassVar[bool] = False
@@ -46,19 +59,32 @@ class Metric(Accumulator):
 
     @abstractmethod
     def update(self, predicted: NDArray[Any], target: NDArray[Any]) -> None:
-        """Take in a batch."""
+        """Add a batch of rows to the metric.
+
+        Args:
+            predicted: The model's answers, in the form that `reads` names.
+            target: The true values of the same rows. Rows with no target are never passed.
+        """
 
     @abstractmethod
     def result(self) -> float:
-        """The metric over all rows so far, or NaN where it is undefined."""
+        """Compute the metric.
+
+        Returns:
+            Its value over all rows so far, or NaN where it is undefined.
+        """
 
     def notice(self) -> str | None:
-        """What the user should know about the result, if anything."""
+        """Say what the user should know about the result, such as that it is not exact.
+
+        Returns:
+            A sentence or two, or None if there is nothing to say.
+        """
         return None
 
 
 class MeanMetric(Metric):
-    """The mean over rows of `per_row`."""
+    """A metric that is the mean of one value for each row. A subclass writes only `per_row`."""
 
     # Defaults on the class, so that a subclass's constructor needn't call this one's.
     total = 0.0
@@ -66,9 +92,23 @@ class MeanMetric(Metric):
 
     @abstractmethod
     def per_row(self, predicted: NDArray[Any], target: NDArray[Any]) -> NDArray[Any]:
-        """One value for each row."""
+        """Score each row of a batch.
+
+        Args:
+            predicted: The model's answers, in the form that `reads` names.
+            target: The true values of the same rows.
+
+        Returns:
+            One number or boolean for each row, of shape `[batch]`.
+        """
 
     def update(self, predicted: NDArray[Any], target: NDArray[Any]) -> None:
+        """Add the values that `per_row` gives for a batch to the mean.
+
+        Args:
+            predicted: The model's answers, in the form that `reads` names.
+            target: The true values of the same rows.
+        """
         with np.errstate(over="ignore"):
             values = np.asarray(self.per_row(predicted, target), np.float64)
             if values.shape != (len(target),):
@@ -80,6 +120,11 @@ class MeanMetric(Metric):
         self.rows += len(values)
 
     def merge(self, other: Self) -> None:
+        """Add the rows that another instance has seen to the mean.
+
+        Args:
+            other: A metric of the same class, built with the same arguments.
+        """
         self.total += other.total
         self.rows += other.rows
 

@@ -10,9 +10,10 @@ from colonnade.metrics.accumulator import Accumulator
 
 
 class Moments(Accumulator):
-    """Values that aren't finite are ignored. With none, the mean and the spread are 0.
+    """The count, mean, standard deviation and range of the finite values in a stream of numbers.
 
-    It keeps the standard deviation, which is finite for any input. The variance overflows past 1e154.
+    With no values, the mean and the standard deviation are 0. The standard deviation is what is kept, since
+    it is finite for any input, and the variance overflows past 1e154.
     """
 
     def __init__(self) -> None:
@@ -24,7 +25,7 @@ class Moments(Accumulator):
 
     @classmethod
     def of_counted(cls, values: NDArray[np.float64], counts: NDArray[np.int64]) -> Self:
-        """Of finite values that each occur so many times."""
+        """Return the moments of finite values, each of which occurs as often as `counts` says."""
         moments = cls()
         for value, count in zip(values.tolist(), counts.tolist(), strict=True):
             moments._add(count, value, 0.0, value, value)
@@ -32,7 +33,7 @@ class Moments(Accumulator):
 
     @property
     def variance(self) -> float:
-        """Of the population."""
+        """The population variance."""
         return self.std * self.std
 
     def update(self, values: NDArray[np.float64]) -> None:

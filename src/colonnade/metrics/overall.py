@@ -20,7 +20,10 @@ CALIBRATION_BINS = 10
 
 
 class Calibration(Accumulator):
-    """For each tenth of the range of a probability: its rows, their mean, and how often it came true."""
+    """A reliability curve, which compares predicted probabilities with how often they came true.
+
+    For each tenth of the range of probabilities, it has the rows, their mean, and the share that came true.
+    """
 
     def __init__(self) -> None:
         self.sums = np.zeros((3, CALIBRATION_BINS))
@@ -44,7 +47,10 @@ class Calibration(Accumulator):
 
 
 class OverallStats(Accumulator):
-    """An output's `overall_stats`. Rows of an unseen class are in every figure but the confusion matrix."""
+    """The `overall_stats` of a binary or category output.
+
+    Rows of a class that training never saw count in every figure but the confusion matrix.
+    """
 
     def __init__(self, feature: Output) -> None:
         self.labels = list(feature.classes)

@@ -21,7 +21,8 @@ class _Area(Metric):
         self.curves = Curves(feature)
 
     @abstractmethod
-    def area(self, curve: Curve) -> float: ...
+    def area(self, curve: Curve) -> float:
+        """Return the area under one class's curve, or NaN where it is undefined."""
 
     def update(self, predicted: NDArray[Any], target: NDArray[Any]) -> None:
         self.curves.update(predicted, target)

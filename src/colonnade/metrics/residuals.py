@@ -19,6 +19,8 @@ def _residuals(predictions: NDArray[Any], target: NDArray[Any]) -> NDArray[np.fl
 
 
 class NumberStats(Accumulator):
+    """The `overall_stats` of a number output: histograms of its errors, and of prediction against truth."""
+
     def __init__(self) -> None:
         self.target = Moments()
         self.pairs, self.residuals = Grid(across=256, limit=1_500), Grid(across=1_024, limit=64)
@@ -50,6 +52,8 @@ class NumberStats(Accumulator):
 
 
 class VectorStats(Accumulator):
+    """The `overall_stats` of a vector output: the error and the target's spread at each place of it."""
+
     def __init__(self) -> None:
         self.target, self.residuals = ColumnMoments(), ColumnMoments()
 
@@ -74,6 +78,11 @@ class VectorStats(Accumulator):
 
 
 class TokenStats(Accumulator):
+    """The `overall_stats` of an output of tokens, whose codes are below `size`.
+
+    They are the numbers of rows and of true tokens, and the share of the commonest token.
+    """
+
     def __init__(self, size: int) -> None:
         self.rows, self.counts = 0, np.zeros(size, np.int64)
 

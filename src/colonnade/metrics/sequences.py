@@ -17,14 +17,14 @@ from colonnade.tables.ragged import Ragged, runs
 
 
 def matches(predicted: Ragged, target: Ragged) -> Ragged:
-    """The true tokens that are predicted in their place."""
+    """Return the true tokens that are predicted in their place."""
     lengths = np.minimum(predicted.lengths, target.lengths)
     mine, true = (each.values[runs(each.offsets[:-1], lengths)] for each in (predicted, target))
     return Ragged.of_lengths(true, lengths).where(mine == true)
 
 
 class _Ratio(Metric):
-    """Of two sums over tokens, so that a long row counts for more than a short one."""
+    """A ratio of two sums over tokens, so that a long row counts for more than a short one."""
 
     higher_is_better = True
 

@@ -17,6 +17,8 @@ from colonnade.registry import register_metric
 
 
 class MemberCounts(ClassCounts):
+    """How often each class is a true member of a row's set, a predicted one, and both."""
+
     def update(self, predicted: NDArray[Any], target: NDArray[Any]) -> None:
         self.support += target.sum(axis=0, dtype=np.int64)
         self.predicted[:-1] += predicted.sum(axis=0)

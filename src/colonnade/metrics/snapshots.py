@@ -10,7 +10,10 @@ Snapshot = tuple[dict[str, Any], list[dict[str, Any]]]
 
 
 def snapshot(accumulator: Accumulator) -> Snapshot:
-    """Its state, and what `state` passes over in a user's accumulators, such as a tensor. To be pickled."""
+    """Return an accumulator's contents, to be pickled and sent to another process.
+
+    They are its `state`, and the attributes of users' accumulators that `state` passes over, such as tensors.
+    """
     others = []
     for own in _users(accumulator):
         saved = own.state()
@@ -21,6 +24,7 @@ def snapshot(accumulator: Accumulator) -> Snapshot:
 
 
 def merged(snapshots: Iterable[Snapshot], new: Callable[[], Any]) -> Any:
+    """Return one accumulator that holds all the snapshots. `new` makes an empty one of their kind."""
     total = new()
     for state, others in snapshots:
         part = new()
@@ -36,7 +40,7 @@ def _is_setting(value: Any) -> bool:
 
 
 def _users(accumulator: Accumulator) -> Iterator[Accumulator]:
-    """It, or those that it holds by name, where they are a user's and have no `state` of their own."""
+    """Yield the accumulator, or the `metrics` in it, if a user wrote them and gave them no `state` method."""
     kind = type(accumulator)
     if not kind.__module__.startswith("colonnade."):
         if kind.state.__module__.startswith("colonnade."):

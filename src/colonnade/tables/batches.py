@@ -30,23 +30,24 @@ class Batch:
 
     @property
     def span(self) -> int:
-        """The number of rows, with the others."""
+        """The number of rows, counting those that are not data."""
         return len(self) + len(self.others or ())
 
     def select(self, columns: Sequence[str]) -> "Batch":
+        """Return the same rows with only these columns."""
         return replace(
             self, data=self.data.select(columns), others=self.others and self.others.select(columns)
         )
 
     def head(self, rows: int) -> "Batch":
-        """The first data rows, and the others that come before the last of them."""
+        """Return the first data rows, with the non-data rows that come before the last of them."""
         if rows >= len(self):
             return self
         others = self.others and self.others.head(int(np.searchsorted(self.others.rows, self.rows[rows - 1])))
         return Batch(self.data.slice(0, rows), self.rows[:rows], self.first, others or None)
 
     def restore(self, results: pa.RecordBatch, kept: Sequence[int] = ()) -> pa.RecordBatch:
-        """A result for each data row, with a row of nulls in the place of each other row.
+        """Return the data rows' results, with a row of nulls in the place of each row that is not data.
 
         The first columns of `results` are this batch's `kept` ones, in which every row keeps its cells.
         """
@@ -60,14 +61,14 @@ class Batch:
 
 
 def mark_shifted(chunk: pa.RecordBatch, positions: Sequence[int]) -> pa.RecordBatch:
-    """The chunk, with a note that the cells of the rows at these positions are not under their columns."""
+    """Return the chunk with a note that the rows at these positions have cells under the wrong columns."""
     if not len(positions):
         return chunk
     return chunk.replace_schema_metadata({_SHIFTED: np.asarray(positions, np.int64).tobytes()})
 
 
 def shifted_in(chunk: pa.RecordBatch) -> NDArray[np.int64]:
-    """The positions that `mark_shifted` noted."""
+    """Return the positions that `mark_shifted` noted."""
     return np.frombuffer((chunk.schema.metadata or {}).get(_SHIFTED, b""), np.int64)
 
 
@@ -96,6 +97,7 @@ class LeftOut:
     shifted: _Count = field(default_factory=_Count)
 
     def notices(self, name: str) -> list[str]:
+        """Return a notice for each kind of row that was left out of the table `name`."""
         effect = "Such rows never train or score, and their answers are null."
         kinds = (
             (self.totals, "a total of other rows", "--keep_totals reads them as data."),
@@ -107,7 +109,14 @@ class LeftOut:
 
 
 class DataRows:
-    """One pass over chunks that begin at row `start`. `totals` gives the totals among the rows so far."""
+    """Turns one pass over a table's chunks into numbered batches, without totals and shifted rows.
+
+    Args:
+        name: The table's name, for messages.
+        start: The number of the first chunk's first row.
+        totals: Returns the sorted numbers of the rows that are totals, among those read so far.
+        keeps: Whether the rows that are not data are passed on, as `Batch.others`.
+    """
 
     def __init__(self, name: str, start: int, totals: Callable[[], NDArray[np.int64]], keeps: bool) -> None:
         self.name, self.left_out, self._totals, self._keeps = name, LeftOut(), totals, keeps
@@ -118,7 +127,10 @@ class DataRows:
     def batches(
         self, chunks: Iterable[tuple[pa.RecordBatch, int]], rows: int, shard: tuple[int, int]
     ) -> Iterator[Batch]:
-        """Every nth batch, from chunks with their sizes in bytes."""
+        """Yield batches of at most `rows` rows, from chunks that come with their sizes in bytes.
+
+        `shard=(i, n)` yields every nth batch, starting from batch i.
+        """
         (index, count), held, number = shard, None, -1
         for number, slices in enumerate(_regroup(self._data(chunks), rows)):
             if held is not None:
@@ -193,6 +205,7 @@ def _join(pieces: list[pa.RecordBatch]) -> pa.RecordBatch:
 
 
 def to_bytes(batch: pa.RecordBatch) -> bytes:
+    """Return a batch in Arrow's IPC stream format."""
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, batch.schema) as writer:
         writer.write_batch(batch)
@@ -200,4 +213,5 @@ def to_bytes(batch: pa.RecordBatch) -> bytes:
 
 
 def from_bytes(data: bytes) -> pa.RecordBatch:
+    """Return the batch that `to_bytes` wrote."""
     return pa.ipc.open_stream(data).read_next_batch()

@@ -55,7 +55,10 @@ class _File:
 
 
 class Cache:
-    """Append arrays of `[rows, ...]`, or ragged ones, then take rows by number."""
+    """Stores named arrays of `[rows, ...]`, or ragged ones, on disk. Append them, then take rows by number.
+
+    Use it as a context manager, which frees the files.
+    """
 
     def __init__(self) -> None:
         self.rows = 0
@@ -74,6 +77,10 @@ class Cache:
         return [*self._values.values(), *self._spans.values()]
 
     def append(self, arrays: Mapping[str, Array]) -> None:
+        """Add a batch of rows.
+
+        Each array must have the dtype and the row shape of earlier ones of its name.
+        """
         for name, array in arrays.items():
             form = array.dtype, array.shape[1:]
             if name not in self._forms:
@@ -94,19 +101,21 @@ class Cache:
 
     @property
     def names(self) -> list[str]:
+        """The names of all the arrays."""
         return list(self._forms)
 
     @property
     def ragged(self) -> list[str]:
+        """The names of the arrays whose rows differ in length."""
         return list(self._spans)
 
     @property
     def size(self) -> int:
-        """In bytes."""
+        """The size of the files, in bytes."""
         return sum(file.size for file in self._files())
 
     def take(self, rows: NDArray[np.int64], names: list[str] | None = None) -> Arrays:
-        """Copies of the rows."""
+        """Return copies of these rows of the named arrays, or of all arrays."""
         taken: Arrays = {}
         for name in names or self._forms:
             if name in self._spans:

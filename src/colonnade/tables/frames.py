@@ -34,7 +34,15 @@ def _is(data: object, library: str, kind: str) -> bool:
 
 
 class FrameSource(Source):
-    """Columns in memory, each converted when it is first read."""
+    """A table in memory, whose columns are each converted to Arrow when they are first read.
+
+    Args:
+        name: What messages call the table.
+        labels: The names of its columns, of any type.
+        rows: Its number of rows.
+        fetch: Returns the cells of the column at a position.
+        options: The reading settings.
+    """
 
     def __init__(
         self, name: str, labels: Sequence[Any], rows: int, fetch: Callable[[int], Any], options: ReadOptions
@@ -54,7 +62,10 @@ class FrameSource(Source):
         return values.plain_schema(columns, [self._column(name).type for name in columns], self.name)
 
     def single_valued(self, columns: Sequence[str]) -> list[str]:
-        """Judged first by one cell, so that a column of pictures or arrays isn't converted for nothing."""
+        """Return the columns whose cells are numbers or text.
+
+        Each is judged first by one cell, so that a column of pictures or arrays isn't converted for nothing.
+        """
         tops = (values.native(next(iter(self._fetch(self._positions[name])), None)) for name in columns)
         simple = [name for name, top in zip(columns, tops, strict=True) if isinstance(top, _SINGLE)]
         return super().single_valued(simple)
@@ -120,7 +131,7 @@ def _convert(cells: Any, place: str) -> pa.Array | pa.ChunkedArray:
 
 
 def open_frame(data: Any, options: ReadOptions) -> Source | None:
-    """The source for a table in memory, or None if `data` isn't one."""
+    """Return the source for a table in memory, or None if `data` isn't one."""
     if isinstance(data, pa.Table | pa.RecordBatch):
         return FrameSource("the Arrow table", data.schema.names, data.num_rows, data.column, options)
     if _is(data, "pandas", "DataFrame"):
@@ -164,7 +175,10 @@ def _length(columns: Mapping[Any, Any]) -> int:
 
 
 def record_batch(row: Mapping[str, Any], names: Sequence[str]) -> pa.RecordBatch:
-    """One row as a batch with these columns, typed as a list of rows would be. An absent key is missing."""
+    """Return one row as a batch with these columns. An absent key is a missing cell.
+
+    The cells get the types that they would have in a list of rows.
+    """
     cells = [values.native(row.get(name)) for name in names]
     others = {at for at, cell in enumerate(cells) if type(cell) is not float and not _is_simple(cell)}
     for at in others:
@@ -204,10 +218,10 @@ def _cell(cell: Any, name: str) -> pa.Array:
 
 
 def like(table: pa.Table, original: Any, kept: Sequence[str]) -> Any:
-    """`table` as the kind of table that `original` is.
+    """Return `table` as the kind of table that `original` is, such as a pandas or polars frame.
 
-    The `kept` columns are taken from the original, so they keep their types. Those that `table` lacks
-    are put first.
+    The `kept` columns are taken from the original, so they keep their types. Those that `table` lacks are put
+    first.
     """
     if _is(original, "pandas", "DataFrame"):
         return _like_pandas(table, original, kept)

@@ -20,6 +20,7 @@ MAX_DOWNLOAD_BYTES = 256 * MB
 
 
 def check_columns(count: int, place: str) -> None:
+    """Raise a DataError if the table `place` has more columns than the limit."""
     if count > MAX_COLUMNS:
         raise DataError(
             f"{place} has more columns than the limit of {MAX_COLUMNS:,}. "
@@ -28,8 +29,10 @@ def check_columns(count: int, place: str) -> None:
 
 
 def too_deep(place: str) -> DataError:
+    """Return the error for a value at `place` that is nested deeper than the limit."""
     return DataError(f"{place} is nested deeper than the limit of {MAX_NESTING} levels. Flatten it.")
 
 
 def too_large(place: str, what: str, limit: int, fix: str) -> DataError:
+    """Return the error for a cell, a row or the like (`what`) at `place` that is over `limit` bytes."""
     return DataError(f"{place}: the {what} is larger than the limit of {limit // MB} MB. {fix}")

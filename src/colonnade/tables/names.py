@@ -7,19 +7,19 @@ _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060"))
 
 
 def fold(name: str) -> str:
-    """The form in which names that differ only in case, padding or Unicode form are equal."""
+    """Return the form in which names that differ only in case, padding or Unicode form are equal."""
     return " ".join(unicodedata.normalize("NFKC", name).translate(_INVISIBLE).casefold().split())
 
 
 def trim(names: Sequence[str]) -> list[str]:
-    """The names without padding, except where the padding is all that tells two apart."""
+    """Return the names without padding, except where the padding is all that tells two apart."""
     written = set(names)
     bare = [name.replace("\ufeff", "").strip() for name in names]
     return [name if short and short in written else short for name, short in zip(names, bare, strict=True)]
 
 
 def unique(names: Sequence[str]) -> list[str]:
-    """An empty name becomes column_<position>; a repeated `a` becomes a_2, a_3 and so on."""
+    """Return the names made distinct. An empty one becomes column_<position>, and a repeated `a` a_2."""
     written = set(names)
     counts: dict[str, int] = {}
     result: dict[str, None] = {}

@@ -16,7 +16,7 @@ from colonnade.tables.source import Source
 
 
 def open_source(data: Any, options: ReadOptions | None = None, expected: Sequence[str] = ()) -> Source:
-    """The source for a path, glob, folder, URI, list of those, or table in memory.
+    """Return the source for a path, glob, folder, URI, list of those, or table in memory.
 
     `expected` are the columns that the caller will ask for. They are evidence of where the header is.
     """

@@ -84,6 +84,7 @@ class ReadOptions:
 
 
 def read_options(given: Mapping[str, Any]) -> ReadOptions:
+    """Return keyword arguments as `ReadOptions`, or raise a `ConfigError` for one that is unknown."""
     names = [field.name for field in fields(ReadOptions)]
     for name in given.keys() - names:
         raise ConfigError(

@@ -19,7 +19,15 @@ _MAX_NOTICES = 20
 
 
 class PartsSource(Source):
-    """Columns are matched by name. One that a file lacks is missing in that file's rows."""
+    """Several files or sheets, read as one table.
+
+    Columns are matched by name. One that a file lacks is missing in that file's rows.
+
+    Args:
+        name: What messages call the table.
+        parts: The source of each file, in order.
+        partitions: For each file, the columns and values that folder names such as `year=2024` give it.
+    """
 
     def __init__(
         self, name: str, parts: Sequence[Source], partitions: Sequence[dict[str, str | None]]

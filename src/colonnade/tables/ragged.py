@@ -11,16 +11,17 @@ ANY_LENGTH = -1  # Stands in a shape for the dimension that differs from row to 
 
 
 def runs(starts: NDArray[Any], lengths: NDArray[Any]) -> NDArray[np.int64]:
-    """The ranges from each start, end to end."""
+    """Return the concatenation of `range(start, start + length)` for each start and length."""
     before = np.cumsum(lengths, dtype=np.int64) - lengths
     return np.repeat(starts - before, lengths) + np.arange(lengths.sum())
 
 
 @dataclass(frozen=True)
 class Ragged:
-    """Row i is `values[offsets[i]:offsets[i + 1]]`. Rows are picked as from a numpy array.
+    """Rows of unequal length. Row i is `values[offsets[i]:offsets[i + 1]]`.
 
-    Before a network, integers are padded with 0 and floats with NaN, so neither may occur in `values`.
+    Rows are picked as from a numpy array. Before a network, integers are padded with 0 and floats with NaN,
+    so neither may occur in `values`.
     """
 
     values: NDArray[Any]
@@ -28,12 +29,14 @@ class Ragged:
 
     @classmethod
     def of_lengths(cls, values: NDArray[Any], lengths: NDArray[Any] | Sequence[int]) -> Self:
+        """Return the values cut into rows of these lengths."""
         offsets = np.zeros(len(lengths) + 1, np.int64)
         np.cumsum(lengths, out=offsets[1:])
         return cls(values, offsets)
 
     @classmethod
     def of_padded(cls, padded: NDArray[Any], mask: NDArray[np.bool_]) -> Self:
+        """Return the rows of a padded array, each with only the places that the mask marks."""
         return cls.of_lengths(padded[mask], mask.sum(axis=1))
 
     def __len__(self) -> int:
@@ -49,6 +52,7 @@ class Ragged:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The number of rows, then ANY_LENGTH, then the shape of one value."""
         return len(self), ANY_LENGTH, *self.values.shape[1:]
 
     @property
@@ -57,6 +61,7 @@ class Ragged:
         return np.repeat(np.arange(len(self)), self.lengths)
 
     def take(self, rows: NDArray[Any], axis: int = 0) -> Self:
+        """Return the rows with these numbers. `axis` is there to match numpy's `take`, and must be 0."""
         starts = self.offsets[rows]
         lengths = self.offsets[1:][rows] - starts
         return self.of_lengths(self.values.take(runs(starts, lengths), axis), lengths)
@@ -68,35 +73,39 @@ class Ragged:
         return np.asarray(self.padded(), dtype)
 
     def with_values(self, values: NDArray[Any]) -> Self:
+        """Return rows of the same lengths that hold other values."""
         return type(self)(values, self.offsets)
 
     def where(self, keep: NDArray[np.bool_]) -> Self:
-        """The same rows, with only some of their values."""
+        """Return the same rows, with only some of their values."""
         return type(self)(self.values[keep], np.append(0, np.cumsum(keep))[self.offsets])
 
     def any(self, marked: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        """The rows that have a marked value."""
+        """Return which rows have a marked value, given a mark for each of `values`."""
         return np.diff(np.append(0, np.cumsum(marked))[self.offsets]) > 0
 
     def head(self, limit: int) -> Self:
-        """The first values of each row."""
+        """Return the first `limit` values of each row."""
         if self.lengths.max(initial=0) <= limit:
             return self
         lengths = np.minimum(self.lengths, limit)
         return self.of_lengths(self.values[runs(self.offsets[:-1], lengths)], lengths)
 
     def flat_map(self, table: "Ragged") -> Self:
-        """Each value replaced by the row of `table` that it numbers."""
+        """Return the rows with each value replaced by all the values of that row of `table`."""
         taken = table.take(self.values)
         return type(self)(taken.values, taken.offsets[self.offsets])
 
     def distinct(self) -> Self:
-        """Each row's values, which are below 2^32, once each and in rising order."""
+        """Return each row's values once each, in rising order. They must be below 2^32."""
         return self.of_pairs(self.owners, self.values, len(self))
 
     @classmethod
     def of_pairs(cls, owners: NDArray[Any], values: NDArray[Any], rows: int, repeats: bool = False) -> Self:
-        """From a row number and a value below 2^32, in any order. Each row comes out sorted."""
+        """Return `rows` sorted rows, from values below 2^32 and the row number (`owners`) of each.
+
+        The pairs may come in any order. A value that a row has twice is kept once, unless `repeats` is set.
+        """
         keys = owners.astype(np.int64) << 32
         keys |= values
         keys.sort()
@@ -105,7 +114,10 @@ class Ragged:
         return cls(keys.astype(values.dtype), np.searchsorted(keys, np.arange(rows + 1) << 32))
 
     def padded(self, length: int | None = None) -> NDArray[Any]:
-        """`[rows, length, ...]`. By default that is the longest row's length, and at least 1."""
+        """Return an array of `[rows, length, ...]`, with each row cut or padded to the length.
+
+        By default that is the longest row's length, and at least 1.
+        """
         own = self if length is None else self.head(length)
         lengths = own.lengths
         shape = len(self), length or int(lengths.max(initial=1)), *self.values.shape[1:]
@@ -118,7 +130,7 @@ Array = NDArray[Any] | Ragged
 
 
 def concatenate(parts: Sequence[Any]) -> Any:
-    """Arrays, or ragged ones, one under another."""
+    """Return the rows of several numpy arrays, or of several ragged ones, one under another."""
     if len(parts) == 1:
         return parts[0]
     if isinstance(parts[0], Ragged):

@@ -17,7 +17,7 @@ _FORMULA_STARTS = np.frombuffer(b"=@+- \t\r\n", np.uint8)
 
 
 def join(*parts: str | pa.Array, separator: str = "") -> pa.Array:
-    """The parts joined row by row; missing where any part is."""
+    """Return the parts joined row by row; missing where any part is."""
     columns = [literal(part) if isinstance(part, str) else part for part in parts]
     return pc.binary_join_element_wise(*columns, literal(separator))
 
@@ -28,6 +28,7 @@ def _holds(strings: pa.Array, marks: str) -> bool:
 
 
 def is_numeric(kind: pa.DataType) -> bool:
+    """Return whether the type holds numbers or booleans, which are written without quotes."""
     types = pa.types
     return (
         types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind) or types.is_boolean(kind)
@@ -35,7 +36,7 @@ def is_numeric(kind: pa.DataType) -> bool:
 
 
 def as_text(array: pa.Array) -> pa.Array:
-    """Each value as text: floats in their shortest exact form, lists and structs as JSON."""
+    """Return each value as text: floats in their shortest exact form, lists and structs as JSON."""
     kind = array.type
     if pa.types.is_nested(kind):
         return pc.if_else(array.is_valid(), as_json(array), pa.nulls(1, pa.string())[0])
@@ -47,7 +48,7 @@ def as_text(array: pa.Array) -> pa.Array:
 
 
 def as_json(array: pa.Array) -> pa.Array:
-    """Each value as JSON. Missing values and numbers that aren't finite are `null`."""
+    """Return each value as JSON. Missing values and numbers that aren't finite are `null`."""
     kind, null = array.type, literal("null")
     if not len(array):
         return pa.nulls(0, pa.string())
@@ -84,7 +85,7 @@ def _dumps(items: list[object]) -> pa.Array:
 
 
 def guard(strings: pa.Array) -> tuple[pa.Array, int]:
-    """The strings with an apostrophe before each that a spreadsheet would run, and how many those are."""
+    """Put an apostrophe before each string that a spreadsheet would run. Return all, and how many got one."""
     data, bounds = content(strings), offsets(strings)
     if not len(data) or not np.isin(data.take(bounds[:-1] - bounds[0], mode="clip"), _FORMULA_STARTS).any():
         return strings, 0
@@ -95,7 +96,7 @@ def guard(strings: pa.Array) -> tuple[pa.Array, int]:
 
 
 def quoted(strings: pa.Array, delimiter: str) -> pa.Array:
-    """The strings as CSV cells, in quotes where they need them."""
+    """Return the strings as CSV cells, in quotes where they need them."""
     marks = f'{delimiter}"\r\n'
     if not _holds(strings, marks):
         return strings

@@ -22,7 +22,11 @@ __all__ = ["Batch", "Source", "mark_shifted", "shifted_in"]
 
 
 class Source(ABC):
-    """A table. A subclass sets the attributes and yields chunks of any size; batching is done here."""
+    """A table that can be read any number of times, in batches.
+
+    A subclass sets the attributes and yields `chunks` of any size. This class makes batches of them, numbers
+    the rows, and leaves out those that are not data.
+    """
 
     name: str
     schema: pa.Schema
@@ -33,8 +37,8 @@ class Source(ABC):
     estimated_rows: int | None = None
     # The rows in each piece that can be read without the others, for a format that has such pieces.
     piece_rows: Sequence[int] = ()
-    reopen: Callable[[], "Source"] | None = None  # Another process opens the table for itself.
-    files: Sequence["Source"] = ()  # Of a table that is made of several.
+    reopen: Callable[[], "Source"] | None = None  # With this, another process opens the table for itself.
+    files: Sequence["Source"] = ()  # The parts of a table that is made of several files.
     units: Mapping[str, str] = MappingProxyType({})  # By column, what a row of units in the header says.
     _left_out: LeftOut | None = None
 
@@ -43,14 +47,17 @@ class Source(ABC):
 
     @abstractmethod
     def chunks(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        """Every row of these columns (at least one, none twice), in order and in the schema's types."""
+        """Yield every row of these columns, in order and in the schema's types.
+
+        There is at least one column, and none comes twice.
+        """
 
     def piece(self, columns: Sequence[str], index: int) -> Iterator[pa.RecordBatch]:
-        """As `chunks`, for one of the `piece_rows`."""
+        """Yield the chunks of one piece of the table, such as a Parquet row group. See `piece_rows`."""
         raise NotImplementedError
 
     def pieces_of(self, index: int, count: int) -> Sequence[int] | None:
-        """The pieces of one shard, or None where they are too few to go round."""
+        """Return the pieces that shard `index` of `count` reads, or None if there are too few to go round."""
         return range(index, len(self.piece_rows), count) if count <= len(self.piece_rows) else None
 
     @cached_property
@@ -59,7 +66,7 @@ class Source(ABC):
         return self.schema.names
 
     def schema_of(self, columns: Sequence[str]) -> pa.Schema:
-        """The schema of the batches of these columns."""
+        """Return the schema of the batches of these columns."""
         return pa.schema([self.schema.field(name) for name in columns])
 
     @property
@@ -68,7 +75,7 @@ class Source(ABC):
         return self.reopen is not None
 
     def single_valued(self, columns: Sequence[str]) -> list[str]:
-        """Those of the columns whose cells are numbers or text."""
+        """Return those of the columns whose cells are numbers or text."""
         return [field.name for field in self.schema_of(columns) if _is_single_valued(field.type)]
 
     def batches(
@@ -79,11 +86,14 @@ class Source(ABC):
         shard: tuple[int, int] = (0, 1),
         with_others: bool = False,
     ) -> Iterator[Batch]:
-        """The data rows, in batches of `rows` rows, or fewer where that would pass about 32 MB.
+        """Yield the table's data rows in batches. Totals and rows whose cells have shifted are not data.
 
-        Totals and rows whose cells have shifted are not data. `with_others` gives them as `Batch.others`.
-        `shard=(i, n)` gives every nth piece, starting from piece i. With too few pieces it passes over the
-        whole table, and gives every nth batch.
+        Args:
+            columns: The columns to read, by names that `find` accepts. None reads all.
+            rows: The rows in a batch. There are fewer where that many would pass about 32 MB.
+            shard: `(i, n)` gives every nth piece, starting from piece i. With too few pieces it passes over
+                the whole table, and gives every nth batch.
+            with_others: Whether the rows that are not data come along, as `Batch.others`.
         """
         index, count = shard
         if rows < 1 or not 0 <= index < count:
@@ -121,7 +131,7 @@ class Source(ABC):
         return chunks if read == columns else (chunk.select(columns) for chunk in chunks)
 
     def head(self, columns: Sequence[str] | None = None, rows: int = 1000) -> pa.Table:
-        """The first rows."""
+        """Return the first data rows as one Arrow table."""
         wanted = self.names if columns is None else self.locate(columns)
         found, left = [], rows
         for batch in self.batches(wanted, rows=rows) if rows > 0 else ():
@@ -132,14 +142,14 @@ class Source(ABC):
         return pa.Table.from_batches(found, None if found else self.schema_of(wanted))
 
     def find(self, name: str) -> str | None:
-        """The column with this name, or the only one that differs in case, padding or Unicode form."""
+        """Return the column with this name, or the only one that differs in case, padding or Unicode form."""
         if name in self._exact:
             return name
         matches = self._loose.get(fold(name), [])
         return matches[0] if len(matches) == 1 else None
 
     def locate(self, names: Sequence[str]) -> list[str]:
-        """The column for each name, as `find` gives it, or an error that lists all that are missing."""
+        """Return the column that `find` gives for each name, or raise an error that lists the missing."""
         found = [self.find(name) for name in names]
         missing = list(dict.fromkeys(name for name, match in zip(names, found, strict=True) if match is None))
         if not missing:
@@ -158,23 +168,26 @@ class Source(ABC):
         raise DataError(f"{self.name} has no column{plural} {', '.join(map(quote, missing))}. {advice}")
 
     def owners(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
-        """Which of the `files` holds each of these rows that were read."""
+        """Return the position in `files` of the file that holds each of these rows, once they were read."""
         raise NotImplementedError
 
     def folders(self, rows: NDArray[np.int64]) -> list[str]:
-        """Where a relative path starts, in each of these rows that were read. "" is the working folder."""
+        """Return the folder that a relative path starts from, for each of these rows that were read.
+
+        An empty string stands for the working folder.
+        """
         return [os.path.dirname(self.paths[0]) if self.paths else ""] * len(rows)
 
     def describe(self) -> dict[str, Any]:
-        """How the table is read, and what is skipped or renamed, as plain JSON values."""
+        """Return how the table is read, and what is skipped or renamed, as plain JSON values."""
         return {"name": self.name, "dialect": self.dialect, "columns": len(self.names)}
 
     def notices(self) -> list[str]:
-        """What a subclass has to say about its last complete pass."""
+        """Return the format's own notices about the last complete pass. Callers use `all_notices`."""
         return []
 
     def all_notices(self) -> list[str]:
-        """What the user should know about the last complete pass."""
+        """Return what the user should know about the last complete pass."""
         return self.notices() + (self._left_out.notices(self.name) if self._left_out else [])
 
     @cached_property

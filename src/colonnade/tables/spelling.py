@@ -24,18 +24,21 @@ class Parser(Protocol):
     """Reads one column of one file as numbers, by a convention that is fixed before the first row."""
 
     @property
-    def notice(self) -> str | None: ...
+    def notice(self) -> str | None:
+        """What the user should hear if the convention was a guess, or else None."""
 
-    def parse(self, array: pa.Array) -> Parsed: ...
+    def parse(self, array: pa.Array) -> Parsed:
+        """Return the cells as float64 values, with a mask of those that can't be read."""
 
-    def convention(self) -> dict[str, Any]: ...
+    def convention(self) -> dict[str, Any]:
+        """Return the convention as JSON values, which a model saves and gives back as `Context.trained`."""
 
 
 Detect = Callable[[Callable[[], pa.Array], Context], Parser | None]
 
 
 def sample_rows(columns: int) -> int:
-    """How many of a table's first rows settle its spellings."""
+    """Return how many of a table's first rows settle its spellings."""
     return min(SAMPLE_ROWS, max(SAMPLE_CELLS // columns, 100))
 
 
@@ -50,6 +53,7 @@ class Evidence:
         self._last_file: tuple[int, Evidence] | None = None
 
     def context(self, name: str, trained: dict[str, Any] | None = None, training: bool = False) -> Context:
+        """Return what a parser is told about a column. `trained` is the convention that a model saved."""
         source = self.source
         return Context(
             f"{source.name}, column {quote(name)}",
@@ -64,14 +68,17 @@ class Evidence:
         )
 
     def sample(self, name: str) -> pa.Array:
-        """The cells that settle a column's spelling. If it starts out empty, the first that aren't."""
+        """Return the cells that settle a column's spelling.
+
+        They are its first cells, or if those are blank, the first batch that isn't.
+        """
         sample = plain(self._head().column(name))
         if sample.type.id in TEXT and len(sample) >= 100 and _is_blank(sample):
             return next((cells for cells in self._cells(name) if not _is_blank(cells)), sample)
         return sample
 
     def of_file(self, number: int, name: str, context: Context) -> tuple[Callable[[], pa.Array], Context]:
-        """The sample and the context of a column in one of the table's files."""
+        """Return a function that samples a column in one of the table's files, and its context there."""
         file = self.source.files[number]
         if (own := file.find(name)) is None:  # It is missing there, or a folder's name gives it.
             return partial(self.sample, name), replace(context, pooled=True)
@@ -105,7 +112,7 @@ class Spelling:
 
     @classmethod
     def of(cls, evidence: Evidence, name: str, detect: Detect, context: Context) -> "Spelling | None":
-        """None if `detect` gives no parser, as for a column of labels."""
+        """Return the spelling of a column, or None if `detect` gives no parser, as for a column of labels."""
         source = evidence.source
         if not source.files or source.schema_of([name])[0].type.id not in TEXT:
             parser = detect(partial(evidence.sample, name), context)
@@ -114,10 +121,11 @@ class Spelling:
         return None if (parser := files.first()) is None else cls(parser, files)
 
     def parse(self, cells: pa.Array, rows: NDArray[np.int64]) -> Parsed:
+        """Return the cells as numbers. Their row numbers tell which file's parser reads each."""
         return self._files.parse(cells, rows) if self._files else self.first.parse(cells)
 
     def notices(self) -> list[str]:
-        """Of the files that have been read, the first that left a doubt."""
+        """Return the notice of the first file whose spelling was in doubt, among those read so far."""
         parsers = self._files.parsers.values() if self._files else [self.first]
         return [parser.notice for parser in parsers if parser and parser.notice][:1]
 
@@ -128,7 +136,7 @@ class _Files:
         self.parsers: dict[int, Parser | None] = {}
 
     def first(self) -> Parser | None:
-        """That of the first file that has the column. In training, the other files must agree with it."""
+        """Return the parser of the first file with the column. In training, the others must agree with it."""
         files = self.evidence.source.files
         holders = (at for at, file in enumerate(files) if file.find(self.name) and file.estimated_rows != 0)
         parser = self._parser(next(holders, 0))

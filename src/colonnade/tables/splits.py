@@ -53,7 +53,7 @@ class Subset(Source):
         shard: tuple[int, int] = (0, 1),
         with_others: bool = False,
     ) -> Iterator[Batch]:
-        """Rows that are not data are in no part, so there are never any others."""
+        """Yield the part's rows. Rows that are not data are in no part, so `Batch.others` is never set."""
         for batch in self.source.batches(columns, rows=rows, shard=shard):
             if batch.first + len(batch) > len(self.parts):
                 raise DataError(
@@ -63,7 +63,7 @@ class Subset(Source):
                 yield Batch(select(batch.data, mask), batch.rows[mask])
 
     def head(self, columns: Sequence[str] | None = None, rows: int = 1000) -> pa.Table:
-        """The whole source's first rows: a file has one spelling, whichever part is read."""
+        """Return the whole source's first rows, since a file has one spelling, whichever part is read."""
         return self.source.head(columns, rows)
 
     def all_notices(self) -> list[str]:
@@ -79,7 +79,10 @@ class SeriesNumbers:
         self.current: int | None = None
 
     def of(self, batch: Batch, position: int | None) -> NDArray[np.int64]:
-        """With no `position` of the column, all rows are one series."""
+        """Return the number of each row's series, by the batch's column at `position`.
+
+        With no position, all rows are one series.
+        """
         if position is None:
             return np.zeros(len(batch), np.int64)
         cells = plain(batch.data.columns[position])
@@ -98,13 +101,17 @@ class SeriesNumbers:
 
 
 def series_of(source: Source, column: str | None) -> NDArray[np.int64]:
-    """The number of each row's series."""
+    """Return the number of each row's series, from 0. With no column, all rows are one series."""
     numbers, batches = SeriesNumbers(source.name, column), source.batches([column] if column else [])
     return np.concatenate([np.zeros(0, np.int64), *(numbers.of(b, 0 if column else None) for b in batches)])
 
 
 def in_order(series: NDArray[np.int64], shares: Sequence[float], margin: int = 0) -> Parts:
-    """The first rows of each series train. A later part gets `margin` more rows, up to a third of them."""
+    """Return each row's part, where the first rows of each series train, and the last ones test.
+
+    `shares` are those of training, validation and test. Each of the later two parts gets `margin` more rows,
+    up to a third of the series.
+    """
     sizes = np.bincount(series)
     ends, parts = np.cumsum(sizes), np.zeros(len(series), np.int8)
     counts = np.zeros(len(sizes), np.int64)
@@ -116,12 +123,16 @@ def in_order(series: NDArray[np.int64], shares: Sequence[float], margin: int = 0
 
 
 def assign(source: Source, preprocessing: Preprocessing, seed: int, date_format: str | None = None) -> Parts:
-    """Each row's part, after sampling."""
+    """Return each row's part under the config's split, with UNUSED for rows that sampling leaves out."""
     return sample(divide(source, preprocessing, seed, date_format), preprocessing, seed)
 
 
 def divide(source: Source, preprocessing: Preprocessing, seed: int, date_format: str | None = None) -> Parts:
-    """Each row's part. Shares are met to the row, but for `hash`, which goes by the value alone."""
+    """Return each row's part under the config's split. With no split, all rows train.
+
+    The shares are met to the row, except by a `hash` split, which goes by each value alone. `date_format` is
+    the strptime format of a `datetime` split's column.
+    """
     split = preprocessing.split
     if split is None or split.type == "random":
         rows = sum(len(batch) for batch in source.batches([]))
@@ -147,6 +158,7 @@ def divide(source: Source, preprocessing: Preprocessing, seed: int, date_format:
 
 
 def sample(parts: Parts, preprocessing: Preprocessing, seed: int) -> Parts:
+    """Return the parts with UNUSED for all rows outside a random `sample_size` or `sample_ratio`."""
     wanted = preprocessing.sample_size or max(1, round(preprocessing.sample_ratio * len(parts)))
     if wanted < len(parts):
         used = lowest_rows(wanted, len(parts), seed, "sample")
@@ -204,7 +216,7 @@ def _hashed(cells: pa.Array) -> NDArray[np.uint64]:
 
 
 def _by_rank(keys: NDArray[Any], split: Split) -> Parts:
-    """The lowest keys train. Equal keys stay together, so that one moment never lies on both sides."""
+    """Return parts in which the lowest keys train. Equal keys, such as one moment, share a part."""
     parts = np.zeros(len(keys), np.int8)
     for share in np.cumsum(split.probabilities or ())[:2]:
         if (count := max(1, round(share * len(keys)))) < len(keys):

@@ -34,7 +34,11 @@ class _Match(NamedTuple):
 
 
 def find_totals(values: Values, labels: NDArray[np.int8]) -> NDArray[np.int64]:
-    """The rows that are totals, subtotals or named averages. Their values are overwritten with NaN."""
+    """Return the numbers of the rows that are totals, subtotals or named averages.
+
+    `labels` holds what each row's text says of it, such as NAMED. Totals in `values` are overwritten with
+    NaN.
+    """
     steps = _steps(values[:_LONGEST_WINDOW])
     with np.errstate(all="ignore"):
         # In a column that numbers the rows, 3 follows 1 and 2 without being their sum.
@@ -61,7 +65,10 @@ def _total_of(values: Values, chosen: NDArray[np.bool_]) -> Values:
 
 
 def _scattered(values: Values, labels: NDArray[np.int8], steps: Values) -> list[int]:
-    """The named rows, if sorting has moved them. Each level of totals then adds up all other rows once."""
+    """Return the rows named as totals, if sorting has moved them away from their groups.
+
+    Each level of totals then adds up all the other rows once.
+    """
     named = labels == NAMED
     if not 2 <= np.count_nonzero(named) <= len(values) / 2:
         return []
@@ -71,7 +78,10 @@ def _scattered(values: Values, labels: NDArray[np.int8], steps: Values) -> list[
 
 
 def _stale(values: Values, labels: NDArray[np.int8], found: list[int]) -> list[int]:
-    """Where named rows have proved to be totals, one that tops every data row is a stale one."""
+    """Return the named rows that are totals, but no longer add up.
+
+    Where other named rows have proved to be totals, those are the ones that top every data row.
+    """
     if np.count_nonzero(labels[found] == NAMED) < 2:
         return []
     largest = np.fmax.reduce(values, axis=0, where=(labels != NAMED)[:, None], initial=0)
@@ -81,7 +91,7 @@ def _stale(values: Values, labels: NDArray[np.int8], found: list[int]) -> list[i
 
 
 def towers(values: Values) -> bool:
-    """Whether one cell outweighs hundreds around it, as the total of a longer stretch of rows would."""
+    """Return whether one cell outweighs hundreds around it, as a total of a longer stretch of rows would."""
     sizes = np.abs(np.nan_to_num(values))
     with np.errstate(over="ignore"):
         large = 3 * sizes.max(0, initial=0) > sizes.sum(0)

@@ -3,7 +3,7 @@
 import tempfile
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -12,12 +12,10 @@ from numpy.typing import NDArray
 
 from colonnade.errors import DataError
 from colonnade.tables import sums
+from colonnade.tables.options import ReadOptions
 from colonnade.tables.parse import arrays
 from colonnade.tables.parse.numbers import NumberParser
 from colonnade.tables.parse.parsed import Context
-
-if TYPE_CHECKING:
-    from colonnade.tables.source import Source
 
 # A table of up to this many cells is searched whole. A larger one is, if its first or last rows give cause.
 SMALL_CELLS = 2_000_000
@@ -40,10 +38,41 @@ _MAYBE_NAMED = "(?i)" + f"{_WORDS}|{_LEADING_WORDS}|[计計계]".replace(r"\pL*"
 _STATISTIC = r"(?i)^\W*(min|max|minimum|maximum|count|median|st(d|dev)|std\.? ?dev|variance)\W*$"
 
 
-class Totals:
-    """The totals of one table. `rows` is complete for all the rows that `watch` has let through."""
+class RawTable(Protocol):
+    """What the search needs of a table: its rows as they are stored, with any totals still among them.
 
-    def __init__(self, source: "Source") -> None:
+    `Source` is one, and documents these members. Its batches leave the totals out, so they are not listed.
+    """
+
+    name: str
+    dialect: str
+    options: ReadOptions
+    estimated_rows: int | None
+    piece_rows: Sequence[int]
+
+    @property
+    def names(self) -> list[str]:
+        """The names of the columns."""
+
+    def single_valued(self, columns: Sequence[str]) -> list[str]:
+        """Return those of the columns whose cells are numbers or text."""
+
+    def chunks(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        """Yield every row of these columns, in order."""
+
+    def piece(self, columns: Sequence[str], index: int) -> Iterator[pa.RecordBatch]:
+        """Yield the rows of one of the pieces that `piece_rows` counts."""
+
+
+class Totals:
+    """Finds the rows of one table that are totals.
+
+    Attributes:
+        rows: Their numbers. It is complete for all the rows that `watch` has let through.
+        settled: Whether `rows` is final. Until it is, the table's chunks must be read through `watch`.
+    """
+
+    def __init__(self, source: RawTable) -> None:
         self.source = source
         self.rows: NDArray[np.int64] = np.empty(0, np.int64)
         self.settled = True
@@ -56,7 +85,7 @@ class Totals:
 
     @property
     def columns(self) -> list[str]:
-        """Those that are evidence."""
+        """The columns that are read to find totals."""
         return [*self._parsers, *self._labels]
 
     def watch(self, chunks: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

@@ -22,7 +22,7 @@ _CONVERSION_ERRORS = (pa.ArrowException, OverflowError, TypeError, ValueError)
 
 
 def native(value: Any) -> Any:
-    """The value as a built-in type, and None for every spelling of "missing"."""
+    """Return the value as a built-in type, and None for every spelling of "missing"."""
     kind = type(value)
     if kind is float:
         return None if value != value else value
@@ -59,7 +59,7 @@ def native(value: Any) -> Any:
 
 
 def text(value: Any) -> str:
-    """A value that isn't missing, as it would be written in a CSV file."""
+    """Return a value that isn't missing, as it would be written in a CSV file."""
     if isinstance(value, str):
         return value if value.isascii() else value.encode(errors="replace").decode()
     if isinstance(value, bool):
@@ -78,7 +78,7 @@ def text(value: Any) -> str:
 
 
 def jsonable(value: Any, depth: int = 0) -> Any:
-    """The value in JSON's own types. Numbers that aren't finite become None."""
+    """Return the value in JSON's own types. Numbers that aren't finite become None."""
     if depth > limits.MAX_NESTING:
         raise RecursionError
     value = native(value)
@@ -92,7 +92,7 @@ def jsonable(value: Any, depth: int = 0) -> Any:
 
 
 def column(values: Iterable[Any], place: str) -> pa.Array:
-    """An array of the values' common type, or of their text if they have none."""
+    """Return an array of the values' common type, or of their text if they have none."""
     try:
         return _column(list(values), 0)
     except RecursionError:
@@ -155,11 +155,12 @@ def _texts(values: Iterable[Any]) -> pa.Array:
 
 
 def is_list(kind: pa.DataType) -> bool:
+    """Return whether the type is a list, a large list or a list of fixed size."""
     return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
 
 
 def plain(kind: pa.DataType) -> pa.DataType:
-    """The type without its storage variants: dictionaries, run ends, views and 64-bit offsets."""
+    """Return the type without its storage variants: dictionaries, run ends, views and 64-bit offsets."""
     if pa.types.is_dictionary(kind) or pa.types.is_run_end_encoded(kind):
         return plain(kind.value_type)
     if pa.types.is_large_string(kind) or pa.types.is_string_view(kind):
@@ -172,6 +173,7 @@ def plain(kind: pa.DataType) -> pa.DataType:
 
 
 def nesting(kind: pa.DataType) -> int:
+    """Return how many levels of lists and structs the type has."""
     level, depth = [kind], 0
     while level := [outer.field(index).type for outer in level for index in range(outer.num_fields)]:
         depth += 1
@@ -179,7 +181,7 @@ def nesting(kind: pa.DataType) -> int:
 
 
 def common(first: pa.DataType, second: pa.DataType) -> pa.DataType:
-    """A type that holds the values of both."""
+    """Return a type that holds the values of both."""
     if first == second or pa.types.is_null(second):
         return first
     if pa.types.is_null(first):
@@ -196,7 +198,7 @@ def common(first: pa.DataType, second: pa.DataType) -> pa.DataType:
 
 
 def conform(array: pa.Array, kind: pa.DataType) -> pa.Array:
-    """The array in a type that `plain` or `common` chose for it."""
+    """Return the array in a type that `plain` or `common` chose for it."""
     if array.type == kind:
         return array
     if array.null_count == len(array):
@@ -221,12 +223,13 @@ def conform(array: pa.Array, kind: pa.DataType) -> pa.Array:
 
 
 def conform_batch(given: Iterable[pa.Array], schema: pa.Schema) -> pa.RecordBatch:
+    """Return the arrays as a batch with this schema, each converted by `conform`."""
     columns = [conform(array, kind) for array, kind in zip(given, schema.types, strict=True)]
     return pa.RecordBatch.from_arrays(columns, schema=schema)
 
 
 def plain_schema(names: Iterable[str], kinds: Iterable[pa.DataType], place: str) -> pa.Schema:
-    """The schema that a typed table is read in, once it is known to be within the limits."""
+    """Return the schema that a typed table is read in, once it is known to be within the limits."""
     fields = list(zip(names, kinds, strict=True))
     limits.check_columns(len(fields), place)
     for name, kind in fields:

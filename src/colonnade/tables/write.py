@@ -31,7 +31,10 @@ _GROUP_ROWS = 32768
 
 
 class Sink(ABC):
-    """Takes batches of one schema. Small ones are gathered, since every write has a cost per column."""
+    """A file that batches of one schema are written to. `open_sink` makes one.
+
+    Small batches are gathered first, since every write has a cost per column.
+    """
 
     def __init__(self, name: str, schema: pa.Schema) -> None:
         self.name, self.schema = name, schema
@@ -39,6 +42,7 @@ class Sink(ABC):
         self._rows = self._bytes = 0
 
     def write(self, batch: pa.RecordBatch) -> None:
+        """Add a batch, which is cast to the schema if need be."""
         self._held.append(batch if batch.schema.equals(self.schema) else batch.cast(self.schema))
         self._rows += batch.num_rows
         # Each array also costs about half a kilobyte, which is most of a tiny batch.
@@ -47,19 +51,22 @@ class Sink(ABC):
             self.flush()
 
     def flush(self) -> None:
+        """Write the batches that have been gathered."""
         held, rows = self._held, self._rows
         self._held, self._rows, self._bytes = [], 0, 0
         if rows:
             self._write(pa.Table.from_batches(held, self.schema))
 
     def notices(self) -> list[str]:
+        """Return what the user should know about the rows written so far."""
         return []
 
     @abstractmethod
     def _write(self, table: pa.Table) -> None: ...
 
     @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Finish the file. Gathered batches are lost unless `flush` is called first."""
 
 
 class _ParquetSink(Sink):
@@ -164,7 +171,14 @@ def _format(path: StrPath) -> tuple[str, str | None]:
 def open_sink(
     path: StrPath, schema: pa.Schema, *, inputs: Sequence[str] = (), guard_formulas: bool = True
 ) -> Iterator[Sink]:
-    """A writer for the format that the extension names. The file appears when the block ends well."""
+    """Open a writer for the format that the extension names. The file appears when the block ends well.
+
+    Args:
+        path: The file to write.
+        schema: The schema of its rows.
+        inputs: The files that are being read, which must not be overwritten.
+        guard_formulas: Whether CSV and TSV cells that a spreadsheet would run get an apostrophe in front.
+    """
     check_output(path, inputs)
     (kind, compression), name = _format(path), os.fspath(path)
     with atomic_file(path) as temporary, pa.output_stream(temporary, compression=compression) as stream:

@@ -32,6 +32,8 @@ RUNGS = 20  # With no scheduler, trials are compared at each twentieth of their 
 
 
 class Executor(Section):
+    """The `hyperopt.executor` section: how many trials run, for how long, and where they are recorded."""
+
     type: Literal["optuna", "ray"] = "optuna"
     num_samples: PositiveInt | Literal[-1] | None = None
     time_budget_s: PositiveFloat | None = None
@@ -43,6 +45,8 @@ class Executor(Section):
 
 
 class Algorithm(Section):
+    """The keys of `hyperopt.search_alg` beside its `type`. The three seeds are names for one thing."""
+
     random_state: NonNegativeInt | None = None
     random_state_seed: NonNegativeInt | None = None
     seed: NonNegativeInt | None = None
@@ -50,22 +54,30 @@ class Algorithm(Section):
 
 
 class TrialScheduler(Section):
+    """The keys that every type of `hyperopt.executor.scheduler` takes."""
+
     time_attr: Literal["training_iteration", "time_total_s"] = "training_iteration"
     max_t: PositiveInt | None = None
     grace_period: PositiveInt = 1
 
 
 class Halving(TrialScheduler):
+    """The keys of a scheduler that prunes trials by successive halving (ASHA)."""
+
     reduction_factor: int = Field(default=4, ge=2)
     brackets: Literal[1] = 1
 
 
 class Bands(TrialScheduler):
+    """The keys of a scheduler that prunes trials by Hyperband."""
+
     max_t: PositiveInt = 81
     reduction_factor: int = Field(default=3, ge=2)
 
 
 class Median(TrialScheduler):
+    """The keys of a scheduler that prunes the trials that do worse than the median."""
+
     min_samples_required: PositiveInt = 3
 
 
@@ -79,14 +91,20 @@ SCHEDULERS: dict[str, type[TrialScheduler]] = {
 
 @dataclass(frozen=True)
 class Sampling:
+    """How each trial's values are drawn: the kind of sampler, and its seed."""
+
     type: str
     seed: int | None
-    random_trials: int | None  # Before the sampler follows the results.
+    random_trials: int | None  # So many are drawn at random before the sampler follows the results.
 
 
 @dataclass(frozen=True)
 class Pruning:
-    """A trial's progress is counted in rungs. Each is so many of its `unit`: epochs, seconds or a share."""
+    """How poor trials are ended early.
+
+    A trial's progress is counted in rungs, the points at which it is compared with other trials. One rung is
+    `rung` of the `unit`, which is epochs, seconds, or a share of the trial's planned steps.
+    """
 
     type: str
     unit: str = "share"
@@ -95,10 +113,11 @@ class Pruning:
     grace: int = RUNGS // 4
     rungs: int = RUNGS
     factor: int = 3
-    finished_first: int = 4  # Trials, before the median prunes any.
+    finished_first: int = 4  # So many trials must finish before the median prunes any.
 
 
 def resolve_executor(section: Mapping[str, Any]) -> tuple[Executor, Sampling, Pruning]:
+    """Check the `executor` and `search_alg` of a `hyperopt` section, and return what they ask for."""
     given = typed(section.get("executor"), EXECUTOR)
     for key in (key for key in RAY_KEYS if key in given):
         note_machinery(f"{EXECUTOR}.{key}")

@@ -19,22 +19,25 @@ WITHOUT_LOSS = {"binary": "roc_auc"}  # For the other types, the first of their 
 
 @dataclass(frozen=True)
 class Objective:
+    """The score that trials are compared by: one output's metric, and whether to minimize or maximize it."""
+
     output_feature: str
     metric: str
     goal: str
 
     def better(self, score: float, other: float | None) -> bool:
+        """Return whether `score` beats `other`. Any score beats None."""
         return other is None or (score > other if self.goal == "maximize" else score < other)
 
     def measured_by(self, config: Config) -> Config:
-        """Adds the metric to its output, where that doesn't report it anyway."""
+        """Add the metric to its output, unless that reports it anyway, and return the same config."""
         for output in (each for each in config.output_features if each.name == self.output_feature):
             if self.metric != "loss" and all(each["type"] != self.metric for each in output.metrics):
                 output.metrics.append(resolve_metric(self.metric, output.type, "hyperopt.metric"))
         return config
 
     def yardstick(self, config: Config) -> Any:
-        """What defines the score. Two trials compare only where it is equal."""
+        """Return the settings that define the score. Two trials can be compared only if theirs are equal."""
         outputs = [
             each for each in config.output_features if self.output_feature in (each.name, config.total_name)
         ]
@@ -48,7 +51,7 @@ class Objective:
 
 
 def scored_rows(config: Config) -> Any:
-    """What decides the rows that a trial is scored on, and their truths."""
+    """Return the settings that decide which rows a trial is scored on, and what their true values are."""
     rows = config.preprocessing.model_dump(exclude={"oversample_minority", "undersample_majority"})
     truths = [
         (each.name, each.column, each.type, each.preprocessing.get("horizon"))
@@ -58,6 +61,10 @@ def scored_rows(config: Config) -> Any:
 
 
 def resolve_objective(section: Mapping[str, Any], base: Config) -> Objective:
+    """Check the keys of a `hyperopt` section that choose the score, and return the objective.
+
+    With none of them, it is the score that picks the best epoch under the config `base`.
+    """
     split, goal = section.get("split") or "validation", section.get("goal")
     if split != "validation":
         reason = {
@@ -107,7 +114,10 @@ def _by_metric(output: OutputConfig, metric: str) -> Objective:
 
 
 def without_loss(objective: Objective, base: Config, path: str, chosen: bool) -> Objective:
-    """Another score, since the parameter at `path` changes what this one means."""
+    """Return an objective with another metric, since the parameter at `path` changes what this one means.
+
+    It raises a `ConfigError` if the user has `chosen` the objective, or if no single other one fits.
+    """
     outputs = [
         each for each in base.output_features if objective.output_feature in (each.name, base.total_name)
     ]

@@ -24,6 +24,8 @@ MAX_SETTINGS = 64  # Of the searched types, under which a value is tried before 
 
 @dataclass(frozen=True)
 class Search:
+    """A checked `hyperopt` section, with the config that it varies."""
+
     raw: dict[str, Any]  # The config as written, without the section.
     base: Config
     objective: Objective
@@ -35,6 +37,7 @@ class Search:
     places: dict[str, Keys] = field(default_factory=dict)
 
     def over(self, parameters: Mapping[Any, Any]) -> "Search":
+        """Return this search with these parameters, which are written as in `hyperopt.parameters`."""
         given = {str(name): own for name, own in parameters.items()}
         places = {name: locate(name, self.base, join(PARAMETERS, name)) for name in given}
         for name in (name for name in given if list(places.values()).count(places[name]) > 1):
@@ -43,18 +46,25 @@ class Search:
         return replace(self, parameters=given, spaces=spaces, places=places)
 
     def variant(self, values: Mapping[str, Any]) -> Variant:
+        """Return the config with these values of the parameters. An invalid one raises a `ConfigError`."""
         variant = vary(self.raw, self.places, values)
         if scored_rows(variant.config) != scored_rows(self.base):
             raise ConfigError("It changes the rows or truths that trials are compared on. Give it one value.")
         return variant
 
     def compares(self, config: Config) -> bool:
+        """Return whether the objective means the same under this config as under the base config."""
         objective = self.objective
         own, base = (objective.yardstick(objective.measured_by(each)) for each in (config, self.base))
         return own == base
 
 
 def resolve_search(whole: Mapping[str, Any]) -> Search:
+    """Check a whole config's `hyperopt` section, and return the search.
+
+    Every choice and both ends of every range are tried in the config, so that a value that can't be used is
+    refused before any trial runs.
+    """
     section = mapping(whole.get("hyperopt"), "hyperopt")
     check_keys(section, KEYS, "hyperopt")
     raw = {key: value for key, value in whole.items() if key != "hyperopt"}
@@ -77,7 +87,7 @@ def resolve_search(whole: Mapping[str, Any]) -> Search:
 
 
 def _tried(search: Search, name: str, value: Any) -> Config:
-    """A value is good if some values of the other parameters make a valid config with it."""
+    """Return a valid config that has this value, under any values of the other parameters, or raise."""
     problem = None
     for others in _settings(search, name):
         try:

@@ -12,7 +12,7 @@ from colonnade.config.validation import Section, check_keys, mapping, validated
 from colonnade.errors import ConfigError, quote, suggest
 
 MAX_VALUES = 1000
-TAIL = 1e-3  # Of a normal distribution, on each side, that is never drawn.
+TAIL = 1e-3  # The share of a normal distribution, on each side, that is never drawn.
 RANGE, BELL = ("lower", "upper"), ("mean", "sd")
 SPACES: dict[str, tuple[str, ...]] = {
     "uniform": RANGE,
@@ -35,6 +35,8 @@ EXCLUDES_UPPER = ("randint", "lograndint")
 
 
 class Numbers(Section):
+    """The keys of a space of numbers. Each kind of space takes only some of them."""
+
     lower: float | None = None
     upper: float | None = None
     q: PositiveFloat | None = None
@@ -45,21 +47,35 @@ class Numbers(Section):
 
 @dataclass(frozen=True)
 class Choices:
-    """A draw is a value's JSON, since a sampler knows no lists or sections."""
+    """A list of values to choose from.
+
+    Each is drawn as its JSON, since a sampler knows no lists or sections.
+    """
 
     draws: tuple[str, ...]
     grid: bool = False
 
     def value(self, draw: str) -> Any:
+        """Return the config value that a draw stands for."""
         return json.loads(draw)
 
     def probes(self) -> list[Any]:
+        """Return the values to try in the config before the search starts, which are all of them."""
         return [self.value(draw) for draw in self.draws]
 
 
 @dataclass(frozen=True)
 class Interval:
-    """A draw lies from `low` to `high`, both included. For a `bell`, it is a quantile."""
+    """A range of numbers to draw from.
+
+    Args:
+        low: The lowest draw.
+        high: The highest draw, which is included.
+        log: Whether draws are uniform in their logarithm.
+        whole: Whether draws are integers.
+        q: What values are rounded to a multiple of, if anything.
+        bell: A normal distribution. With it, a draw is a quantile of that distribution.
+    """
 
     low: float
     high: float
@@ -69,6 +85,7 @@ class Interval:
     bell: NormalDist | None = None
 
     def value(self, draw: float) -> Any:
+        """Return the config value that a draw stands for, rounded to a multiple of `q`."""
         number = self.bell.inv_cdf(draw) if self.bell else draw
         if self.q is None:
             return number
@@ -79,11 +96,12 @@ class Interval:
 
     @property
     def multiples(self) -> range:
+        """The integers whose product with `q` lies within the interval."""
         q = self.q or 1
         return range(math.ceil(self.low / q - 1e-9), math.floor(self.high / q + 1e-9) + 1)
 
     def probes(self) -> list[Any]:
-        """Both ends and, where values needn't be whole, one that isn't."""
+        """Return the values to try before the search: both ends, and a fraction if one may be drawn."""
         inner = [] if self.whole else [self.low + (self.high - self.low) / math.pi]
         return [self.value(draw) for draw in (self.low, self.high, *inner)]
 
@@ -92,6 +110,7 @@ Space = Choices | Interval
 
 
 def resolve_space(given: Any, path: str) -> Space:
+    """Check one entry of `hyperopt.parameters`, and return the values that it may take."""
     section = mapping(given, path)
     if "space" not in section:
         raise ConfigError(f"{path}.space: this key is required. Choices: {', '.join(SPACES)}.")

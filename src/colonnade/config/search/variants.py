@@ -23,13 +23,18 @@ Keys = tuple[str | int, ...]
 
 @dataclass(frozen=True)
 class Variant:
+    """One trial's config, as it would be written and as it is resolved."""
+
     raw: dict[str, Any]
     config: Config
     values: dict[str, Any]  # By path, without those that the chosen types don't have.
 
 
 def locate(name: str, base: Config, path: str) -> Keys:
-    """A feature's name may hold dots, so the longest one that a feature's key follows is meant."""
+    """Return the keys that lead to a searched parameter in the config, from its dotted name.
+
+    A feature's name may hold dots, so the longest one that a feature's key follows is meant.
+    """
     if name == WHOLE:
         return ()
     starts = [
@@ -59,7 +64,10 @@ def locate(name: str, base: Config, path: str) -> Keys:
 
 
 def vary(raw: Mapping[str, Any], places: Mapping[str, Keys], values: Mapping[str, Any]) -> Variant:
-    """Where a type is searched, the keys beside it apply only to the types that have them."""
+    """Return the config with each of the values set at its place.
+
+    Where a type is searched, the keys beside it apply only to the types that have them.
+    """
     varied, kept = _merged({}, raw), dict(values)
     for name in sorted(values, key=lambda name: len(places[name])):
         if places[name]:
@@ -99,6 +107,7 @@ def _conditional(raw: Any, places: Mapping[str, Keys], values: Mapping[str, Any]
 
 
 def at(value: Any, keys: Keys) -> Any:
+    """Return what lies at these keys in nested dicts and lists, or None if nothing does."""
     for key in keys:
         listed = isinstance(value, list) and str(key).isdecimal() and int(key) < len(value)
         value = value[int(key)] if listed else value.get(key) if isinstance(value, dict) else None
@@ -110,7 +119,7 @@ def _names(message: str, keys: Keys) -> bool:
 
 
 def with_value(section: Any, keys: Keys, value: Any) -> Any:
-    """A copy of the section, with the value at those keys."""
+    """Return a copy of the section, with the value at those keys."""
     if not keys:
         return _merged(None, value)
     key, rest = keys[0], keys[1:]
@@ -139,7 +148,7 @@ def _merged(under: Any, over: Any) -> Any:
 
 @contextmanager
 def silenced() -> Iterator[None]:
-    """What the config as written has said needn't be said again for each variant."""
+    """Drop this thread's log messages, so that a config's warnings aren't repeated for each variant."""
     logger, thread = logging.getLogger("colonnade"), threading.get_ident()
 
     def from_another_thread(record: logging.LogRecord) -> bool:

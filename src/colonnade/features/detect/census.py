@@ -45,6 +45,7 @@ class Census:
     opaque: bool = False  # Lists, records and media, which are not read as text.
 
     def update(self, cells: pa.Array) -> None:
+        """Count a batch of the column's cells."""
         self.rows += len(cells)
         self.blank += cells.null_count
         if not self.opaque:
@@ -72,7 +73,7 @@ class Census:
             self.blank, self.words = self.blank + blank, self.words + int(absent.sum()) - blank
 
     def values(self) -> tuple[pa.Array, NDArray[np.int64]]:
-        """The distinct texts and their counts: of every row if they are few, and else of the sample."""
+        """Return the distinct texts and their counts: of every row if they are few, else of the sample."""
         if self.exact is not None:
             return strings.array(list(self.exact)), np.array(list(self.exact.values()), np.int64)
         texts, counts = self.sample.drop_null().value_counts().flatten()
@@ -80,7 +81,10 @@ class Census:
 
 
 def is_absent(texts: pa.Array) -> NDArray[np.bool_]:
-    """Which cells are blank or a word for a missing value. None of those ends in a digit."""
+    """Return which cells are blank or a word for a missing value.
+
+    None of those ends in a digit, so only the other cells are matched against the words.
+    """
     offsets, data = arrays.text_bytes(texts)
     absent = offsets[1:] == offsets[:-1]
     if len(data) and (unsure := ~absent & (data.take(offsets[1:] - 1) - ord("0") > 9)).any():
@@ -110,7 +114,7 @@ def _text(cells: pa.Array) -> pa.Array:
 
 
 class _Sample:
-    """Each row draws a lot, and those with the lowest lots are kept."""
+    """A uniform sample of rows in bounded memory. Each row draws a random lot, and the lowest are kept."""
 
     def __init__(self, columns: int) -> None:
         self._size = min(SAMPLE_ROWS, max(SAMPLE_CELLS // max(columns, 1), FEWEST_SAMPLE_ROWS))
@@ -141,7 +145,7 @@ class _Sample:
 
 
 def take_census(source: Source) -> tuple[int, list[Census]]:
-    """The number of rows, and a census of each column."""
+    """Read the table once, and return its number of rows and a census of each column."""
     columns = [Census(kind) for kind in source.schema.types]
     sample, rows = _Sample(len(columns)), 0
     for batch in source.batches():

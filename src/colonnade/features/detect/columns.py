@@ -51,7 +51,16 @@ class ParsedColumn(NamedTuple):
 
 
 class ColumnJudge:
-    """Judges by every value where the census has them all, and otherwise by its sample."""
+    """Decides one column's `type`, and whether it can be an input.
+
+    It judges by every value where the census has them all, and otherwise by the census's sample.
+
+    Args:
+        name: The column's name, which settles what the cells leave open.
+        census: What one pass over the table found in the column.
+        context: How the table is read.
+        folders: Where relative paths to images and audio start.
+    """
 
     def __init__(self, name: str, census: Census, context: Context, folders: Sequence[str]) -> None:
         self.name, self.census, self.hint = name, census, hint(name)
@@ -68,11 +77,12 @@ class ColumnJudge:
 
     @cached_property
     def labels(self) -> dict[str, int]:
-        """The rows of each label, where `low` and `Low` are one."""
+        """The number of rows with each label, where `low` and `Low` are one label."""
         return joined(self._written_labels, self.spellings)
 
     @cached_property
     def spellings(self) -> dict[str, str]:
+        """For each label that differs from a commoner one only in letter case, that commoner one."""
         return common_spellings(self._written_labels)
 
     @cached_property
@@ -85,28 +95,34 @@ class ColumnJudge:
 
     @property
     def reading(self) -> ParsedColumn | None:
+        """The column as parsed, if its type is number or date."""
         return self._numbers if self.type == "number" else self._dates if self.type == "date" else None
 
     @property
     def missing(self) -> int:
+        """The number of rows that have no value, when the column is read as its type."""
         if self.type == "binary":
             return self.census.rows - sum(self._sides.values())
         return self.census.blank + (self.census.words if self.reading or self.is_empty else 0)
 
     @property
     def is_empty(self) -> bool:
+        """Whether every cell is blank or a word for a missing value."""
         nothing = self.census.blank + self.census.words == self.census.rows
         return nothing and not (len(self.labels) > 1 and self._has_label_words)
 
     @cached_property
     def is_constant(self) -> bool:
-        """One value throughout. One value beside many gaps is a tick box, and tells rows apart."""
+        """Whether it has one value throughout.
+
+        One value beside many gaps is a tick box, and isn't constant.
+        """
         gaps = self.census.rows - max(self._sides.values(), default=0)
         return len(self._sides) == 1 and gaps <= max(self.census.rows // 100, self.census.rows >= TINY)
 
     @cached_property
     def left_out(self) -> str | None:
-        """Why the column is no input."""
+        """The reason why the column can't be an input, or None if it can."""
         if self.is_empty:
             return "empty"
         if self.census.opaque and self.type == "text":
@@ -233,6 +249,7 @@ class ColumnJudge:
 
     @cached_property
     def tells_rows_apart(self) -> bool:
+        """Whether the column is an identifier, which has another value in nearly every row."""
         if self.type not in ("number", "category") or self._filled < 3:
             return False
         if self.type == "number" and not self._is_plain_whole:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from colonnade.features.detect.hints import hint, words_of
 from colonnade.tables.parse.contacts import CONTACT, EMAIL, PHONE, can_be_dialled, names_phones
 
-SHARE = 0.8  # Of the cells. The rest may be mistyped.
+SHARE = 0.8  # This share of the cells must be contacts. The rest may be mistyped.
 MAX_OTHER_WORDS = 3  # Beside an address, as in `Ann Lee <ann@example.com>`. A cell with more is a text.
 # Codes that may have ten digits and a leading zero, as a phone number has.
 _OTHER_CODES = {"isbn", "ean", "upc", "gtin", "asin", "tract", "geoid", "product", "item", "part", "article"}
@@ -17,7 +17,10 @@ _WORD = re.compile(r"[^\W\d_]+")
 
 
 def are_contacts(name: str, texts: list[str], counts: NDArray[np.int64]) -> bool:
-    """`texts` are some of the column's distinct cells, and `counts` the rows of each."""
+    """Return whether the column of this name holds e-mail addresses or phone numbers.
+
+    `texts` are some of its distinct cells, and `counts` the number of rows with each.
+    """
     other_code = hint(name) in ("quantity", "code", "date") or not _OTHER_CODES.isdisjoint(words_of(name))
     named = names_phones(name)
     found = np.array([_is_contact(text[:400], named, named or not other_code) for text in texts])

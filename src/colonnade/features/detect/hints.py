@@ -20,11 +20,15 @@ _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
 
 def words_of(name: str) -> list[str]:
+    """Return the words of a column's name, in lower case."""
     return [word.lower() for word in _WORD.findall(name)]
 
 
 def hint(name: str) -> Hint | None:
-    """By the last word, as in `zip_code` and `order_date`, or else by the first, as in `id_client`."""
+    """Return what a column's name suggests that it holds, or None.
+
+    It goes by the last word, as in `zip_code` and `order_date`, or else by the first, as in `id_client`.
+    """
     words = words_of(name)
     if not words:
         return None

@@ -21,6 +21,8 @@ NAMES_LISTED = 8
 
 @dataclass(frozen=True)
 class Inferred:
+    """A config that was inferred from a table, with the reasons for its choices."""
+
     config: dict[str, Any]
     notices: list[str]
     source: str
@@ -29,7 +31,7 @@ class Inferred:
     remarks: dict[str, str]  # What to check about a column that is in the config.
 
     def summary(self) -> str:
-        """What was understood, in a few lines."""
+        """Return what was understood, in a few lines."""
         inputs, outputs = self.config["input_features"], self.config["output_features"]
         types = Counter(feature["type"] for feature in inputs)
         columns = len(inputs) + len(outputs) + len(self.left_out)
@@ -41,6 +43,7 @@ class Inferred:
         )
 
     def to_yaml(self) -> str:
+        """Return the config as a YAML file, with the remarks and the left-out columns as comments."""
         lines = [_comment(f"Inferred from {self.source} ({_count(self.rows, 'row')}). Check the types.")]
         for section, features in self.config.items():
             lines.append(f"{section}:")
@@ -57,7 +60,7 @@ class Inferred:
 
 
 def infer_config(source: Source, targets: Sequence[str], keep_leaks: bool = False) -> Inferred:
-    """Predict the targets from every other column that a model can learn from.
+    """Return a config that predicts the targets from every other column that a model can learn from.
 
     A column that gives a target away is left out. With `keep_leaks` it stays, and gets a warning.
     """

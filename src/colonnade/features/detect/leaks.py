@@ -33,7 +33,7 @@ _SIMPLE_TYPES = ("number", "date", "binary", "category")
 
 
 class Closeness(IntEnum):
-    """How much the cells alone say."""
+    """How closely an input's cells follow a target's, before its name and the other columns are weighed."""
 
     STRONG = 1  # An honest predictor may be this good. It is a leak if it is named after the target.
     EXACT = 2  # One is computed from the other. It is also a leak if the target has other predictors.
@@ -42,12 +42,16 @@ class Closeness(IntEnum):
 
 
 class Relation(NamedTuple):
+    """How an input's cells relate to a target's."""
+
     closeness: Closeness
     wording: str  # What goes between the names of the input and the target.
     is_noisy: bool = False
 
 
 class Leak(NamedTuple):
+    """The verdict on an input that determines a target, or nearly does."""
+
     wording: str  # What follows the input's name.
     is_leak: bool  # Else the column stays, and is worth a warning.
 
@@ -62,14 +66,19 @@ class Values(NamedTuple):
 
     @property
     def ordered(self) -> bool:
+        """Whether the cells are quantities, and not codes that stand for labels."""
         return self.type in ("number", "date")
 
     def where(self, rows: NDArray[np.bool_]) -> "Values":
+        """Return only the rows in the mask."""
         return self._replace(cells=self.cells[rows], gaps=self.gaps[rows])
 
 
 def find_leaks(inputs: list[ColumnJudge], outputs: list[ColumnJudge]) -> dict[str, Leak]:
-    """By name, the inputs that determine a target or nearly do. At least one input is no leak."""
+    """Return, by name, the inputs that determine a target or nearly do.
+
+    At least one input is always left that is not judged to be a leak.
+    """
     columns = [_sampled(column, column.type) for column in inputs]
     findings: dict[str, Leak] = {}
     closeness: dict[str, Closeness] = {}
@@ -180,7 +189,10 @@ def _to_classes(given: Values, target: Values) -> Relation | None:
 
 
 def _is_filled_for_one_class(given: Values, y: Cells) -> bool:
-    """As the date of cancelling is. Only a true blank may be left in part of the class."""
+    """Return whether the input has a value for just one class, as a date of cancelling has.
+
+    Only a true blank may be left in part of the class.
+    """
     whole, blank = 1 - relations.ERROR_SHARE, np.isnan(given.cells)
     if relations.marks_a_class(~blank, y, 0.25) or relations.marks_a_class(blank, y, whole):
         return True

@@ -19,16 +19,19 @@ _SYMBOL = re.compile(r".{1,2}|.*[\d_-].*")
 
 
 class Listed(NamedTuple):
+    """The feature type of a column of lists, and the tokenizer that splits its cells."""
+
     type: str
     tokenizer: Tokenizer = "space"
 
 
 def holds_items(kind: pa.DataType) -> bool:
-    """Whether the cells are text, or lists of plain values."""
+    """Return whether the cells are text, or lists of plain values."""
     return not pa.types.is_nested(kind.value_type if isinstance(kind, LISTS) else kind)
 
 
 def judge_lists(cells: pa.Array, hint: Hint | None) -> Listed | None:
+    """Return whether the cells are vectors, time series, sets or sequences, or None if they are no lists."""
     cells = arrays.plain(cells).drop_null()
     if not len(cells) or not (cells.type.id in arrays.TEXT or isinstance(cells.type, LISTS)):
         return None
@@ -104,7 +107,10 @@ def _rare(tokens: Tokens) -> float:
 
 
 def _is_set(tokens: Tokens, longest: int) -> bool:
-    """Few labels in many combinations. The parts of a name or an address keep to their places instead."""
+    """Return whether the cells hold a few labels in many combinations.
+
+    The parts of a name or an address keep to their places instead.
+    """
     codes = tokens.codes[tokens.codes.lengths > 0]
     if not len(codes) or not 1.1 <= codes.lengths.mean() <= longest:
         return False
@@ -124,7 +130,7 @@ def _is_symbolic(tokens: Tokens) -> bool:
 
 
 def are_tags(cells: pa.Array, others: pa.Array) -> bool:
-    """Whether the cells have one of a few labels for each token of the other column's, row by row."""
+    """Return whether the cells have one of a few labels for each token of the other column's, row by row."""
     if (
         not (rows := min(len(cells), len(others)))
         or not holds_items(cells.type)

@@ -52,12 +52,13 @@ def _kind(content: Any, allow_urls: bool) -> str | None:
 
 
 def media_type(cells: pa.Array, allow_urls: bool = False) -> str | None:
+    """Return "image" or "audio" if at least three in four sampled cells are of that kind, or else None."""
     kinds = Counter(_kind(content, allow_urls) for content in _contents(cells))
     return next((kind for kind, count in kinds.items() if 4 * count >= 3 * kinds.total()), None)
 
 
 def are_absent(cells: pa.Array, folders: Sequence[str]) -> bool:
-    """Whether the cells only name files, and none of those is there."""
+    """Return whether the cells only name files, and none of those is there."""
     return all(
         isinstance(content, str)
         and any(ending.search(content) for ending in _ENDINGS.values())

@@ -9,17 +9,18 @@ Cells = NDArray[np.float64]  # Quantities, or numbers that stand for labels.
 
 LITTLE = 0.03  # The least share of a target's variance that counts as telling something of it.
 RANK_CORRELATION = 0.995
-ERROR_SHARE = 0.02  # Of the errors that guessing would make.
-EVIDENCE = 10  # Rows that chance would have got wrong.
+ERROR_SHARE = 0.02  # The errors that are let pass, as a share of those that guessing would make.
+EVIDENCE = 10  # A finding needs so many rows that chance would have got wrong.
 MAX_PARTS = 100  # The most columns among which the parts of a total are looked for.
 
 
 def off_mode(values: Cells) -> int:
-    """The number of rows that don't have the commonest value."""
+    """Return the number of rows that don't have the commonest value."""
     return len(values) - int(np.unique(values, return_counts=True)[1].max(initial=0))
 
 
 def distinct(values: Cells) -> int:
+    """Return the number of different values. All NaNs count as one."""
     return len(np.unique(values))
 
 
@@ -34,12 +35,15 @@ def _ranks(values: Cells) -> Cells:
 
 
 def _order(values: Cells) -> NDArray[np.intp]:
-    """Ties are shuffled, or a file sorted by its target would make every column look perfect."""
+    """Return the order of the values, with ties shuffled.
+
+    Else a file that is sorted by its target would make every column look perfect.
+    """
     return np.lexsort((np.random.default_rng(0).random(len(values)), _codes(values)))
 
 
 def is_copy(x: Cells, y: Cells) -> bool:
-    """Whether the numbers are equal wherever `x` has one, but for a few slips."""
+    """Return whether the numbers are equal wherever `x` has one, but for a few slips."""
     x, y = x[both := ~np.isnan(x)], y[both]
     surprises = off_mode(y)
     enough = surprises >= (3 if both.all() else EVIDENCE)
@@ -47,7 +51,7 @@ def is_copy(x: Cells, y: Cells) -> bool:
 
 
 def rank_correlation(x: Cells, y: Cells) -> float:
-    """Spearman's, without its sign, or 0 where too few rows show it."""
+    """Return Spearman's correlation without its sign, or 0 where too few rows show it."""
     x, y = x[both := ~np.isnan(x)], y[both]
     if min(off_mode(x), off_mode(y)) < (EVIDENCE if both.mean() >= 0.5 else 3 * EVIDENCE):
         return 0.0
@@ -55,7 +59,7 @@ def rank_correlation(x: Cells, y: Cells) -> float:
 
 
 def pairs_off(x: Cells, y: Cells) -> bool:
-    """Whether each value of one goes with one value of the other, but for a few slips and gaps."""
+    """Return whether each value of one goes with one value of the other, but for a few slips and gaps."""
     if np.isnan(x).mean() < 0.5 and distinct(x) > distinct(y):  # Then a gap is no label of its own.
         x, y = x[both := ~np.isnan(x)], y[both]
     surprises = off_mode(y)
@@ -70,7 +74,7 @@ def pairs_off(x: Cells, y: Cells) -> bool:
 
 
 def marks_a_class(marked: NDArray[np.bool_], y: Cells, coverage: float) -> bool:
-    """Whether the marked rows are of one class, and are at least that share of it."""
+    """Return whether the marked rows are of one class, and are at least that share of it."""
     classes, rows = _codes(y), np.count_nonzero(marked)
     if not 0 < rows < len(y):
         return False
@@ -82,7 +86,7 @@ def marks_a_class(marked: NDArray[np.bool_], y: Cells, coverage: float) -> bool:
 
 
 def are_bands(labels: Cells, quantity: Cells) -> bool:
-    """Whether the labels were made by cutting the quantity into ranges, or by rounding it.
+    """Return whether the labels were made by cutting the quantity into ranges, or by rounding it.
 
     Groups that lie apart by nature, as species do by size, thin out towards each other. A cut goes through
     rows that are as dense as those beside them.
@@ -103,9 +107,11 @@ def are_bands(labels: Cells, quantity: Cells) -> bool:
 
 
 def predicts(x: Cells, y: Cells, x_ordered: bool, y_ordered: bool) -> bool:
-    """Guess each row's target from a row with the same input, or the next lower, and compare with chance.
+    """Return whether `x` predicts `y` almost perfectly. An `ordered` column holds quantities, not labels.
 
-    No row is guessed from itself, so a column with many rare labels earns nothing by memorising.
+    Each row's target is guessed from a row with the same input, or the next lower, and the errors are
+    compared with chance. No row is guessed from itself, so a column with many rare labels earns nothing by
+    memorising.
     """
     if off_mode(y) < EVIDENCE:
         return False
@@ -127,7 +133,10 @@ def predicts(x: Cells, y: Cells, x_ordered: bool, y_ordered: bool) -> bool:
 
 
 def parts_of_total(columns: list[Cells], y: Cells) -> list[int]:
-    """The positions of the columns that give `y` when they are added or subtracted. A gap counts as 0."""
+    """Return the positions of the columns that give `y` when they are added or subtracted.
+
+    A gap counts as 0.
+    """
     if not 2 <= len(columns) <= min(MAX_PARTS, len(y) / 4) or off_mode(y) < EVIDENCE:
         return []
     table = np.nan_to_num(np.column_stack(columns))
@@ -143,7 +152,10 @@ def parts_of_total(columns: list[Cells], y: Cells) -> list[int]:
 
 
 def tells(x: Cells, y: Cells, x_ordered: bool, y_ordered: bool, tries: int, share: float) -> bool:
-    """Whether `x` explains that `share` of `y`, by a chi-squared test that allows for so many `tries`."""
+    """Return whether `x` explains at least that `share` of `y`.
+
+    It is a chi-squared test, which allows for `tries` columns being tested.
+    """
     first, second = _groups(x, x_ordered), _groups(y, y_ordered)
     seen = np.zeros((first.max() + 1, second.max() + 1))
     np.add.at(seen, (first, second), 1)

@@ -16,13 +16,15 @@ from colonnade.tables.spelling import BESIDE_COLUMNS
 
 @dataclass(frozen=True)
 class TableProfile:
+    """A table's size, the judgement of each of its columns, and how it was read."""
+
     rows: int
     columns: list[ColumnJudge]
     read: dict[str, Any]  # How the source was read.
     notices: list[str]
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain JSON values. `distinct` is null for a column with too many values to count."""
+        """Return it as JSON values. `distinct` is null for a column with too many values to count."""
         columns = [
             {
                 "name": column.name,
@@ -47,7 +49,10 @@ def _distinct(column: ColumnJudge) -> int | None:
 
 
 def profile(source: Source) -> TableProfile:
-    """Read the table once, in bounded memory. Rows and missing cells are counted exactly."""
+    """Read the table once, in bounded memory, and judge each column.
+
+    Rows and missing cells are counted exactly.
+    """
     rows, censuses = take_census(source)
     folders = list(dict.fromkeys(map(os.path.dirname, source.paths))) or [""]
     texts = {

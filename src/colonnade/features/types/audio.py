@@ -75,7 +75,7 @@ class Audio(Media):
         return Ragged.of_lengths(np.concatenate([empty, *rows]), [len(row) for row in rows])
 
     def synthesize(self, signal: NDArray[np.float64], random: np.random.Generator) -> list[bytes]:
-        """WAV files of a short tone that is higher for a higher signal."""
+        """Return WAV files of a short tone that is higher for a higher signal."""
         lengths = random.integers(*MADE_UP_SAMPLES, len(signal))
         return [_tone(800 * 2 ** (value / 2), length) for value, length in zip(signal, lengths, strict=True)]
 

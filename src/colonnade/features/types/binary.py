@@ -39,15 +39,17 @@ Label = str | int | float | bool | None
 
 
 def two_sides(counts: dict[str, int]) -> dict[str, int]:
-    """Counts with spellings of one label (Yes, yes, TRUE) joined under the most common, which comes first."""
+    """Return the counts with the spellings of one label (Yes, yes, TRUE) joined, the commonest first.
+
+    Each label goes under its commonest spelling. Words for a missing value are left out, unless one of them
+    is a label here.
+    """
     spellings: dict[str, list[str]] = {}
     for key in by_frequency(counts):
         spellings.setdefault(loose_key(key), []).append(key)
     joined = {keys[0]: sum(counts[key] for key in keys) for keys in spellings.values()}
-    if (
-        len(joined) == 1 and len(counts) == 2 and truth(min(counts)) is None
-    ):  # "a" and "A" are the two labels.
-        joined = counts
+    if len(joined) == 1 and len(counts) == 2 and truth(min(counts)) is None:
+        joined = counts  # "a" and "A" are the two labels.
     real = {key: count for key, count in joined.items() if key.casefold() not in MISSING_WORDS}
     # "NA" is one of the two labels beside "EU", but not beside "yes", nor beside two others.
     if len(real) >= 2 or all(truth(key) is not None for key in real):
@@ -90,6 +92,7 @@ class Binary(Labelled):
 
     @property
     def neutral(self) -> float:
+        """The share of training rows with the positive label, which stands in for a missing input."""
         return self.counts[1] / max(sum(self.counts), 1)
 
     def fit(self, statistics: LabelCounts, from_text: bool) -> None:
@@ -118,7 +121,7 @@ class Binary(Labelled):
             self.fill = 0 if self.fill_value is None else self._side(self.fill_value, self.keys, "fill_value")
 
     def _pair(self, keys: list[str], rows: int) -> list[str]:
-        """Two labels, where training saw fewer."""
+        """Return two labels, making up those that training didn't see."""
         if len(keys) != 1:
             return keys or ["0", "1"]
         (only,) = keys
@@ -184,7 +187,7 @@ class Binary(Labelled):
 
     @property
     def threshold(self) -> float:
-        """The probability of the true label from which on it is predicted."""
+        """The lowest probability at which the positive label is predicted."""
         given, fitted = self.output.threshold, self.fitted_threshold
         return given if isinstance(given, float) else 0.5 if fitted is None else fitted
 
@@ -231,7 +234,7 @@ _NO_AND_YES = {tuple(pair.casefold().split("/")) for pair in _PAIRS.split()}
 def in_order(
     labels: Sequence[str], counts: Mapping[str, int], format_version: int = FORMAT_VERSION
 ) -> list[str]:
-    """Two labels, the positive one last: a yes beside a no, else the rarer, else the larger.
+    """Return two labels with the positive one last: a yes beside a no, else the rarer, else the larger.
 
     Format 1 knew only the English yes and no, and didn't look at the counts.
     """

@@ -61,6 +61,7 @@ class Category(Labelled):
 
     @property
     def size(self) -> int:
+        """The number of codes: one for each class, one for unseen labels and one for missing cells."""
         return RESERVED + len(self.keys)
 
     @property

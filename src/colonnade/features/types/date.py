@@ -32,6 +32,8 @@ def _cycles(parts: Mapping[str, NDArray[np.float64]]) -> list[NDArray[np.float64
 
 
 class DateStatistics(Accumulator):
+    """The statistics of a date column's seconds and numeric parts, and its rows by month and by weekday."""
+
     def __init__(self) -> None:
         self.seconds = NumberStatistics()
         self.parts = [NumberStatistics() for _ in NUMBERS]

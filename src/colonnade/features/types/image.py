@@ -57,6 +57,7 @@ class Image(Media):
 
     @property
     def shape(self) -> tuple[int, int, int]:
+        """The channels, height and width that every picture is brought to, once the feature is fitted."""
         assert self.frame is not None
         return self.frame.channels, self.frame.height, self.frame.width
 
@@ -112,7 +113,7 @@ class Image(Media):
         return pixels
 
     def synthesize(self, signal: NDArray[np.float64], random: np.random.Generator) -> list[bytes]:
-        """PNG files of noise that is brighter for a higher signal."""
+        """Return PNG files of noise that is brighter for a higher signal."""
         grids = GREY + 35 * signal[:, None, None] + random.normal(0, 8, (len(signal), 12, 12))
         return [
             pictures.as_png(pictures.pillow().fromarray(grid)) for grid in grids.clip(0, 255).astype(np.uint8)
@@ -142,9 +143,8 @@ def _frame(settings: Mapping[str, Any]) -> PictureShape:
     size, resample = settings["size"], int(settings.get("resample", pictures.BICUBIC))
     side = size.get("shortest_edge")
     height, width = (side, side) if side else (size["height"], size["width"])
-    if share := settings.get(
-        "crop_pct"
-    ):  # ConvNeXt's way, which ResNet follows: large frames aren't cropped.
+    if share := settings.get("crop_pct"):
+        # ConvNeXt's way, which ResNet follows: large frames aren't cropped.
         return PictureShape(3, height, width, share=share if height < 384 else None, resample=resample)
     if settings.get("do_center_crop") and (crop := settings.get("crop_size")):
         share = min(crop["height"] / height, crop["width"] / width, 1)

@@ -21,13 +21,16 @@ MAX_PROBABILITY_COLUMNS = PROFILE_LABELS = 100
 
 
 def typed_labels(labels: list[str]) -> pa.Array:
-    """Labels that were read as text. If all are plain integers, they come back as such."""
+    """Return labels that were read as text as an Arrow array, of integers if all are plain integers."""
     array = strings.array(labels)
     return array.cast(pa.int64()) if all(map(PLAIN_INTEGER.fullmatch, labels)) else array
 
 
 def label_weights(feature: FeatureType, keys: list[str], balanced: list[float]) -> NDArray[np.float32] | None:
-    """The config's `class_weights`, in the order of the keys."""
+    """Return the config's `class_weights` in the order of the keys, or None if it has none.
+
+    `balanced` are the weights to use where the config says "balanced".
+    """
     given, path = feature.output.loss["class_weights"], f"The loss.class_weights of {quote(feature.name)}"
     if given == "balanced":
         given = balanced
@@ -47,6 +50,8 @@ def label_weights(feature: FeatureType, keys: list[str], balanced: list[float]) 
 
 
 class Labelled(FeatureType):
+    """The base of the types in which each cell is one class, which are `binary` and `category`."""
+
     has_classes = True
     stacked = True
 
@@ -63,15 +68,17 @@ class Labelled(FeatureType):
 
     @property
     def top_k(self) -> int:
+        """How many of the likeliest classes count as a hit."""
         return self.output.top_k or 1
 
     @cached_property
     def index(self) -> LabelIndex:
+        """What finds the class of a cell, however it is spelled."""
         return LabelIndex(self.keys)
 
     @cached_property
     def labels(self) -> pa.Array:
-        """The classes in their own type."""
+        """The classes as an Arrow array, in the type that the training column had."""
         return strings.array(self.classes).cast(self.label_type)
 
     def missing(self, cells: pa.Array) -> NDArray[np.bool_]:
@@ -83,6 +90,14 @@ class Labelled(FeatureType):
     def set_classes(
         self, keys: list[str], counts: dict[str, int], seen: LabelCounts, from_text: bool
     ) -> None:
+        """Fix the classes, and for an output, the spelling and the type in which they are predicted.
+
+        Args:
+            keys: The classes' identities, in order.
+            counts: The training rows of each key.
+            seen: The column's statistics, which know how each label was written.
+            from_text: Whether the cells came from a format that has no types.
+        """
         self.keys = self.classes = keys
         self.counts = [counts.get(key, 0) for key in keys]
         if not self.is_output:
@@ -119,10 +134,14 @@ class Labelled(FeatureType):
             self.label_type, self.temperature = state["label_type"], state["temperature"]
 
     def lookup(self, cells: pa.Array) -> NDArray[np.int64]:
+        """Return each cell's class position, or MISSING, or UNSEEN."""
         return self.index.lookup(cells)
 
     def codes(self, cells: pa.Array, notes: Notes, fill: bool = True) -> NDArray[np.int64]:
-        """Each cell's class, or MISSING, or UNSEEN."""
+        """Return what `lookup` does, with the odd cells counted in `notes`.
+
+        With `fill`, a missing cell gets the class that the missing-value strategy chose, if it chose one.
+        """
         codes = self.lookup(cells)
         if np.count_nonzero(codes < 0):
             missing = codes == MISSING
@@ -144,7 +163,7 @@ class Labelled(FeatureType):
         return np.where(counts, truth, 0), counts
 
     def class_weights(self) -> NDArray[np.float32] | None:
-        """The loss's weight for each class, from the config."""
+        """Return the loss's weight for each class, from the config."""
         if (positive := self.output.loss["positive_class_weight"]) is not None:
             return np.array([1.0, positive], np.float32)
         balanced = [sum(self.counts) / (len(self.counts) * max(count, 1)) for count in self.counts]

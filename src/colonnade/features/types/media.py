@@ -29,15 +29,17 @@ MAX_THREADS = 8
 
 @dataclass(frozen=True)
 class Cell:
-    shape: tuple[int, ...] | None = None  # Of the original. None if the cell is missing or unreadable.
+    """One image or recording as it was read, or the reason why it couldn't be."""
+
+    shape: tuple[int, ...] | None = None  # As stored, or None if the cell is missing or unreadable.
     values: NDArray[Any] | None = None  # Decoded, once the type is fitted.
-    note: str = ""  # The kind that it is counted under.
+    note: str = ""  # The kind of odd cell that `Notes` counts it as, if any.
     example: str | None = None  # What a notice says of it.
-    place: str = ""  # Of one that can't be read.
+    place: str = ""  # The table, column and row of a cell that can't be read.
 
 
 class Shapes(Accumulator):
-    """How often each size occurs in each dimension, and a cell that couldn't be read."""
+    """Counts how often each size occurs in each dimension, and keeps one cell that couldn't be read."""
 
     def __init__(self, dimensions: int) -> None:
         self.sizes: list[Counter[int]] = [Counter() for _ in range(dimensions)]
@@ -64,14 +66,16 @@ class Shapes(Accumulator):
         return self
 
     def median(self, dimension: int) -> int:
+        """Return the median size of the readable cells in this dimension."""
         sizes, counts = zip(*sorted(self.sizes[dimension].items()), strict=True)
         return sizes[int(np.searchsorted(np.cumsum(counts), self.readable / 2))]
 
 
 class Media(FeatureType):
-    """A subclass reads one cell's content. Until it is fitted, it only finds the shape."""
+    """The base of the types whose cells name or hold files. A subclass writes `read` for a single cell."""
 
     def read(self, content: media.Content) -> Cell:
+        """Decode one cell's file or array. Until the feature is fitted, only the shape is needed."""
         raise NotImplementedError
 
     def cells(self, array: pa.Array, context: Context, notes: Notes) -> Cells:
@@ -111,6 +115,7 @@ class Media(FeatureType):
         return np.array([cell.shape is None for cell in cells], np.bool_)
 
     def check_readable(self, shapes: Shapes) -> None:
+        """Raise a DataError if there were training cells, and none of them could be read."""
         if shapes.unreadable and not shapes.readable:
             raise DataError(
                 f"None of the {shapes.unreadable:,} {self.family} training cells can be read. The first is "

@@ -18,7 +18,10 @@ _CODE_LIKE = re.compile(r"-?(9+[6-9]|7{3,}|8{3,})(\.9+)?")
 
 
 def find_codes(statistics: NumberStatistics) -> list[float]:
-    """The codes that the training rows have, and the usual ones that would be out of place among them."""
+    """Return the numbers that stand for a missing value in a column with these statistics.
+
+    They are the codes that the training rows have, and the usual ones that would be out of place there.
+    """
     values, counts = statistics.histogram.values, statistics.histogram.counts[:, 0]
     if len(values) < FEWEST_VALUES:
         return []

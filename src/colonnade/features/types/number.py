@@ -31,6 +31,7 @@ Strategy = Annotated[
 
 
 def fitted_fill(strategy: str, constant: float | None, statistics: NumberStatistics) -> float | None:
+    """Return the value that a missing-value strategy fills in, or None if it fills in nothing."""
     fills = {
         "fill_with_const": constant,
         "fill_with_mean": statistics.moments.mean,
@@ -40,6 +41,7 @@ def fitted_fill(strategy: str, constant: float | None, statistics: NumberStatist
 
 
 def filled(values: NDArray[np.float64], fill: float | None) -> NDArray[np.float64]:
+    """Return the values with `fill` in the place of NaN, or unchanged if `fill` is None."""
     return values if fill is None else np.where(np.isnan(values), fill, values)
 
 
@@ -138,6 +140,7 @@ class Number(FeatureType):
         self.intervals = Intervals(**state[HELD_OUT]) if HELD_OUT in state else None
 
     def without_codes(self, cells: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Return the cells with NaN in the place of codes for a missing value, such as -999."""
         return np.where(np.isin(cells, self.missing_codes), np.nan, cells) if self.missing_codes else cells
 
     def missing(self, cells: NDArray[np.float64]) -> NDArray[np.bool_]:
@@ -165,7 +168,10 @@ class Number(FeatureType):
 
     @property
     def levels(self) -> list[float]:
-        """Of the quantiles that an output predicts, rising."""
+        """The levels of the quantiles that an output predicts, rising.
+
+        It is empty without the quantile loss.
+        """
         return sorted(set(self.output.loss["quantiles"])) if self.output.loss["type"] == "quantile" else []
 
     @property
@@ -197,7 +203,7 @@ class Number(FeatureType):
         return True
 
     def calibration_notice(self, held_out: bool) -> None:
-        """Nobody has asked for an interval yet. Whoever does is told."""
+        """Say nothing, since only intervals need held-out rows. `interval` tells whoever asks for one."""
 
     def _difficulty(self, answer: Answer) -> NDArray[np.float64]:
         """What a row's error is expected to follow: how far its quantiles lie apart, or else its size."""
@@ -213,7 +219,7 @@ class Number(FeatureType):
         self.intervals = Intervals.fit(signs[known], errors[known]) if usable else None
 
     def interval(self, answer: Answer, level: float) -> dict[str, pa.Array]:
-        """The columns `lower` and `upper`, between which that share of the truths lie."""
+        """Return the columns `lower` and `upper`, between which the share `level` of the true values lie."""
         rows = self.intervals.rows if self.intervals else 0
         if self.intervals is None or self.intervals.rank(level) > rows:
             raise ConfigError(

@@ -34,6 +34,7 @@ class Sequence(Tokenized):
 
     @property
     def vocabulary(self) -> Vocabulary:
+        """The coder, for a feature that is known to have one code for each token."""
         assert isinstance(self.coder, Vocabulary)
         return self.coder
 
@@ -44,14 +45,18 @@ class Sequence(Tokenized):
 
     @cached_property
     def labels(self) -> pa.Array:
+        """The vocabulary's tokens as an Arrow array, of integers if all of them are."""
         return typed_labels(self.vocabulary.tokens)
 
     def code_of(self, token: str) -> int:
-        """0, which no token has, for one that training never saw."""
+        """Return a token's code. One that training never saw gives 0, which no token has."""
         return self.vocabulary.index.get(token, PADDING)
 
     def token_weights(self) -> NDArray[np.float32] | None:
-        """The loss's weight for each code. A word of a text has one, with or without a space before it."""
+        """Return the loss's weight for each code, or None if the config gives none.
+
+        A word of a text has the same weight with or without a space before it.
+        """
         if not self.output.loss["class_weights"]:
             return None
         tokens = np.array([token.strip() for token in self.vocabulary.tokens], object)
@@ -86,6 +91,7 @@ class Sequence(Tokenized):
         notes.add(f"stopped at max_sequence_length, {limit:,} tokens", written.codes.lengths >= limit)
 
     def spelled(self, codes: Ragged) -> pa.Array:
+        """Return rows of codes as the cells that they stand for."""
         return to_lists(self.labels.take(to_arrow(codes.values - RESERVED)), codes.offsets)
 
     def columns(self, answer: Answer) -> dict[str, pa.Array]:

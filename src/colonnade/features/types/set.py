@@ -58,6 +58,7 @@ class Set(Bag):
 
     @property
     def classes(self) -> list[str]:
+        """The labels that a set can have, most common first."""
         return self.vocabulary.tokens
 
     @property
@@ -66,10 +67,12 @@ class Set(Bag):
 
     @cached_property
     def labels(self) -> pa.Array:
+        """The classes as an Arrow array, of integers if all of them are."""
         return typed_labels(self.classes)
 
     @cached_property
     def index(self) -> LabelIndex:
+        """What finds the class of a member, however it is spelled."""
         return LabelIndex(self.classes)
 
     def missing(self, cells: pa.Array) -> NDArray[np.bool_]:
@@ -136,7 +139,7 @@ class Set(Bag):
         return truth[:, : self.output_size].astype(np.float32), self.known(truth)
 
     def member_weights(self) -> NDArray[np.float32] | None:
-        """The loss's weight for each class, in the rows that have it."""
+        """Return the loss's weight for each class, in the rows that have it."""
         counts = np.array(self.vocabulary.counts)
         balanced = (self.vocabulary.rows - counts).clip(min=1) / counts
         return label_weights(self, self.classes, balanced.tolist())

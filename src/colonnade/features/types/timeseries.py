@@ -39,6 +39,7 @@ class Series(Ragged):
 
     @property
     def numbers(self) -> Ragged:
+        """The rows as plain lists of numbers, without their division into steps."""
         return Ragged(self.values, self.offsets)
 
     def __getitem__(self, rows: slice | NDArray[Any]) -> Self:
@@ -46,14 +47,14 @@ class Series(Ragged):
         return type(self)(taken.values, taken.offsets, self.widths[rows])
 
     def steps(self, channels: int) -> Ragged:
-        """Rows of `[steps, channels]`. A row with another number of channels has no steps."""
+        """Return rows of `[steps, channels]`. A row with another number of channels has no steps."""
         fits = self.widths == channels
         own = self.numbers if fits.all() else self.numbers.where(np.repeat(fits, self.lengths))
         return Ragged(own.values.reshape(-1, channels), own.offsets // channels)
 
 
 class SeriesStatistics(BySize):
-    """By the number of channels: the moments of the steps, and of the change from one step to the next."""
+    """The moments of a series' steps and of the changes between them, for each number of channels."""
 
     def __init__(self, limit: int) -> None:
         super().__init__()
@@ -110,6 +111,7 @@ class Timeseries(Vector):
 
     @property
     def spec(self) -> FeatureConfig:
+        """The feature's config. With a window or a horizon, its column is the one that `Windows` makes."""
         return self._spec
 
     @spec.setter
@@ -210,7 +212,7 @@ class _Horizons(BySize):
 
 
 def last(steps: Ragged, limit: int) -> Ragged:
-    """The last steps of each row."""
+    """Return the last `limit` steps of each row."""
     if steps.lengths.max(initial=0) <= limit:
         return steps
     lengths = np.minimum(steps.lengths, limit)
@@ -218,13 +220,16 @@ def last(steps: Ragged, limit: int) -> Ragged:
 
 
 def from_first_value(steps: Ragged) -> Ragged:
-    """Without the steps before each row's first value."""
+    """Return the rows without the missing steps before their first value."""
     seen = np.append(0, np.cumsum(~np.isnan(steps.values).all(axis=1)))
     return steps.where(seen[1:] > seen[steps.offsets[:-1]][steps.owners])
 
 
 def bridged(steps: Ragged) -> Ragged:
-    """A gap becomes the line between its neighbours in the row, or the one that it has. Else it stays."""
+    """Return the rows with their gaps filled by linear interpolation.
+
+    A gap at either end of a row takes its one neighbour's value, and a gap with no neighbour stays.
+    """
     values = steps.values
     if not (gaps := np.isnan(values)).any():
         return steps

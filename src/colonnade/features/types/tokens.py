@@ -25,7 +25,7 @@ MostCommon = Annotated[int, Field(gt=0, description="Keep only this many tokens.
 
 
 class Tokenized(FeatureType):
-    """Encodes to one integer for each token, from 1 up and below `size`."""
+    """The base of the types whose cells are tokens. Each token encodes to an integer from 1 to `size` - 1."""
 
     input_defaults = {"encoder": "embed"}  # noqa: RUF012
     family = "sequence"
@@ -48,10 +48,12 @@ class Tokenized(FeatureType):
 
     @property
     def size(self) -> int:
+        """One more than the highest code."""
         return self.coder.size
 
     @property
     def frequencies(self) -> NDArray[np.float64]:
+        """For each code, the share of the training rows that have it."""
         return self.coder.frequencies
 
     def missing(self, cells: pa.Array) -> NDArray[np.bool_]:

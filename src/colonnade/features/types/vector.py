@@ -33,7 +33,7 @@ Scaling = Annotated[Literal["zscore"] | None, Field(description="null: the numbe
 
 
 class BySize(Accumulator):
-    """The moments of each place, apart for each size of vector, since the right size isn't known yet."""
+    """The moments of each place of a vector, for each size of vector, since the right one isn't known yet."""
 
     def __init__(self) -> None:
         self.moments: dict[int, ColumnMoments] = defaultdict(ColumnMoments)
@@ -47,12 +47,15 @@ class BySize(Accumulator):
             self.moments[size].merge(moments)
 
     def result(self) -> int:
-        """The commonest size, or 0."""
+        """Return the commonest size, or 0."""
         return max(sorted(self.moments), key=lambda size: self.moments[size].rows, default=0)
 
 
 def read_lists(array: pa.Array, context: Context, notes: Notes) -> NumberLists:
-    """The cells' numbers, with what is odd in them counted. A cell without any number comes out empty."""
+    """Return the cells' numbers, with what is odd in them counted.
+
+    A cell without any number comes out empty.
+    """
     numbers, widths, unreadable = parse_lists(array, context.options.decimal)
     gaps = np.isnan(numbers.values)
     some = numbers.any(~gaps)
@@ -144,6 +147,7 @@ class Vector(FeatureType):
         self.cell_bytes = 16 * self.size
 
     def scaled(self, values: NDArray[np.float64]) -> NDArray[np.float32]:
+        """Return the values centred and scaled place by place, and clipped so that they stay finite."""
         reach = LIMIT * self.spread
         centred = np.clip(np.clip(values, -BOUND, BOUND) - self.center, -reach, reach)
         return (centred / self.spread).astype(np.float32)

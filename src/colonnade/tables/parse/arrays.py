@@ -21,7 +21,7 @@ _BYTES = frozenset({pa.binary().id, pa.large_binary().id, pa.binary_view().id, p
 
 
 def plain(array: pa.Array) -> pa.Array:
-    """The same cells in one chunk, with no dictionary or run ends, and text as string or large_string."""
+    """Return the cells in one chunk, with no dictionary or run ends, and text as string or large_string."""
     if isinstance(array, pa.ChunkedArray):
         array = array.combine_chunks()
     kind = array.type
@@ -48,20 +48,20 @@ def plain(array: pa.Array) -> pa.Array:
 
 
 def present(array: pa.Array) -> NDArray[np.bool_]:
-    """Which cells are not null."""
+    """Return which cells are not null."""
     if not array.null_count:
         return np.ones(len(array), np.bool_)
     return flags(array.is_valid())
 
 
 def flags(array: pa.Array) -> NDArray[np.bool_]:
-    """The values of a boolean array that has no nulls."""
+    """Return the values of a boolean array that has no nulls."""
     bits = np.frombuffer(array.buffers()[1] or b"", np.uint8)
     return np.unpackbits(bits, count=array.offset + len(array), bitorder="little")[array.offset :].view(bool)
 
 
 def slots(array: pa.Array, dtype: DTypeLike) -> NDArray[Any]:
-    """A view of a fixed-width array's values, with anything where they are null.
+    """Return a numpy view of a fixed-width array's values. Where they are null, it may hold anything.
 
     `to_numpy` would import pandas, if it is installed, and turn integers with nulls into floats.
     """
@@ -71,28 +71,29 @@ def slots(array: pa.Array, dtype: DTypeLike) -> NDArray[Any]:
 
 
 def floats(array: pa.Array) -> NDArray[np.float64]:
-    """A numeric array, or text that Arrow can cast, with NaN for null."""
+    """Return a numeric array, or text that Arrow can cast, as float64 with NaN for null."""
     array = array.cast(pa.float64(), safe=False)
     values = slots(array, np.float64)
     return np.where(present(array), values, np.nan) if array.null_count else values.copy()
 
 
 def nonsense(array: pa.Array) -> NDArray[np.float64]:
-    """The cells of a type that the parser has no use for: unreadable unless null."""
+    """Return UNREADABLE for each cell, or NaN where it is null, for a type that the parser can't read."""
     return np.where(present(array), UNREADABLE, np.nan)
 
 
 def select(array: pa.Array, mask: NDArray[np.bool_]) -> pa.Array:
+    """Return the rows of an Arrow array, batch or table where the numpy mask is true."""
     return array.filter(pa.Array.from_buffers(pa.bool_(), len(mask), [None, _bitmap(mask)]))
 
 
 def matches(array: pa.Array, pattern: str) -> NDArray[np.bool_]:
-    """Which cells of a text array without nulls match the pattern as a whole."""
+    """Return which cells of a text array without nulls match the pattern as a whole."""
     return flags(pc.match_substring_regex(array, f"^(?:{pattern})$"))
 
 
 def text_bytes(array: pa.Array) -> tuple[NDArray[Any], NDArray[np.uint8]]:
-    """A text array's offsets, from 0, and its bytes."""
+    """Return a text array's offsets, from 0, and its bytes."""
     _, ends, data = array.buffers()
     width = np.int32 if array.type == pa.string() else np.int64
     offsets = np.frombuffer(ends, width, array.offset + len(array) + 1)[array.offset :]
@@ -100,7 +101,7 @@ def text_bytes(array: pa.Array) -> tuple[NDArray[Any], NDArray[np.uint8]]:
 
 
 def text_array(offsets: NDArray[Any], data: NDArray[np.uint8], valid: NDArray[np.bool_]) -> pa.Array:
-    """The reverse of `text_bytes`. It copies nothing."""
+    """Return a text array from what `text_bytes` gives, with nulls where not `valid`. No text is copied."""
     kind = pa.string() if offsets.dtype == np.int32 else pa.large_string()
     return pa.Array.from_buffers(
         kind, len(valid), [_bitmap(valid), pa.py_buffer(offsets), pa.py_buffer(data)]
@@ -108,13 +109,16 @@ def text_array(offsets: NDArray[Any], data: NDArray[np.uint8], valid: NDArray[np
 
 
 def by_distinct(array: pa.Array, read: Callable[[list[Any]], Any], dtype: DTypeLike) -> NDArray[Any]:
-    """Each cell's result, from one call of `read` on the distinct Python values, None among them."""
+    """Return a result for each cell, from one call of `read` on the distinct Python values.
+
+    None is among those values if any cell is null.
+    """
     encoded = array.dictionary_encode(null_encoding="encode")
     return np.array(read(encoded.dictionary.to_pylist()), dtype)[slots(encoded.indices, np.int32)]
 
 
 def tally(array: pa.Array) -> list[tuple[str, int]]:
-    """The distinct texts of a text array, in order of first appearance, with their counts."""
+    """Return the distinct texts of a text array, in order of first appearance, with their counts."""
     counted = array.drop_null().value_counts()
     return list(zip(counted.field(0).to_pylist(), counted.field(1).to_pylist(), strict=True))
 

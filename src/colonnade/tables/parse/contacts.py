@@ -31,10 +31,10 @@ _PHONE_NAME = re.compile(
 
 
 def names_phones(column: str) -> bool:
-    """Whether a column is named as `phone` and `MobileNo` are. `phone_price` isn't."""
+    """Return whether a column is named as `phone` and `MobileNo` are. `phone_price` isn't."""
     return bool(_PHONE_NAME.search(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column).casefold()))
 
 
 def can_be_dialled(text: str) -> bool:
-    """Whether the text has the digits of a phone number, as many other numbers have too."""
+    """Return whether the text has the digits of a phone number, as many other numbers have too."""
     return bool(_DIALLED.fullmatch(text)) and not _QUANTITY.fullmatch(text)

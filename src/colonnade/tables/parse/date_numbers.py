@@ -26,7 +26,7 @@ _EXCEL_1904 = 1462
 
 
 def units(values: NDArray[np.float64]) -> dict[str, NDArray[np.bool_]]:
-    """For each unit that occurs, the values whose size says that they are in it."""
+    """Return, for each unit that occurs, a mask of the values whose size says that they are in it."""
     found: dict[str, NDArray[np.bool_]] = {}
     left = np.isfinite(values)
     for unit, low, high in _SIZES:
@@ -39,13 +39,16 @@ def units(values: NDArray[np.float64]) -> dict[str, NDArray[np.bool_]]:
 
 
 def from_ticks(ticks: NDArray[Any], per_second: int) -> NDArray[np.float64]:
-    """Whole seconds plus a fraction, which rounds just as the same moment does when read from text."""
+    """Return counts of ticks, such as milliseconds, as seconds.
+
+    Whole seconds and the fraction are added, which rounds just as the same moment does when read from text.
+    """
     whole, rest = np.divmod(ticks, per_second)
     return whole + rest / per_second
 
 
 def to_seconds(values: NDArray[np.float64], unit: str, excel_epoch: int | None = None) -> NDArray[np.float64]:
-    """Finite numbers in one unit as seconds since 1970, or infinity where they name no date."""
+    """Return finite numbers in one unit as seconds since 1970, or infinity where they name no date."""
     values = np.clip(values, -1e30, 1e30)
     if unit.startswith("unix_"):
         return from_ticks(values, PER_SECOND[unit.removeprefix("unix_")])

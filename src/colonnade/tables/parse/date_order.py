@@ -27,9 +27,10 @@ _SHORT_YEAR = (
 def choose_order(
     sample: pa.Array, context: Context, format: str | None, written: str | None
 ) -> tuple[str | None, str | None]:
-    """The order, or None where each cell is read by itself, and a notice if there is any doubt.
+    """Return a column's order, "dmy" or "mdy", and a notice if there is any doubt.
 
-    `written` is the order of the feature's `format`, if that begins with a day and a month.
+    The order is None where each cell is read by itself. `written` is the order of the feature's `format`, if
+    that begins with a day and a month.
     """
     if context.options.date_order:
         return context.options.date_order, None
@@ -55,6 +56,7 @@ def choose_order(
 
 
 def two_orders(where: str) -> DataError:
+    """Return the error for a column that has the day first in some dates and the month first in others."""
     return DataError(
         f"{where} has some dates with the day first and others with the month first, so one such as "
         "03/04/2025 could be either. Write them in one way, or put them in a file each. If one kind are "
@@ -115,12 +117,15 @@ def _evidence(sample: pa.Array, format: str | None) -> tuple[Counter[str], str |
 
 
 def century_around(first: int, last: int) -> int:
-    """The first of the hundred years that have these in their middle, and at least the last of them."""
+    """Return the start of the hundred years that are centred on the years from `first` to `last`.
+
+    If those span more than a century, it is the hundred years that end with `last`.
+    """
     return max(first - (99 - (last - first)) // 2, last - 99)
 
 
 def choose_century(sample: pa.Array, context: Context) -> int:
-    """The first of the hundred years that a column's two-digit years lie in, from the column alone.
+    """Return the first of the hundred years that a column's two-digit years lie in, from the column alone.
 
     The years form one run, which starts after the widest gap among them: 40 to 99 and 00 to 05 are 1940 to
     2005. The whole column is read, since a sorted one begins with only its first years.

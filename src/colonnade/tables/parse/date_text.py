@@ -65,11 +65,11 @@ _ORDINAL = _pattern(r"(\d{4})-(\d{3})")
 def read_date(
     text: str, century: int = POSIX_CENTURY, languages: tuple[str, ...] | None = ()
 ) -> tuple[float, float]:
-    """Seconds since 1970 if the day comes first, and if the month does. Infinite where that can't be.
+    """Return a date's seconds since 1970 if the day comes first, and if the month does.
 
-    The two are equal for every spelling but 03/04/2025 and its kin. A year of two digits is one of the
-    hundred from `century` on. `languages` settle the month names that mean two things,
-    and with None, only English ones are read.
+    A reading that can't be is infinite. The two are equal for every spelling but 03/04/2025 and its kin. A
+    year of two digits is one of the hundred from `century` on. `languages` settle the month names that mean
+    two things, and with None, only English ones are read.
     """
     if len(text) > 100:
         return UNREADABLE, UNREADABLE
@@ -85,7 +85,7 @@ def read_date(
 
 
 def read_english(text: str, century: int = POSIX_CENTURY) -> tuple[float, float]:
-    """As `read_date`, for dates in digits or in English, with single spaces."""
+    """Return what `read_date` does, for a date in digits or in English that has only single spaces."""
     if weekday := _WEEKDAY.match(text):
         text = text[weekday.end() :]
     clock = None
@@ -105,7 +105,7 @@ def read_english(text: str, century: int = POSIX_CENTURY) -> tuple[float, float]
 
 
 def read_formatted(text: str, format: str, century: int = POSIX_CENTURY) -> float:
-    """Seconds since 1970 by a strptime format, or infinity."""
+    """Return the seconds since 1970 by a strptime format, or infinity if the text doesn't fit it."""
     try:
         moment = datetime.datetime.strptime(text, format)
         if "%y" in format:

@@ -44,11 +44,11 @@ _ORDINARY_FORMAT = re.compile(
 )
 _PARTS = ("days", "year", "month", "day", "day_of_year", "weekday", "hour")
 _WORDED = 500  # So many distinct dates show their language.
-_REMEMBERED = 16_384  # Texts: over forty years of days.
+_REMEMBERED = 16_384  # So many texts are cached, which is over forty years of days.
 
 
 class DateParser:
-    """Reads one column of one file.
+    """Reads one date column of one file as seconds since 1970.
 
     With an `order` of day and month, or a `unit` for numbers, cells that contradict it are unreadable.
     Without, each cell is read by itself, and `guesses` has the order and unit for those that can't be.
@@ -72,14 +72,14 @@ class DateParser:
         self.notice: str | None = None
         self.century = POSIX_CENTURY
         self.languages: tuple[str, ...] | None = ()  # None reads English alone.
-        self._where: str | None = None  # Of a table's column whose order was detected, and so may change.
+        self._where: str | None = None  # Names the column if its order was detected, and so needs checking.
         self._seen: dict[str | None, float] = {}
 
     @classmethod
     def detect(
         cls, sample: pa.Array, context: Context, format: str | None = None, century: int | None = None
     ) -> Self:
-        """A parser for the column that begins with `sample`.
+        """Return a parser for the column that begins with `sample`.
 
         `format` is for strptime. `century` is the first year that two digits may stand for, if it is known.
         """
@@ -102,7 +102,7 @@ class DateParser:
         return parser
 
     def convention(self) -> dict[str, Any]:
-        """What to save with a model, as `Context.trained`."""
+        """Return how the column is spelled, which a model saves and gives back as `Context.trained`."""
         return {
             "dialect": self.dialect,
             "order": self.order,
@@ -111,6 +111,7 @@ class DateParser:
         }
 
     def parse(self, array: pa.Array) -> Parsed:
+        """Return the cells as seconds since 1970, with a mask of those that can't be read."""
         array = arrays.plain(array)
         kind = array.type
         if kind.id in arrays.TEXT:
@@ -131,7 +132,10 @@ class DateParser:
         return from_array(np.where((values < _FIRST) | (values >= _END), UNREADABLE, values))
 
     def read(self, text: str | None) -> float:
-        """One cell: NaN if missing, infinite if unreadable. The bulk paths give just what this does."""
+        """Return one cell's seconds: NaN if missing, infinite if unreadable.
+
+        `parse` always agrees with this.
+        """
         text = (text or "").strip()
         if text.casefold() in MISSING_WORDS:
             return math.nan
@@ -148,7 +152,7 @@ class DateParser:
         return seconds if _FIRST <= seconds < _END else UNREADABLE
 
     def _check_order(self, cells: pa.Array, unreadable: NDArray[np.bool_]) -> None:
-        """Where the order changes further down, the dates that read both ways would be silently wrong."""
+        """Refuse a column whose order changes further down. Dates that read both ways would be wrong."""
         if self._where and self.order and unreadable.any():
             others = arrays.select(cells, unreadable)
             if is_second_spelling(others, lambda text: min(read_english(text.strip()[:100])) != UNREADABLE):
@@ -190,7 +194,7 @@ class DateParser:
         return values
 
     def _read_day_and_clock(self, array: pa.Array) -> NDArray[np.float64]:
-        """Moments are mostly distinct, but their days and their minutes are few."""
+        """Read the day and the time apart. Moments are mostly distinct, but days and minutes are few."""
         day, minutes, seconds, half = pc.extract_regex(array, f"^{_DAY_AND_CLOCK}$").flatten()
         clock = arrays.by_distinct(
             minutes, lambda texts: [int(t[:-3]) * 60 + int(t[-2:]) for t in texts], int
@@ -212,7 +216,10 @@ class DateParser:
 
 
 def calendar(seconds: NDArray[np.float64]) -> dict[str, NDArray[np.float64]]:
-    """The parts of each moment, in UTC. Days of the month and of the year count from 1; Monday is 0."""
+    """Return the parts of each moment, in UTC.
+
+    Days of the month and of the year count from 1; Monday is 0.
+    """
     if len(seconds) == 1 and _FIRST <= (second := seconds.item()) < _END:
         # numpy's calendar arithmetic would cost a single row five times as much.
         date = (datetime.date(1970, 1, 1) + datetime.timedelta(second // DAY)).timetuple()
@@ -267,7 +274,7 @@ def _format_order(format: str, where: str) -> str | None:
 
 
 def _languages(sample: pa.Array, trained: tuple[str, ...]) -> tuple[str, ...]:
-    """Those of the cells that have words and are no dates in English."""
+    """Return the languages of the cells that have words and are not dates in English."""
     if sample.type.id not in arrays.TEXT or not len(sample):
         return trained
     worded = sample.filter(pc.match_substring_regex(sample, r"\pL{3}")).unique()

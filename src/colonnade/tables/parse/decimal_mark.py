@@ -47,7 +47,7 @@ class _Evidence:
 
     @property
     def mark(self) -> str:
-        """That of the ambiguous cells."""
+        """The mark that the ambiguous cells have."""
         return "," if self.examples and "," in self.examples[0] else "."
 
     def sizes(self, decimal: str) -> list[float]:
@@ -55,7 +55,10 @@ class _Evidence:
 
 
 def choose(sample: pa.Array, context: Context, known: tuple[float, float] | None = None) -> MarkChoice:
-    """The marks of the column that begins with `sample`. `known` is the range of its values in training."""
+    """Return how the marks are read in the column that begins with `sample`.
+
+    `known` is the range of its values in training.
+    """
     options = context.options
     evidence = _evidence(sample, options.thousands)
     guesses, settled = _guesses(context, len(sample) > 0)
@@ -77,6 +80,7 @@ def choose(sample: pa.Array, context: Context, known: tuple[float, float] | None
 
 
 def two_spellings(where: str) -> DataError:
+    """Return the error for a column that has decimal points in some cells and decimal commas in others."""
     return DataError(
         f"{where} has some cells with a decimal point and others with a decimal comma. Write them in one "
         f"way, or put them in a file each. If one kind are slips, name the right mark {_FLAGS}."
@@ -157,7 +161,7 @@ def _agreed(columns: Iterable[pa.Array], varied_only: bool = False) -> str | Non
 
 
 def _by_hundreds(sample: pa.Array, evidence: _Evidence) -> str | None:
-    """Beside 850 and 990, the mark of 1.050 groups thousands."""
+    """Return the decimal mark that the whole numbers imply. Beside 850 and 990, 1.050 is over a thousand."""
     sample = _numerals(sample.drop_null())
     plain = arrays.select(sample, arrays.matches(sample, " *[0-9]{1,15} *")).unique().to_pylist()
     wholes, decimals = list(map(int, plain)), evidence.sizes(evidence.mark)

@@ -39,9 +39,10 @@ _ISO_UNITS = ("y", "mo", "wk", "d", "h", "min", "s")
 
 
 def read_duration(text: str, minutes_first: bool = False) -> float | None:
-    """The seconds in 1:23:45, 3:30 PM, 1h 30m or PT90M. A single amount, such as 90 min, is not read here.
+    """Return the seconds in 1:23:45, 3:30 PM, 1h 30m or PT90M.
 
-    12:30 is hours and minutes, unless `minutes_first` makes it minutes and seconds.
+    A single amount, such as 90 min, is not read here. 12:30 is hours and minutes, unless `minutes_first`
+    makes it minutes and seconds.
     """
     if len(text) > 60:
         return None
@@ -63,7 +64,7 @@ def read_duration(text: str, minutes_first: bool = False) -> float | None:
 
 
 def has_minutes_first(texts: list[str]) -> bool:
-    """Whether 12:30 is minutes and seconds in a column that has these cells, as among race times."""
+    """Return whether 12:30 is minutes and seconds in a column that has these cells, as among race times."""
     clocks = [
         clock for text in texts if (clock := _CLOCK.fullmatch(text.strip().lower())) and clock["second"]
     ]

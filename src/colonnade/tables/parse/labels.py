@@ -55,7 +55,10 @@ _MOMENT = re.compile(r"\d{4}-\d\d-\d\d[t ]\d", re.ASCII)
 
 
 def label_key(value: object) -> str | None:
-    """The identity of a class: equal for 7, 7.0, "7" and " 7.0 ". None for a missing value."""
+    """Return the text that identifies a cell's class, or None for a missing value.
+
+    It is the same for 7, 7.0, "7" and " 7.0 ".
+    """
     if isinstance(value, str):
         key = value.rstrip("\0").strip()  # Fixed-width exports pad with NULs.
         if not key.isascii():
@@ -81,12 +84,12 @@ def label_key(value: object) -> str | None:
 
 
 def truth(key: str) -> bool | None:
-    """What a yes-or-no word means, or None for any other."""
+    """Return what a yes-or-no word means, or None for any other."""
     return _TRUTH.get(key.strip().casefold())
 
 
 def loose_key(key: str) -> str:
-    """A wider identity: the same for keys that differ in case, or spell one number, moment or truth."""
+    """Return a form of a key that is the same across letter case, and for one number, moment or truth."""
     meaning = truth(key)
     return str(int(meaning)) if meaning is not None else _value_key(key) or key.casefold()
 
@@ -127,7 +130,7 @@ class LabelIndex:
         self._keys = keys
 
     def lookup(self, array: pa.Array) -> NDArray[np.int64]:
-        """Each cell's position in the keys, or MISSING, or UNSEEN."""
+        """Return each cell's position in the keys, or MISSING, or UNSEEN."""
         if len(array) <= FEW and array.type.id in _DIRECT:
             return np.array(self._find_all(array.to_pylist()), np.int64)
         array = plain(array)

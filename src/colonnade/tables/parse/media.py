@@ -38,7 +38,10 @@ class TooLargeError(Exception):
 
 
 def unwrapped(cell: Any) -> Any:
-    """A name, bytes, nested lists, or None for a missing cell. Lists and structs may be written as JSON."""
+    """Return what a cell holds: a path or URL, bytes, nested lists, or None if it is missing.
+
+    Lists and structs may be written as JSON.
+    """
     if isinstance(cell, pa.ListScalar) and cell.is_valid:
         return cell if len(cell) else None
     if isinstance(cell, pa.FixedShapeTensorScalar) and cell.is_valid:
@@ -54,7 +57,7 @@ def unwrapped(cell: Any) -> Any:
 
 
 def label(cell: Any) -> str:
-    """What a message calls an unwrapped cell."""
+    """Return what a message calls an unwrapped cell."""
     if isinstance(cell, str):
         return quote(cell, 40 if _BASE64.fullmatch(cell) else 200)
     if isinstance(cell, bytes):
@@ -63,19 +66,22 @@ def label(cell: Any) -> str:
 
 
 def _decoded(text: str) -> bytes | None:
-    """Bytes, as CSV and JSON hold them."""
+    """Return the bytes of a base64 text, which is how CSV and JSON hold them, or None for other text."""
     written = _BASE64.fullmatch(text)
     return base64.b64decode(written[1]) if written and not len(written[1]) % 4 else None
 
 
 def names_a_place(cell: Any) -> bool:
-    """Whether an unwrapped cell can only be a path or a URL."""
+    """Return whether an unwrapped cell can only be a path or a URL."""
     return isinstance(cell, str) and _decoded(cell) is None
 
 
 @contextmanager
 def opened(cell: Any, folder: str | None, allow_urls: bool) -> Iterator[Content]:
-    """The content of an unwrapped cell that isn't missing. With no `folder`, nothing outside it is opened."""
+    """Open an unwrapped cell that isn't missing, as a binary file or an array.
+
+    A relative path starts from `folder`. With no folder, neither paths nor URLs are opened.
+    """
     if isinstance(cell, pa.ListScalar | list | np.ndarray):
         yield _array(cell)
     elif isinstance(cell, bytes):
@@ -109,9 +115,8 @@ def _grid(items: pa.Array) -> NDArray[Any]:
         [length] = items.value_lengths().unique().to_pylist()
         shape.append(length)
         items = items.flatten()
-    if pa.types.is_string(
-        items.type
-    ):  # In a column of arrays that differ in depth, the last levels are JSON.
+    if pa.types.is_string(items.type):
+        # In a column of arrays that differ in depth, the last levels are JSON.
         leaves = np.array([json.loads(item) for item in items.to_pylist()])
         return leaves.reshape(*shape, *leaves.shape[1:])
     return items.to_numpy(zero_copy_only=False).reshape(shape)

@@ -30,7 +30,7 @@ class _Names(NamedTuple):
 
 
 def _folded(word: str) -> str:
-    """People leave out accents, and write capitals where they like."""
+    """Return the word without accents and capitals, which people write as they like."""
     return "".join(filter(str.isalpha, unicodedata.normalize("NFKD", word.casefold())))
 
 
@@ -64,7 +64,10 @@ def _agreed(pairs: Iterable[tuple[str, int]]) -> dict[str, int]:
 
 @cache
 def _joined(languages: tuple[str, ...]) -> _Names:
-    """Listopad is November in Czech and October in Croatian, so with both it names no month."""
+    """Return the names of several languages together, without those that mean two months.
+
+    Listopad is November in Czech and October in Croatian, so with both it names no month.
+    """
     own = [_names(language) for language in languages or _LANGUAGES]
     pairs = [pair for names in own for pair in names.months.items()]
     # Programs cut a name to three letters, whatever the language's own short form is.
@@ -73,12 +76,15 @@ def _joined(languages: tuple[str, ...]) -> _Names:
 
 
 def _may_be_date(text: str) -> bool:
-    """Loading the names takes most of a second, which other text shouldn't cost."""
+    """Return whether the text is shaped like a date, and so worth the second it takes to load the names."""
     return len(text) <= 100 and bool(_SHAPE.match(text)) and bool(re.search(_WORD, text))
 
 
 def languages_of(texts: Iterable[str], trained: tuple[str, ...] = ()) -> tuple[str, ...]:
-    """The languages that know the most words of these dates. Those that trained come first among equals."""
+    """Return the languages that know the most words of these dates.
+
+    Those that trained come first among equals.
+    """
     words = {_folded(word) for text in filter(_may_be_date, texts) for word in re.findall(_WORD, text)}
     if not words:
         return trained
@@ -88,7 +94,7 @@ def languages_of(texts: Iterable[str], trained: tuple[str, ...] = ()) -> tuple[s
 
 
 def in_english(text: str, languages: tuple[str, ...] = ()) -> str | None:
-    """The date with its month in English, and without its weekday. With no languages, any will do."""
+    """Return the date with its month in English, and without its weekday. With no languages, any will do."""
     if not _may_be_date(text):
         return None
     own, every = _joined(languages), _joined(())

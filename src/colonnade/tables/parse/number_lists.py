@@ -23,13 +23,18 @@ PIECE_BYTES = 2**20  # Text is cut up in pieces of this size, since that takes m
 
 
 class NumberLists(NamedTuple):
+    """The numbers in each cell of a column of lists."""
+
     numbers: Ragged  # Of float64, NaN where missing or unreadable. Nested lists are laid end to end.
     widths: NDArray[np.int64]  # The length of a cell's inner lists: 1 if it has none, 0 if they differ.
     unreadable: NDArray[np.bool_]  # The cells with an item that is no number.
 
 
 def parse_lists(cells: pa.Array, decimal: str | None = None) -> NumberLists:
-    """Each cell is read by itself. A cell of one number is a list of one."""
+    """Return the numbers in each cell. A cell of one number is a list of one.
+
+    Each cell is read by itself, and `decimal` is the decimal mark if the user has named one.
+    """
     cells = arrays.plain(cells)
     if isinstance(cells.type, LISTS):
         items, lengths, widths = _flattened(cells)

@@ -36,13 +36,16 @@ def _whole(groupers: str) -> str:
 
 
 def bare_pattern(mark: str) -> str:
-    """What `float` and Arrow's cast read, with this decimal mark or with none."""
+    """Return a pattern for what `float` and Arrow's cast read, with this decimal mark or with none."""
     digits = f"[0-9]+(?:[{mark}][0-9]*)?|[{mark}][0-9]+" if mark else "[0-9]+"
     return f"[+-]?(?:{digits})(?:[eE][+-]?[0-9]+)?"
 
 
 def common_pattern(mark: str, thousands: str | None, signs: str = "$£€") -> str:
-    """The usual part of the grammar, whose value is in its digits, mark, minus and percent sign alone."""
+    """Return a pattern for the usual formatted numbers, with grouped digits, `signs` or a percent sign.
+
+    The value of such a number is in its digits, decimal mark, minus and percent sign alone.
+    """
     number = f"(?:{_whole(_separators(mark, thousands))})(?:[{mark}][0-9]+)?" if mark else "[0-9]+"
     before, after = f"[{signs}]{number}|" if signs else "", "€%" if "€" in signs else "%"
     return f" *[+-]?(?:{before}{number}(?: ?[{after}])?) *"
@@ -59,7 +62,7 @@ def _grammar(decimal: str, thousands: str | None) -> re.Pattern[str]:
 
 
 def read_number(text: str, decimal: str, thousands: str | None = None) -> float:
-    """The value under one convention: NaN if missing, infinite if unreadable."""
+    """Return the value under one convention: NaN if missing, infinite if unreadable."""
     text = text.strip()
     if text.casefold() in MISSING_WORDS:
         return math.nan

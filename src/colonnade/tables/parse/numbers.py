@@ -28,11 +28,11 @@ _DIGITS = frozenset("0123456789")
 
 
 class NumberParser:
-    """Reads one column of one file.
+    """Reads one number column of one file.
 
-    With a `decimal` mark, cells that contradict it are unreadable. With none, each cell is read by
-    itself, and `guesses` gives the decimal mark for the ambiguous: under "." for 1.234, "," for 1,234.
-    Without `units`, a cell that has a unit, a letter for thousands, or a duration is unreadable.
+    With a `decimal` mark, cells that contradict it are unreadable. With none, each cell is read by itself,
+    and `guesses` gives the decimal mark for the ambiguous: under "." for 1.234, "," for 1,234. Without
+    `units`, a cell that has a unit, a letter for thousands, or a duration is unreadable.
     """
 
     def __init__(
@@ -50,7 +50,7 @@ class NumberParser:
         self.units = units
         self.grouped = False  # Whether the sample groups digits with the other mark.
         self.notice: str | None = None
-        self._where: str | None = None  # Of a table's column whose mark was detected, and so may change.
+        self._where: str | None = None  # Names the column if its mark was detected, and so needs checking.
         # The mark that is always the decimal one in a cell with no other: the bulk paths rely on it.
         self._mark = decimal or next((mark for mark in ".," if self.guesses.get(mark) == mark), "")
         self._bare = re.compile(bare_pattern(self._mark))
@@ -63,7 +63,7 @@ class NumberParser:
         known: tuple[float, float] | None = None,
         with_units: bool = True,
     ) -> Self:
-        """A parser for the column that begins with `sample`. `known` is its range in training."""
+        """Return a parser for the column that begins with `sample`. `known` is its range in training."""
         sample, options = arrays.plain(sample), context.options
         units = Units.detect(sample, context) if with_units else None
         choice = decimal_mark.choose(sample, context, known)
@@ -75,17 +75,17 @@ class NumberParser:
 
     @classmethod
     def detect_in(cls, sample: Callable[[], pa.Array], context: Context) -> Self:
-        """As `detect`, in the form that `Spelling` calls."""
+        """Return what `detect` does, given a function that returns the sample, as `Spelling` calls it."""
         return cls.detect(sample(), context)
 
     @classmethod
     def lenient(cls, decimal: str | None = None) -> Self:
-        """A parser that refuses nothing, for finding out whether a column holds numbers at all."""
+        """Return a parser that refuses nothing, for finding out whether a column holds numbers at all."""
         return cls(decimal=decimal, guesses={".": ".", ",": "."}, units=Units(ANY))
 
     @classmethod
     def if_numbers(cls, sample: pa.Array, context: Context) -> Self | None:
-        """A parser that refuses nothing, if most of the first cells of this text are numbers."""
+        """Return a parser that refuses nothing, if most of the first cells of this text are numbers."""
         texts = [text for text in sample[:256].to_pylist() if text and text.strip()][:FEW]
         if 2 * sum(not _DIGITS.isdisjoint(text) for text in texts) <= len(texts):
             return None
@@ -97,11 +97,12 @@ class NumberParser:
             return cls.lenient()
 
     def convention(self) -> dict[str, Any]:
-        """What to save with a model, as `Context.trained`."""
+        """Return how the column is spelled, which a model saves and gives back as `Context.trained`."""
         units = {"units": self.units.convention()} if self.units else {}
         return {"dialect": self.dialect, "decimal": self.decimal, "grouped": self.grouped} | units
 
     def parse(self, array: pa.Array) -> Parsed:
+        """Return the cells as float64 values, with a mask of those that can't be read."""
         kind = array.type.id
         if len(array) <= FEW:
             if kind in arrays.NUMERIC:
@@ -126,7 +127,10 @@ class NumberParser:
         return from_array(arrays.nonsense(array))
 
     def read(self, text: str | None) -> float:
-        """One cell: NaN if missing, infinite if unreadable. The bulk paths give just what this does."""
+        """Return one cell's value: NaN if missing, infinite if unreadable.
+
+        `parse` always agrees with this.
+        """
         if text is None:
             return math.nan
         if self._bare.fullmatch(text):
@@ -134,7 +138,7 @@ class NumberParser:
         return self.units.read(text, self._read_number) if self.units else self._read_number(text)
 
     def _check_mark(self, unreadable: pa.Array) -> None:
-        """Where the mark changes further down, the cells that read both ways would be silently wrong."""
+        """Refuse a column whose mark changes further down. Cells that read both ways would be wrong."""
         if self._where and self.decimal:
             other = OTHER_MARK[self.decimal]
             if is_second_spelling(unreadable, lambda text: math.isfinite(read_number(text, other))):

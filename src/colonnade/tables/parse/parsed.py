@@ -48,9 +48,10 @@ class Context:
     pooled: bool = False  # Whether the sample comes from several files, each of which has its own spelling.
 
     def precedent(self, sampled: bool) -> dict[str, Any]:
-        """Training's convention, if it may settle what is ambiguous here.
+        """Return training's convention if it may settle what is ambiguous here, and otherwise nothing.
 
         It speaks for files of its own dialect, and for single rows, which have no dialect and no sample.
+        `sampled` says whether the column has a sample.
         """
         trained = self.trained or {}
         single_row = self.dialect == "arrow" and not sampled
@@ -58,13 +59,16 @@ class Context:
 
 
 def is_split(votes: Counter[str]) -> bool:
-    """Whether so many cells need each of two spellings that neither is a slip."""
+    """Return whether so many cells need each of two spellings that neither is a slip."""
     fewer = votes.total() - max(votes.values(), default=0)
     return fewer >= SLIPS or (fewer >= 2 and 10 * fewer >= votes.total())
 
 
 def is_second_spelling(unreadable: pa.Array, reads_otherwise: Callable[[str], bool]) -> bool:
-    """Whether these cells of a batch, which don't fit their column's spelling, are too many to be slips."""
+    """Return whether a batch's cells that don't fit their column's spelling are too many to be slips.
+
+    Only those count that `reads_otherwise` accepts, which says whether a cell fits the other spelling.
+    """
     if len(unreadable) < SLIPS:
         return False
     fitting = list(filter(reads_otherwise, unreadable[:1000].to_pylist()))
@@ -72,6 +76,7 @@ def is_second_spelling(unreadable: pa.Array, reads_otherwise: Callable[[str], bo
 
 
 def from_array(values: NDArray[np.float64]) -> Parsed:
+    """Return floats in which an infinity marks an unreadable cell as `Parsed`."""
     unreadable = np.isinf(values)
     if unreadable.any():
         return Parsed(np.where(unreadable, np.nan, values), unreadable)
@@ -79,6 +84,6 @@ def from_array(values: NDArray[np.float64]) -> Parsed:
 
 
 def from_list(values: list[Any]) -> Parsed:
-    """As `from_array`, for a few Python numbers and Nones."""
+    """Return what `from_array` does, for a few Python numbers and Nones."""
     array = np.array(values, np.float64)
     return from_array(array) if UNREADABLE in values or -UNREADABLE in values else Parsed(array, None)

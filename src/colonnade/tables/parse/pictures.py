@@ -29,6 +29,7 @@ _filtering = threading.Lock()  # The filters of warnings belong to the whole pro
 
 @cache
 def pillow() -> Any:
+    """Return the module `PIL.Image`, or raise an error that says how to install it."""
     try:
         from PIL import Image
     except ImportError:
@@ -45,11 +46,12 @@ class PictureShape:
     height: int
     width: int
     scales: bool = True  # Else a picture is cut or padded with black, around its centre.
-    share: float | None = None  # Of the largest central part with the frame's proportions. None: stretch all.
+    # How much is kept of the largest central part with these proportions. None stretches the whole picture.
+    share: float | None = None
     resample: int = BICUBIC  # Pillow's number for the filter.
 
     def pixels(self, picture: "Image") -> NDArray[np.uint8]:
-        """`[channels, height, width]`."""
+        """Return the picture, upright and brought to this shape, as `[channels, height, width]` bytes."""
         picture = _upright(picture)
         if self.channels == 1:
             picture = picture.convert("L")
@@ -72,7 +74,10 @@ class PictureShape:
 
 @contextmanager
 def picture_of(content: Content) -> Iterator["Image"]:
-    """A file is decoded only when its pixels are asked for. A failure in the block makes it unreadable."""
+    """Open a file or an array as a Pillow image, which is decoded only when its pixels are asked for.
+
+    A failure within the block is raised as an `UnreadableError`.
+    """
     library = pillow()
     too_large = TooLargeError(f"has more pixels than the limit of {limits.MAX_PIXELS:,}. Scale it down.")
     try:
@@ -94,7 +99,7 @@ def picture_of(content: Content) -> Iterator["Image"]:
 
 @contextmanager
 def _unwarned() -> Iterator[None]:
-    """Pillow warns of sizes that are within our own limit."""
+    """Silence Pillow's warning of large images, which it gives for sizes within our own limit."""
     with _filtering, warnings.catch_warnings(action="ignore", category=pillow().DecompressionBombWarning):
         yield
 
@@ -105,7 +110,7 @@ def _opened(file: Any) -> "Image":
 
 
 def shape_of(picture: "Image") -> tuple[int, int, int]:
-    """Channels, height and width, as it will be once upright."""
+    """Return the channels, height and width that the picture will have once it is upright."""
     turned = picture.format != "TIFF" and picture.getexif().get(ORIENTATION) in ON_ITS_SIDE  # TIFF's size is.
     height, width = picture.size if turned else picture.size[::-1]
     return 1 if _is_grey(picture) else 3, height, width
@@ -143,7 +148,7 @@ def _from_array(array: NDArray[Any]) -> "Image":
 
 
 def _upright(picture: "Image") -> "Image":
-    """In mode L or RGB, with white behind what is transparent."""
+    """Return the picture turned as its EXIF says, in mode L or RGB, with white behind transparency."""
     from PIL import ImageOps
 
     picture.load()
@@ -159,12 +164,13 @@ def _upright(picture: "Image") -> "Image":
 
 
 def is_picture(value: object) -> bool:
+    """Return whether the value is a Pillow image, without importing Pillow."""
     # Whoever holds one has imported Pillow.
     return isinstance(value, getattr(sys.modules.get("PIL.Image"), "Image", ()))
 
 
 def as_png(picture: "Image") -> bytes:
-    """A file that reads as the picture does. A broken picture gives a broken file."""
+    """Return the picture as the bytes of a PNG file. A broken picture gives a broken file."""
     file = io.BytesIO()
     try:
         _upright(picture).save(file, "PNG", compress_level=1, exif=b"")

@@ -24,6 +24,7 @@ BLOCK_FRAMES = 2048
 
 @cache
 def soundfile() -> Any:
+    """Return the module `soundfile`, or raise an error that says how to install it."""
     try:
         import soundfile
     except (ImportError, OSError):
@@ -33,7 +34,7 @@ def soundfile() -> Any:
 
 @contextmanager
 def sound_of(content: Content) -> Iterator[Any]:
-    """The open file. A failure to decode it in the block makes it unreadable."""
+    """Open an audio file. A failure to decode it within the block is raised as an `UnreadableError`."""
     library = soundfile()
     if isinstance(content, np.ndarray):
         raise UnreadableError("samples have no rate, so give a file or its bytes")
@@ -54,7 +55,7 @@ class _Nameless:
 
 
 def samples_of(sound: Any, rate: int, seconds: float) -> tuple[Samples, bool]:
-    """The start of a recording, as the mean of its channels, and whether more follows."""
+    """Return a recording's first `seconds` as mono samples at this rate, and whether more follows."""
     wanted = max(round(seconds * sound.samplerate), 1)
     frames = min(wanted + 1, sound.frames)
     if frames * sound.channels > limits.MAX_SAMPLES:
@@ -68,7 +69,10 @@ def samples_of(sound: Any, rate: int, seconds: float) -> tuple[Samples, bool]:
 
 
 def resampled(samples: Samples, old: int, new: int) -> Samples:
-    """Through the spectrum, so that what the new rate can't hold is removed, and not folded down."""
+    """Return the samples at a new rate.
+
+    It goes through the spectrum, so that what the new rate can't hold is removed, and not folded down.
+    """
     if old == new:
         return samples
     unit = old // math.gcd(old, new)  # So many samples become a whole number of new ones.
@@ -85,7 +89,10 @@ def resampled(samples: Samples, old: int, new: int) -> Samples:
 
 
 def mel_filters(rate: int, window: int, bands: int) -> NDArray[np.float64]:
-    """`[frequencies, bands]`: triangles of equal area on Slaney's scale, which is linear below 1 kHz."""
+    """Return the mel filter bank, as `[frequencies, bands]`.
+
+    The filters are triangles of equal area on Slaney's scale, which is linear below 1 kHz.
+    """
     growth, top = math.log(6.4) / 27, rate / 2
     mels = np.linspace(0, top * 0.015 if top < 1000 else 15 + math.log(top / 1000) / growth, bands + 2)
     edges = np.where(mels < 15, mels / 0.015, 1000 * np.exp((mels - 15) * growth))
@@ -96,7 +103,11 @@ def mel_filters(rate: int, window: int, bands: int) -> NDArray[np.float64]:
 
 
 def log_mel(samples: Samples, window: int, shift: int, filters: NDArray[np.float64], most: int) -> Samples:
-    """`[frames, bands]`, for the first windows that touch the samples. The first is centred on the start."""
+    """Return the log-mel spectrogram, as `[frames, bands]` with at most `most` frames.
+
+    There is a frame for each window that touches the samples, and the first is centred on the start. `window`
+    and `shift` are counted in samples.
+    """
     half = window // 2
     padded = np.pad(np.pad(samples, (0, window + shift)), (half, 0), "reflect")
     count = min((len(samples) + half - 1) // shift + 1, most)

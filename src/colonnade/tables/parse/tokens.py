@@ -55,12 +55,17 @@ _LIST_START = r"^\s*(?:[\[{(]|(?:frozen)?set\()"
 
 
 class Tokens(NamedTuple):
+    """A batch of cells, split into tokens."""
+
     words: pa.Array  # The distinct tokens, none of them empty.
     codes: Ragged  # Each row's tokens, as positions in `words`.
 
 
 def tokenize(cells: pa.Array, tokenizer: Tokenizer, lowercase: bool = False, lists: bool = True) -> Tokens:
-    """The items of a list are its tokens. With `lists`, so are those of a list written out as text."""
+    """Split each cell into tokens.
+
+    The items of a list are its tokens. With `lists`, so are those of a list that is written out as text.
+    """
     cells = plain(cells)
     if isinstance(cells.type, LISTS):
         items, rows = _unlisted(cells)
@@ -88,13 +93,13 @@ def tokenize(cells: pa.Array, tokenizer: Tokenizer, lowercase: bool = False, lis
 
 
 def members(cells: pa.Array, tokenizer: Tokenizer, lowercase: bool = False) -> Tokens:
-    """Tokens that are labels, so that 7, 7.0 and " 7" are one."""
+    """Split each cell into tokens that are labels, so that 7, 7.0 and " 7" are one."""
     words, codes = tokenize(cells, tokenizer, lowercase)
     return _coded(strings.array([label_key(word) or "" for word in words.to_pylist()]), codes)
 
 
 def as_text(cells: pa.Array) -> pa.Array:
-    """Any cells as text, where null is empty. 7.0 is "7"."""
+    """Return cells of any type as text, where null is empty and 7.0 is "7"."""
     cells = plain(cells)
     if isinstance(cells.type, LISTS):
         return strings.array([" ".join(filter(None, map(label_key, row or ()))) for row in cells.to_pylist()])
@@ -104,7 +109,7 @@ def as_text(cells: pa.Array) -> pa.Array:
 
 
 def blank(cells: pa.Array, lists: bool = False) -> NDArray[np.bool_]:
-    """The cells that are null, empty lists, or text of nothing but spaces. With `lists`, also `[]`."""
+    """Return which cells are null, empty lists or nothing but spaces. With `lists`, so is the text `[]`."""
     cells = plain(cells)
     if isinstance(cells.type, LISTS):
         return _unlisted(cells)[1].lengths == 0
@@ -114,7 +119,7 @@ def blank(cells: pa.Array, lists: bool = False) -> NDArray[np.bool_]:
 
 
 def filled(cells: pa.Array, mask: NDArray[np.bool_], text: str, items: list[str]) -> pa.Array:
-    """The cells, with the text in place of those in the mask, or in a column of lists, its items."""
+    """Return the cells with `text` in the place of those in the mask. A column of lists gets `items`."""
     cells = plain(cells)
     if isinstance(cells.type, LISTS):
         cells, fill = cells.cast(pa.list_(pa.string())), pa.array([items], pa.list_(pa.string()))
@@ -125,6 +130,7 @@ def filled(cells: pa.Array, mask: NDArray[np.bool_], text: str, items: list[str]
 
 
 def code_points(words: pa.Array) -> Ragged:
+    """Return the Unicode code points of each word."""
     offsets, data = text_bytes(words)
     if not len(data) or data.max() < 0x80:
         return Ragged(data.astype(np.uint32), offsets.astype(np.int64))
@@ -139,7 +145,7 @@ def _unlisted(lists: pa.Array) -> tuple[pa.Array, Ragged]:
 
 
 def _coded(items: pa.Array, rows: Ragged) -> Tokens:
-    """From rows of positions in `items`, which may repeat and be empty."""
+    """Return tokens from rows of positions in `items`, dropping empty items and joining repeated ones."""
     empty = np.diff(text_bytes(items)[0]) == 0 if len(items) else np.zeros(0, np.bool_)
     if empty.any():
         rows = rows.where(~empty[rows.values])
@@ -149,7 +155,7 @@ def _coded(items: pa.Array, rows: Ragged) -> Tokens:
 
 
 def _normal(texts: pa.Array, lowercase: bool) -> pa.Array:
-    """In one Unicode form. Python does it, since Arrow's NFC leaves accents apart in some versions."""
+    """Return the texts in NFC. Python does it, since some versions of Arrow leave accents apart."""
     if len(texts) and text_bytes(texts)[1].max(initial=0) >= 0x80:
         texts = strings.array([unicodedata.normalize("NFC", text) for text in texts.to_pylist()])
     return pc.utf8_lower(texts) if lowercase else texts

@@ -113,11 +113,11 @@ class Units:
     millions: bool = False  # Whether 5m is five million, as it is beside 300k.
     minutes_first: bool = False
     exceptions: Sequence[str] = ()  # The units that a few cells of a bare column had in training.
-    where: str | None = None  # Of a table's column, in which a second unit is an error.
+    where: str | None = None  # Names a table's column, in which a second unit is an error.
 
     @classmethod
     def detect(cls, sample: pa.Array, context: Context) -> Self:
-        """The units of the column that begins with `sample`. They must be those that trained."""
+        """Return the units of the column that begins with `sample`. They must be those that trained."""
         trained = cls(**(context.trained or {}).get("units", {}))
         if not len(sample):
             return trained
@@ -144,6 +144,7 @@ class Units:
         return cls(name, survey.millions, minutes_first, exceptions, context.where)
 
     def convention(self) -> dict[str, Any]:
+        """Return the units as JSON values, which a model saves."""
         own = {"name": self.name, "millions": self.millions, "minutes_first": self.minutes_first}
         return own | {"exceptions": list(self.exceptions)}
 
@@ -153,10 +154,14 @@ class Units:
         return "$£€" if self.name == ANY else "".join(sign for sign in "$£€" if sign == self.name)
 
     def in_own_unit(self, seconds: Any) -> Any:
+        """Return seconds in the column's unit of time, or as they are if it has none."""
         return seconds / SECONDS.get(self.name or "", 1)
 
     def read(self, text: str, number: Callable[[str], float]) -> float:
-        """One cell, given what reads a number that has at most a currency or a percent sign."""
+        """Return one cell's value: NaN if missing, infinite if unreadable.
+
+        `number` reads a number that has at most a currency or a percent sign.
+        """
         value = number(text)
         if math.isinf(value):
             value = self._with_word(text, number)
@@ -240,7 +245,7 @@ class _Survey:
         self.examples.setdefault(unit, text)
 
     def unit(self, where: str) -> str | None:
-        """The one that the cells have, if they have any."""
+        """Return the unit that the cells have, or None. Raise a `MixedUnitsError` if they have two."""
         ranked = [unit for unit, _ in self.counts.most_common() if unit not in self._exceptions]
         signs = [unit for unit in ranked if unit == "%" or _CURRENCY.search(self.examples[unit])]
         # An unknown word is a unit only if it comes back, after a space or in nearly all cells. A lone
@@ -283,7 +288,7 @@ class _Survey:
         return times[0] if times else None
 
     def check_one_time_unit(self, where: str) -> None:
-        """Bare numbers that trained have some unit of time, but nothing tells which of several it is."""
+        """Refuse several units of time where training had bare numbers, since nothing tells which it had."""
         times = [unit for unit in self.counts if unit in SECONDS and unit not in self._exceptions]
         if len(times) > 1:
             raise _mixed(where, " and ".join(quote(self.examples[unit]) for unit in times[:2]))
@@ -292,7 +297,7 @@ class _Survey:
         return self.counts[unit] >= 0.9 * self.counts.total()
 
     def _check_percents(self, unit: str, where: str) -> None:
-        """0.13 beside 13% is the same number, but 13 is a percent whose sign was left out."""
+        """Refuse a bare 13 beside 13%, which is a percent without its sign. 0.13 is the same number."""
         if unit == "%" and len(self._bare):
             largest = max(_sizes([text for text in self.texts if "%" in text]), default=math.inf)
             self._check_bare(lambda sizes: statistics.median(sizes) > max(10 * largest, 1), [unit], where)
@@ -304,7 +309,7 @@ class _Survey:
 
 
 def _has_words(texts: pa.Array) -> bool:
-    """A quick look, which most columns of numbers need no more than."""
+    """Return whether any cell may have a unit or a sign. Most columns of numbers need only this look."""
     _, data = arrays.text_bytes(texts)
     return bool(((data > ord("9")) | (data - ord('"') < 4)).any())  # The four are ", #, $ and %.
 

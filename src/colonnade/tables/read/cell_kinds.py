@@ -19,7 +19,7 @@ _KINDS = re.compile(
 
 
 def kind(cell: str) -> str | None:
-    """Roughly what a cell holds: "number", "date", "flag", "text", or None for nothing."""
+    """Return roughly what a cell holds: "number", "date", "flag", "text", or None for nothing."""
     cell = cell[:64].strip().lower()
     if cell in _MISSING:
         return None
@@ -28,6 +28,7 @@ def kind(cell: str) -> str | None:
 
 
 def filled(cells: Sequence[str]) -> int:
+    """Return the number of cells that are not blank."""
     return sum(map(bool, map(str.strip, cells)))
 
 
@@ -42,10 +43,11 @@ class ColumnSample:
 
     @property
     def is_typed(self) -> bool:
+        """Whether most cells are numbers, dates or flags, so that text would stand out."""
         return self.kind in ("number", "date", "flag")
 
     def rejects(self, cell: str) -> bool:
-        """Whether the cell is plainly unlike the others."""
+        """Return whether the cell is plainly unlike the others."""
         own = kind(cell)
         if own is None or self.kind is None:
             return False
@@ -58,7 +60,7 @@ class ColumnSample:
 
 
 class ColumnKinds:
-    """The columns of a table's first rows. Each is only looked at when it is asked for."""
+    """A `ColumnSample` for each position, from a table's first rows. Each is made when it is asked for."""
 
     def __init__(self, rows: Sequence[Cells], width: int) -> None:
         self.width = width
@@ -82,7 +84,7 @@ class ColumnKinds:
         )
 
     def fits_better_moved(self, cells: Sequence[str]) -> bool:
-        """Whether a ragged row suits the columns better with its later cells moved left or right."""
+        """Return whether a ragged row suits the columns better with its later cells moved left or right."""
         if not self.rows:
             return False
         in_place = [self[at].rejects(cell) for at, cell in enumerate(cells[: self.width])]

@@ -29,6 +29,8 @@ class _ColumnarSource(Source):
 
 
 class ParquetSource(_ColumnarSource):
+    """A Parquet file. Each row group is a piece that can be read by itself."""
+
     format = "parquet"
 
     def __init__(self, file: File, options: ReadOptions) -> None:
@@ -67,6 +69,8 @@ def _parquet(raw: pa.NativeFile) -> Any:
 
 
 class FeatherSource(_ColumnarSource):
+    """An Arrow IPC (Feather) file, in the file format or the stream format."""
+
     format = "feather"
 
     def __init__(self, file: File, options: ReadOptions) -> None:

@@ -70,10 +70,12 @@ class TextFile:
 
     @property
     def is_utf8(self) -> bool:
+        """Whether the encoding is UTF-8, as far as is known yet."""
         return codecs.lookup(self.encoding).name in ("utf-8", "utf-8-sig")
 
     @contextlib.contextmanager
     def lines(self) -> Iterator["Lines"]:
+        """Open the file, to read it in blocks of whole lines."""
         with self._file.stream() as stream:
             yield Lines(stream, self)
 
@@ -96,7 +98,7 @@ class TextFile:
         self._settled = True
 
     def to_utf8(self, lines: bytes) -> bytes:
-        """Whole lines, recoded. Raises UnicodeDecodeError where they aren't in the file's encoding."""
+        """Return whole lines as UTF-8. Raise UnicodeDecodeError if they aren't in the file's encoding."""
         if self.is_utf8 and _is_utf8(lines):
             return lines
         self.settle()
@@ -106,6 +108,7 @@ class TextFile:
         return lines.decode(self.encoding).encode()
 
     def notices(self) -> list[str]:
+        """Return a notice that names the encoding, if one other than Unicode had to be guessed."""
         if self.given or (self.encoding.startswith("utf") and not self._stray_lines):
             return []
         what = "the lines that aren't UTF-8 are" if self._stray_lines else "the text isn't UTF-8, and is"
@@ -151,6 +154,7 @@ def _whole_cells(stream: pa.NativeFile) -> Iterator[bytes]:
 
 
 def count_lines(data: bytes) -> int:
+    """Return the number of line ends, where CR, LF and CR LF each count as one."""
     codes = np.frombuffer(data, np.uint8)
     feeds = codes == 10
     count = np.count_nonzero(feeds)
@@ -161,7 +165,7 @@ def count_lines(data: bytes) -> int:
 
 
 def line_start(data: bytes, before: int) -> int:
-    """Where the line that holds position `before` starts."""
+    """Return where the line that holds position `before` starts."""
     feed = data.rfind(b"\n", 0, before)
     return max(feed, data.rfind(b"\r", feed + 1, before)) + 1
 
@@ -187,7 +191,7 @@ class Lines:
         self.ended = False
 
     def read(self, size: int) -> bytes:
-        """About `size` more bytes after what was unread, ending in a line end; empty at the end."""
+        """Return what was unread and about `size` more bytes, up to a line end. At the end it is empty."""
         data, self._partial = self._partial, b""
         while not self.ended:
             if len(data) > limits.MAX_ROW_BYTES:
@@ -214,10 +218,12 @@ class Lines:
         return data
 
     def unread(self, data: bytes) -> None:
+        """Put whole lines back, so that the next `read` begins with them."""
         self._unread = data
         self.line -= count_lines(data)
 
     def skip_to(self, line: int) -> None:
+        """Pass over the lines before this one, which is counted from 1."""
         while self.line < line:
             left, data, end = line - self.line, self.read(1 << 16), 0
             if not data:

@@ -48,6 +48,8 @@ _ARROW_SCHEMES = ("s3", "gs", "gcs", "hdfs", "viewfs", "abfs", "abfss")
 
 @dataclass(frozen=True)
 class File:
+    """A local or remote file that holds a table, perhaps compressed or within a zip archive."""
+
     name: str  # for messages
     path: str
     filesystem: Any = None  # an Arrow file system, or None for a local file
@@ -56,11 +58,15 @@ class File:
 
     @property
     def paths(self) -> tuple[str, ...]:
+        """The file's path if it is local, or nothing if it is remote."""
         return (self.path,) if self.filesystem is None else ()
 
     @contextlib.contextmanager
     def open(self) -> Iterator[pa.NativeFile]:
-        """The bytes as stored. A failure to read them, anywhere in the block, names the file."""
+        """Open the bytes as they are stored.
+
+        A failure to read them, anywhere in the block, names the file.
+        """
         if self.member is None:
             with self._outer() as raw:
                 yield raw
@@ -100,21 +106,21 @@ class File:
 
     @contextlib.contextmanager
     def stream(self) -> Iterator[pa.NativeFile]:
-        """The bytes, decompressed if need be."""
+        """Open the bytes to be read from start to end, decompressed if need be."""
         with self._member() if self.member else self._outer() as stored:
             raw = pa.PythonFile(stored, "r") if self.member else stored
             compression = _compression(raw)
             yield pa.CompressedInputStream(raw, compression) if compression else raw
 
     def stored(self) -> tuple[int, str | None]:
-        """The size in bytes, and the compression."""
+        """Return the size in bytes, and the compression."""
         with self._outer() as raw:
             if self.member:
                 return zipfile.ZipFile(raw).getinfo(self.member).file_size, "zip"
             return raw.size(), _compression(raw)
 
     def unzipped(self) -> "File":
-        """The one table in a zip archive. Any other file is returned as it is."""
+        """Return the one table in a zip archive. Any other file is returned as it is."""
         members = self._members()
         if members is None or _WORKBOOK_MEMBERS.keys() & members:
             return self
@@ -141,7 +147,7 @@ class File:
         return replace(self, member=tables[0])
 
     def format(self) -> str:
-        """The format by the first bytes, which don't lie, and failing that by the extension."""
+        """Return the format that the first bytes show, or failing that, the one that the extension names."""
         with self.stream() as stream:
             start = stream.read(1 << 16)
         if start.startswith(_ZIP):
@@ -175,14 +181,14 @@ def _named_format(path: str) -> str | None:
 
 
 def local_path(uri: str) -> str:
-    """Of a file:// URI."""
+    """Return the path of a file:// URI."""
     from urllib.request import url2pathname
 
     return url2pathname("/" + uri[7:].removeprefix("localhost").lstrip("/"))
 
 
 def find_files(location: str) -> list[File]:
-    """The file at a path or URI, or the tables in a folder or under a glob, in natural order."""
+    """Return the file at a path or URI, or the tables in a folder or under a glob, in natural order."""
     if location.startswith("file://"):
         location = local_path(location)
     if URL.match(location):

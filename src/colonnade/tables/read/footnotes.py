@@ -20,13 +20,16 @@ _WORD = re.compile(r"[^\W\d_]{2,}")
 
 
 class Footnotes:
-    """Judges rows by the columns above them. A note is only skipped if no data follows it."""
+    """Judges whether rows are notes, by the columns above them.
+
+    `RowFilter` skips such a row only if no data follows it.
+    """
 
     def __init__(self, kinds: ColumnKinds, columns: int) -> None:
         self._kinds, self._columns = kinds, columns
 
     def starts(self, cells: Cells, after_gap: bool) -> bool:
-        """Whether the row reads as a note. `after_gap` says that an empty row lies above it."""
+        """Return whether the row reads as a note. `after_gap` says that an empty row lies above it."""
         # Nearly every row is settled here.
         if len(cells) == self._kinds.width and cells[-1] and cells[0] and ":" not in cells[0]:
             return False
@@ -54,7 +57,7 @@ class Footnotes:
         return words > longest + (1 if after_gap else 2 if sentence else 5)
 
     def continues(self, cells: Cells) -> bool:
-        """Whether the row is sparse enough for a note: one cell, a label and its value, or a sentence."""
+        """Return whether the row is sparse enough for a note: one cell, a label and value, or a sentence."""
         written = [cell for cell in cells if cell.strip()]
         if len(written) < 2:
             return not written or kind(written[0]) == "text" or _MARKED.match(written[0]) is not None

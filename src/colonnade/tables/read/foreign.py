@@ -72,7 +72,7 @@ _XML_WORKBOOK = b"urn:schemas-microsoft-com:office:spreadsheet"
 
 
 def is_named(path: str) -> bool:
-    """Whether the path has the extension of one of these formats."""
+    """Return whether the path has the extension of one of these formats."""
     return any(PurePath(path).suffix.lower() in each.suffixes for each in _FORMATS)
 
 

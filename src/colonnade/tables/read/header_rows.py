@@ -38,12 +38,12 @@ Verdict = Literal["header", "data", "doubt"]
 
 
 def is_survey(header: Cells, cells: Cells) -> bool:
-    """Whether the row is the one that SurveyMonkey writes below its questions."""
+    """Return whether the row is the one that SurveyMonkey writes below its questions."""
     return bool(header[0]) and not cells[0] and any(answer in cells for answer in _SURVEY_ANSWERS)
 
 
 def count_lower(header: Cells, body: list[Cells], name: str) -> int:
-    """How many of the rows below the header's main row belong to the header."""
+    """Return how many of the rows below the header's main row belong to the header."""
     for count, cells in enumerate(body[:_MOST_LOWER_ROWS], 1):
         if cells[0].startswith(('{"ImportId"', "{'ImportId'")):  # Qualtrics ends its header with these.
             return count
@@ -134,7 +134,7 @@ def _letters(name: str) -> str:
 
 
 def join_names(above: Cells, header: Cells, lower: list[Cells]) -> dict[int, str]:
-    """By position, a name for each column that the header's main row doesn't name by itself.
+    """Return, by position, a name for each column that the header's main row doesn't name by itself.
 
     A name that spans several columns is joined with the cell below, as in "Size width" and "Size depth".
     `above` is the row on top of the main row, if there is one.

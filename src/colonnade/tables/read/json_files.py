@@ -27,7 +27,10 @@ _WRAPPERS = ("data", "rows", "records", "items", "results")
 
 
 class JsonSource(Source):
-    """A row is an object. Lists stay lists; an object inside a row becomes its JSON text."""
+    """A JSON or JSON Lines file, in which each row is an object.
+
+    Lists stay lists, and an object inside a row becomes its JSON text.
+    """
 
     dialect = "json"
 

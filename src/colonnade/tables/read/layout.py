@@ -19,6 +19,8 @@ _COLUMNS_JUDGED = 64
 
 @dataclass(frozen=True)
 class TableShape:
+    """Where a table's titles, header and data lie among the first records of a file or sheet."""
+
     start: int  # index of the first record that is data
     header: Cells | None  # the header's main row, as written
     titles: list[Cells]
@@ -28,25 +30,30 @@ class TableShape:
 
 
 @dataclass(frozen=True)
-class ColumnKinds:
+class NamedColumns:
+    """The names that a table's columns get, and the position of each in a record."""
+
     positions: dict[str, int]
     renamed: dict[str, str]  # our name: the name as written
     left_out: list[int]  # positions of the columns with no name and no value
 
 
 def usual_width(records: Sequence[Cells]) -> int:
-    """The commonest number of cells, not counting the single cells of titles."""
+    """Return the commonest number of cells, not counting the single cells of titles."""
     counts = Counter(len(cells) for cells in records if len(cells) > 1)
     return counts.most_common(1)[0][0] if counts else 1
 
 
 def matches(cells: Cells, wanted: Collection[str]) -> int:
-    """How many of the folded names are among the first cells."""
+    """Return how many of the `wanted` names, which are folded, are among a row's first cells."""
     return len({fold(cell) for cell in cells[:1000] if len(cell) < 500}.intersection(wanted)) if wanted else 0
 
 
 def evidence(cells: Cells, body: Sequence[Cells]) -> tuple[int, int]:
-    """How many cells differ in kind from the numbers or dates below them, and how many are the same."""
+    """Return how many of a row's cells differ in kind from the numbers or dates below, and how many don't.
+
+    Cells that differ are evidence that the row is a header.
+    """
     differ = same = 0
     for position, cell in enumerate(cells[:_COLUMNS_JUDGED]):
         if own := kind(cell):
@@ -61,9 +68,14 @@ def evidence(cells: Cells, body: Sequence[Cells]) -> tuple[int, int]:
 def find_layout(
     records: Sequence[Cells], options: ReadOptions, expected: Sequence[str], name: str, from_r: bool = False
 ) -> TableShape:
-    """The layout of the first records of a file or sheet.
+    """Return where the table lies in the first records of a file or sheet.
 
-    `name` is for messages. `from_r` says that the file is quoted or parted in the way of R's `write.table`.
+    Args:
+        records: Their cells, as text.
+        options: The reading settings, which overrule what is detected.
+        expected: The columns that the caller will ask for, which are evidence of where the header is.
+        name: What messages call the table.
+        from_r: Whether the file is quoted or parted in the way of R's `write.table`.
     """
     places = [place for place, cells in enumerate(records[: 4 * _ROWS_SEARCHED]) if filled(cells)]
     if not places:
@@ -101,8 +113,11 @@ def find_layout(
     return TableShape(places[first + len(lower)] + 1, header, rows[:first], width, lower, joined)
 
 
-def name_columns(layout: TableShape, used: Sequence[bool]) -> ColumnKinds:
-    """Name the columns, leaving out those with neither a name nor a value."""
+def name_columns(layout: TableShape, used: Sequence[bool]) -> NamedColumns:
+    """Name the columns, leaving out those with neither a name nor a value.
+
+    `used` says for each position whether any row has a value there.
+    """
     header = layout.header
     if header is None:
         # Position is all that identifies a column, so an empty one between others keeps its number.
@@ -120,11 +135,11 @@ def name_columns(layout: TableShape, used: Sequence[bool]) -> ColumnKinds:
         names = unique([layout.joined.get(at, name) for at, name in zip(written, names, strict=True)])
     renamed = {new: old for new, old in zip(names, written.values(), strict=True) if header and new != old}
     left_out = [position for position in range(len(used)) if position not in written]
-    return ColumnKinds(dict(zip(names, written, strict=True)), renamed, left_out)
+    return NamedColumns(dict(zip(names, written, strict=True)), renamed, left_out)
 
 
-def units_of(layout: TableShape, columns: ColumnKinds) -> dict[str, str]:
-    """By column, the last cell that the header has below its name, which may be a unit."""
+def units_of(layout: TableShape, columns: NamedColumns) -> dict[str, str]:
+    """Return, by column, the last cell that the header has below its name, which may be a unit."""
     return {
         name: row[at].strip("()[] ")
         for row in layout.lower_rows
@@ -133,7 +148,8 @@ def units_of(layout: TableShape, columns: ColumnKinds) -> dict[str, str]:
     }
 
 
-def describe(layout: TableShape, columns: ColumnKinds) -> dict[str, Any]:
+def describe(layout: TableShape, columns: NamedColumns) -> dict[str, Any]:
+    """Return what was found of the header, the titles and the columns, for `Source.describe`."""
     return {
         "header": layout.header is not None,
         "header_rows": 0 if layout.header is None else 1 + len(layout.lower_rows),
@@ -183,7 +199,10 @@ def _first_row(rows: list[Cells], gaps: list[bool], width: int, wanted: set[str]
 
 
 def _survey_header(rows: list[Cells], first: int, wanted: set[str]) -> int:
-    """A survey's two header rows are both full of gaps, so that another row may have been taken for them."""
+    """Return the row of a survey's header if one lies above `first`, and otherwise `first`.
+
+    A survey's two header rows are both full of gaps, so another row may have been taken for them.
+    """
     for at in range(min(first, len(rows) - 1)):
         if filled(rows[at]) > 1 and header_rows.is_survey(rows[at], rows[at + 1]):
             # A model may have been trained with the lower row as the header.
@@ -234,7 +253,10 @@ def _is_series(cells: Cells, body: list[Cells]) -> bool:
 
 
 def _lacks_row_names(header: Cells, body: list[Cells], from_r: bool) -> bool:
-    """R writes no name above its row names, which are the rows' numbers unless they were set."""
+    """Return whether the header has no cell above a first column of row names, as R writes it.
+
+    Row names are the rows' numbers unless they were set.
+    """
     rows = [cells for cells in body if len(cells) == len(header) + 1]
     if not rows or len(rows) < 0.9 * len(body) or not any(cells[-1] for cells in rows):
         return False

@@ -31,7 +31,13 @@ _REMARKS = {
 
 
 class Tally:
-    """Counts of what one pass met, with the first few places of each."""
+    """Counts the irregular rows that one pass meets, with the first few places of each kind.
+
+    Args:
+        name: What messages call the table.
+        unit: What a place is called, "line" or "row".
+        strict: Whether a faulty row is an error.
+    """
 
     def __init__(self, name: str, unit: str, strict: bool) -> None:
         self._name, self._unit, self._strict = name, unit, strict
@@ -39,7 +45,10 @@ class Tally:
         self._lines: dict[str, list[int]] = {}
 
     def add(self, event: str, line: int, count: int = 1, shifted: bool = False) -> None:
-        """A `shifted` row is counted but gets no notice: whoever uses the rows says what became of it."""
+        """Count an event on `count` lines from `line` on, or raise a DataError for a fault under `strict`.
+
+        A `shifted` row is counted but gets no notice, since whoever uses the rows says what became of it.
+        """
         if self._strict and event in _FAULTS:
             fault, _, fix = _FAULTS[event]
             raise DataError(
@@ -52,6 +61,7 @@ class Tally:
         lines += range(line, line + min(count, _LINES_NAMED - len(lines)))
 
     def notices(self) -> list[str]:
+        """Return one notice for each kind of event."""
         found = []
         for event, lines in self._lines.items():
             count = self.counts[event]
@@ -68,6 +78,7 @@ class Tally:
 
 
 def layout_notices(name: str, layout: TableShape, options: ReadOptions) -> list[str]:
+    """Return notices of what was guessed at the top of a table: titles, lower header rows, or no header."""
     found = []
     if count := len(layout.titles):
         found.append(
@@ -118,7 +129,7 @@ class RowFilter:
         return bool(self._titles or self._held)
 
     def lets_pass(self, last_rows: Iterable[Cells]) -> bool:
-        """Whether a stretch of regular rows is all data, judging by its rows from the last one back."""
+        """Return whether a stretch of regular rows is all data, given its rows from the last one back."""
         if self._after_header or self._in_footnotes():
             return False
         for number, cells in enumerate(islice(last_rows, 2 * _ROWS_HELD)):
@@ -131,12 +142,16 @@ class RowFilter:
         return True
 
     def may_be_title(self, cells: Cells) -> bool:
+        """Return whether the row is sparse text that would be a title, if a repeated header followed it."""
         if self._header is None or not (self.watchful or len(cells) != self._width):
             return False
         return filled(cells) <= self._title_cells and kind(next(filter(str.strip, cells), "")) == "text"
 
     def feed(self, line: int, cells: Cells, row: Sequence[Any]) -> Iterator[tuple[int, Sequence[Any]]]:
-        """The rows that this one lets pass, with their lines. `cells` is the text of `row`."""
+        """Take the next row, and yield the rows that are now known to be data, each with its line.
+
+        `cells` is the text of `row`.
+        """
         if not any(map(str.strip, cells)) and not (self._single and cells):
             event = "blank" if len(cells) < 2 and not self._single else "empty"
             last = self._held[-1] if self._held else None
@@ -164,7 +179,7 @@ class RowFilter:
             yield from self.release(len(self._held) - _ROWS_HELD)
 
     def release(self, count: int | None = None) -> Iterator[tuple[int, Sequence[Any]]]:
-        """The rows that were waiting, now that data follows them."""
+        """Yield the rows that were waiting, or the first `count` entries of them, now that data follows."""
         released = self._held[:count]
         del self._held[:count]
         for held in released:
@@ -176,7 +191,10 @@ class RowFilter:
             yield from enumerate(repeat(held.row, held.count), held.line)
 
     def finish(self, lone_row_is_data: bool) -> Iterator[tuple[int, Sequence[Any]]]:
-        """The rows still waiting at the end. A run of empty ones there is a spreadsheet's padding."""
+        """Yield the waiting rows that are data at the end of the table, and count the rest as skipped.
+
+        A run of empty rows there is a spreadsheet's padding. With `lone_row_is_data`, a single one is kept.
+        """
         yield from self.release(
             max((at + 1 for at, held in enumerate(self._held) if held.event == "title"), default=0)
         )

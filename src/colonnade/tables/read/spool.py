@@ -21,6 +21,8 @@ _CHUNK_BYTES = 4 * limits.MB
 
 
 class Spool:
+    """A temporary store of rows. `add` them all, call `finish`, and then `read` any number of times."""
+
     def __init__(self, name: str) -> None:
         self._name = name
         self.kinds: dict[Any, pa.DataType] = {}  # by column key, in order of first appearance
@@ -35,7 +37,7 @@ class Spool:
         self._inexact: set[Any] = set()  # columns with integers that float64 would round
 
     def add(self, row: Mapping[Any, Any], size: int = 0) -> None:
-        """`size` is about how many bytes the row holds."""
+        """Append a row, given as its cells by column key. `size` is about how many bytes it holds."""
         self._held.append(row)
         self._keys.update(row)
         self._bytes += size
@@ -43,6 +45,7 @@ class Spool:
             self._flush()
 
     def finish(self) -> None:
+        """Write the last rows, and settle each column's type in `kinds`."""
         self._flush()
         for key in self._inexact:
             if pa.types.is_floating(self.kinds[key]):
@@ -72,6 +75,7 @@ class Spool:
         return array
 
     def read(self, keys: Sequence[Hashable], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+        """Yield every row of the columns with these keys, under the schema's names and types."""
         offset = 0
         for rows, size, stored in self._chunks:
             with self._lock:

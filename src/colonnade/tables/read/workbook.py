@@ -37,7 +37,7 @@ class _Book:
 
 
 def read_sheets(file: File, options: ReadOptions, expected: Sequence[str], format: str) -> list[Source]:
-    """The sheet that holds the table, or with `--sheet '*'` all that hold a part of it."""
+    """Return the sheet that holds the table, or with `--sheet '*'`, all that hold a part of it."""
     with _open(file, format) as book:
         chosen = _choose(book, options, expected)
         return [
@@ -53,7 +53,10 @@ def read_sheets(file: File, options: ReadOptions, expected: Sequence[str], forma
 
 
 class SheetSource(Source):
-    """Cells keep their stored types. A formula gives its saved result, and an error cell is missing."""
+    """One sheet of a workbook.
+
+    Cells keep their stored types. A formula gives its saved result, and an error cell is missing.
+    """
 
     dialect = "xlsx"
 
@@ -99,7 +102,9 @@ class SheetSource(Source):
         start, width = self._layout.start, len(grid[0])
         top = [self._layout.header] if self._layout.header else []
         columns = sum(any(cells) for cells in zip(*top, *grid[start:], strict=False))
-        sieve = RowFilter(self._layout, self.options, self._tally, columns, ColumnKinds(grid[start:], width))
+        row_filter = RowFilter(
+            self._layout, self.options, self._tally, columns, ColumnKinds(grid[start:], width)
+        )
         numbered = enumerate(chain(sample[start:], rows), 1 + start + (self.options.skip_rows or 0))
         # A row with no cells at all is like a blank line. A writer gives a row of missing values its cells.
         keep = self.options.empty_rows == "keep"
@@ -107,8 +112,8 @@ class SheetSource(Source):
             (line, _padded(row, width) if row or (columns > 1 and (keep or line - 1 in written)) else [])
             for line, row in numbered
         )
-        passed = (found for line, row in rows_read for found in sieve.feed(line, _texts(row), row))
-        for _, row in chain(passed, sieve.finish(lone_row_is_data=False)):
+        passed = (found for line, row in rows_read for found in row_filter.feed(line, _texts(row), row))
+        for _, row in chain(passed, row_filter.finish(lone_row_is_data=False)):
             cells = {position: cell for position, cell in enumerate(row) if cell != ""}
             self._spool.add(cells, sum(len(cell) for cell in row if type(cell) is str))
         self._spool.finish()

@@ -14,9 +14,8 @@ from xml.etree import ElementTree
 
 from colonnade.tables import limits
 
-Merge = tuple[
-    tuple[int, int], tuple[int, int]
-]  # the row and column of the first cell and of the last, from 0
+# A range of merged cells: the row and column of the first cell and of the last, from 0.
+Merge = tuple[tuple[int, int], tuple[int, int]]
 _FORMULA = re.compile(rb"[<:]f[ >/]")
 _XLSB_MERGES = re.compile(rb"\xb1\x01\x04.{4}((?:\xb0\x01\x10.{16})+)\xb2\x01\x00", re.DOTALL)
 _ODS_MARKS = re.compile(rb":formula=|rows-spanned=")
@@ -24,9 +23,10 @@ _ODS_MARKS = re.compile(rb":formula=|rows-spanned=")
 
 @dataclass
 class SheetFacts:
-    unsaved: dict[int, int] = field(
-        default_factory=dict
-    )  # by column, the last row with a formula but no result
+    """What the archive says about one sheet, beyond the values of its cells."""
+
+    # By column, the last row that has a formula but no result.
+    unsaved: dict[int, int] = field(default_factory=dict)
     written: set[int] = field(default_factory=set)  # the rows that have cells, be they empty
     merges: list[Merge] = field(default_factory=list)
 
@@ -53,13 +53,19 @@ class Parts:
 
     @property
     def epoch(self) -> int | None:
-        """Cells formatted as dates arrive as dates. This is for those that show their serial number."""
+        """The year that serial dates count from, 1900 or 1904, or None if the file is no .xlsx.
+
+        Cells formatted as dates arrive as dates. This is for those that show their serial number.
+        """
         if not self._book:
             return None
         return 1904 if self._is_set("workbookPr", "date1904") else 1900
 
     def facts(self, sheet: str, has_gaps: bool) -> SheetFacts:
-        """`has_gaps` says that the sheet has rows with no value, which makes it worth knowing `written`."""
+        """Return a sheet's formulas with no result, its rows that have cells, and its merged cells.
+
+        `has_gaps` says that the sheet has rows with no value, which makes it worth finding `written`.
+        """
         if "content.xml" in self._names:
             return self._ods_facts(sheet) if self._search("content.xml", _ODS_MARKS) else SheetFacts()
         if "xl/workbook.bin" in self._names:
@@ -151,7 +157,7 @@ class Parts:
         return {key: part for key, part in found.items() if part in self._names}
 
     def _search(self, part: str, pattern: re.Pattern[bytes]) -> bool:
-        """A look at the bytes, which spares most sheets a second parsing."""
+        """Return whether a part's bytes match the pattern. This look spares most sheets a second parsing."""
         with self._archive.open(part) as stream:
             tail = b""
             while block := stream.read(limits.MB):

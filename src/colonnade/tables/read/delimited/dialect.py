@@ -21,7 +21,11 @@ _SPACED_NUMBERS = re.compile(r"\d {2,}[-+]?\d")
 
 
 def find_splitter(text: str, options: ReadOptions, expected: Sequence[str], named_csv: bool) -> Splitter:
-    """`named_csv` says that the file's extension is .csv, which speaks against columns parted by spaces."""
+    """Return the splitter for a file that begins with this text, with its delimiter and quote.
+
+    `expected` are the columns that the caller will ask for. `named_csv` says that the file's extension is
+    .csv, which speaks against columns parted by spaces.
+    """
     quote = options.quote if options.quote is not None else _quote(text, options.delimiter)
     if options.delimiter == " ":
         return spaces.splitter_for(text, quote)
@@ -72,7 +76,7 @@ def _by_mark(text: str, quote: str, wanted: set[str]) -> Splitter:
 
 
 def _quote(text: str, delimiter: str | None) -> str:
-    """Single quotes only where they enclose whole cells, and double quotes enclose none."""
+    """Return the quote. It is single only if those enclose whole cells, and double quotes enclose none."""
 
     def cells(quote: str) -> int:
         pattern = rf"(?:^|[,;\t|\r]){quote}[^{quote}]*{quote}(?=[,;\t|\r]|$)"

@@ -21,7 +21,7 @@ from colonnade.tables.read import layout
 from colonnade.tables.read.cell_kinds import Cells, ColumnKinds
 from colonnade.tables.read.decoding import Lines, TextFile, count_lines, line_start
 from colonnade.tables.read.delimited.dialect import NO_DELIMITER, SEP_LINE, find_splitter
-from colonnade.tables.read.delimited.records import Record, Splitter
+from colonnade.tables.read.delimited.records import LINE_END, Record, Splitter
 from colonnade.tables.read.delimited.stray_quotes import StrayQuotes
 from colonnade.tables.read.files import File
 from colonnade.tables.read.row_filter import RowFilter, Tally, layout_notices
@@ -35,6 +35,8 @@ _DIALECTS = {mark: name for name, mark in DELIMITERS.items()} | {NO_DELIMITER: "
 
 
 class DelimitedSource(Source):
+    """A CSV file or the like. Its first lines settle its dialect and its header, and every cell is text."""
+
     typed = False
 
     def __init__(self, file: File, options: ReadOptions, expected: Sequence[str]) -> None:
@@ -59,7 +61,7 @@ class DelimitedSource(Source):
             raise DataError(f"{self.name} is empty{after}. It needs a header or at least one row.")
         start = self.layout.start
         top = records[start - 1].end if start else 0
-        self._first_line = line + len(re.findall(r"\r\n?|\n", text[:top]))
+        self._first_line = line + len(LINE_END.findall(text[:top]))
         self.kinds = ColumnKinds(rows[start:], self.layout.width)
         self.stray_quotes: StrayQuotes | None = None
         if options.quote is None and self.layout.width > 1:
@@ -137,9 +139,8 @@ class _Pass:
             source.layout, source.options, tally, len(source.columns.positions), source.kinds
         )
         self._kinds, self._stray_quotes = source.kinds, source.stray_quotes
-        self._named = min(
-            len(header) or self._width, self._width
-        )  # the cells that have a place in the header
+        # How many of a row's cells have a place in the header.
+        self._named = min(len(header) or self._width, self._width)
         # One column is always parsed, since it shows which blocks may hold an empty row or the header again.
         probe = next((at for at, name in enumerate(header) if name.strip()), self._positions[0])
         self._probe_name = header[probe].strip() if header and len(source.names) > 1 else ""
@@ -269,7 +270,7 @@ class _Pass:
 
 
 def _is_like_r(text: str, splitter: Splitter) -> bool:
-    """R parts cells by spaces or tabs, or starts every line with a quote."""
+    """Return whether R may have written it: with spaces or tabs, or a quote at the start of every line."""
     return splitter.delimiter in " \t" or text.count("\n") <= text.count('\n"') + text.startswith('"')
 
 

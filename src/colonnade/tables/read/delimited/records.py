@@ -10,7 +10,7 @@ from colonnade.tables import limits
 from colonnade.tables.read.decoding import line_start
 
 _LINE = re.compile(r"([^\r\n]*)(?:\r\n?|\n|\Z)")
-_LINE_END = re.compile(r"\r\n?|\n")
+LINE_END = re.compile(r"\r\n?|\n")
 _SIMPLE_CHARACTERS = 1 << 17  # the pattern for simple lines needs memory for each cell
 
 
@@ -19,6 +19,8 @@ Review = Callable[[str, list[str], int], list[str] | None]
 
 
 class Record(NamedTuple):
+    """One row of a delimited file, which spans several lines if a quoted cell does."""
+
     line: int
     cells: list[str]  # none for a blank line
     end: int  # position in the text
@@ -26,7 +28,10 @@ class Record(NamedTuple):
 
 
 class Splitter:
-    """A quote counts only as a pair around a whole cell. Any other is text, and can't swallow rows."""
+    """Splits text into records at a delimiter.
+
+    A quote counts only as a pair around a whole cell. Any other is text, and can't swallow rows.
+    """
 
     def __init__(self, delimiter: str, quote: str) -> None:
         self.delimiter, self.quote = delimiter, quote
@@ -45,7 +50,14 @@ class Splitter:
     def split(
         self, text: str, line: int = 1, final: bool = True, review: Review | None = None
     ) -> Iterator[Record]:
-        """The records of whole lines of text. Unless it is `final`, one whose quote is open is left."""
+        """Yield the records in whole lines of text.
+
+        Args:
+            text: The lines.
+            line: The number of the first one.
+            final: Whether the file ends here. If not, it stops before a record whose quote is still open.
+            review: Checks each record that needed its quotes, in case they only seem to pair.
+        """
         position = 0
         while position < len(text) and (match := _LINE.match(text, position)):
             bare = written = match[1]
@@ -60,7 +72,7 @@ class Splitter:
                 if review and (mended := review(text[position:end], cells, line)):
                     cells, end, unclosed = mended, match.end(), True
                 yield Record(line, cells, end, unclosed)
-                line += 1 if end == match.end() else len(_LINE_END.findall(text, position, end))
+                line += 1 if end == match.end() else len(LINE_END.findall(text, position, end))
                 position = end
             else:
                 position = match.end()
@@ -81,7 +93,7 @@ class Splitter:
                 if stop < 0 and not final:
                     return [], -1, True
                 closing = self._closing.match(text, stop + 1) if stop >= 0 else None
-                unclosed |= closing is None and (stop < 0 or _LINE_END.search(text, start, stop) is not None)
+                unclosed |= closing is None and (stop < 0 or LINE_END.search(text, start, stop) is not None)
             if closing:
                 cell = text[start:stop].replace(2 * self.quote, self.quote)
                 ending, position = closing[1], closing.end()
@@ -98,7 +110,10 @@ class Splitter:
         return -1
 
     def regular_end(self, block: bytes) -> int:
-        """Where the last whole record of the block ends, or 0 if it holds a quote that is just text."""
+        """Return where the block's last whole record ends, up to which Arrow's parser may read it.
+
+        It is 0 if the block holds a quote that is just text.
+        """
         if not self.quote or self.quote.encode() not in block:
             return len(block)
         codes = np.frombuffer(block, np.uint8)

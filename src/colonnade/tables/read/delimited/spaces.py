@@ -9,7 +9,7 @@ from itertools import islice, pairwise
 import numpy as np
 
 from colonnade.tables.read.cell_kinds import Cells, ColumnKinds, filled, kind
-from colonnade.tables.read.delimited.records import Record, Review, Splitter
+from colonnade.tables.read.delimited.records import LINE_END, Record, Review, Splitter
 from colonnade.tables.read.layout import evidence, matches, usual_width
 
 _LINE = re.compile(r"([^\r\n]*)(?:\r\n?|\n)|([^\r\n]+)")
@@ -24,7 +24,7 @@ Span = tuple[int, int]  # where a column starts and stops in a line
 
 
 class SpaceSplitter(Splitter):
-    """A run of spaces or tabs parts two cells. With `spans`, a cell's place in the line tells its column."""
+    """Splits lines at runs of spaces or tabs. With `spans`, a cell's place in the line tells its column."""
 
     def __init__(self, quote: str, spans: list[Span] | None = None) -> None:
         super().__init__(" ", quote)
@@ -37,7 +37,7 @@ class SpaceSplitter(Splitter):
     def split(
         self, text: str, line: int = 1, final: bool = True, review: Review | None = None
     ) -> Iterator[Record]:
-        """A record for each line. No cell spans lines here, so that there is nothing to review."""
+        """Yield a record for each line. No cell spans lines here, so there is nothing to review."""
         for number, match in enumerate(_LINE.finditer(text), line):
             yield Record(number, self._cells(match[1] or match[2] or ""), match.end(), False)
 
@@ -78,7 +78,7 @@ class SpaceSplitter(Splitter):
 
 
 def splitter_for(text: str, quote: str) -> Splitter:
-    """The best way to part these lines by spaces."""
+    """Return the best way to part these lines by spaces."""
     runs, single = SpaceSplitter(quote), Splitter(" ", quote)
     lines = _table_lines(text)
     body = "\n".join(lines[min(_MOST_TITLES, len(lines) // 3) :][:_ROWS])
@@ -106,7 +106,7 @@ def splitter_for(text: str, quote: str) -> Splitter:
 
 
 def is_table(text: str, splitter: Splitter, wanted: set[str], named_csv: bool) -> bool:
-    """Whether spaces part columns, and not just the words or the numbers in the cells of one column."""
+    """Return whether spaces part columns, and not just the words or numbers within one column's cells."""
     rows = [cells for cells in _rows(text, splitter) if not cells[0].startswith(_COMMENT)]
     width, lines = usual_width(rows), _table_lines(text)
     full = [cells for cells in rows if len(cells) == width]
@@ -152,7 +152,7 @@ def _share(rows: list[Cells]) -> float:
 def _table_lines(text: str) -> list[str]:
     """The longest stretch of lines with no blank one among them, less comments and rules."""
     stretches: list[list[str]] = [[]]
-    for line in re.split(r"\r\n?|\n", text):
+    for line in LINE_END.split(text):
         if not line.strip():
             stretches.append([])
         elif not line.startswith(_COMMENT) and not _RULE.fullmatch(line):

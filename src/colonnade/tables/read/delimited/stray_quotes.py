@@ -1,6 +1,5 @@
 """Telling a quoted cell that spans lines from two stray quotes, such as inch marks or ditto marks."""
 
-import re
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -9,21 +8,26 @@ from numpy.typing import NDArray
 
 from colonnade.errors import DataError
 from colonnade.tables.read.cell_kinds import Cells, ColumnKinds, kind
-from colonnade.tables.read.delimited.records import Record, Splitter
+from colonnade.tables.read.delimited.records import LINE_END, Record, Splitter
 
-_LINE_END = re.compile(r"\r\n?|\n")
 _LINES_JUDGED = 200
 
 
 class StrayQuotes:
-    """Two quotes are stray where each line from one to the other is a row of the table by itself."""
+    """Finds pairs of quotes that are text, and that would join several rows into one.
+
+    Two quotes are stray where each line from one to the other is a row of the table by itself.
+    """
 
     def __init__(self, name: str, splitter: Splitter, kinds: ColumnKinds, sample: Sequence[Record]) -> None:
         self._name, self._splitter, self._kinds = name, splitter, kinds
         self._sample = [record.cells for record in sample[:1000]]
 
     def review(self, text: str, cells: Cells, line: int) -> Cells | None:
-        """The cells of a record's first line, if the record is rows that stray quotes have joined."""
+        """Return the cells of a record's first line if stray quotes have joined rows, and otherwise None.
+
+        It raises a DataError where both readings are likely.
+        """
         rows = self._as_rows(text, cells)
         if rows is None:
             return None
@@ -45,7 +49,7 @@ class StrayQuotes:
         )
 
     def may_join_rows(self, block: bytes) -> bool:
-        """Whether a block of whole records, whose quotes all pair up, needs to be reviewed."""
+        """Return whether a block of whole records, whose quotes all pair up, needs to be reviewed."""
         codes = np.frombuffer(block, np.uint8)
         ends = np.flatnonzero(codes == 10)
         if b"\r" in block:
@@ -79,7 +83,7 @@ class StrayQuotes:
 
     def _as_rows(self, text: str, cells: Cells | None = None) -> list[Cells] | None:
         """The lines of a record as rows of their own, if they suit the table's columns."""
-        width, lines = self._kinds.width, _LINE_END.split(text.rstrip("\r\n"))
+        width, lines = self._kinds.width, LINE_END.split(text.rstrip("\r\n"))
         if len(lines) == 1:
             # Ditto marks in two columns enclose the delimiters between them.
             if cells is None or len(cells) >= width:
