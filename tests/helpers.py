@@ -100,3 +100,13 @@ def assert_close(first, second, path=""):
         np.testing.assert_allclose(first, second, rtol=1e-4, atol=1e-5, err_msg=path)
     else:
         assert first == second, path
+
+
+def without_torch(folder):
+    """The variables of an environment in which torch and onnx can't be imported."""
+    folder.mkdir()
+    for name in ("torch", "onnx"):
+        (folder / f"{name}.py").write_text(
+            f"raise ModuleNotFoundError('No module named {name}', name='{name}')"
+        )
+    return {"PYTHONPATH": str(folder)}

@@ -34,7 +34,7 @@ def failing(monkeypatch, error):
     def fail(config):
         raise error
 
-    monkeypatch.setattr("colonnade.config.resolve.resolve", fail)
+    monkeypatch.setattr("colonnade.config.load.resolve", fail)
 
 
 def test_version(run):

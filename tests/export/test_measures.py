@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from colonnade.errors import ConfigError, DataError
-from colonnade.export import cost, measures
+from colonnade.export import measures
 from colonnade.predict.scores import Score
 
 
@@ -87,4 +87,4 @@ def test_bad_arguments_are_named():
 
 @pytest.mark.parametrize(("before", "after"), [(2.0, 3.0), (-2.0, -1.0)])
 def test_an_error_that_rises_is_a_drop_also_below_zero(before, after):
-    assert cost._change(Score("own", before, False), Score("own", after, False))["drop"] == 0.5
+    assert Score("own", before, False).change_to(Score("own", after, False))["drop"] == 0.5

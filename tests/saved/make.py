@@ -82,6 +82,9 @@ def main():
     table, questions = list(rows(48, seed=0)), list(rows(5, seed=1))
     questions += [dict.fromkeys(table[0]), table[0] | {"job": "new", "note": "unheard of", "clicks": "back"}]
     write(f"v{FORMAT_VERSION}", CONFIG, table, questions)
+    # Without its sequences, the model has a graph.
+    parts = {key: CONFIG[key][:-1] for key in ("input_features", "output_features")}
+    write(f"v{FORMAT_VERSION}_graph", CONFIG | parts, table, questions)
 
 
 if __name__ == "__main__":

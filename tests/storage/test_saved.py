@@ -4,6 +4,8 @@ import hashlib
 import json
 import os
 import shutil
+import statistics
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -16,7 +18,9 @@ from colonnade.storage import folder as files
 
 HERE = Path(__file__).parents[1] / "saved"
 VERSIONS = [f"v{number}" for number in range(1, FORMAT_VERSION + 1)]
-EXAMPLES = [*VERSIONS, "v1_rules"]  # The last is of a table that later formats fit in another way.
+GRAPHS = [f"{version}_graph" for version in VERSIONS]  # Default models, which need no torch in format 2.
+LATEST = GRAPHS[-1]
+EXAMPLES = [*VERSIONS, *GRAPHS, "v1_rules"]  # The last is of a table that later formats fit in another way.
 
 
 def expected(version):
@@ -71,9 +75,29 @@ def test_a_new_run_fits_that_table_by_the_new_rules():
     assert "astronaut" not in json.dumps(model.fitted.layout.state())
 
 
+def test_a_default_model_of_format_1_gets_a_graph_when_it_is_saved_again(tmp_path):
+    colonnade.Model.load(HERE / "v1_graph" / "model").save(tmp_path / "again")
+    assert {path.name for path in (tmp_path / "again").iterdir()} == {files.MANIFEST, *files.FILES}
+
+
+def test_a_model_keeps_the_config_that_was_asked_for_and_a_profile_with_no_rows(tmp_path):
+    data = customers(60)
+    data["age"][7] = None
+    trained(data).save(tmp_path / "model")
+    asked, settled, profile = (
+        json.loads((tmp_path / "model" / name).read_text())
+        for name in (files.REQUESTED, files.CONFIG, files.PROFILE)
+    )
+    assert asked["trainer"]["batch_size"] == "auto" and isinstance(settled["trainer"]["batch_size"], int)
+    age, job = profile["columns"]["age"], profile["columns"]["job"]
+    assert (profile["rows"], age["values"], age["odd_cells"]) == (60, 59, {"missing": 1})
+    assert job["labels"] == Counter(data["job"])
+    assert age["quantiles"][10] == pytest.approx(statistics.median(filter(None, data["age"])), abs=1)
+
+
 @pytest.fixture
 def folder(tmp_path):
-    return shutil.copytree(HERE / VERSIONS[-1] / "model", tmp_path / "model")
+    return shutil.copytree(HERE / LATEST / "model", tmp_path / "model")
 
 
 def edit_manifest(folder, **changes):
@@ -111,8 +135,8 @@ def test_a_pickle_in_place_of_the_weights_is_not_run(folder):
     (folder / files.WEIGHTS).write_bytes(pickle)
     sums = json.loads((folder / files.MANIFEST).read_text())["sha256"]
     edit_manifest(folder, sha256=sums | {files.WEIGHTS: hashlib.sha256(pickle).hexdigest()})
-    with pytest.raises(colonnade.ModelError, match="is damaged"):
-        colonnade.Model.load(folder)
+    with pytest.raises(colonnade.ModelError, match="damaged"):
+        colonnade.Model.load(folder).collect_weights()
     assert not (folder / "ran").exists()
 
 
@@ -125,7 +149,7 @@ def test_a_failed_save_leaves_the_model_that_was_there(folder, monkeypatch):
     with pytest.raises(colonnade.ColonnadeError, match="No space"):
         trained(customers(40)).save(folder)
     assert list(folder.parent.iterdir()) == [folder]
-    assert_answers(colonnade.Model.load(folder, device="cpu"), VERSIONS[-1], 1e-5)
+    assert_answers(colonnade.Model.load(folder, device="cpu"), LATEST, 1e-5)
 
 
 def test_saving_never_removes_other_files(folder):

@@ -19,8 +19,8 @@ GRID = {"parameters": {"trainer.epochs": {"space": "grid", "values": [1]}}}
 HOLDER = """
 import sys
 from pathlib import Path
-from colonnade.data.temporary import temporary_folder
-from colonnade.model.run_folder import RunFolder
+from colonnade.system.temporary import temporary_folder
+from colonnade.storage.run_folder import RunFolder
 
 with RunFolder(sys.argv[1]).claimed(False, False), temporary_folder() as folder:
     (folder / "rows").write_text("private")

@@ -195,8 +195,8 @@ def test_limits_hold_for_typed_tables(monkeypatch):
 def test_reading_and_writing_files_loads_no_frame_library(tmp_path):
     script = """if True:
         import sys
-        from colonnade.data.open import open_source
-        from colonnade.data.sinks import open_sink
+        from colonnade.tables.open import open_source
+        from colonnade.tables.write import open_sink
         path = sys.argv[1]
         for suffix in (".parquet", ".csv", ".jsonl"):
             source, path = open_source(path), path + suffix

@@ -17,8 +17,7 @@ import colonnade
 from colonnade import ColonnadeError, TrainingError
 from colonnade.cli import main
 from colonnade.config.files import read_config, to_yaml
-from colonnade.training import fit
-from colonnade.tune import hyperopt
+from colonnade.tune import hyperopt, trials
 from colonnade.tune.folder import SearchFolder
 
 DATA = customers(150)
@@ -96,8 +95,8 @@ def test_the_default_space_starts_with_the_config_as_given_and_keeps_what_it_set
 
 @pytest.mark.slow
 def test_all_models_are_scored_on_the_same_rows_and_encoded_once_for_each_preprocessing(search, monkeypatch):
-    encodings, truths, encode = [], [], fit.encode
-    monkeypatch.setattr(fit, "encode", lambda *given: encodings.append(given) or encode(*given))
+    encodings, truths, encode = [], [], trials.encode
+    monkeypatch.setattr(trials, "encode", lambda *given: encodings.append(given) or encode(*given))
 
     class Look(colonnade.Callback):
         def on_fit_start(self, trainer, task):
@@ -234,7 +233,7 @@ def test_a_spent_budget_still_leaves_a_model_and_a_larger_one_goes_on(search, tm
 
 
 @pytest.mark.slow
-def test_a_budget_alone_ends_the_search_and_counts_across_sittings(search, monkeypatch):
+def test_a_budget_alone_ends_the_search_and_counts_across_searches(search, monkeypatch):
     real, skipped = time.monotonic, []
     monkeypatch.setattr(time, "monotonic", lambda: real() + sum(skipped))
     statistics = search(declared(time_budget_s=1000), callbacks=[AtFit(3, lambda: skipped.append(1000))])

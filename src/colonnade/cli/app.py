@@ -90,7 +90,7 @@ def build_app(wanted: str = "") -> typer.Typer:
 
 
 def spread(arguments: Sequence[str]) -> list[str]:
-    """`--target a b` as `--target a --target b`, which is the only form that the parser has."""
+    """Rewrite `--target a b` as `--target a --target b`, the only form that the parser has."""
     result: list[str] = []
     flag = None
     for argument in arguments:
@@ -105,7 +105,7 @@ def spread(arguments: Sequence[str]) -> list[str]:
 
 
 def command_first(arguments: Sequence[str]) -> list[str]:
-    """`--debug train` as `train --debug`: the common flags belong to each command."""
+    """Rewrite `--debug train` as `train --debug`, since the common flags belong to each command."""
     start = 0
     while start < len(arguments) and arguments[start].partition("=")[0] in ("--plugin", "--debug", "--quiet"):
         start += 2 if arguments[start] == "--plugin" else 1

@@ -13,13 +13,13 @@ import typer
 from colonnade.cli.flags import Common, group_flags
 from colonnade.cli.plugins import load_plugins
 from colonnade.cli.terminal import logging_to_stderr, silence, tell
-from colonnade.errors import ColonnadeError
+from colonnade.errors import ColonnadeError, require_torch
 
 MISTAKE, INTERRUPTED, CLOSED_PIPE = 2, 130, 141
 
 
 def command(function: Callable[..., None]) -> Callable[..., None]:
-    """The function as typer wants it. An argument whose type is a dataclass stands for a group of flags.
+    """Wrap a function for typer. An argument whose type is a dataclass stands for a group of flags.
 
     Every command has the flags of `Common`, and may name one of them as an argument. Plugins are loaded
     first, unless the function takes `plugin` and so chooses the moment itself.
@@ -40,7 +40,12 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
                 given[name] = group(**{each.name: given[each.name] for each in dataclasses.fields(group)})
             if "plugin" not in own:
                 load_plugins(given["plugin"])
-            function(**{name: given[name] for name in own})
+            try:
+                function(**{name: given[name] for name in own})
+            except ImportError as error:
+                if str(error.name).partition(".")[0] in ("torch", "onnx"):  # colonnade-skinny has neither.
+                    require_torch(f"colonnade {function.__name__}")
+                raise
 
     run.__doc__ = function.__doc__
     run.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]

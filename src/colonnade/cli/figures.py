@@ -13,7 +13,10 @@ Metrics = Mapping[str, Mapping[str, Any]]
 
 
 def metrics_table(columns: Mapping[str, Metrics]) -> str:
-    """One column of values for each heading. With one output, the total loss would only repeat its own."""
+    """Return a table with a column of metrics for each heading.
+
+    With one output, the total loss is left out, since it would only repeat that output's.
+    """
     outputs = list(dict.fromkeys(output for each in columns.values() for output in each))
     rows, notes = [], []
     for output in outputs[:1] if len(outputs) == 2 else outputs:
@@ -26,7 +29,7 @@ def metrics_table(columns: Mapping[str, Metrics]) -> str:
 
 
 def class_tables(statistics: Metrics) -> list[str]:
-    """Each class's figures, for the outputs that have few enough to read."""
+    """Return a table of each class's figures, for the outputs that have few enough classes to read."""
     tables, figures = [], ("precision", "recall", "f1")
     for output, metrics in statistics.items():
         classes = metrics.get("overall_stats", {}).get("per_class_stats", {})
@@ -40,6 +43,7 @@ def class_tables(statistics: Metrics) -> list[str]:
 
 
 def importance_tables(importance: Metrics) -> list[str]:
+    """Return a table of the most important columns for each output."""
     tables = []
     for output, own in importance.items():
         rows = [[name, each["mean"], each["std"]] for name, each in own["columns"].items()]

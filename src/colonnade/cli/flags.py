@@ -12,7 +12,7 @@ from colonnade.tables.options import FORMATS, ReadOptions
 
 
 def option(name: str, metavar: str | None, text: str, **settings: Any) -> Any:
-    """A flag under the name that the docs use. typer would spell it with hyphens."""
+    """Declare a flag under the name that the docs use, which typer would spell with hyphens."""
     return typer.Option(f"--{name}", metavar=metavar, help=text, **settings)
 
 
@@ -34,6 +34,8 @@ RandomSeed = Annotated[int, option("random_seed", "N", "The same seed gives the 
 
 @dataclass(frozen=True)
 class Common:
+    """The flags that every command takes."""
+
     plugin: Annotated[
         list[str] | None, option("plugin", "MODULE_OR_FILE", "Load custom components. Repeatable.")
     ] = None
@@ -43,6 +45,8 @@ class Common:
 
 @dataclass(frozen=True)
 class DeviceFlags:
+    """The flags of a command that runs a model in its own process."""
+
     device: Annotated[str, option("device", "NAME", "auto, cpu, cuda, cuda:N or mps.")] = "auto"
     threads: Annotated[
         int | None,
@@ -52,6 +56,8 @@ class DeviceFlags:
 
 @dataclass(frozen=True)
 class WorkerFlags(DeviceFlags):
+    """The flags of a command that can share its work among processes."""
+
     workers: Annotated[
         int | None, option("workers", "N", "Processes that share the work. Default: 1, or torchrun's.", min=1)
     ] = None
@@ -80,7 +86,7 @@ READING = {
 
 
 def group_flags(group: Any) -> Iterator[inspect.Parameter]:
-    """A flag for each field of a dataclass."""
+    """Return a flag for each field of a dataclass."""
     for field in dataclasses.fields(group):
         annotation: Any = field.type
         if group is ReadOptions:

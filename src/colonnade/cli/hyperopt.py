@@ -27,6 +27,8 @@ ENDINGS = {
 
 @dataclass(frozen=True)
 class SearchFlags:
+    """The flags that say what a search compares on, how long it runs, and where it writes."""
+
     output_directory: Annotated[
         str,
         option("output_directory", "FOLDER", "For the best model and config, and all trials' statistics."),

@@ -26,10 +26,12 @@ def deliver(document: str, output: str | None, inputs: Sequence[str] = ()) -> No
 
 
 def output_folder(name: str) -> Any:
+    """Declare `--output_directory` for a command that writes the one file `name` into it."""
     return option("output_directory", "FOLDER", f"Instead of --output: write {name} here.")
 
 
 def output_file(output: str | None, output_directory: str | None, name: str) -> str:
+    """Return the path to write: `output`, or the file `name` in `output_directory`, but not both."""
     if (output is None) == (output_directory is None):
         raise ConfigError("Say where the result goes, with either --output FILE or --output_directory.")
     return os.path.join(output_directory or "", name) if output is None else output

@@ -12,6 +12,7 @@ from colonnade.errors import ColonnadeError, ComponentError, quote
 
 
 def load_plugins(plugins: Sequence[str] | None) -> None:
+    """Import each module or file that `--plugin` names, which registers its components."""
     for plugin in plugins or ():
         try:
             if plugin.endswith(".py") or os.path.dirname(plugin):

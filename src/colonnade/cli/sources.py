@@ -13,6 +13,8 @@ logger = logging.getLogger("colonnade")
 
 @dataclass(frozen=True)
 class Sources:
+    """The flags that name a run's table, and its config or its target."""
+
     dataset: Annotated[list[str] | None, DATASET] = None
     config: Annotated[str | None, CONFIG] = None
     target: Annotated[list[str] | None, TARGET] = None
@@ -25,9 +27,11 @@ class Sources:
             raise ConfigError("Say what to predict, with either --target COLUMN or --config FILE.")
 
     def paths(self, *others: str | None) -> list[str]:
+        """Return the paths of all that is read, with `others`, so that no output replaces one."""
         return [each for each in (*(self.dataset or ()), self.training_set, self.config, *others) if each]
 
     def data_and_config(self, reading: ReadOptions) -> tuple[Any, Any]:
+        """Return the table and its config, which is inferred from the table under `--target`."""
         data = self.dataset or self.training_set
         if not self.target:
             return data, self.config

@@ -18,6 +18,7 @@ _UNSAFE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 def printable(text: str) -> str:
+    """Escape the characters of a text that a terminal would obey and not show."""
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
@@ -38,6 +39,7 @@ def say(*paragraphs: str) -> None:
 
 
 def to_json(value: Any) -> str:
+    """Return a value as indented JSON, with a line end."""
     return json.dumps(value, indent=2, default=str) + "\n"
 
 
@@ -71,6 +73,7 @@ class _Handler(logging.Handler):
 
 @contextlib.contextmanager
 def logging_to_stderr(quiet: bool) -> Iterator[None]:
+    """Show the library's notices on standard error meanwhile, and its progress unless `quiet`."""
     logger, handler = logging.getLogger("colonnade"), _Handler()
     level, propagate = logger.level, logger.propagate
     logger.addHandler(handler)
@@ -85,6 +88,7 @@ def logging_to_stderr(quiet: bool) -> Iterator[None]:
 
 
 def count(number: int, noun: str) -> str:
+    """Return a number with its noun, such as `1 row` or `2,000 rows`."""
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 

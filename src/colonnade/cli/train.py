@@ -21,6 +21,8 @@ from colonnade.tables.options import ReadOptions
 
 @dataclass(frozen=True)
 class RunFlags:
+    """The flags of a training run, which are arguments of `Model.train`."""
+
     output_directory: Annotated[
         str, option("output_directory", "FOLDER", "For the model, its statistics, report and checkpoints.")
     ] = "results"

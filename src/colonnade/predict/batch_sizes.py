@@ -15,11 +15,12 @@ READ_ROWS, READ_BYTES = 16_384, 2**24
 
 
 def read_rows(layout: Layout) -> int:
+    """Return how many rows are read and encoded at once, which is fewer where rows are large."""
     return min(READ_ROWS, layout.rows_within(READ_BYTES))
 
 
 def cut(layout: Layout, inputs: Mapping[str, Array], rows: int, batch_size: int) -> tuple[list[Any], Any]:
-    """The rows of each batch of prediction, and what puts their answers back in order.
+    """Return the rows of each batch of prediction, and the index that puts their answers back in order.
 
     A batch of long rows has fewer of them, so one very long row doesn't pad hundreds of others.
     """

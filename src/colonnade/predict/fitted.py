@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
+from safetensors import SafetensorError
+
 from colonnade.config.config import Config
-from colonnade.errors import require_torch
+from colonnade.errors import ModelError, require_torch
 from colonnade.features.layout import Layout
 from colonnade.predict.decoder import Decoder, Predictions
 from colonnade.predict.graph import Graph, GraphPredictor
@@ -85,9 +87,11 @@ class FittedModel:
         """The network, which is built on first use. Whoever means to change it calls `let_change` first."""
         with _building:
             if self._learned is None:
-                self._learned = restore(
-                    self.config, self.layout, self._weights, "Using the model's torch network"
-                )
+                purpose = "Using the model's torch network"
+                try:
+                    self._learned = restore(self.config, self.layout, self._weights, purpose)
+                except SafetensorError as error:
+                    raise ModelError(f"The model's weights are damaged: {error}.") from error
                 self._weights = None
         return self._learned
 

@@ -17,7 +17,10 @@ logger = logging.getLogger("colonnade")
 
 
 class Journal:
-    """A piece is named by its rows' place and cells, so rows that have changed are predicted again."""
+    """Keeps the finished pieces of a prediction beside its output, so that a stopped run can resume.
+
+    A piece is named by its rows' place and cells, so rows that have changed are predicted again.
+    """
 
     def __init__(self, output: str | os.PathLike[str], pipeline: Pipeline, resume: bool) -> None:
         self.output, self.pipeline, self.resume, self.reused = Path(output).expanduser(), pipeline, resume, 0
@@ -38,6 +41,7 @@ class Journal:
             )
 
     def run(self, rows: EncodedRows) -> EncodedRows:
+        """Give the rows their answers, from a kept piece if there is one, and else by the pipeline."""
         pipeline, cells = self.pipeline, hashlib.sha256(to_bytes(rows.batch.data))
         if others := rows.batch.others:
             cells.update(to_bytes(others.data) + others.rows.tobytes())

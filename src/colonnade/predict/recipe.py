@@ -44,12 +44,13 @@ OTHER = "As the feature type encodes it. colonnade.export.Inputs does that from 
 
 
 def input_names(features: Sequence[FeatureType]) -> list[str]:
-    """The columns' names, or the features' where two read one column."""
+    """Return the names of a file's inputs: the columns', or the features' where two read one column."""
     columns = [feature.table_column for feature in features]
     return columns if len(set(columns)) == len(columns) else [feature.name for feature in features]
 
 
 def describe(feature: FeatureType) -> dict[str, Any]:
+    """Return an input's entry in an exported file's metadata, which says how its cells are encoded."""
     spec = feature.spec
     kind = "ngrams" if spec.preprocessing.get("ngrams") else spec.type
     return {
@@ -69,7 +70,7 @@ def _spec(entry: Mapping[str, Any]) -> InputConfig:
 
 
 def with_windows(source: Source, metadata: Mapping[str, Any]) -> Source:
-    """The table with the inputs' windows over earlier rows. Resolving a whole config would load torch."""
+    """Return the table with the inputs' windows over earlier rows, without resolving a whole config."""
     specs = [_spec(entry) for entry in metadata["inputs"]]
     series = metadata["series_column"] if any(map(View.of, specs)) else None
     config: Any = SimpleNamespace(
@@ -79,6 +80,7 @@ def with_windows(source: Source, metadata: Mapping[str, Any]) -> Source:
 
 
 def rebuild(entry: Mapping[str, Any]) -> FeatureType:
+    """Return the fitted feature that an entry from `describe` stands for."""
     feature = build_feature(_spec(entry))
     feature.convention = entry["convention"]
     feature.load_state(entry["state"])
@@ -86,6 +88,6 @@ def rebuild(entry: Mapping[str, Any]) -> FeatureType:
 
 
 def as_tensor(encoded: Array) -> NDArray[Any]:
-    """An encoded column as float32 or int32, padded if its rows differ in length."""
+    """Return an encoded column as float32 or int32, padded if its rows differ in length."""
     array = encoded.padded() if isinstance(encoded, Ragged) else encoded
     return np.array(array, np.float32 if array.dtype.kind == "f" else np.int32, order="C")

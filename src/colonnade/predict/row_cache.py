@@ -22,7 +22,10 @@ def _key(cell: Any) -> Any:
 
 
 class RowCache:
-    """For a layout of stacked, built-in types. It gives what the features' own `encode` gave, or nothing."""
+    """Encodes a single row from cells that it has met before, which is far quicker than through Arrow.
+
+    It gives what the features' own `encode` gave, or nothing.
+    """
 
     def __init__(self, layout: Layout) -> None:
         numbers = [each for each in layout.inputs if isinstance(each, Number)]
@@ -46,6 +49,7 @@ class RowCache:
         return cls(layout) if fits and not layout.joint else None
 
     def encode(self, row: Mapping[str, Any]) -> dict[str, Array] | None:
+        """Return the row's arrays, or None if one of its cells needs the general way."""
         values = [row[column] for column in self.numbers]
         plain = all(
             type(each) in (float, int) and low <= each <= high

@@ -20,7 +20,10 @@ RowLoss = Callable[[FeatureType, NDArray[Any], NDArray[Any]], NDArray[Any]]
 
 
 class Scores(Accumulator):
-    """Row weights count in the loss alone. Every other metric counts each row once."""
+    """Accumulates one output's loss and metrics.
+
+    Row weights count in the loss alone. Every other metric counts each row once.
+    """
 
     def __init__(self, feature: FeatureType, row_loss: RowLoss, overall: bool = False) -> None:
         self.feature, self.row_loss = feature, row_loss
@@ -35,9 +38,11 @@ class Scores(Accumulator):
         self.overall = feature.overall_stats() if overall else None
 
     def fresh(self) -> "Scores":
+        """Return an empty accumulator for the same output."""
         return Scores(self.feature, self.row_loss, self.overall is not None)
 
     def update(self, answer: Answer, truth: NDArray[Any], weights: NDArray[Any] | None = None) -> None:
+        """Add a batch's answers, with their true values and any row weights."""
         target, counts = self.feature.target(truth)
         weight = counts * (1.0 if weights is None else weights.astype(np.float64))
         share = weight if self.class_weights is None else weight * self.class_weights[target.astype(np.int64)]
@@ -87,23 +92,25 @@ class Scores(Accumulator):
         return result
 
     def notices(self) -> list[str]:
+        """Return what the metrics have to tell the user, such as that a curve is not exact."""
         found = dict.fromkeys(metric.notice() for metric in self.metrics.values())
         return [f"Output {quote(self.feature.name)}: {text}" for text in found if text]
 
 
 def summarize(scores: Sequence[Scores]) -> dict[str, dict[str, Any]]:
-    """`{output: {metric: value}}`, and the weighted sum of the losses of the outputs that had targets."""
+    """Return `{output: {metric: value}}`, with the weighted sum of the losses of all scored outputs."""
     results = {each.feature.name: each.result() for each in scores}
     losses = [each.feature.output.loss["weight"] * each.loss / each.weight for each in scores if each.weight]
     return results | {total_name(results): {"loss": sum(losses) if losses else math.nan}}
 
 
 def log_key(output: str, metric: str) -> str:
+    """Return the name under which the trainer logs an output's metric."""
     return f"{output}/{metric.replace('/', '_')}"
 
 
 def by_output(values: Sequence[Mapping[str, float]]) -> dict[str, dict[str, list[float]]]:
-    """Each epoch's logged values, as `{output: {metric: [one for each epoch]}}`."""
+    """Regroup each epoch's logged values as `{output: {metric: [one for each epoch]}}`."""
     nested: dict[str, dict[str, list[float]]] = {}
     for key in dict.fromkeys(key for epoch in values for key in epoch if "/" in key):
         output, _, metric = key.rpartition("/")

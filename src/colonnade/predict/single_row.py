@@ -34,6 +34,7 @@ class SingleRows:
         self.reported: set[tuple[str, str]] = set()
 
     def predict(self, row: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the answers for one row, by the names of the result's columns."""
         if not isinstance(row, Mapping):
             if not hasattr(row, "to_dict") or getattr(row, "ndim", 0) != 1:
                 raise DataError(f"predict_one takes a dict of column names and values, not {quote(row)}.")
@@ -58,7 +59,7 @@ class SingleRows:
         return rows
 
     def cells(self, row: Mapping[Any, Any]) -> list[Any]:
-        """In the order of `names`."""
+        """Return the row's cells that the model reads, in the order of `names`."""
         return list(map(self._matched(row).__getitem__, self.names))
 
     def _matched(self, row: Mapping[Any, Any]) -> Mapping[str, Any]:

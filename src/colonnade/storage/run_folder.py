@@ -13,7 +13,7 @@ from colonnade.system.locks import hold_folder
 
 
 class RunFolder:
-    """While `checkpoints/` is there, the run is unfinished and can be resumed."""
+    """The paths in a run's output folder. While `checkpoints/` is there, the run can be resumed."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser()
@@ -27,10 +27,12 @@ class RunFolder:
 
     @property
     def finished(self) -> bool:
+        """Whether the folder holds a model whose training ran to its end."""
         return self.model.exists() and not self.checkpoints.exists()
 
     @property
     def holds_run(self) -> bool:
+        """Whether the folder holds a model or a checkpoint, which a new run would replace."""
         return self.model.exists() or bool(self._saved())
 
     @contextlib.contextmanager
@@ -86,7 +88,7 @@ class RunFolder:
             raise
 
     def read(self, path: Path) -> dict[str, Any]:
-        """One of the folder's JSON files, or nothing where it isn't there."""
+        """Return the value of one of the folder's JSON files, or nothing where it isn't there."""
         try:
             found = json.loads(path.read_bytes())
         except (FileNotFoundError, NotADirectoryError):
@@ -98,7 +100,7 @@ class RunFolder:
         return found
 
     def training_of(self, run: dict[str, str]) -> dict[str, Any]:
-        """The training statistics here, if they are those of the model that this run made."""
+        """Return the training statistics here, if they are those of the model that this run made."""
         with contextlib.suppress(ColonnadeError, OSError):
             if run and self.read(self.model / "manifest.json").get("run") == run:
                 return self.read(self.training_statistics)

@@ -47,7 +47,7 @@ class TrainingRows:
     def _batches(
         self, reader: Reader, title: str, drops: bool
     ) -> Iterator[tuple[Batch, dict[str, Any], NDArray[np.float64] | None, NDArray[np.bool_]]]:
-        """Each batch with its cells by feature, its row weights, and the rows that count."""
+        """Yield each batch with its cells by feature, its row weights, and a mask of the rows that count."""
         parser = reader.numbers(reader.extra[0]) if reader.extra else None
         self.total = self.dropped = 0
         batches = self.source.batches(reader.names, rows=read_rows(self.layout), shard=self.group.shard)
@@ -125,6 +125,7 @@ class TrainingRows:
         return profile_of(self.layout, self.total - self.dropped, own, notes)
 
     def encode(self, cache: Cache, training: bool) -> SharedCache:
+        """Encode the rows into `cache`. Unless they are `training` rows, `drop_row` leaves none out."""
         reader, blocks = self._reader(), []
         class_weights = {feature.name: feature.class_weights() for feature in self.layout.outputs}
         usable = dict.fromkeys(class_weights, 0)
@@ -184,7 +185,7 @@ class EncodedTables:
 
 
 def encoding_key(config: Config) -> str:
-    """All that the encoded rows depend on, but for the tables and the seed."""
+    """Return a text of all that the encoded rows depend on, but for the tables and the seed."""
     features = [
         each.model_dump(include=READING) for each in (*config.input_features, *config.output_features)
     ]

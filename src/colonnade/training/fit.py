@@ -87,7 +87,7 @@ class Prepared:
 
 
 def encode(config: Config, tables: Tables, options: TrainingOptions, caches: ExitStack) -> EncodedTables:
-    """The caches last as long as `caches` does."""
+    """Fit the features and encode the tables. The encoded rows stay on disk until `caches` is closed."""
     group, folder = options.runtime.group, options.folder
     earlier = group.first(partial(earlier_run, folder)) if options.resume and folder else EarlierRun()
     layout = Layout.of(config, earlier.format_version)
@@ -114,6 +114,7 @@ def encode(config: Config, tables: Tables, options: TrainingOptions, caches: Exi
 
 
 def prepare(config: Config, encoded: EncodedTables, options: TrainingOptions, caches: ExitStack) -> Prepared:
+    """Settle the config's open choices, build the network, and deal the encoded rows into batches."""
     layout, cache, validation_cache = encoded.layout.under(config), encoded.training, encoded.validation
     identity = identify(config, layout, (cache, validation_cache), options.seed)
     epoch_rows = rebalanced(cache, layout.outputs[0].name, config.preprocessing, options.seed)
@@ -147,7 +148,7 @@ def prepare(config: Config, encoded: EncodedTables, options: TrainingOptions, ca
 
 
 def _bucketing(layout: Layout, cache: SharedCache, column: str | None) -> list[str]:
-    """The cache's arrays whose lengths sort the training rows."""
+    """Return the names of the cache's arrays whose lengths sort the training rows into batches."""
     if column is None:
         return cache.ragged
     name = array_name("input", layout.places[column][0])
@@ -160,6 +161,7 @@ def _bucketing(layout: Layout, cache: SharedCache, column: str | None) -> list[s
 
 
 def make_trainer(prepared: Prepared, options: TrainingOptions) -> Trainer:
+    """Return the engine's Trainer with the settings of the config's `trainer` section."""
     config = prepared.network.config
     own, validates = config.trainer, prepared.held_out is not None
     watched, metric = own.validation_field or "", own.validation_metric or ""

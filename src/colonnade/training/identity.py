@@ -22,7 +22,7 @@ FORMAT = "format version"  # The identity of a run of format 1 has no such part.
 
 
 def identify(config: Config, layout: Layout, caches: Sequence[SharedCache], seed: int) -> dict[str, str]:
-    """By the name that an error gives each part."""
+    """Return a digest of each thing that decides a run's result, by the name that an error gives it."""
     return {
         FORMAT: str(layout.outputs[0].format_version),
         "seed": str(seed),
@@ -40,7 +40,7 @@ class EarlierRun(NamedTuple):
 
 
 def earlier_run(folder: RunFolder) -> EarlierRun:
-    """The run in the folder, whether it was stopped or has finished."""
+    """Describe the run in the folder, whether it was stopped or has finished."""
     if folder.finished:
         model = load(folder.model)
         identity, statistics = model.run, _floats(model.layout)

@@ -33,6 +33,8 @@ MAX_STRATIFIED_ROWS = 1_000_000  # Beyond this, chance balances the classes, in 
 
 @dataclass
 class Tables:
+    """The rows that a run trains on, and those that it validates and tests on, if it has any."""
+
     training: Source
     validation: Source | None = None
     test: Source | None = None
@@ -66,7 +68,7 @@ def split_tables(
 
 
 def search_tables(given: Tables, config: Config, seed: int) -> Tables:
-    """Rows to train on and rows to compare models on, which don't depend on the model. No test row."""
+    """Return the rows that a search trains on and compares on, which are the same for every trial."""
     in_time = isinstance(given.training, Windows) and given.training.slides
     tables = split_tables(given, config, seed, in_time, False, SEARCH_SHARE)
     if tables.validation is not None or not isinstance(training := tables.training, Subset):

@@ -179,8 +179,8 @@ def test_inference_loads_neither_torch_nor_pandas(tmp_path):
     (tmp_path / "t.csv").write_text("Title\na,b,c,y\n1.5,x,2024-01-02,yes\n\n2,z,2024-01-03,no\n3,w\n")
     script = """if True:
         import sys
-        from colonnade.data.open import open_source
-        from colonnade.features.inference import infer_config
+        from colonnade.tables.open import open_source
+        from colonnade.features.detect import infer_config
         infer_config(open_source(sys.argv[1]), ["y"]).to_yaml()
         print(sorted({"pandas", "torch"} & set(sys.modules)))
     """

@@ -46,11 +46,11 @@ def test_an_output_reads_the_answers_that_it_depends_on_and_not_their_truth(comb
         "churn": "binary",
     }
     model = trained(DATA, outputs=outputs, combiner=combiner)
+    network = model.network
     before = model.predict(DATA, logits=True)
     assert_same(
         before, model.predict({name: DATA[name] for name in DATA.keys() - outputs.keys()}, logits=True)
     )
-    network = model.network
     with torch.no_grad():
         network.decoders[[each.name for each in network.order].index("tier")].projection.bias[..., 0] += 5
     after = model.predict(DATA, logits=True)

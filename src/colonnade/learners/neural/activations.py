@@ -78,7 +78,7 @@ class Activations:
             raise ConfigError(
                 "Name at least one layer, such as last_hidden. `inspect --model_path` lists more."
             )
-        self.taps = _all_layers(network)
+        self.watched = _all_layers(network)
         probes = []
         for rows in PROBE_ROWS:
             with torch.no_grad(), module_mode(network, training=False), self.listening() as activations:
@@ -86,22 +86,22 @@ class Activations:
             probes.append(activations)
         usable = {
             name: layer
-            for name, layer in self.taps.items()
+            for name, layer in self.watched.items()
             if _measure(layer, *(each[name] for each in probes))
         }
         if "last_hidden" in layers and "last_hidden" not in usable and isinstance(network, Network):
             flat = [feature for feature in network.layout.outputs if not feature.stepwise]
             each_output = [f"{feature.name}_last_hidden" for feature in flat] or ["last_hidden"]
             layers = [own for name in layers for own in (each_output if name == "last_hidden" else [name])]
-        self.taps = {
+        self.watched = {
             name: usable[name] for name in matching(layers, usable, "layer with a value for each row")
         }
-        self.width = sum(layer.width for layer in self.taps.values())
+        self.width = sum(layer.width for layer in self.watched.values())
 
     @contextmanager
     def listening(self) -> Iterator[dict[str, list[Tensor]]]:
         """Yield a dict that fills with each layer's activations, call by call, on this thread alone."""
-        activations: dict[str, list[Tensor]] = {name: [] for name in self.taps}
+        activations: dict[str, list[Tensor]] = {name: [] for name in self.watched}
         thread = threading.get_ident()
 
         def record(
@@ -117,7 +117,7 @@ class Activations:
 
         hooks = [
             layer.module.register_forward_hook(partial(record, name, layer))
-            for name, layer in self.taps.items()
+            for name, layer in self.watched.items()
         ]
         try:
             yield activations
@@ -129,7 +129,7 @@ class Activations:
         """Return `[rows, width]` for each layer. One that is called twice, as for tied inputs, gives both."""
         values = {}
         for name, calls in activations.items():
-            flat = [call.movedim(self.taps[name].axis, 0).unsqueeze(1).flatten(1) for call in calls]
+            flat = [call.movedim(self.watched[name].axis, 0).unsqueeze(1).flatten(1) for call in calls]
             values[name] = torch.cat(flat, 1).cpu().numpy()
         return values
 

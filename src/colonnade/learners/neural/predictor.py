@@ -67,7 +67,7 @@ class Neural:
         self, compute: Compute, batch_size: int | None, layers: Sequence[str]
     ) -> tuple[Predictor, Decoder]:
         predictor = ActivationPredictor(self.module, compute, batch_size, layers)
-        return predictor, FloatLists(list(predictor.activations.taps), predictor.activations.width)
+        return predictor, FloatLists(list(predictor.activations.watched), predictor.activations.width)
 
     def graph(self) -> bytes | None:
         return to_graph(self.module)
@@ -144,6 +144,6 @@ class ActivationPredictor(NetworkPredictor):
         self.is_slow = False  # Activations can't be resumed, so none of their pieces is kept.
 
     def _answer(self, batch: TableBatch) -> Logits:
-        with self.activations.listening() as heard:
+        with self.activations.listening() as recorded:
             self.network.predict_step(batch, 0)
-        return self.activations.values(heard)
+        return self.activations.values(recorded)

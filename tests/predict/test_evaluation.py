@@ -60,8 +60,8 @@ def test_what_the_metrics_hold_does_not_grow_with_the_rows(model, monkeypatch):
     """The rows repeat, since exact curves may grow with the distinct scores."""
     summarize, sizes = results.summarize, []
 
-    def measured(scores, name):
-        results = summarize(scores, name)
+    def measured(scores):
+        results = summarize(scores)
         sizes.append(len(cloudpickle.dumps([vars(each) | {"row_loss": None} for each in scores])))
         return results
 

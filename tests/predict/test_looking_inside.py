@@ -1,5 +1,7 @@
 """`collect_activations` and `collect_weights`."""
 
+from copy import deepcopy
+
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
@@ -22,6 +24,7 @@ def test_last_hidden_and_the_weights_rebuild_the_logits(model):
 
 
 def test_patterns_choose_layers_and_leave_no_hook(model):
+    model = deepcopy(model)  # Once its network is taken, a model predicts through that.
     table = model.collect_activations(DATA, ["combiner.layers.*.0", "combiner"])
     assert table.schema.names == ["combiner.layers.0.0", "combiner.layers.1.0", "combiner"]
     assert column(table, "combiner").shape == (23, 32)
@@ -52,6 +55,8 @@ def test_an_unknown_layer_is_named_with_the_nearest(model):
 
 
 def test_the_commands_write_only_the_named_layers(model, tmp_path):
+    model = deepcopy(model)  # Once its network is taken, a model predicts through that.
+
     def run(*arguments):
         with pytest.raises(SystemExit) as raised:
             main([*map(str, arguments), "--model_path", str(tmp_path / "model")])

@@ -4,6 +4,7 @@ import json
 import os
 import threading
 import weakref
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
@@ -172,6 +173,7 @@ def test_outputs_whose_columns_would_clash_are_refused():
 
 
 def test_streaming_reads_only_a_few_batches_ahead(model, tmp_path, monkeypatch):
+    model = deepcopy(model)  # Once its network is taken, a model predicts through that.
     monkeypatch.setattr(batch_sizes, "READ_ROWS", 10)
     source, read, leads = open_frame(customers(500), ReadOptions()), [0], []
     batches = source.batches
@@ -197,7 +199,7 @@ def test_only_a_few_batches_are_held_at_once(model, tmp_path, monkeypatch, call)
 
     def watched(step, rows):
         decoded = decode(step, rows)
-        arrays = [*rows.activations.values(), *(each.logits for each in rows.answers.values())]
+        arrays = [getattr(each, "logits", each) for each in rows.answers.values()]
         made.append([weakref.ref(each) for each in (rows, decoded, *arrays)])
         held.append(sum(any(each() is not None for each in batch) for batch in made))
         return decoded
@@ -232,6 +234,7 @@ def test_nothing_is_written_beside_the_input(tmp_path, monkeypatch):
 
 
 def test_a_failure_leaves_the_old_output_and_the_mode(model, tmp_path):
+    model = deepcopy(model)  # Once its network is taken, a model predicts through that.
     output, data = tmp_path / "out.csv", customers(30)
     output.write_text("old")
     before = model.evaluate(data)
