@@ -83,8 +83,8 @@ _HOMES = {
     "Trainer": "engine.trainer",
     "add_loss": "learners.neural.layers.auxiliary",
 } | {name: "registry" for name in __all__ if name.startswith("register_")}
-_WINGS = ("export", "sklearn", "spark", "testing", "tracking", "tune")
-__getattr__ = on_first_use(__name__, _HOMES | dict.fromkeys(_WINGS, ""))
+_SUBPACKAGES = ("export", "sklearn", "spark", "testing", "tracking", "tune")
+__getattr__ = on_first_use(__name__, _HOMES | dict.fromkeys(_SUBPACKAGES, ""))
 
 
 def __dir__() -> list[str]:

@@ -95,6 +95,6 @@ def require_torch(purpose: str) -> None:
         import_module("torch")
     except ImportError as error:
         raise ColonnadeError(
-            f"{purpose} needs torch, which can't be imported here. Install colonnade in the place of "
-            "colonnade-skinny, which only predicts with default models."
+            f"{purpose} needs torch, which can't be imported here. colonnade-skinny only predicts with "
+            "default models: run pip uninstall colonnade-skinny, and then install colonnade."
         ) from error

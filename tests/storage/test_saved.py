@@ -81,7 +81,7 @@ def test_a_default_model_of_format_1_gets_a_graph_when_it_is_saved_again(tmp_pat
 
 
 def test_a_model_keeps_the_config_that_was_asked_for_and_a_profile_with_no_rows(tmp_path):
-    data = customers(60)
+    data = customers(160)
     data["age"][7] = None
     trained(data).save(tmp_path / "model")
     asked, settled, profile = (
@@ -90,9 +90,9 @@ def test_a_model_keeps_the_config_that_was_asked_for_and_a_profile_with_no_rows(
     )
     assert asked["trainer"]["batch_size"] == "auto" and isinstance(settled["trainer"]["batch_size"], int)
     age, job = profile["columns"]["age"], profile["columns"]["job"]
-    assert (profile["rows"], age["values"], age["odd_cells"]) == (60, 59, {"missing": 1})
+    assert (profile["rows"], age["values"], age["odd_cells"]) == (160, 159, {"missing": 1})
     assert job["labels"] == Counter(data["job"])
-    assert age["quantiles"][10] == pytest.approx(statistics.median(filter(None, data["age"])), abs=1)
+    assert age["quantiles"][9] == pytest.approx(statistics.median(filter(None, data["age"])), abs=1)
 
 
 @pytest.fixture
@@ -150,6 +150,20 @@ def test_a_failed_save_leaves_the_model_that_was_there(folder, monkeypatch):
         trained(customers(40)).save(folder)
     assert list(folder.parent.iterdir()) == [folder]
     assert_answers(colonnade.Model.load(folder, device="cpu"), LATEST, 1e-5)
+
+
+def test_a_model_that_is_replaced_while_it_loads_is_not_mixed_with_the_new_one(folder, monkeypatch):
+    other = trained(customers(40))
+    monkeypatch.setattr("colonnade.storage.load.migrate", lambda contents: other.save(folder))
+    with pytest.raises(colonnade.ModelError, match="replaced while it was loading"):
+        colonnade.Model.load(folder)
+
+
+def test_a_users_file_with_a_name_of_a_later_format_is_not_removed(tmp_path):
+    old = shutil.copytree(HERE / "v1_graph" / "model", tmp_path / "old")
+    (old / files.PROFILE).write_text("mine")
+    with pytest.raises(colonnade.ModelError, match=r"'profile\.json'"):
+        colonnade.Model.load(old).save(old)
 
 
 def test_saving_never_removes_other_files(folder):

@@ -100,6 +100,18 @@ def test_texts_sets_and_a_teacher_without_a_graph():
     assert report["agreement"]["tags"]["changed_share"] < 0.2
 
 
+def test_a_text_is_read_as_the_teacher_reads_it():
+    data = {"note": ["GO on", "go on"] * 50, "loud": [True, False] * 50}
+    inputs = {"note": {"type": "text", "preprocessing": {"lowercase": False}}}
+    _, report = trained(data, inputs, {"loud": "binary"}, epochs=20).distill(data)
+    assert report["metrics"]["loud"]["after"] == 1
+
+
+def test_max_drop_refuses_an_output_that_it_cannot_score(teacher):
+    with pytest.raises(colonnade.DataError, match="none of the output 'spend' is defined"):
+        teacher.distill(DATA, test_set=NEW | {"spend": [None] * 300}, max_drop=5)
+
+
 def test_windows_of_a_series():
     data = {"sales": (10 + np.sin(np.arange(400) / 3)).tolist()}
     inputs = {"sales": {"type": "timeseries", "preprocessing": {"window_size": 12}}}

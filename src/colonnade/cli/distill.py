@@ -5,7 +5,6 @@ from typing import Annotated, Any
 
 from colonnade.cli.flags import Dataset, DeviceFlags, ModelPath, RandomSeed, option
 from colonnade.cli.terminal import count, say, table
-from colonnade.errors import ConfigError
 from colonnade.storage.run_folder import RunFolder
 from colonnade.system.atomic import check_apart
 from colonnade.tables.options import ReadOptions
@@ -34,19 +33,12 @@ def distill(
 ) -> None:
     """Train a small, fast network on a model's answers."""
     from colonnade.model import Model
-    from colonnade.storage.folder import locate
 
     folder, teacher = (
         RunFolder(output_directory),
         Model.load(model_path, **asdict(compute), progress=not quiet),
     )
     check_apart(folder.distillation, [*dataset, *filter(None, [test_set])])
-    if (
-        folder.model.is_dir()
-        and not model_path.endswith((".yaml", ".yml"))
-        and folder.model.samefile(locate(model_path))
-    ):
-        raise ConfigError(f"{folder.model} is the model to learn from. Choose another --output_directory.")
     _, report = teacher.distill(
         dataset,
         test_set=test_set,

@@ -2,6 +2,7 @@
 
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass
+from importlib.util import find_spec
 from typing import Annotated
 
 import typer
@@ -13,6 +14,7 @@ from colonnade.cli.outputs import Explain, NoReport
 from colonnade.cli.plugins import load_plugins
 from colonnade.cli.sources import Sources
 from colonnade.cli.terminal import say
+from colonnade.errors import require_torch
 from colonnade.storage.run_folder import RunFolder
 from colonnade.system.atomic import check_apart
 from colonnade.system.torchrun import is_follower
@@ -85,6 +87,8 @@ def _run(
     plugin: list[str] | None,
     quiet: bool,
 ) -> None:
+    if not find_spec("torch"):  # It is imported later, once the folder is claimed.
+        require_torch("Training")
     folder = RunFolder(run.output_directory)
     for path in (folder.training_statistics, folder.test_statistics, folder.importance, folder.report):
         check_apart(path, sources.paths(run.validation_set, run.test_set))

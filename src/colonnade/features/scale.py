@@ -16,7 +16,7 @@ from colonnade.metrics.moments import Moments
 Normalization = Literal["zscore", "minmax", "log1p", "iq"] | None
 
 HISTOGRAM_CELLS = 8192
-BINS = 64
+BINS, PROFILED_VALUES = 64, 100
 # Scaled values stop here, so that any finite cell gives a finite answer in float32.
 LIMIT = 1e6
 RAW_LIMIT = 1e15
@@ -57,9 +57,12 @@ class NumberStatistics(Accumulator):
         return others
 
     def summary(self) -> dict[str, Any]:
-        """Return how many values there are, and their quantiles at every twentieth."""
-        levels = np.linspace(0, 1, 21).tolist()
-        quantiles = list(map(float, self.histogram.quantiles(levels))) if self.moments.count else []
+        """Return how many values there are, and their quantiles from 5% to 95%, at every twentieth.
+
+        The quantiles of a few values would be a list of them, and so are left out.
+        """
+        levels = np.linspace(0.05, 0.95, 19).tolist() if self.moments.count >= PROFILED_VALUES else []
+        quantiles = list(map(float, self.histogram.quantiles(levels))) if levels else []
         return {"values": int(self.moments.count), "quantiles": quantiles}
 
     @property

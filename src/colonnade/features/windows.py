@@ -97,7 +97,7 @@ class Windows(Source):
         self.source, self.config, self.parts, self.views = source, config, parts, views(config)
         self.name, self.options, self.estimated_rows = source.name, source.options, source.estimated_rows
         self.typed, self.dialect, self.paths = source.typed, source.dialect, source.paths
-        self.files = source.files
+        self.files, self.units = source.files, source.units
         offered = [name for name, view in self.views.items() if source.find(view.column) is not None]
         self.names = list(dict.fromkeys([*source.names, *offered]))
         self._parsers: dict[str, Spelling | None] = {}

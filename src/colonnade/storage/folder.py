@@ -58,10 +58,15 @@ def locate(path: str | os.PathLike[str]) -> Path:
     return folder
 
 
+def read_manifest(folder: Path) -> Any:
+    """Return the value of a model's manifest, unchecked."""
+    return json.loads((folder / MANIFEST).read_bytes())
+
+
 def read_contents(folder: Path) -> Contents:
     """Read a model's JSON files, once every file is known to be as it was saved."""
     try:
-        manifest = json.loads((folder / MANIFEST).read_bytes())
+        manifest = read_manifest(folder)
         if (version := manifest["format_version"]) > FORMAT_VERSION:
             raise ModelError(
                 f"The model in {folder} is newer than this Colonnade: it has format version {version}, and "

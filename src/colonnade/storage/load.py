@@ -26,6 +26,7 @@ from colonnade.storage.folder import (
     damaged,
     locate,
     read_contents,
+    read_manifest,
 )
 from colonnade.storage.migrate import migrate
 from colonnade.system.temporary import temporary_folder
@@ -40,7 +41,11 @@ def load(path: str | os.PathLike[str]) -> FittedModel:
         contents = read_contents(folder)
         has_plugins = bool(contents.manifest["plugins"])
         migrate(contents)
-        return _model_of(contents)
+        model = _model_of(contents)
+        # The files were opened by name after their check, and a save in between would have mixed two models.
+        if read_manifest(folder)["sha256"] != contents.manifest["sha256"]:
+            raise ModelError(f"The model in {folder} was replaced while it was loading. Load it again.")
+        return model
     except OSError as error:
         raise ModelError(f"The model in {folder} can't be read: {error}.") from error
     except (ConfigError, SafetensorError, RuntimeError, ValueError, KeyError, TypeError) as error:

@@ -21,6 +21,7 @@ from colonnade.storage.folder import (
     REQUESTED,
     WEIGHTS,
     checksum,
+    read_manifest,
 )
 from colonnade.storage.load import from_files
 from colonnade.system.atomic import atomic_folder
@@ -31,11 +32,13 @@ from colonnade.version import __version__
 def check_replaceable(folder: Path) -> None:
     """Refuse a folder that holds anything but a model, since saving replaces it whole."""
     found = [path.name for path in folder.iterdir()] if folder.is_dir() else []
-    others = set(found) - {MANIFEST, *FILES, ".DS_Store"}
-    if (
-        not others and WEIGHTS not in found
-    ):  # Without weights, a config.json or a graph.onnx is the user's own.
-        others = set(found) - {MANIFEST, FEATURES, ".DS_Store"}
+    own = {MANIFEST, FEATURES, ".DS_Store"}
+    if WEIGHTS in found:  # Without weights, a config.json is the user's own.
+        try:
+            own |= read_manifest(folder)["sha256"].keys() & set(FILES)
+        except (OSError, ValueError, KeyError, TypeError, AttributeError):  # A damaged model may be replaced.
+            own |= set(FILES)
+    others = set(found) - own
     if others:
         raise ModelError(
             f"{folder} holds files that are not a model's, such as {quote(min(others))}, and "

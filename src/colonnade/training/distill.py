@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,8 @@ from colonnade.predict.pipeline import READ_LOGITS, EncodedRows, Pipeline
 from colonnade.predict.predictor import Compute
 from colonnade.predict.scores import check_max_drop, main_scores, summarize
 from colonnade.registry import lookup
-from colonnade.storage.save import check_replaceable, save
+from colonnade.storage.folder import WEIGHTS
+from colonnade.storage.save import check_replaceable, save, to_files
 from colonnade.system.group import SOLO
 from colonnade.system.progress import Progress
 from colonnade.tables import strings
@@ -52,6 +54,7 @@ WANTED_ROWS, MOST_COPIES, LONG_CELL_COPIES, SLOW_COPIES = 400_000, 200, 3, 1
 SWAPPED_SHARES, DROPPED_WORDS = (0.1, 0.6), 0.25
 # Types whose `preprocessing` follows from their encoder, which the student doesn't share.
 ENCODER_TYPES = ("text", "image", "audio")
+ANY_ENCODER_KEYS = ("missing_value_strategy", "fill_value", "lowercase")
 
 
 def distill(
@@ -72,7 +75,9 @@ def distill(
     folder, options = options.folder, replace(options, folder=None)
     with ExitStack() as held:
         if folder is not None:
+            _check_not_the_teacher(teacher, folder.model)
             held.enter_context(folder.claimed(False, options.overwrite))
+            held.callback(folder.drop_checkpoints)  # There is nothing to resume, however it ends.
             check_replaceable(folder.model)
         teaching = teacher.pipeline(options.compute, source)
         fitting, test = _split(teacher.config, source, test, options.seed)
@@ -88,9 +93,16 @@ def distill(
             student = _train(_student_config(teacher, layers, width), layout, profile, cache, options)
             compared = _compare(teacher, student, test, has_truths, options.compute)
             drops = [each["drop"] for each in compared["metrics"].values()]
+            unscored = [each.name for each in layout.outputs if each.name not in compared["metrics"]]
+            if max_drop is not None and unscored:
+                raise DataError(
+                    f"max_drop compares metrics, and none of the output {quote(unscored[0])} is defined on "
+                    f"{test.name}. Give rows that hold its true answers."
+                )
             tried.append({"layers": layers, "width": width, "drop": max(drops, default=None)})
-            if max_drop is None or (drops and max(drops) <= max_drop):
+            if max_drop is None or max(drops) <= max_drop:
                 break
+            logger.info(f"It loses {max(drops):.3g}, which is more than max_drop.")
         else:
             raise _too_much_lost(tried, max_drop)
         rows = {"given": profile["rows"], "with_copies": cache.rows, "compared": compared.pop("rows")}
@@ -106,15 +118,16 @@ def distill(
             folder.clear_statistics()
             write_json(folder.distillation, report)
             save(student, folder.model)
-            folder.drop_checkpoints()
     return student, report
 
 
+def _check_not_the_teacher(teacher: FittedModel, folder: Path) -> None:
+    if (folder / WEIGHTS).is_file() and (folder / WEIGHTS).read_bytes() == to_files(teacher)[WEIGHTS]:
+        raise ConfigError(f"{folder} is the model to learn from. Choose another --output_directory.")
+
+
 def _too_much_lost(tried: list[dict[str, Any]], max_drop: float | None) -> TrainingError:
-    drops = [each["drop"] for each in tried if each["drop"] is not None]
-    found = (
-        f"The smallest drop was {min(drops):.3g}." if drops else "No metric is defined on the compared rows."
-    )
+    found = f"The smallest drop was {min(each['drop'] for each in tried):.3g}, which for an error is a share."
     return TrainingError(
         f"No small network stays within a max_drop of {max_drop:g}, so nothing is written. {found} Raise "
         "max_drop, or give more rows. Rows that the model trained on flatter it: if those were compared, "
@@ -125,9 +138,17 @@ def _too_much_lost(tried: list[dict[str, Any]], max_drop: float | None) -> Train
 def _split(config: Config, source: Source, test: Source | None, seed: int) -> tuple[Source, Source]:
     """The rows that the student learns from, and those on which it is compared with the teacher."""
     shares = [1.0, 0.0, 0.0] if test else [1 - TEST_SHARE, 0.0, TEST_SHARE]
+    split, asked = Split(probabilities=shares), config.preprocessing.split
+    if (
+        asked
+        and asked.type in ("hash", "datetime", "ordered")
+        and source.find(asked.column or source.names[0])
+    ):
+        split = asked.model_copy(update={"probabilities": shares})  # Groups and times stay apart.
+    if not test and (source.estimated_rows or 0) * TEST_SHARE < 1:
+        raise DataError(f"{source.name} has too few rows to learn from and compare on. Give more.")
     # Windows overlap, so their rows are held out at the end of each series, as in training.
-    split = None if views(config) else Split(probabilities=shares)
-    own = {"split": split, "sample_ratio": 1.0, "sample_size": MOST_GIVEN_ROWS}
+    own = {"split": None if views(config) else split, "sample_ratio": 1.0, "sample_size": MOST_GIVEN_ROWS}
     config = replace(config, preprocessing=config.preprocessing.model_copy(update=own))
     tables = split_tables(Tables(source, None, test), config, seed, own_folds=True, needs_test=True)
     return tables.training, tables.test or source
@@ -137,7 +158,9 @@ def _student_config(teacher: FittedModel, layers: int, width: int) -> Config:
     """The teacher's columns with the default parts, and one member in place of an ensemble."""
     inputs, outputs = [], []
     for spec in teacher.config.input_features:
-        reading = {} if teacher.layout.joint or spec.type in ENCODER_TYPES else dict(spec.preprocessing)
+        reading = {} if teacher.layout.joint else dict(spec.preprocessing)
+        if spec.type in ENCODER_TYPES and spec.encoder["type"] != "ngrams":
+            reading = {key: own for key, own in reading.items() if key in ANY_ENCODER_KEYS}
         if reading.get("missing_value_strategy") == "drop_row":
             del reading["missing_value_strategy"]
         inputs.append({"name": spec.name, "column": spec.column, "type": spec.type, "preprocessing": reading})
@@ -309,5 +332,10 @@ def _fit_intervals(feature: Number, sample: list[EncodedRows]) -> None:
     if sample:
         logits = np.concatenate([each.answers[feature.name].logits for each in sample])
         feature.calibrate(logits, np.concatenate([each.truths[feature.name] for each in sample]))
+    else:
+        logger.warning(
+            f"The new model has no intervals for {quote(feature.name)}, since the compared rows hold no true "
+            "answers. For them, distill with a --test_set that does."
+        )
     if taught and feature.intervals and taught.typical_reach > feature.intervals.typical_reach:
         feature.intervals = taught
