@@ -3,9 +3,9 @@ import subprocess
 import sys
 from types import SimpleNamespace
 
+import helpers
 import numpy as np
 import pytest
-import tables
 import torch
 from torch import nn
 
@@ -184,7 +184,7 @@ def test_names_become_distinct_identifiers():
 @slow
 def test_a_declared_model_runs_from_its_metadata_alone(tmp_path):
     renamed = {"age": "age (years)", "job": "state"}
-    data = {renamed.get(name, name): cells for name, cells in tables.customers().items()}
+    data = {renamed.get(name, name): cells for name, cells in helpers.customers().items()}
     data["note"] = [
         f"a {job} " * (row % 3) + tier
         for row, (job, tier) in enumerate(zip(data["state"], data["tier"], strict=True))
@@ -202,14 +202,16 @@ def test_a_declared_model_runs_from_its_metadata_alone(tmp_path):
     data = {name: cells[:50] for name, cells in data.items()}
     found, expected = coreml.runner(path)[1](next(Inputs(about).batches(data))), model.predict(data)
     for at, label in enumerate(classes):
-        own = tables.column(expected, f"tier_probabilities_{label}")
+        own = helpers.column(expected, f"tier_probabilities_{label}")
         np.testing.assert_allclose(found["tier_probabilities"][:, at], own, atol=1e-5)
-    np.testing.assert_allclose(found["spend_predictions"], tables.column(expected, "spend_predictions"), 1e-5)
+    np.testing.assert_allclose(
+        found["spend_predictions"], helpers.column(expected, "spend_predictions"), 1e-5
+    )
 
 
 @slow
 def test_a_palettized_model_has_at_most_16_values_in_a_tensor_and_a_fifth_of_the_bytes(tmp_path):
-    data = tables.customers()
+    data = helpers.customers()
     model = tables.trained(
         data, {"age": "number", "job": "category"}, {"churn": "binary"}, {"num_members": 4}
     )

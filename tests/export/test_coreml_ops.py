@@ -2,9 +2,9 @@
 
 import json
 
+import helpers
 import numpy as np
 import pytest
-import tables
 import torch
 from torch import nn
 from torch.nn import functional
@@ -153,7 +153,7 @@ def test_encoders_of_any_length_and_of_images_convert(tmp_path):
     }
     parts = inputs, {"tags": {"type": "sequence", "decoder": "tagger"}}, {"type": "concat"}
     config, data, path = tmp_path / "config.json", tmp_path / "data.csv", tmp_path / "model.mlpackage"
-    config.write_text(json.dumps(tables.config(*parts)))
+    config.write_text(json.dumps(helpers.config(*parts)))
     with pytest.raises(SystemExit, match="0"):
         main(["synthesize_dataset", f"--config={config}", "--rows=40", f"--output={data}"])
     report = export(tables.trained(data, *parts), path, data, compress="palette4")

@@ -152,7 +152,7 @@ def test_mistakes_are_refused(net, images, arguments, message, tmp_path):
 
 @slow
 def test_a_missing_library_is_named():
-    code = "import sys, colonnade.export as e; sys.modules['onnxruntime'] = None; e.OnnxModel('model.onnx')"
+    code = "import sys; sys.modules['onnxscript'] = None; import colonnade.export.onnx.writer"
     assert (
         'pip install ".[onnx]"'
         in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr

@@ -114,7 +114,7 @@ def test_all_models_are_scored_on_the_same_rows_and_encoded_once_for_each_prepro
     statistics = search(declared(parameters, base, pruner="none"), callbacks=[Look()])
     assert in_order(statistics, "state") == ["complete"] * 6
     assert len(set(truths[0])) == 30 and all(each == truths[0] for each in truths[:6])
-    assert len(encodings) == 2 + 1  # The last is for the winner's training.
+    assert len(encodings) == 2
 
 
 @pytest.mark.parametrize("parts", [[0, 0, 0, 1, 2], [0, 0, 0, 0, 2]], ids=["with validation", "without"])
@@ -392,7 +392,7 @@ def test_workers_run_side_by_side_outlive_one_that_dies_and_end_with_their_calle
     assert not left
     assert command(given, "--resume", "--workers", "1").wait() == 0
     died, redone, beside = in_order(written(tmp_path / "results"), "error", "metric_score")
-    assert "killed by signal 9" in died[0] and redone == beside and redone[1] > 0
+    assert "killed by SIGKILL" in died[0] and redone == beside and redone[1] > 0
 
 
 @pytest.mark.slow

@@ -161,7 +161,7 @@ def test_the_section_is_checked_without_optuna_and_a_missing_extra_is_named():
 import sys
 sys.modules["optuna"] = sys.modules["sklearn"] = None
 import colonnade
-from colonnade.config.resolve import resolve
+from colonnade.config.load import resolve
 resolve({BASE | {"hyperopt": {"parameters": {"trainer.learning_rate": RATE}}}})
 for name in ("tune", "sklearn"):
     try:

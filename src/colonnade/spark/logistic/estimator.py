@@ -10,7 +10,7 @@ from pyspark import ml
 from colonnade.errors import ConfigError
 from colonnade.spark.barrier import run_barrier
 from colonnade.spark.logistic import frames
-from colonnade.spark.logistic.fitting import fit, fit_locally
+from colonnade.spark.logistic.fitting import fit_in_task, fit_locally
 from colonnade.spark.logistic.model import LogisticRegressionModel
 from colonnade.spark.logistic.options import Names, Options
 from colonnade.spark.logistic.params import SGD_PARAMS
@@ -110,7 +110,7 @@ class LogisticRegression(ml.Estimator, SavedLogistic):
             fitted = fit_locally(options, frames.pandas_examples(dataset, options.names), workers, use_gpu)
         else:
             rows = frames.spark_examples(dataset, options.names, workers)
-            fitted = run_barrier(rows, workers, partial(fit, options), use_gpu)
+            fitted = run_barrier(rows, workers, partial(fit_in_task, options), use_gpu)
         for notice in fitted.notices:
             logger.warning(notice)
         if fitted.converged:

@@ -9,6 +9,7 @@ from torch import Tensor
 from colonnade.engine.distributed.workers import check_workers, together
 from colonnade.engine.runtime import Runtime
 from colonnade.errors import ConfigError, quote
+from colonnade.predict.predictor import Compute
 from colonnade.spark.logistic import lbfgs
 from colonnade.spark.logistic.examples import read_examples
 from colonnade.spark.logistic.objective import LogisticObjective
@@ -41,6 +42,11 @@ def fit(options: Options, batches: Iterable[pa.RecordBatch], runtime: Runtime) -
         else:
             point, iterations, converged = lbfgs.solve(objective)
     return Fitted(_unscaled(point, objective), iterations, converged, _notices(objective))
+
+
+def fit_in_task(options: Options, batches: Iterable[pa.RecordBatch], compute: Compute) -> Fitted:
+    """Do as `fit` does, with the settings that a Spark task is given."""
+    return fit(options, batches, Runtime.choose(compute.device, compute.threads).within(compute.group))
 
 
 def _unscaled(point: Tensor, objective: LogisticObjective) -> Coefficients:
