@@ -105,7 +105,7 @@ def assert_close(first, second, path=""):
 def without_torch(folder):
     """The variables of an environment in which torch and onnx can't be imported."""
     folder.mkdir()
-    for name in ("torch", "onnx"):
+    for name in ("torch", "onnx", "lightgbm", "threadpoolctl"):
         (folder / f"{name}.py").write_text(
             f"raise ModuleNotFoundError('No module named {name}', name='{name}')"
         )

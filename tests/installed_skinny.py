@@ -10,7 +10,7 @@ import numpy as np
 
 import colonnade
 
-SAVED = Path(__file__).with_name("saved") / "v2_graph"
+SAVED = Path(__file__).with_name("saved") / "v2_blend"
 KNOWN = json.loads((SAVED / "expected.json").read_text())
 MODEL, TABLE = ["--model_path", SAVED / "model"], ["--dataset", "table.json"]
 

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from colonnade.engine.task import Task
     from colonnade.engine.trainer import Trainer
     from colonnade.features.base import Answer, FeatureType
+    from colonnade.learners.base import Learner
     from colonnade.learners.neural.layers.auxiliary import add_loss
     from colonnade.learners.neural.model_type import ModelType
     from colonnade.learners.neural.torch_metric import TorchMetric
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
         register_decoder,
         register_encoder,
         register_feature_type,
+        register_learner,
         register_loss,
         register_metric,
         register_model_type,
@@ -47,6 +49,7 @@ __all__ = [
     "ConfigError",
     "DataError",
     "FeatureType",
+    "Learner",
     "MeanMetric",
     "Metric",
     "Model",
@@ -63,6 +66,7 @@ __all__ = [
     "register_decoder",
     "register_encoder",
     "register_feature_type",
+    "register_learner",
     "register_loss",
     "register_metric",
     "register_model_type",
@@ -74,6 +78,7 @@ _HOMES = {
     "Answer": "features.base",
     "Callback": "engine.callbacks",
     "FeatureType": "features.base",
+    "Learner": "learners.base",
     "MeanMetric": "metrics.metric",
     "Metric": "metrics.metric",
     "Model": "model",

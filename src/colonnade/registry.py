@@ -14,7 +14,7 @@ import pydantic
 
 from colonnade.errors import ComponentError, ConfigError, quote, require_torch, suggest
 
-Kind = Literal["feature_type", "encoder", "combiner", "decoder", "loss", "metric", "model_type"]
+Kind = Literal["feature_type", "encoder", "combiner", "decoder", "loss", "metric", "model_type", "learner"]
 C = TypeVar("C", bound=type)
 
 TORCH_KINDS = ("model_type", "encoder", "combiner", "decoder", "loss")  # Those that are torch modules.
@@ -29,6 +29,7 @@ BUILT_IN: dict[Kind, str] = {
     "loss": "colonnade.learners.neural.losses",
     "metric": "colonnade.metrics.builtin",
     "model_type": "colonnade.learners.neural.network",
+    "learner": "colonnade.learners.builtin",
 }
 # Built-ins that are imported only for a name that is otherwise unknown, as installed plugins are.
 LAZY_BUILT_IN: dict[Kind, str] = {"model_type": "colonnade.learners.llm.network"}
@@ -257,6 +258,21 @@ def register_model_type(name: str) -> Callable[[C], C]:
     return _register("model_type", name)
 
 
+def register_learner(name: str) -> Callable[[C], C]:
+    """Register a `Learner` subclass, so that a blend can use it.
+
+    Args:
+        name: What a config writes in `learners`. The constructor's annotated arguments become the other keys
+            of that entry.
+
+    Returns:
+        A class decorator, which registers the class and returns it unchanged.
+    """
+    if name == "network":
+        raise ComponentError("The learner 'network' is built in. Give yours another name.")
+    return _register("learner", name)
+
+
 @cache
 def _load_entry_points() -> None:
     from importlib.metadata import entry_points
@@ -272,7 +288,7 @@ def _load_entry_points() -> None:
 
 
 def _load_built_ins(kind: Kind) -> None:
-    if BUILT_IN[kind] not in sys.modules and kind in TORCH_KINDS:
+    if BUILT_IN[kind] not in sys.modules and kind in (*TORCH_KINDS, "learner"):
         require_torch("Training, checking a config, or a torch component")
     importlib.import_module(BUILT_IN[kind])
 

@@ -189,8 +189,8 @@ def test_a_declared_model_runs_from_its_metadata_alone(tmp_path):
         f"a {job} " * (row % 3) + tier
         for row, (job, tier) in enumerate(zip(data["state"], data["tier"], strict=True))
     ]
-    inputs = {renamed.get(name, name): kind for name, kind in tables.INPUTS.items()} | {"note": "text"}
-    model, path = tables.trained(data, inputs), tmp_path / "model.mlpackage"
+    inputs = {renamed.get(name, name): kind for name, kind in helpers.INPUTS.items()} | {"note": "text"}
+    model, path = helpers.trained(data, inputs), tmp_path / "model.mlpackage"
     assert export(model, path, data)["check"]["passed"]
 
     about, description = coreml.metadata(path), read_spec(path).description
@@ -212,7 +212,7 @@ def test_a_declared_model_runs_from_its_metadata_alone(tmp_path):
 @slow
 def test_a_palettized_model_has_at_most_16_values_in_a_tensor_and_a_fifth_of_the_bytes(tmp_path):
     data = helpers.customers()
-    model = tables.trained(
+    model = helpers.trained(
         data, {"age": "number", "job": "category"}, {"churn": "binary"}, {"num_members": 4}
     )
     report = export(model, path := tmp_path / "model.mlpackage", data, compress="palette4")

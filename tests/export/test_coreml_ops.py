@@ -156,6 +156,6 @@ def test_encoders_of_any_length_and_of_images_convert(tmp_path):
     config.write_text(json.dumps(helpers.config(*parts)))
     with pytest.raises(SystemExit, match="0"):
         main(["synthesize_dataset", f"--config={config}", "--rows=40", f"--output={data}"])
-    report = export(tables.trained(data, *parts), path, data, compress="palette4")
+    report = export(helpers.trained(data, *parts), path, data, compress="palette4")
     assert report["check"]["passed"] and report["bytes"]["weights"] < report["parameters"]["after"]
     assert coreml.metadata(path)["inputs"][1]["shape"] == [None, None]

@@ -61,6 +61,7 @@ CONFIGS = {
             "job": {"type": "category", "encoder": "embed"},
             "shop": {"type": "category", "encoder": "onehot"},
             "basket": "bag",
+            "spent": {"type": "number", "column": "income", "encoder": "squash"},
         }
     },
     "linear": {"combiner": {"type": "concat"}},
@@ -74,6 +75,7 @@ LOSS_OUTPUTS = {
     "mean_squared_error": {"spend": {"type": "number"}},
     "mean_absolute_error": {"place": {"type": "vector"}},
     "huber": {"spend": {"type": "number"}},
+    **{name: {"spend": {"type": "number"}} for name in ("poisson", "tweedie", "gamma")},
     "quantile": {"spend": {"type": "number"}},
     "binary_weighted_cross_entropy": {"churn": {"type": "binary", "loss": {"positive_class_weight": 3}}},
     "sigmoid_cross_entropy": {"offers": {"type": "set", "loss": {"class_weights": {"gift": 2}}}},

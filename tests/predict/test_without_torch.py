@@ -17,8 +17,8 @@ import colonnade
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
 SAVED = ROOT / "tests" / "saved"
-MODEL = SAVED / "v2_graph" / "model"
-ROWS = json.loads((SAVED / "v2_graph" / "expected.json").read_text())["table"]
+MODEL = SAVED / "v2_blend" / "model"
+ROWS = json.loads((SAVED / "v2_blend" / "expected.json").read_text())["table"]
 
 
 @pytest.fixture
@@ -109,5 +109,8 @@ def test_the_light_distribution_has_the_full_ones_bounds():
         tomllib.loads((ROOT / path / "pyproject.toml").read_text())["project"] for path in (".", "skinny")
     )
     left_out = {each.partition(">")[0] for each in set(full["dependencies"]) ^ set(light["dependencies"])}
-    assert left_out == {"torch", "onnx"} and light["requires-python"] == full["requires-python"]
+    assert (
+        left_out == {"torch", "onnx", "lightgbm", "scipy", "threadpoolctl"}
+        and light["requires-python"] == full["requires-python"]
+    )
     assert light["optional-dependencies"].items() <= full["optional-dependencies"].items()

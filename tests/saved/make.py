@@ -85,6 +85,8 @@ def main():
     # Without its sequences, the model has a graph.
     parts = {key: CONFIG[key][:-1] for key in ("input_features", "output_features")}
     write(f"v{FORMAT_VERSION}_graph", CONFIG | parts, table, questions)
+    learners = {"learners": ["network", {"type": "trees", "max_rounds": 10}, "linear"]}
+    write(f"v{FORMAT_VERSION}_blend", CONFIG | parts | learners, table, questions)
 
 
 if __name__ == "__main__":

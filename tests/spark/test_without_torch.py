@@ -11,7 +11,7 @@ from helpers import assert_close, without_torch
 
 import colonnade
 
-SAVED = Path(__file__).parents[1] / "saved" / "v2_graph"
+SAVED = Path(__file__).parents[1] / "saved" / "v2_blend"
 JOB = """
 import json, sys
 from pyspark.sql import SparkSession

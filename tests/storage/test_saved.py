@@ -19,8 +19,13 @@ from colonnade.storage import folder as files
 HERE = Path(__file__).parents[1] / "saved"
 VERSIONS = [f"v{number}" for number in range(1, FORMAT_VERSION + 1)]
 GRAPHS = [f"{version}_graph" for version in VERSIONS]  # Default models, which need no torch in format 2.
-LATEST = GRAPHS[-1]
-EXAMPLES = [*VERSIONS, *GRAPHS, "v1_rules"]  # The last is of a table that later formats fit in another way.
+LATEST = f"{VERSIONS[-1]}_blend"
+EXAMPLES = [
+    *VERSIONS,
+    *GRAPHS,
+    LATEST,
+    "v1_rules",
+]  # The last is of a table that later formats fit in another way.
 
 
 def expected(version):
@@ -77,7 +82,7 @@ def test_a_new_run_fits_that_table_by_the_new_rules():
 
 def test_a_default_model_of_format_1_gets_a_graph_when_it_is_saved_again(tmp_path):
     colonnade.Model.load(HERE / "v1_graph" / "model").save(tmp_path / "again")
-    assert {path.name for path in (tmp_path / "again").iterdir()} == {files.MANIFEST, *files.FILES}
+    assert {path.name for path in (tmp_path / "again").iterdir()} >= {files.GRAPH, files.REQUESTED}
 
 
 def test_a_model_keeps_the_config_that_was_asked_for_and_a_profile_with_no_rows(tmp_path):

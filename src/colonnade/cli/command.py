@@ -16,6 +16,7 @@ from colonnade.cli.terminal import logging_to_stderr, silence, tell
 from colonnade.errors import ColonnadeError, require_torch
 
 MISTAKE, INTERRUPTED, CLOSED_PIPE = 2, 130, 141
+ONLY_IN_FULL = ("torch", "onnx", "scipy", "threadpoolctl")  # Not installed with colonnade-skinny.
 
 
 def command(function: Callable[..., None]) -> Callable[..., None]:
@@ -43,7 +44,7 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
             try:
                 function(**{name: given[name] for name in own})
             except ImportError as error:
-                if str(error.name).partition(".")[0] in ("torch", "onnx"):  # colonnade-skinny has neither.
+                if str(error.name).partition(".")[0] in ONLY_IN_FULL:
                     require_torch(f"colonnade {function.__name__}")
                 raise
 

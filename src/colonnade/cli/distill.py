@@ -56,7 +56,7 @@ def _summary(report: dict[str, Any], held_out: bool) -> list[str]:
     lines = [
         [f"{name} {own['metric']}", own["before"], own["after"]] for name, own in report["metrics"].items()
     ]
-    for title, key in (("rows a second", "rows_per_second"), ("weights", "weights")):
+    for title, key in (("rows a second", "rows_per_second"), ("bytes", "bytes")):
         lines.append([title, round(report[key]["before"]), round(report[key]["after"])])
     changes = [
         f"{name}: {own['changed_share']:.1%} of the answers changed."

@@ -5,7 +5,7 @@ from typing import Any
 
 from colonnade.cli.terminal import count, table
 from colonnade.metrics.figures import number
-from colonnade.report.findings import positive_note, positive_sentence
+from colonnade.report.findings import held_out_rows, positive_note, positive_sentence
 
 MAX_CLASSES_SHOWN, MAX_COLUMNS_SHOWN = 20, 40
 
@@ -68,19 +68,28 @@ def training_summary(statistics: Mapping[str, Any], config: Mapping[str, Any]) -
         "time_limit": "It stopped at the time limit, and the best model so far is saved. --resume goes on.",
         "interrupted": "It was interrupted, and the best model so far is saved. --resume goes on.",
     }.get(stopped, f"It was stopped by a {stopped}.")
+    learners, what = statistics.get("learners") or {}, f"for {count(len(statistics['epochs']), 'epoch')}"
+    if learners:
+        what, reason = "a blend", "" if stopped in ("completed", "early_stop") else reason
     lines = [
-        f"Trained for {count(len(statistics['epochs']), 'epoch')} on "
-        f"{count(statistics['rows']['training'], 'row')}, in {statistics['seconds']:,.1f} s. {reason}"
+        f"Trained {what} on {count(statistics['rows']['training'], 'row')}, in {statistics['seconds']:,.1f} s. {reason}".strip()
     ]
     columns: dict[str, Metrics] = {}
     if statistics["final_validation"]:
         columns["validation"] = statistics["final_validation"]
         rows, epochs = statistics["rows"]["validation"], sorted(set(statistics["best_epochs"]))
-        where = count(rows, "row") if rows else "the rows that each member of the ensemble held out"
+        where = count(rows, "row") if rows else held_out_rows(statistics)
         kept = f"epoch{'s' * (len(epochs) > 1)} {', '.join(map(str, epochs))}"
-        lines.append(f"Validation was best in {kept}, on {where}." if epochs else f"Validated on {where}.")
+        lines.append(
+            f"Validation was best in {kept}, on {where}."
+            if epochs and not learners
+            else f"Validated on {where}."
+        )
     else:
         lines.append("There are no validation figures.")
+    for name, own in learners.items():
+        shares = ", ".join(f"{each['learner']} {each['weight']:.0%}" for each in own)
+        lines.append(f"The weights{f' for {name}' * (len(learners) > 1)}: {shares}.")
     if "test" in statistics:
         columns["test"] = statistics["test"]
     return ["\n".join(lines), metrics_table(columns)]

@@ -94,7 +94,11 @@ def _model(model_path: str) -> dict[str, Any]:
         "path": str(folder),
         "model_type": network.config.model_type,
         "members": network.members,
-        "needs_torch": model.graph() is None,
+        "needs_torch": (model.blend is None or model.blend.uses_network) and model.graph() is None,
+        "learners": {
+            name: {part.name: part.weight for part in parts}
+            for name, parts in (model.blend.parts if model.blend else {}).items()
+        },
         "inputs": [{"name": each.name, "type": each.type} for each in network.layout.inputs],
         "outputs": [{"name": each.name, "type": each.type} for each in network.layout.outputs],
         "layers": layers,
@@ -110,6 +114,9 @@ def _model(model_path: str) -> dict[str, Any]:
 def _model_text(found: dict[str, Any]) -> list[str]:
     outputs = ", ".join(f"{each['name']!r} ({each['type']})" for each in found["outputs"])
     ensemble = f", as an ensemble of {found['members']}" if found["members"] > 1 else ""
+    blended = "".join(
+        f"\n{name!r} is answered by: {', '.join(own)}." for name, own in found["learners"].items()
+    )
     rows = [
         [
             each["name"],
@@ -120,7 +127,7 @@ def _model_text(found: dict[str, Any]) -> list[str]:
         for each in found["layers"]
     ]
     return [
-        f"{found['path']} predicts {outputs} from {count(len(found['inputs']), 'input')}{ensemble}.",
+        f"{found['path']} predicts {outputs} from {count(len(found['inputs']), 'input')}{ensemble}.{blended}",
         table(["layer", "type", "parameters", "shapes"], rows),
         f"{count(found['parameters'], 'parameter')} ({found['trainable_parameters']:,} trainable), "
         f"{count(found['bytes'], 'byte')} on disk.",

@@ -2,7 +2,7 @@
 
 import graphlib
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from colonnade.config.features import (
@@ -15,7 +15,7 @@ from colonnade.errors import ConfigError, quote, suggest
 from colonnade.registry import Component, find, lookup
 
 DEFAULT_PRESET = "balanced"
-
+NETWORK = "network"  # The learner that the keys `combiner` and `trainer` describe.
 
 # Multiples of the members and of the steps, where they are "auto".
 PRESETS = {"fast": 0.5, DEFAULT_PRESET: 1, "best": 2}
@@ -33,6 +33,17 @@ class Config:
     trainer: TrainerConfig
     preprocessing: Preprocessing
     preset: str = DEFAULT_PRESET
+    learners: list[dict[str, Any]] = field(default_factory=lambda: [{"type": NETWORK}])
+
+    @property
+    def has_network(self) -> bool:
+        """Whether the network is among the learners."""
+        return {"type": NETWORK} in self.learners
+
+    @property
+    def blends(self) -> bool:
+        """Whether there is any other learner."""
+        return self.learners != [{"type": NETWORK}]
 
     def with_preset(self, name: Any) -> "Config":
         """Return this config with the named preset. None keeps the preset that it has."""
@@ -51,6 +62,7 @@ class Config:
         return {
             "model_type": self.model_type,
             **({"preset": self.preset} if self.combiner else {}),
+            **({"learners": self._listed_learners()} if self.combiner else {}),
             **self.model_options,
             "input_features": [each.model_dump(mode="json") for each in self.input_features],
             "output_features": [each.model_dump(mode="json") for each in self.output_features],
@@ -58,6 +70,9 @@ class Config:
             "trainer": self.trainer.model_dump(mode="json"),
             "preprocessing": self.preprocessing.model_dump(mode="json"),
         }
+
+    def _listed_learners(self) -> list[Any]:
+        return [dict(each) if len(each) > 1 else each["type"] for each in self.learners]
 
     @classmethod
     def of_dict(cls, saved: Mapping[str, Any]) -> "Config":
@@ -71,6 +86,7 @@ class Config:
             TrainerConfig.model_validate(saved["trainer"]),
             Preprocessing.model_validate(saved["preprocessing"]),
             saved["preset"],
+            [{"type": each} if isinstance(each, str) else each for each in saved["learners"]],
         )
 
     @property
@@ -103,6 +119,7 @@ class Config:
         yield lookup("model_type", self.model_type)
         if self.combiner:
             yield lookup("combiner", self.combiner["type"])
+        yield from (lookup("learner", each["type"]) for each in self.learners if each["type"] != NETWORK)
         for each in self.input_features:
             yield lookup("feature_type", each.type)
             yield from filter(None, [find("encoder", each.encoder["type"], each.type)])

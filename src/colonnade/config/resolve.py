@@ -1,6 +1,7 @@
 """A whole config, checked and with every default filled in, before any data is read."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from colonnade.config.components import note_machinery, resolve_component, resolve_options, without_machinery
@@ -9,6 +10,7 @@ from colonnade.config.features import (
     FeatureResolver,
     check_defaults,
 )
+from colonnade.config.learners import resolve_learners
 from colonnade.config.preprocessing import resolve_preprocessing
 from colonnade.config.protocols import own_sections
 from colonnade.config.rules import (
@@ -29,6 +31,7 @@ DEFAULT_COMBINER = "ensemble"
 KEYS = (
     "model_type",
     "preset",
+    "learners",
     "input_features",
     "output_features",
     "combiner",
@@ -61,7 +64,11 @@ def resolve_model(raw: dict[str, Any]) -> Config:
         check_names(config)
     check_training(config)
     resolve_validation(config)
-    return config.with_preset(raw.get("preset"))
+    config = replace(config.with_preset(raw.get("preset")), learners=resolve_learners(raw, config))
+    has_own_recipe = config.blends and config.combiner and config.combiner["type"] == DEFAULT_COMBINER
+    if has_own_recipe and "early_stop" not in (raw.get("trainer") or {}):
+        config.trainer.early_stop = "auto"
+    return config
 
 
 def _resolve_sections(raw: dict[str, Any], model_type: Component, options: dict[str, Any]) -> Config:

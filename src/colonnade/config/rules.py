@@ -6,6 +6,7 @@ from typing import Any
 
 from colonnade.config.config import Config
 from colonnade.config.features import OutputConfig, resolve_metric
+from colonnade.config.learners import DEVIANCES
 from colonnade.config.validation import typed
 from colonnade.errors import ConfigError, quote, suggest
 from colonnade.registry import find, lookup
@@ -91,6 +92,9 @@ def check_training(config: Config) -> None:
     outputs, preprocessing = config.output_features, config.preprocessing
     if not any(output.loss["weight"] for output in outputs):
         raise ConfigError("output_features: every loss.weight is 0, so nothing would be learned. Raise one.")
+    for output in outputs:
+        if output.loss["type"] in DEVIANCES and (config.model_type, output.type) != ("ecd", "number"):
+            raise ConfigError(f"The loss {output.loss['type']} is for a number output of the model type ecd.")
     inputs, field = [each.name for each in config.input_features], config.trainer.bucketing_field
     if field is not None and field not in inputs:
         raise ConfigError(

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from colonnade.config.catalog import json_schema, summary
 from colonnade.config.components import MACHINERY
-from colonnade.config.config import DEFAULT_PRESET, PRESETS
+from colonnade.config.config import DEFAULT_PRESET, NETWORK, PRESETS
 from colonnade.config.features import TYPE_KEYS, InputConfig, LossWeights, OutputConfig
 from colonnade.config.files import NAME_KEYS, OPTIONAL_NAME_KEYS
 from colonnade.config.preprocessing import Preprocessing, Split
@@ -181,6 +181,7 @@ class _Builder:
             kind.name: _section(self.parts(kind, True, bool(kind.cls.output_defaults)), False)
             for kind in components("feature_type")
         }
+        learner = {"anyOf": [_typed({NETWORK: _section({"type": {}}, False)}), self.choice("learner")]}
         local = {"const": "local"}
         backend = _section({key: {} for key in BACKEND_KEYS} | {"type": local}, False)
         return {
@@ -192,6 +193,7 @@ class _Builder:
                 "model_type": {"enum": list(model_types), "default": DEFAULT_MODEL_TYPE},
                 **{key: {} for key in usual},
                 "preset": {"enum": [*PRESETS, None], "default": DEFAULT_PRESET},
+                "learners": {"anyOf": [learner, {"type": "array", "minItems": 1, "items": learner}]},
                 "combiner": self.choice("combiner"),
                 "defaults": _section(defaults, False),
                 "backend": {"anyOf": [backend, local]},

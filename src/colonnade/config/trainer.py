@@ -144,7 +144,9 @@ class TrainerConfig(Section):
     average_decay: Fraction | Auto = Field(
         default=0.0, description="Of a moving average of the weights. 0: none."
     )
-    early_stop: int = Field(default=5, ge=-1, description="Epochs without improvement. -1 turns it off.")
+    early_stop: Annotated[int, Field(ge=-1)] | Auto = Field(
+        default=5, description="Epochs without improvement. -1 turns it off."
+    )
     validation_field: str | None = None
     validation_metric: str | None = None
     weight_column: str | None = Field(default=None, description="A column of row weights.")

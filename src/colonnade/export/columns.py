@@ -1,10 +1,12 @@
 """A declared network as a module that takes a tensor for each input, and gives each output's answer."""
 
+import math
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from colonnade.export.learned import BlendModule
 from colonnade.features import decoding
 from colonnade.features.types.binary import Binary
 from colonnade.features.types.category import Category
@@ -36,6 +38,8 @@ class Unscaled(nn.Module):
     def __init__(self, feature: Any, exact: bool) -> None:
         super().__init__()
         self.single, self.clip = isinstance(feature, Number), feature.output.clip
+        if self.single and feature.clip:  # An infinite bound has no place in a file.
+            self.clip = tuple(each if math.isfinite(each) else None for each in feature.clip)
         self.scale = scale = feature.scale if self.single else feature
         self.log, dtype = self.single and scale.log, torch.float64 if exact else torch.float32
         self.register_buffer("center", torch.tensor(scale.center, dtype=dtype))
@@ -82,23 +86,28 @@ class ColumnsModule(nn.Module):
     """Takes a tensor for each input, and gives each output's probabilities or values.
 
     `exact` is for a format that has float64 and integers to give, as ONNX has. Values are then those of
-    `predict`, and the choice of each output that has labels follows after all the answers.
+    `predict`, and the choice of each output that has labels follows after all the answers. The logits
+    of a blend's learners that run apart follow the inputs.
     """
 
-    def __init__(self, network: ModelType, exact: bool = False) -> None:
+    def __init__(self, network: ModelType, blend: BlendModule | None, exact: bool = False) -> None:
         super().__init__()
-        self.network, outputs = network, network.layout.outputs
+        self.layout, outputs = network.layout, network.layout.outputs
+        # A blend that gives the network no weight doesn't store it.
+        self.network, self.blend = network if blend is None or blend.blend.uses_network else None, blend
         self.answers = nn.ModuleList(ANSWERS[type(each)](each, exact) for each in outputs)
         labelled = [at for at, each in enumerate(outputs) if exact and (each.has_classes or each.stepwise)]
         self.choices = nn.ModuleDict({str(at): PredictedClass(outputs[at]) for at in labelled})
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
-        layout, inputs = self.network.layout, {}
-        named = {feature.name: x for feature, x in zip(layout.inputs, tensors, strict=True)}
+        layout, inputs = self.layout, {}
+        named = {feature.name: x for feature, x in zip(layout.inputs, tensors, strict=False)}
         for key, features in layout.groups.items():
             own = torch.stack([named[feature.name] for feature in features], 1)
             inputs[key] = own.long() if layout.forms[key][0] in ("int32", "int64") else own
-        logits = self.network(inputs)
+        logits = self.network(inputs) if self.network else {}
+        if self.blend:
+            logits = self.blend(inputs, logits, list(tensors[len(layout.inputs) :]))
         answers = [
             answer(logits[each.name]) for each, answer in zip(layout.outputs, self.answers, strict=True)
         ]

@@ -16,6 +16,7 @@ from colonnade.errors import ConfigError, quote
 from colonnade.export import portable
 from colonnade.export.columns import ANSWERS, ColumnsModule, Unscaled
 from colonnade.export.failures import ExportError
+from colonnade.export.learned import BlendModule
 from colonnade.export.probes import probes
 from colonnade.export.subject import SEED, Port, Subject
 from colonnade.features.windows import windowed
@@ -25,9 +26,10 @@ from colonnade.learners.neural.network import Network
 from colonnade.learners.neural.predictor import NetworkPredictor
 from colonnade.model import Model
 from colonnade.predict import recipe
+from colonnade.predict.blend import BlendPredictor
 from colonnade.predict.decoder import Predictions
 from colonnade.predict.pipeline import Pipeline
-from colonnade.predict.predictor import Compute
+from colonnade.predict.predictor import Compute, Predictor
 from colonnade.predict.results import run_table
 from colonnade.predict.scores import Score, main_scores
 from colonnade.tables.cache import Cache
@@ -54,6 +56,8 @@ class Declared(Subject):
         self, model: Model, data: Any, training_set: Any = None, reading: Mapping[str, Any] | None = None
     ) -> None:
         _check_outputs(network := model.fitted.learned.module)
+        self.blend = model.fitted.blend
+        self.blend_module = BlendModule(self.blend) if self.blend else None
         self.network, self.compute = portable.copied(network), Compute("cpu", torch.get_num_threads())
         self.source = self._open(data, reading or {})
         self.training_source = None if training_set is None else self._open(training_set, reading or {})
@@ -88,7 +92,7 @@ class Declared(Subject):
 
     def _copy_model(self) -> None:
         self.task = portable.trainable(self.network)
-        self.module = ColumnsModule(portable.plain(self.task)).eval()
+        self.module = ColumnsModule(portable.plain(self.task), self.blend_module).eval()
 
     def parts(self) -> dict[str, nn.Module]:
         network, config = self.module.network, self.network.config
@@ -104,7 +108,7 @@ class Declared(Subject):
             for feature, decoder in zip(network.order, network.decoders, strict=True):
                 kind = feature.output.decoder["type"]
                 parts[f"decoder {quote(kind)} of the output {quote(feature.name)}"] = decoder
-        return parts | {f"model type {quote(config.model_type)}": network}
+        return parts | {f"model type {quote(config.model_type)}": network or self.module}
 
     def fit(self, task: Task, callbacks: Sequence[Callback], epochs: int) -> None:
         if self.training_source is None:
@@ -116,7 +120,9 @@ class Declared(Subject):
             "learning_rate_scheduler": schedule,
         }
         self.task.config = replace(config, trainer=own.model_copy(update=tuning))
+        self.task.trends = self.blend.trends if self.blend else {}
         with ExitStack() as stack:
+            stack.callback(setattr, self.task, "trends", {})
             rows = TrainingRows(self.training_source, config, layout, self.compute)
             cache = rows.encode(stack.enter_context(Cache()), training=True)
             size, folds = int(own.batch_size), hold_out(0, self.task.members, SEED)
@@ -138,7 +144,12 @@ class Declared(Subject):
         return main_scores(outputs, run_table(self._pipeline(self.task, truths=True)).statistics or {})
 
     def _pipeline(self, network: ModelType, truths: bool = False) -> Pipeline:
-        predictor, layout = NetworkPredictor(network, self.compute, None), network.layout
+        predictor: Predictor = NetworkPredictor(network, self.compute, None)
+        layout = network.layout
+        if self.blend:
+            predictor = BlendPredictor(
+                self.blend, predictor if self.blend.uses_network else None, layout, self.compute, None
+            )
         return Pipeline(layout, predictor, Predictions(layout), self.compute, self.source, truths=truths)
 
 

@@ -93,13 +93,13 @@ class Subject(ABC):
             outputs = self.module.eval()(*(torch.from_numpy(arrays[port.name]) for port in self.inputs))
         return {port.name: each.numpy() for port, each in zip(self.outputs, outputs, strict=True)}
 
-    def program(self, module: nn.Module | None = None) -> ExportedProgram:
-        """Capture the module, or another with the same inputs, with torch.export."""
+    def program(self, module: nn.Module | None = None, more: tuple[Tensor, ...] = ()) -> ExportedProgram:
+        """Capture the module with torch.export, or another that has the same inputs and then `more` of them."""
         axes = tuple(
             {axis: Dim.DYNAMIC for axis, size in enumerate(port.shape) if size is None}
             for port in self.inputs
         )
-        return capture(module or self.module, self.example, axes)
+        return capture(module or self.module, self.example + more, axes + ({0: Dim.DYNAMIC},) * len(more))
 
 
 def capture(

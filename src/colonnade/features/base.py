@@ -36,6 +36,7 @@ class Answer:
         likelihoods: For a stepwise output that was given its truth, the log probability of each true step.
         losses: For such an output, each row's loss.
         quantiles: For a number output with the quantile loss, `[rows, levels]`.
+        beyond: Where intervals are asked for, how far past the training range each row's inputs lie.
     """
 
     predictions: Any
@@ -44,6 +45,7 @@ class Answer:
     likelihoods: Ragged | None = None
     losses: NDArray[Any] | None = None
     quantiles: NDArray[Any] | None = None
+    beyond: NDArray[Any] | None = None
 
 
 class FeatureType:

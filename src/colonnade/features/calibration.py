@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -89,8 +89,10 @@ def fit_threshold(
     return float(cuts[heights.argmax()]) if heights.max() >= 0 else None
 
 
-MAX_BINS, BIN_ROWS = 8, 200
+MAX_BINS, BIN_ROWS, SKEWED_BIN_ROWS = 8, 200, 40
 MAX_SCORES = 1_000
+LOWER_MISSES, FEWEST_MISSES = (0.1, 0.3, 0.7, 0.9), 10
+LOPSIDED_WIDTH = 0.96  # The most that a lopsided interval may be of the even one's width.
 # A share of the mean error. No row's unit is smaller, so a bin that was right by luck claims no certainty.
 FLOOR = 0.05
 
@@ -107,25 +109,49 @@ class Intervals:
         signs: The signs of difficulty at which the unit is known. It is linear between them.
         units: The typical error at each of those signs.
         scores: The held-out errors in units, at evenly spaced ranks.
+        signed: The same with their signs, where there are enough to tell whether they are lopsided.
+        widens: Whether the intervals widen past the training range. Those of format 1 don't.
     """
 
     rows: int
     signs: list[float]
     units: list[float]
     scores: list[float]
+    signed: list[float] = field(default_factory=list)
+    widens: bool = False
 
     @classmethod
-    def fit(cls, signs: NDArray[Any], errors: NDArray[Any]) -> Self:
-        """Return the intervals for held-out rows with these signs of difficulty and absolute errors."""
+    def fit(
+        cls, signs: NDArray[Any], signed: NDArray[Any], widens: bool = True, skewed: bool = False
+    ) -> Self:
+        """Return the intervals for held-out rows with these signs of difficulty and these errors.
+
+        The errors of a `skewed` output grow with its size, so its units follow the signs more closely.
+        """
+        errors = np.abs(signed)
         order = np.argsort(signs, kind="stable")
-        bins = np.array_split(order, min(max(len(order) // BIN_ROWS, 1), MAX_BINS))
+        bins = np.array_split(
+            order, min(max(len(order) // (SKEWED_BIN_ROWS if skewed else BIN_ROWS), 1), MAX_BINS)
+        )
         centers, first = np.unique([np.median(signs[own]) for own in bins], return_inverse=True)
         units = np.bincount(first, [errors[own].mean() for own in bins]) / np.bincount(first)
-        units = np.maximum(units, max(FLOOR * errors.mean(), 1e-300))
+        units = np.maximum(
+            units, max(FLOOR * (np.median(errors) if skewed else errors.mean()), 1e-6 * errors.mean(), 1e-300)
+        )
+        if skewed and signs.max() > centers[-1] > 0:
+            centers, units = (
+                np.append(centers, signs.max()),
+                np.append(units, units[-1] * (signs.max() / centers[-1]) ** 0.5),
+            )
         scores = np.sort(errors / np.interp(signs, centers, units))
         kept = min(len(scores), MAX_SCORES)
         ranks = -(-np.arange(1, kept + 1) * len(scores) // kept)
-        return cls(len(scores), centers.tolist(), units.tolist(), scores[ranks - 1].tolist())
+        sided = (
+            np.sort(signed / np.interp(signs, centers, units))[ranks - 1].tolist()
+            if widens and kept >= BIN_ROWS
+            else []
+        )
+        return cls(len(scores), centers.tolist(), units.tolist(), scores[ranks - 1].tolist(), sided, widens)
 
     @property
     def typical_reach(self) -> float:
@@ -136,7 +162,15 @@ class Intervals:
         """Return the rank, from the smallest, of the held-out error that bounds that share of new errors."""
         return max(math.ceil(round((self.rows + 1) * level, 9)), 1)
 
-    def reach(self, signs: NDArray[Any], level: float) -> NDArray[np.float64]:
-        """Return half the width of each row's interval, which holds the share `level` of the true values."""
+    def reaches(self, signs: NDArray[Any], level: float) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """Return how far each row's interval reaches down and up, to hold the share `level` of the true values."""
         place = (self.rank(level) - 1) * len(self.scores) // self.rows
-        return self.scores[place] * np.interp(signs, self.signs, self.units)
+        down = up = self.scores[place]
+        # A few ways to share the misses between the two sides are tried. More would fit them to these rows.
+        spare = len(self.signed) - place - 3
+        for start in (round(spare * share) for share in LOWER_MISSES if spare >= FEWEST_MISSES):
+            below, above = max(-self.signed[start], 0.0), max(self.signed[start + place + 2], 0.0)
+            if below + above < min(down + up, 2 * self.scores[place] * LOPSIDED_WIDTH):
+                down, up = below, above
+        units = np.interp(signs, self.signs, self.units)
+        return down * units, up * units

@@ -8,6 +8,7 @@ from typing import Any
 
 # The largest exponent that gives a finite power, by the number of bytes in the float.
 LARGEST_EXPONENTS = {4: 88.0, 8: 700.0}
+LARGEST_LOG = 30.0  # Of a value as a multiple of its column's mean.
 
 
 def probabilities(library: Any, logits: Any, family: str) -> Any:
@@ -45,3 +46,22 @@ def quantities(
     if log:
         values = library.expm1(library.clip(values, None, LARGEST_EXPONENTS[values.dtype.itemsize]))
     return library.clip(values, *clip) if clip else values
+
+
+def from_log(library: Any, logs: Any, mean: float, zero: float) -> Any:
+    """Return scaled values, given each one's logarithm as a multiple of the mean.
+
+    `mean` and `zero` are the column's mean and its 0, in scaled units.
+    """
+    return library.exp(library.clip(logs, None, LARGEST_LOG)) * (mean - zero) + zero
+
+
+def deviance(library: Any, answer: Any, target: Any, mean: float, zero: float, power: float) -> Any:
+    """Return the Tweedie deviance of scaled values, in multiples of the mean. Power 1 is Poisson's, and 2 gamma's."""
+    mu, y = (library.clip((each - zero) / (mean - zero), 1e-7, None) for each in (answer, target))
+    if power == 1:
+        return 2 * (y * library.log(y / mu) - y + mu)
+    if power == 2:
+        return 2 * (library.log(mu / y) + y / mu - 1)
+    low, high = 1 - power, 2 - power
+    return 2 * (y**high / (low * high) - y * mu**low / low + mu**high / high)

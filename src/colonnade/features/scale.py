@@ -43,7 +43,7 @@ class NumberStatistics(Accumulator):
     def result(self) -> Self:
         return self
 
-    def without(self, codes: Sequence[float]) -> "NumberStatistics":
+    def without(self, codes: Sequence[float] | NDArray[np.float64]) -> "NumberStatistics":
         """Return the statistics as if these values had been missing.
 
         If the column has more distinct values than the histogram has cells, the rest are as it rounds them.

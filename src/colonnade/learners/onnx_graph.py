@@ -5,11 +5,21 @@ from itertools import count
 from typing import Any
 
 import numpy as np
-from onnx import helper, numpy_helper
+from numpy.typing import NDArray
+from onnx import AttributeProto, helper, numpy_helper
 
+from colonnade.features.decoding import LARGEST_LOG
+from colonnade.features.layout import Layout
+from colonnade.tables.ragged import ANY_LENGTH
 from colonnade.version import __version__
 
 OPSET, IR_VERSION = 20, 10
+ML_DOMAIN, ML_OPSET = "ai.onnx.ml", 3  # Of the operators for trees and lookups.
+LISTS = {
+    "i": ("ints", AttributeProto.INTS),
+    "f": ("floats", AttributeProto.FLOATS),
+    "S": ("strings", AttributeProto.STRINGS),
+}
 MAX_BYTES = 2**31 - 2**24  # Protobuf's limit, less room for the nodes.
 
 
@@ -30,7 +40,11 @@ class GraphBuilder:
         """Add a node, and return its output's name. An argument that is no name becomes a constant."""
         names = [each if isinstance(each, str) else self.constant(each) for each in given]
         name = name or next(self._names)
-        self.nodes.append(helper.make_node(kind, names, [name], **attributes))
+        plain = {key: value for key, value in attributes.items() if not isinstance(value, np.ndarray)}
+        self.nodes.append(node := helper.make_node(kind, names, [name], **plain))
+        for key in sorted(attributes.keys() - plain.keys()):  # `make_node` is slow to check a long list.
+            field, code = LISTS[attributes[key].dtype.kind]
+            node.attribute.add(name=key, type=code, **{field: attributes[key].tolist()})
         return name
 
     def constant(self, value: Any) -> str:
@@ -43,6 +57,14 @@ class GraphBuilder:
         self.inputs.append(_end(name, dtype, shape))
         return name
 
+    def take_groups(self, layout: Layout) -> None:
+        """Declare an input for each of a layout's groups."""
+        for key, (dtype, shape) in layout.forms.items():
+            sizes = [None if size == ANY_LENGTH else size for size in shape]
+            self.input(
+                key, dtype, [None, *([] if layout.is_ragged(key) else [len(layout.groups[key])]), *sizes]
+            )
+
     def output(self, name: str, value: str, dtype: Any, shape: Iterable[int | None] = (None,)) -> None:
         """Declare a value as the output `name`."""
         self.op("Identity", value, name=name)
@@ -50,15 +72,29 @@ class GraphBuilder:
 
     def model(self, metadata: Mapping[str, str], opsets: Mapping[str, int] | None = None) -> Any:
         """Return the whole ONNX model. `opsets` gives the version of each domain of its operators."""
+        opsets = dict(opsets or {"": OPSET})
+        if any(node.domain == ML_DOMAIN for node in self.nodes):
+            opsets[ML_DOMAIN] = ML_OPSET
         whole = helper.make_model(
             helper.make_graph(self.nodes, "colonnade", self.inputs, self.outputs, self.constants),
-            opset_imports=[helper.make_opsetid(*each) for each in (opsets or {"": OPSET}).items()],
+            opset_imports=[helper.make_opsetid(*each) for each in opsets.items()],
             ir_version=IR_VERSION,
             producer_name="colonnade",
             producer_version=__version__,
         )
         helper.set_model_props(whole, dict(metadata))
         return whole
+
+
+def ints(*values: int) -> NDArray[np.int64]:
+    """Return the constant that an operator takes as its axes, its shape or the like."""
+    return np.array(values, np.int64)
+
+
+def from_log(graph: GraphBuilder, logs: str, mean: float, zero: float) -> str:
+    """Add the nodes that do `decoding.from_log`, and return the name of their result."""
+    values = graph.op("Exp", graph.op("Min", logs, np.float32(LARGEST_LOG)))
+    return graph.op("Add", graph.op("Mul", values, np.float32(mean - zero)), np.float32(zero))
 
 
 def _end(name: str, dtype: Any, shape: Iterable[int | None]) -> Any:

@@ -10,10 +10,11 @@ import pyarrow as pa
 from colonnade.errors import ConfigError, quote
 from colonnade.features.base import Answer, FeatureType, first_row, to_arrow
 from colonnade.features.layout import Layout
+from colonnade.features.matrix import InputMatrix
 from colonnade.features.notes import Notes
 from colonnade.features.types.number import Number
 from colonnade.features.written import Written
-from colonnade.predict.predictor import Logits
+from colonnade.predict.predictor import Inputs, Logits
 from colonnade.tables.ragged import concatenate
 
 
@@ -31,6 +32,9 @@ class Decoder(ABC):
     @abstractmethod
     def columns(self, answers: dict[str, Any]) -> list[pa.Array]:
         """Return the answers as the columns of `schema`."""
+
+    def add_doubt(self, answers: dict[str, Any], inputs: Inputs) -> None:  # noqa: B027 - few need to
+        """Note in the answers what the rows' inputs say of how far they can be trusted."""
 
     def first_row(self, answers: dict[str, Any]) -> list[Any]:
         """Return the first row of `columns`, as Python values."""
@@ -52,6 +56,7 @@ class Predictions(Decoder):
             )
         if interval is not None and not any(isinstance(each, Number) for each in self.outputs):
             raise ConfigError("interval is for number outputs, and this model has none. Leave it out.")
+        self.matrix = InputMatrix(layout) if interval is not None and not layout.joint else None
         self.schema, self.width = self._schema(), sum(each.kept_logits for each in self.outputs)
         self.notes = {
             each.name: Notes() for each in self.outputs if each.stepwise and each.output.source is None
@@ -69,6 +74,12 @@ class Predictions(Decoder):
             if feature.name in self.notes:
                 feature.note_answer(logits, self.notes[feature.name])
         return answers
+
+    def add_doubt(self, answers: dict[str, Answer], inputs: Inputs) -> None:
+        if self.matrix is not None:
+            beyond = self.matrix.beyond(inputs)
+            for answer in answers.values():
+                answer.beyond = beyond
 
     def columns(self, answers: dict[str, Answer]) -> list[pa.Array]:
         return [

@@ -9,8 +9,9 @@ from typing import Any, Protocol
 from safetensors import SafetensorError
 
 from colonnade.config.config import Config
-from colonnade.errors import ModelError, require_torch
+from colonnade.errors import ConfigError, ModelError, require_torch
 from colonnade.features.layout import Layout
+from colonnade.predict.blend import Blend, BlendPredictor
 from colonnade.predict.decoder import Decoder, Predictions
 from colonnade.predict.graph import Graph, GraphPredictor
 from colonnade.predict.pipeline import Pipeline
@@ -75,6 +76,7 @@ class FittedModel:
     profile: dict[str, Any] | None = None  # Of the training rows, if there were any and the format kept it.
     plugins: list[dict[str, str]] = field(default_factory=list)  # The kind, name and module of each.
     run: dict[str, str] = field(default_factory=dict)  # What identifies the run that trained it.
+    blend: Blend | None = None  # Where the network isn't the only learner.
     # A model has its learned part, or else its graph and the saved weights to build that part from.
     _learned: Learned | None = None
     _graph: Graph | None = None
@@ -117,7 +119,14 @@ class FittedModel:
             path.write_bytes(weights)
 
     def predictor(self, compute: Compute, batch_size: int | None = None) -> Predictor:
-        """Return the graph's predictor if there is a graph and the device allows it, else the network's."""
+        """Return what gives the model's logits."""
+        if self.blend is None:
+            return self._network_predictor(compute, batch_size)
+        network = self._network_predictor(compute, batch_size) if self.blend.uses_network else None
+        return BlendPredictor(self.blend, network, self.layout, compute, batch_size)
+
+    def _network_predictor(self, compute: Compute, batch_size: int | None) -> Predictor:
+        """Return the graph's predictor if there is a graph and the device allows it, else torch's."""
         if compute.allows_cpu and not self._may_change and (graph := self.graph()):
             asked = self.config.trainer.eval_batch_size
             predictor = GraphPredictor(
@@ -137,6 +146,10 @@ class FittedModel:
         if options.layers is None:
             decoder = Predictions(self.layout, options.logits, options.interval)
             predictor = self.predictor(compute, options.batch_size)
+        elif not self.config.has_network:
+            raise ConfigError(
+                "This model has no network, and so no activations. Add network to its learners."
+            )
         else:
             predictor, decoder = self.learned.activations(compute, options.batch_size, options.layers)
         return Pipeline(self.layout, predictor, decoder, compute, source, options.keep, options.truths)

@@ -42,21 +42,28 @@ class Graph:
         """The session, opened on first use. A batch gets one thread, as its steps are too small to share."""
         return open_session(self.content, 1, self.name)
 
+    def run(self, inputs: Inputs) -> list[Any]:
+        """Return the graph's outputs for one batch."""
+        feed = {key: array.padded() if isinstance(array, Ragged) else array for key, array in inputs.items()}
+        return self.session.run(self._outputs, feed)
+
+    @cached_property
+    def _outputs(self) -> list[str]:
+        return [each.name for each in self.session.get_outputs()]
+
 
 class GraphPredictor(Predictor):
     """Answers from a graph. It keeps no state, so several batches run at once, each on its own thread."""
 
     def __init__(self, graph: Graph, layout: Layout, compute: Compute, batch_size: int | None) -> None:
-        self.graph, self.layout, self._run = graph, layout, graph.session.run
+        self.graph, self.layout = graph, layout
         self._names = [feature.name for feature in layout.outputs]
-        self._outputs = [each.name for each in graph.session.get_outputs()]
         row_values = int(graph.session.get_modelmeta().custom_metadata_map[ROW_VALUES])
         self.batch_size = batch_size or min(max(BATCH_VALUES // row_values, FEWEST_ROWS), MOST_ROWS)
         self.lanes = compute.threads or min(compute.group.cores, MAX_LANES)
 
     def logits(self, inputs: Inputs, truths: Mapping[str, Any]) -> Logits:
-        feed = {key: array.padded() if isinstance(array, Ragged) else array for key, array in inputs.items()}
-        return dict(zip(self._names, self._run(self._outputs, feed), strict=True))
+        return dict(zip(self._names, self.graph.run(inputs), strict=True))
 
     def scores(self, overall: bool = False) -> list[Scores]:
         return [Scores(feature, row_losses, overall) for feature in self.layout.outputs]

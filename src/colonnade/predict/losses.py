@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colonnade.features.base import FeatureType
+from colonnade.features.decoding import deviance
 
 Values = NDArray[Any]
 
@@ -27,6 +28,21 @@ def _huber(feature: FeatureType, logits: Values, target: Values) -> Values:
 def _pinball(feature: Any, logits: Values, target: Values) -> Values:
     errors, levels = target - logits, np.array(feature.levels, np.float32)
     return np.maximum(levels * errors, (levels - 1) * errors).mean(axis=1)
+
+
+def deviance_power(feature: FeatureType) -> float | None:
+    """Return the Tweedie power of an output's loss, or None if that is no deviance."""
+    loss = feature.output.loss
+    return {"poisson": 1.0, "tweedie": loss.get("power"), "gamma": 2.0}.get(loss["type"])
+
+
+def log_ends(feature: Any) -> tuple[float, float]:
+    """Return the mean and the 0 of a number output that is never negative, in scaled units."""
+    return feature.shape.mean, feature.zero
+
+
+def _deviance(feature: FeatureType, logits: Values, target: Values) -> Values:
+    return deviance(np, logits[:, 0], target[:, 0], *log_ends(feature), deviance_power(feature) or 1)
 
 
 def _log_loss(feature: Any, logits: Values, target: Values) -> Values:
@@ -51,6 +67,9 @@ LOSSES: dict[str, Callable[[Any, Values, Values], Values]] = {
     "mean_absolute_error": lambda feature, logits, target: np.abs(logits - target).mean(axis=1),
     "huber": _huber,
     "quantile": _pinball,
+    "poisson": _deviance,
+    "tweedie": _deviance,
+    "gamma": _deviance,
     "binary_weighted_cross_entropy": _log_loss,
     "sigmoid_cross_entropy": _log_loss,
     "softmax_cross_entropy": _log_loss,

@@ -103,6 +103,7 @@ class Pipeline:
             for chosen in picks
         ]
         rows.answers = self.decoder.answers(parts, order)
+        self.decoder.add_doubt(rows.answers, rows.inputs)
         return rows
 
     def decode(self, rows: EncodedRows) -> pa.RecordBatch:

@@ -1,6 +1,6 @@
 """What is known of one run, and the figures that sum it up."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any
@@ -43,7 +43,27 @@ class Findings:
         if not self.training.get("final_validation"):
             return None
         rows = self.training["rows"]["validation"]
-        return f"{rows:,} validation rows" if rows else "the rows that each member of the ensemble held out"
+        return f"{rows:,} validation rows" if rows else held_out_rows(self.training)
+
+
+def held_out_rows(training: Mapping[str, Any]) -> str:
+    """Return in words which rows a run with no validation set was scored on, given its statistics."""
+    return f"the rows that each {'fold' if training.get('learners') else 'member of the ensemble'} held out"
+
+
+def learner_rows(learners: Sequence[Mapping[str, Any]]) -> tuple[list[str], list[list[Any]]]:
+    """Return the header and the rows of a table of one output's learners, from the training statistics."""
+    rows = [
+        [
+            each["learner"],
+            each["score"],
+            f"{each['weight']:.0%}" if each["weight"] else "dropped",
+            f"{each['seconds']:,.1f}",
+            f"{each['microseconds_per_row']:,.1f}",
+        ]
+        for each in learners
+    ]
+    return ["learner", learners[0]["metric"], "weight", "training, s", "a row, µs"], rows
 
 
 def overall(figures: Figures) -> Mapping[str, Any]:

@@ -36,10 +36,12 @@ def write_report(run: Findings, path: StrPath) -> None:
 
 def _summary(run: Findings) -> list[Html]:
     lines = []
-    if (own := run.training) and (epochs := len(own["epochs"])):
+    if (own := run.training) and ((epochs := len(own["epochs"])) or own.get("learners")):
+        what = "a blend" if own.get("learners") else f"for {epochs:,} epoch{'s' * (epochs != 1)}"
+        stopped = "completed" if own.get("learners") and own["stopped"] == "early_stop" else own["stopped"]
         lines.append(
-            f"Trained for {epochs:,} epoch{'s' * (epochs != 1)} on {own['rows']['training']:,} rows, in "
-            f"{own['seconds']:,.1f} s.{STOPS.get(own['stopped'], ' It was stopped.')}"
+            f"Trained {what} on {own['rows']['training']:,} rows, in "
+            f"{own['seconds']:,.1f} s.{STOPS.get(stopped, ' It was stopped.')}"
         )
     if run.test:
         lines.append(f"The figures are from {run.measured_on}.")
@@ -72,6 +74,8 @@ def _output(run: Findings, name: str) -> Html:
             _tile(figures, each) for each in dict.fromkeys([headline(figures), *seconds]) if each in found
         ]
         cards += [tables.metrics_card(figures), *tables.class_cards(figures)]
+    if learners := (run.training.get("learners") or {}).get(name):
+        cards.append(tables.learners_card(learners))
     cards += map(tables.example_card, run.examples.get(name, ()))
     baseline = tag("p.note", BASELINE_ROW) if name in run.examples else None
     positive = tag("p.note", note) if (note := positive_note(figures)) else None

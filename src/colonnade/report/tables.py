@@ -2,7 +2,7 @@
 
 import heapq
 import html
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import yaml
 
 from colonnade.config.config import without_examples
 from colonnade.metrics.figures import Figures, metrics, number
-from colonnade.report.findings import Findings, baselines, overall, positive_note
+from colonnade.report.findings import Findings, baselines, learner_rows, overall, positive_note
 from colonnade.report.markup import Html, card, figure, join, table, tag, visible
 
 MAX_PAIRS, MAX_NOTICES, MAX_FEATURES, MAX_PARTS, MAX_CONFIG_CHARACTERS = 10, 30, 50, 6, 100_000
@@ -30,6 +30,16 @@ def metrics_card(figures: Figures) -> Html:
         return card("Metrics", table(["metric", "model"], [row[:2] for row in rows]), note=note)
     note = f"{note} The baseline always answers {words}.".strip()
     return card("Metrics", table(["metric", "model", "baseline"], rows), note=note)
+
+
+def learners_card(learners: Sequence[Mapping[str, Any]]) -> Html:
+    """Return a card of each learner's score on the held-out rows, its weight in the blend, and its cost."""
+    header, rows = learner_rows(learners)
+    note = (
+        "Scores are on the held-out rows. A learner is dropped if it adds too little for its cost, which is "
+        "reckoned from its size."
+    )
+    return card("Learners", table(list(map(metric_name, header)), rows), note=note, kind=".double")
 
 
 def class_cards(figures: Figures) -> Iterator[Html]:

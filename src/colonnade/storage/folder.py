@@ -13,7 +13,17 @@ from colonnade.version import __version__
 
 MANIFEST, CONFIG, FEATURES, WEIGHTS = "manifest.json", "config.json", "features.json", "weights.safetensors"
 REQUESTED, PROFILE, GRAPH = "requested_config.json", "profile.json", "graph.onnx"
-FILES = (CONFIG, FEATURES, WEIGHTS, REQUESTED, PROFILE, GRAPH)  # Every format has the first three.
+BLEND, LEARNERS = "blend.json", "learners.safetensors"
+FILES = (
+    CONFIG,
+    FEATURES,
+    WEIGHTS,
+    REQUESTED,
+    PROFILE,
+    GRAPH,
+    BLEND,
+    LEARNERS,
+)  # Every format has the first three.
 
 
 @dataclass
@@ -26,7 +36,7 @@ class Contents:
 
     @property
     def has_graph(self) -> bool:
-        """Whether the model can predict without torch."""
+        """Whether the network is saved as a graph too."""
         return GRAPH in self.manifest["sha256"]
 
 

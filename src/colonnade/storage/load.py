@@ -4,20 +4,24 @@ import os
 from pathlib import Path
 
 from safetensors import SafetensorError
+from safetensors.numpy import load_file
 
 from colonnade.config.config import Config
 from colonnade.config.load import resolve
 from colonnade.config.protocols import own_sections
 from colonnade.errors import ConfigError, ModelError, quote, require_torch
 from colonnade.features.layout import Layout
+from colonnade.predict.blend import Blend
 from colonnade.predict.fitted import FittedModel, restore
 from colonnade.predict.graph import Graph
 from colonnade.registry import find
 from colonnade.storage.folder import (
+    BLEND,
     CONFIG,
     FEATURES,
     FILES,
     GRAPH,
+    LEARNERS,
     MANIFEST,
     PROFILE,
     REQUESTED,
@@ -48,7 +52,7 @@ def load(path: str | os.PathLike[str]) -> FittedModel:
         return model
     except OSError as error:
         raise ModelError(f"The model in {folder} can't be read: {error}.") from error
-    except (ConfigError, SafetensorError, RuntimeError, ValueError, KeyError, TypeError) as error:
+    except (ConfigError, SafetensorError, RuntimeError, ValueError, LookupError, TypeError) as error:
         if has_plugins:
             raise ModelError(
                 f"The model in {folder} doesn't fit its plugins as they are now: {error}"
@@ -58,11 +62,13 @@ def load(path: str | os.PathLike[str]) -> FittedModel:
 
 def _model_of(contents: Contents) -> FittedModel:
     folder, manifest, documents = contents.folder, contents.manifest, contents.documents
-    if not contents.has_graph:
+    blend = Blend.of_saved(documents[BLEND], load_file(folder / LEARNERS)) if BLEND in documents else None
+    needs_torch = not contents.has_graph and (blend is None or blend.uses_network)
+    if needs_torch:
         require_torch(_why_torch(contents))
     _check_plugins(contents)
     # Resolving checks the config against the torch components as they are now, which a graph has no need of.
-    config = Config.of_dict(documents[CONFIG]) if contents.has_graph else resolve(dict(documents[CONFIG]))
+    config = resolve(dict(documents[CONFIG])) if needs_torch else Config.of_dict(documents[CONFIG])
     layout = Layout.of(config)
     layout.load_state(documents[FEATURES])
     about = (
@@ -72,12 +78,13 @@ def _model_of(contents: Contents) -> FittedModel:
         documents[PROFILE],
         manifest["plugins"],
         manifest.get("run", {}),
+        blend,
     )
-    if not contents.has_graph:
+    if needs_torch:
         return FittedModel(*about, _learned=restore(config, layout, folder / WEIGHTS, _why_torch(contents)))
     # Both are read now, since the folder may be replaced or gone by the time that they are used.
-    graph = Graph((folder / GRAPH).read_bytes(), str(folder / GRAPH))
-    return FittedModel(*about, _graph=graph, _weights=(folder / WEIGHTS).read_bytes())
+    graph = Graph((folder / GRAPH).read_bytes(), str(folder / GRAPH)) if contents.has_graph else None
+    return FittedModel(*about, _graph=graph, _weights=(folder / WEIGHTS).read_bytes(), _graph_is_tried=True)
 
 
 def _why_torch(contents: Contents) -> str:

@@ -7,15 +7,19 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+import safetensors.numpy
+
 from colonnade.errors import ComponentError, ModelError, quote
 from colonnade.features.base import FORMAT_VERSION
 from colonnade.predict.decoder import Predictions
 from colonnade.predict.fitted import FittedModel
 from colonnade.storage.folder import (
+    BLEND,
     CONFIG,
     FEATURES,
     FILES,
     GRAPH,
+    LEARNERS,
     MANIFEST,
     PROFILE,
     REQUESTED,
@@ -64,6 +68,10 @@ def save(model: FittedModel, path: str | os.PathLike[str]) -> None:
         shutil.copymode(temporary / CONFIG, temporary / WEIGHTS)  # safetensors makes its files private.
         if graph := model.graph():
             (temporary / GRAPH).write_bytes(graph.content)
+        if model.blend:
+            document, arrays = model.blend.to_saved()
+            _write(temporary / BLEND, document)
+            (temporary / LEARNERS).write_bytes(safetensors.numpy.save(arrays))
         checksums = {name: checksum(temporary / name) for name in FILES if (temporary / name).exists()}
         _write(temporary / MANIFEST, _manifest(model, checksums))
 

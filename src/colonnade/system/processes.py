@@ -1,7 +1,8 @@
-"""Starting and ending the processes of a call: a run's workers, and those of a search."""
+"""Starting and ending the processes of a call: a run's workers, those of a search, and the trees'."""
 
 import json
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -10,10 +11,15 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from importlib import import_module
+from pathlib import Path
+from typing import TypeVar
 
-from colonnade.system.temporary import remove_abandoned
+from colonnade.errors import WorkerError
+from colonnade.system.temporary import remove_abandoned, temporary_folder
 
 Process = subprocess.Popen[bytes]
+T = TypeVar("T")
+R = TypeVar("R")
 
 WATCH_SECONDS = 0.5
 # The path is set before any import of ours, so that the child finds the modules that its parent found.
@@ -36,6 +42,28 @@ def launch(main: Callable[..., None], *arguments: object, files: Sequence[int] =
         pass_fds=files,
         start_new_session=True,
     )
+
+
+def call_apart(function: Callable[[T], R], argument: T, title: str) -> R:
+    """Return what a module's function gives in a process of its own. `title` names the work in an error."""
+    with temporary_folder() as folder:
+        with Path(folder, "call").open("wb") as file:
+            pickle.dump((function, argument), file, pickle.HIGHEST_PROTOCOL)
+        process = launch(_answer, folder)
+        try:
+            status = process.wait()
+        finally:
+            stop(process)
+        if status:
+            raise WorkerError(f"{title} failed: its process {how_it_ended(status)}")
+        return pickle.loads(Path(folder, "result").read_bytes())
+
+
+def _answer(folder: str) -> None:
+    with Path(folder, "call").open("rb") as file:
+        function, argument = pickle.load(file)
+    Path(folder, "result").write_bytes(pickle.dumps(function(argument), pickle.HIGHEST_PROTOCOL))
+    leave(0)
 
 
 def stop(process: Process) -> None:

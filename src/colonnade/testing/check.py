@@ -9,6 +9,7 @@ from colonnade.errors import ComponentError, quote, suggest
 from colonnade.registry import BUILT_IN, Component, Kind, components
 from colonnade.testing import trial
 from colonnade.testing.accumulators import check_metric, check_statistics
+from colonnade.testing.learners import check_learner
 from colonnade.testing.networks import check_gradients, check_loss, check_rows, check_saving
 
 Check = Callable[[trial.Trial], None]
@@ -17,6 +18,7 @@ MODULE_CHECKS: tuple[Check, ...] = (check_gradients, check_rows, check_saving)
 CHECKS: dict[Kind, tuple[Check, ...]] = {
     "loss": (check_gradients, check_loss, check_saving),
     "metric": (check_metric,),
+    "learner": (check_rows, check_saving, check_learner),
     "feature_type": (check_statistics, check_rows, check_saving),
 }
 
@@ -32,14 +34,14 @@ def check_component(
     """Train a small model around a component, and raise a `ComponentError` that says what is wrong with it.
 
     It checks shapes, gradients, that a row's answer doesn't depend on its batch, saving and loading, and
-    that metrics and statistics merge. Some cells of the made-up rows are missing.
+    that metrics and statistics merge. A learner must also learn something, and the same for one seed. Some cells of the made-up rows are missing.
 
     Args:
         component: A registered class, or its name. Everything registered under it is checked.
         options: The component's settings, as in a config.
         kind: Check only the component of this kind, where several share the name.
-        feature_type: Check it for this type only, and not for each type that it serves. For a combiner or a
-            model type this is the output's type, and by default there is a number, a binary and a category.
+        feature_type: Check it for this type only, and not for each type that it serves. For a combiner, a
+            learner or a model type this is the output's type, and by default there is a number, a binary and a category.
         cells: Examples of the feature type's cells, for a type of your own that doesn't read numbers.
 
     Raises:
@@ -73,7 +75,7 @@ def _matches(wanted: type | str, kind: Kind | None, feature_type: str | None) ->
 def _types(component: Component, chosen: str | None) -> Sequence[str | None]:
     if component.kind == "feature_type":
         return [component.name]
-    if component.kind in ("combiner", "model_type"):
+    if component.kind in ("combiner", "model_type", "learner"):
         return [chosen]
     return [chosen] if chosen else component.feature_types or ["number"]
 

@@ -128,6 +128,14 @@ def _config(component: Component, options: dict[str, Any], feature_type: str | N
             outputs[0] |= {"type": feature_type, component.kind: section}
         case "metric":
             outputs[0] |= {"type": feature_type, "metrics": [section]}
+        case "learner":
+            inputs[:] = [
+                {"name": name, "type": name} for name in ("number", "category", "binary", "date", "set")
+            ]
+            types = [feature_type] if feature_type else ["number", "binary", "category"]
+            outputs[:] = [{"name": f"{name} {OUTPUT}", "type": name} for name in types]
+            del config["combiner"]
+            config["learners"] = [section]
         case "combiner" | "model_type":
             inputs.append({"name": "flag", "type": "binary"})
             types = [feature_type] if feature_type else ["number", "binary", "category"]

@@ -279,6 +279,10 @@ def _weights(network: Any) -> int:
     return sum(weight.numel() for weight in network.parameters())
 
 
+def _bytes(model: FittedModel) -> int:
+    return sum(map(len, to_files(model).values()))
+
+
 def _compare(
     teacher: FittedModel, student: FittedModel, source: Source, has_truths: bool, compute: Compute
 ) -> dict[str, Any]:
@@ -322,6 +326,7 @@ def _compare(
             for each in outputs
         },
         "rows_per_second": {"before": rows / seconds[0], "after": rows / seconds[1]},
+        "bytes": {"before": _bytes(teacher), "after": _bytes(student)},
         "weights": {"before": _weights(teacher.learned.module), "after": _weights(student.learned.module)},
     }
 

@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from colonnade.config.config import Config
+from colonnade.config.learners import DEVIANCES
 from colonnade.errors import DataError, quote
 from colonnade.features.layout import Layout
 from colonnade.features.profile import profile_of
@@ -182,6 +183,8 @@ class EncodedTables:
     validation: SharedCache
     notices: list[str]
     profile: dict[str, Any]
+    # What the learners beside the network have learned from them, which a search needn't learn again.
+    lessons: dict[str, Any] = field(default_factory=dict)
 
 
 def encoding_key(config: Config) -> str:
@@ -197,6 +200,7 @@ def encoding_key(config: Config) -> str:
         config.model_options,
         config.trainer.weight_column,
         config.preprocessing,
+        [each.loss["type"] if each.loss["type"] in DEVIANCES else None for each in config.output_features],
     ]
     if config.combiner is None:  # An LLM's prompts follow its decoder, and whether it is fine-tuned.
         model += [getattr(config.trainer, "type", None), *(each.decoder for each in config.output_features)]

@@ -1,6 +1,7 @@
 """Training as one plain function, `fit`: from a config and tables to a fitted model and its statistics."""
 
 import logging
+import math
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -20,12 +21,29 @@ from colonnade.errors import ConfigError, for_files, quote
 from colonnade.features.layout import Layout
 from colonnade.features.reader import Reader
 from colonnade.learners.neural.frozen import Embedder
-from colonnade.learners.neural.loaders import TrainingBatches, ValidationBatches, hold_out, rebalanced
+from colonnade.learners.neural.lessons import held_out_lessons
+from colonnade.learners.neural.loaders import (
+    MAX_HELD_OUT_ROWS,
+    TrainingBatches,
+    ValidationBatches,
+    hold_out,
+    rebalanced,
+)
 from colonnade.learners.neural.model_type import ModelType
-from colonnade.learners.neural.plan import deals_folds, default_batch_size, precision_for, settle, threads_for
+from colonnade.learners.neural.plan import (
+    alone,
+    deals_folds,
+    default_batch_size,
+    ignoring,
+    precision_for,
+    settle,
+    threads_for,
+)
 from colonnade.learners.neural.predictor import Neural, build_network, runtime_of
 from colonnade.learners.neural.validation import MAX_LOGITS, Statistics, Validation
+from colonnade.learners.sample import Sample
 from colonnade.learners.shared_cache import SharedCache, array_name
+from colonnade.predict.blend import Blend
 from colonnade.predict.decoder import Predictions
 from colonnade.predict.fitted import FittedModel
 from colonnade.predict.predictor import Compute, check_seed
@@ -34,12 +52,16 @@ from colonnade.registry import lookup
 from colonnade.report.writing import check_explain
 from colonnade.storage.load import load
 from colonnade.storage.run_folder import RunFolder
+from colonnade.system.group import available_cores
 from colonnade.tables.cache import Cache
+from colonnade.training.blending import Blending, can_blend
 from colonnade.training.encoding import EncodedTables, TrainingRows
 from colonnade.training.identity import STATISTICS, EarlierRun, earlier_run, identify, round_to
 from colonnade.training.splitting import Tables
 
 logger = logging.getLogger("colonnade")
+
+FINISH_SHARE = 0.9  # Of the time that is left for a blend's network. The rest is for weighing the learners.
 
 
 @dataclass(frozen=True)
@@ -84,6 +106,7 @@ class Prepared:
     identity: dict[str, str]
     rows: dict[str, int]
     notices: list[str]
+    blending: Blending | None = None
 
 
 def encode(config: Config, tables: Tables, options: TrainingOptions, caches: ExitStack) -> EncodedTables:
@@ -116,17 +139,30 @@ def encode(config: Config, tables: Tables, options: TrainingOptions, caches: Exi
 def prepare(config: Config, encoded: EncodedTables, options: TrainingOptions, caches: ExitStack) -> Prepared:
     """Settle the config's open choices, build the network, and deal the encoded rows into batches."""
     layout, cache, validation_cache = encoded.layout.under(config), encoded.training, encoded.validation
+    # A run of format 1 is resumed as the network that it began as.
+    if config.blends and not (
+        layout.outputs[0].format_version >= 2 and can_blend(config, layout, cache.rows)
+    ):
+        config = alone(config)
     identity = identify(config, layout, (cache, validation_cache), options.seed)
     epoch_rows = rebalanced(cache, layout.outputs[0].name, config.preprocessing, options.seed)
-    config = settle(config, layout, cache.rows if epoch_rows is None else len(epoch_rows))
+    sample = Sample.take(config, layout, cache, validation_cache, options.seed) if config.blends else None
+    fold_count = len(sample.folds.held) if sample else 1
+    config = settle(config, layout, cache.rows if epoch_rows is None else len(epoch_rows), fold_count)
+    if sample:
+        config = ignoring(config, sample.junk(layout))
+        layout = layout.under(config)
     network, trainer = build_network(config, layout), config.trainer
     bucketing = _bucketing(layout, cache, trainer.bucketing_field)
     embedder = Embedder(network, options.runtime, caches, options.compute.progress)
     cache, validation_cache = embedder.run(cache, validation_cache)
     bucketing = [embedder.renamed(name) for name in bucketing]
-    folds = hold_out(
+    folds = watched = hold_out(
         cache.rows if deals_folds(config) and not validation_cache.rows else 0, network.members, options.seed
     )
+    if sample and not validation_cache.rows:
+        folds = sample.numbers[sample.held_by_members(network.members)]
+        watched = folds[:, :: -(-folds.shape[1] // MAX_HELD_OUT_ROWS)]
     batch_size = int(trainer.batch_size)
     held_out, size = None, default_batch_size(layout, trainer, options.runtime)
     if cache.ragged and not isinstance(trainer.eval_batch_size, int):  # What trains will fit.
@@ -134,7 +170,7 @@ def prepare(config: Config, encoded: EncodedTables, options: TrainingOptions, ca
     if validation_cache.rows:
         held_out = ValidationBatches(validation_cache, None, size, trainer.eval_steps)
     elif folds.size:
-        held_out = ValidationBatches(cache, folds, size, trainer.eval_steps)
+        held_out = ValidationBatches(cache, watched, size, trainer.eval_steps)
     step_rows = batch_size * trainer.gradient_accumulation_steps
     batches = TrainingBatches(
         cache, epoch_rows, folds, batch_size, step_rows, trainer.should_shuffle, options.seed, bucketing
@@ -144,7 +180,10 @@ def prepare(config: Config, encoded: EncodedTables, options: TrainingOptions, ca
         "validation": validation_cache.rows,
         "held_out_by_each_member": folds.shape[1],
     }
-    return Prepared(network, batches, held_out, identity, rows, list(dict.fromkeys(encoded.notices)))
+    blending = Blending(config, layout, sample, epoch_rows, options.runtime.group) if sample else None
+    return Prepared(
+        network, batches, held_out, identity, rows, list(dict.fromkeys(encoded.notices)), blending
+    )
 
 
 def _bucketing(layout: Layout, cache: SharedCache, column: str | None) -> list[str]:
@@ -160,6 +199,10 @@ def _bucketing(layout: Layout, cache: SharedCache, column: str | None) -> list[s
     return [name]
 
 
+def _deadline(config: Config, options: TrainingOptions) -> float:
+    return options.started + (options.time_limit or config.trainer.time_limit or math.inf)
+
+
 def make_trainer(prepared: Prepared, options: TrainingOptions) -> Trainer:
     """Return the engine's Trainer with the settings of the config's `trainer` section."""
     config = prepared.network.config
@@ -171,11 +214,11 @@ def make_trainer(prepared: Prepared, options: TrainingOptions) -> Trainer:
         if output.name == watched and any(each["type"] == metric for each in output.metrics)
     )
     penalty = (own.regularization_type or "").split("_")
-    runtime, limit = options.runtime, options.time_limit or own.time_limit
+    runtime, left = options.runtime, _deadline(config, options) - time.monotonic()
     trainer = Trainer(
         max_epochs=None if own.train_steps else int(own.epochs),
         max_steps=own.train_steps,
-        time_limit=limit and max(options.started + limit - time.monotonic(), 1e-6),
+        time_limit=max(left * (FINISH_SHARE if prepared.blending else 1), 1e-6) if left < math.inf else None,
         device=options.runtime.device,
         workers=1,
         threads=runtime.threads
@@ -190,7 +233,7 @@ def make_trainer(prepared: Prepared, options: TrainingOptions) -> Trainer:
         average_decay=float(own.average_decay),
         monitor=log_key(watched, metric) if validates else None,
         mode="max" if higher else "min",
-        patience=own.early_stop if validates and own.early_stop > 0 else None,
+        patience=int(own.early_stop) if validates and int(own.early_stop) > 0 else None,
         default_root_dir=options.folder.path if options.folder else None,
         steps_per_checkpoint=own.steps_per_checkpoint or None,
         callbacks=options.callbacks,
@@ -211,9 +254,6 @@ def _finish(network: ModelType, held_out: ValidationBatches | None, runtime: Run
             for _, batch in dealt(held_out, runtime.group):
                 validation.update(batch, network.batch_logits(runtime.move(batch)))
             statistics = validation.result()[0]
-    for feature in network.layout.outputs:
-        if notice := feature.calibration_notice(held_out is not None):
-            logger.warning(notice)
     return statistics
 
 
@@ -240,7 +280,11 @@ def fit(
             return finished, None
         for notice in prepared.notices:
             logger.warning(notice)
-        trainer = make_trainer(prepared, options)
+        if blending := prepared.blending:
+            threads = options.compute.threads or available_cores()
+            blending.learn(options.seed, threads, _deadline(config, options), encoded.lessons)
+            network.trends = blending.trends
+        trainer, began = make_trainer(prepared, options), time.monotonic()
         weights = sum(weight.numel() for weight in network.parameters() if weight.requires_grad)
         if group.size > 1 and not weights and network._learns():
             raise ConfigError(
@@ -258,7 +302,21 @@ def fit(
                 identity=prepared.identity,
             )
         with trainer.runtime.session():
-            final = _finish(network.to(trainer.runtime.device), prepared.held_out, trainer.runtime)
+            network, network.trends = network.to(trainer.runtime.device), {}
+            blend, learners = None, dict[str, Any]()
+            if blending is None:
+                final = _finish(network, prepared.held_out, trainer.runtime)
+            else:
+                if config.has_network and group.leads:
+                    lessons = held_out_lessons(network, blending.sample, trainer.runtime)
+                    blending.add_network(lessons, time.monotonic() - began)
+                blend, final, learners = blending.finish()
+        for feature in network.layout.outputs:
+            if doubt := feature.calibration_notice(prepared.held_out is not None):
+                logger.warning(doubt)
+    stopped = trainer.state.stopped or "completed"
+    if blending and blending.ran_out_of_time and stopped in ("completed", "early_stop"):
+        stopped = "time_limit"
     history = trainer.history
     statistics = {
         "training": by_output([epoch["training"] for epoch in history]),
@@ -268,20 +326,25 @@ def fit(
         ],
         "final_validation": final,
         "best_epochs": trainer.best_epochs,
-        "stopped": trainer.state.stopped or "completed",
+        "learners": learners,
+        "stopped": stopped,
         "rows": prepared.rows,
         "seconds": time.monotonic() - start,
         "notices": for_files(prepared.notices),
     }
     run = {name: value for name, value in prepared.identity.items() if name != STATISTICS}
-    return fitted_model(network, config, encoded.profile, run), statistics
+    return fitted_model(network, config, encoded.profile, run, blend), statistics
 
 
 def fitted_model(
-    network: ModelType, requested: Config, profile: dict[str, Any], run: dict[str, str]
+    network: ModelType,
+    requested: Config,
+    profile: dict[str, Any],
+    run: dict[str, str],
+    blend: Blend | None = None,
 ) -> FittedModel:
     """Return a trained network as a fitted model. `requested` is its config before that was settled."""
     config = network.config
     return FittedModel(
-        config, network.layout, requested.to_dict(), profile, config.plugins(), run, Neural(network)
+        config, network.layout, requested.to_dict(), profile, config.plugins(), run, blend, Neural(network)
     )

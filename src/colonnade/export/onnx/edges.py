@@ -10,11 +10,10 @@ from onnx import TensorProto
 from colonnade.features.notes import Notes
 from colonnade.features.types.labelled import MAX_PROBABILITY_COLUMNS, Labelled
 from colonnade.features.types.number import Number
-from colonnade.learners.onnx_graph import GraphBuilder
+from colonnade.learners.onnx_graph import ML_DOMAIN, GraphBuilder
 from colonnade.tables import strings
 from colonnade.tables.parse.labels import MISSING_WORDS, truth
 
-ML_DOMAIN = "ai.onnx.ml"
 PREFIX = "colonnade/"  # Starts every inner name, so that none clashes with a column's.
 MAX_RESPELLED = 1_000  # A larger vocabulary gets no other spellings, which would multiply its size.
 TRUTHS = ("yes", "no", "y", "n", "true", "false", "t", "f", "1", "0", "on", "off")

@@ -6,18 +6,23 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch.export import ExportedProgram
 
+from colonnade.config.config import NETWORK
 from colonnade.errors import missing_extra, quote
 from colonnade.export.columns import ColumnsModule
 from colonnade.export.compression import Compressed
 from colonnade.export.declared import Declared
 from colonnade.export.failures import ExportError
+from colonnade.export.learned import BlendModule, graph_of
 from colonnade.export.packed import packed
 from colonnade.export.subject import Arrays, Subject, any_length
+from colonnade.features.layout import Layout
 from colonnade.features.types.number import Number
-from colonnade.learners.onnx_graph import MAX_BYTES, OPSET, GraphBuilder
+from colonnade.learners.onnx_graph import MAX_BYTES, OPSET, GraphBuilder, ints
+from colonnade.predict.blend import Part
 from colonnade.predict.graph import open_session
 from colonnade.predict.recipe import METADATA_KEY, RAW_TYPES
 
@@ -30,7 +35,6 @@ try:
 except ImportError as error:
     raise missing_extra("onnx", "Export to ONNX") from error
 
-ML_OPSET = 3
 MAX_FOLDED = 64  # In values. Folding a larger constant would store a packed weight unpacked.
 RAW_RECIPES = {
     "float64": "The number as it is. NaN is a missing value.",
@@ -82,6 +86,28 @@ def _inputs(graph: GraphBuilder, subject: Subject, names: list[str]) -> list[dic
     return entries
 
 
+def _learners(
+    graph: GraphBuilder, layout: Layout, parts: list[Part], columns: list[str], results: list[str]
+) -> None:
+    """Add the parts' graphs, from the inputs' encoded `columns` to the logits that have the names `results`."""
+    named, groups = dict(zip((each.name for each in layout.inputs), columns, strict=True)), {}
+    for key, features in layout.groups.items() if parts else ():
+        own = [named[each.name] for each in features]
+        if not layout.is_ragged(key):
+            own = [graph.op("Concat", *(graph.op("Unsqueeze", each, ints(1)) for each in own), axis=1)]
+        groups[key] = graph.op(
+            "Cast", own[0], to=onnx.helper.np_dtype_to_tensor_dtype(np.dtype(layout.forms[key][0]))
+        )
+    for at, (part, result) in enumerate(zip(parts, results, strict=True)):
+        prefix = f"{edges.PREFIX}learner {at}/"
+        learned = onnx.compose.add_prefix_graph(graph_of(part), prefix, inplace=True)
+        for key, name in groups.items():
+            graph.op("Identity", name, name=prefix + key)
+        graph.nodes += learned.node
+        graph.constants += learned.initializer
+        graph.op("Identity", learned.output[0].name, name=result)
+
+
 def _outputs(graph: GraphBuilder, subject: Subject, names: list[str]) -> None:
     choices = iter(names[len(subject.outputs) :])
     for at, (port, name) in enumerate(zip(subject.outputs, names, strict=False)):
@@ -105,19 +131,34 @@ def write(subject: Subject, compressed: Compressed, path: Path, target: str | No
     A declared model's file takes raw numbers and labels, and gives the columns of `predict`. `target` is
     unused: only Core ML has one.
     """
-    module = (
-        ColumnsModule(subject.module.network, exact=True) if isinstance(subject, Declared) else subject.module
-    )
+    module, others, more = subject.module, list[Part](), tuple[torch.Tensor, ...]()
+    if isinstance(subject, Declared):
+        # ONNX has operators for trees, so the other learners' graphs go in as they are.
+        blend = BlendModule(subject.blend, apart=True) if subject.blend else None
+        module, others = (
+            ColumnsModule(subject.module.network or subject.task, blend, exact=True),
+            blend.others if blend else [],
+        )
+        sizes = {each.name: each.output_size for each in subject.task.layout.outputs}
+        owners = (
+            [name for name, own in blend.blend.parts.items() for part in own if part.name != NETWORK]
+            if blend
+            else []
+        )
+        more = tuple(torch.zeros(len(subject.example[0]), sizes[name]) for name in owners)
     module = packed(module, compressed.tensors)
     if (size := sum(each.nbytes for each in (*module.parameters(), *module.buffers()))) > MAX_BYTES:
         raise ExportError(f"The weights take {size:,} bytes, and one ONNX file holds 2 GB. Compress them.")
-    model = convert(subject.program(module)).model_proto
+    model = convert(subject.program(module, more)).model_proto
     _tidy(model.graph)
     core, graph = (
         onnx.compose.add_prefix_graph(model.graph, edges.PREFIX, inplace=True),
         GraphBuilder(f"{edges.PREFIX}edge/"),
     )
-    metadata = subject.metadata | {"inputs": _inputs(graph, subject, [each.name for each in core.input])}
+    names, count = [each.name for each in core.input], len(subject.inputs)
+    metadata = subject.metadata | {"inputs": _inputs(graph, subject, names[:count])}
+    if isinstance(subject, Declared):
+        _learners(graph, subject.task.layout, others, names[:count], names[count:])
     graph.nodes += core.node
     _outputs(graph, subject, [each.name for each in core.output])
     ((name, uses),) = Counter(each.name for each in graph.inputs + graph.outputs).most_common(1)
@@ -125,8 +166,6 @@ def write(subject: Subject, compressed: Compressed, path: Path, target: str | No
         raise ExportError(f"In ONNX, an input and an output can't both be named {quote(name)}. Rename one.")
     graph.constants += core.initializer
     opsets = {each.domain: each.version for each in model.opset_import}
-    if any(node.domain == edges.ML_DOMAIN for node in graph.nodes):
-        opsets[edges.ML_DOMAIN] = ML_OPSET
     whole = graph.model({METADATA_KEY: json.dumps(metadata, separators=(",", ":"))}, opsets)
     whole.functions.extend(model.functions)
     onnx.checker.check_model(whole)

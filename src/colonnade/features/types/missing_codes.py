@@ -1,4 +1,4 @@
-"""Numbers that stand for a missing value in an input, as -999 does far below every measurement."""
+"""Numbers that stand for a missing value in a column, as -999 does far below every measurement."""
 
 import re
 
@@ -44,12 +44,17 @@ def find_codes(statistics: NumberStatistics) -> list[float]:
     return sorted({*values[:start].tolist(), *values[stop:].tolist(), *unseen})
 
 
+def looks_like_a_code(value: float) -> bool:
+    """Return whether a number is one that people choose as a code, such as 999 or -8888."""
+    return value in USUAL or bool(_CODE_LIKE.fullmatch(f"{value:.12g}"))
+
+
 def _are_codes(values: list[float], low: float, high: float) -> bool:
     """Whether these values, which training has, are codes beside the others from `low` to `high`.
 
     Of values that don't look like codes only one can be, since two would no longer be told apart.
     """
-    if all(value in USUAL or _CODE_LIKE.fullmatch(f"{value:.12g}") for value in values):
+    if all(map(looks_like_a_code, values)):
         return all(_is_apart(value, low, high, SEEN_WIDTHS) for value in values)
     return len(values) == 1 and _is_apart(values[0], low, high, ANY_VALUE_WIDTHS)
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -10,12 +10,14 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pydantic import Field
 
+from colonnade.config.learners import DEVIANCES
 from colonnade.errors import ConfigError, DataError, quote
 from colonnade.features.base import HELD_OUT, Answer, FeatureType, check_fill, to_arrow
 from colonnade.features.calibration import Intervals
 from colonnade.features.notes import Notes
 from colonnade.features.scale import Normalization, NumberStatistics, Scale
-from colonnade.features.types.missing_codes import find_codes
+from colonnade.features.types.missing_codes import find_codes, looks_like_a_code
+from colonnade.features.types.wild_values import usual_range
 from colonnade.metrics.residuals import NumberStats
 from colonnade.registry import register_feature_type
 from colonnade.tables.parse.numbers import NumberParser
@@ -23,11 +25,23 @@ from colonnade.tables.parse.parsed import Context
 from colonnade.tables.spelling import Parser
 
 FAR_WIDTHS = 1  # A value is flagged from so many widths of the training values beyond them.
+LONG_TAIL = 1.5  # A skewness.
+# An interval grows by this multiple of itself for each width of the training range that an input lies past it.
+WIDENING, MOST_BEYOND, TREND_DOUBT = 2.0, 10.0, 0.15
 
 Strategy = Annotated[
     Literal["auto", "fill_with_const", "fill_with_mean", "fill_with_mode", "drop_row"],
     Field(description="auto: the median, and a flag for the encoders that read one."),
 ]
+
+
+@dataclass(frozen=True)
+class TargetShape:
+    """What training showed of an output's values. The mean is in scaled units."""
+
+    never_negative: bool = False
+    mean: float = 0.0
+    skewness: float = 0.0
 
 
 def fitted_fill(strategy: str, constant: float | None, statistics: NumberStatistics) -> float | None:
@@ -70,10 +84,15 @@ class Number(FeatureType):
         normalization: Normalization = "zscore",
         missing_codes: Annotated[
             list[float] | None,
-            Field(description="An input's numbers that stand for no value, such as -999. Default: found."),
+            Field(description="Numbers that stand for no value, such as -999. Default: found."),
         ] = None,
+        drop_wild_values: Annotated[
+            bool, Field(description="Of an output: leave out a few values that lie far past all others.")
+        ] = True,
     ) -> None:
-        self.named_codes = missing_codes
+        self.named_codes, self.drop_wild_values = missing_codes, drop_wild_values
+        self.usual: list[float | None] = [None, None]  # An output's values outside this range are wild.
+        self.shape = TargetShape()
         self.missing_value_strategy = check_fill(missing_value_strategy, fill_value)
         self.fill_value, self.normalization = fill_value or 0.0, normalization
         self.scale = Scale()
@@ -93,13 +112,13 @@ class Number(FeatureType):
 
     def fit(self, statistics: NumberStatistics, from_text: bool) -> None:
         if self.format_version >= 2:
-            if self.is_output and self.named_codes:
-                raise ConfigError(
-                    f"The output {quote(self.name)} has missing_codes, a key of inputs. Empty those cells."
-                )
-            if not self.is_output:
-                self.missing_codes = find_codes(statistics) if self.named_codes is None else self.named_codes
+            self.missing_codes = self._codes(statistics) if self.named_codes is None else self.named_codes
             statistics = statistics.without(self.missing_codes)
+            if self.is_output and self.drop_wild_values:
+                self.usual = usual_range(statistics)
+                statistics = statistics.without(
+                    statistics.histogram.values[self._is_wild(statistics.histogram.values)]
+                )
             sizes = np.abs(statistics.histogram.values)
             self.smallest = float(sizes[sizes > 0].min()) if sizes.any() else 0.0
         if self.normalization == "log1p" and statistics.moments.minimum <= -1:
@@ -110,6 +129,59 @@ class Number(FeatureType):
         self.scale = Scale.fit(statistics, self.normalization)
         self.fill = fitted_fill(self.missing_value_strategy, self.fill_value, statistics)
         self._settle()
+        if self.is_output and self.format_version >= 2:
+            self._fit_shape(statistics)
+
+    def _codes(self, statistics: NumberStatistics) -> list[float]:
+        """An output has only the codes that training met, since a new true value may be anything."""
+        codes = find_codes(statistics)
+        if not self.is_output:
+            return codes
+        values, counts = statistics.histogram.values, statistics.histogram.counts[:, 0]
+        # A capped amount, such as a policy's limit, also repeats far out. Only a code is below 0 or looks like one.
+        return [
+            code for code in codes if counts[values == code].any() and (code < 0 or looks_like_a_code(code))
+        ]
+
+    def _is_wild(self, values: NDArray[np.float64]) -> NDArray[np.bool_]:
+        low, high = self.usual
+        return (values < (-math.inf if low is None else low)) | (
+            values > (math.inf if high is None else high)
+        )
+
+    def _fit_shape(self, statistics: NumberStatistics) -> None:
+        loss, moments = self.output.loss["type"], statistics.moments
+        if loss in DEVIANCES and (
+            self.scale.log
+            or moments.minimum < 0
+            or not (moments.minimum if loss == "gamma" else moments.mean) > 0
+        ):
+            raise DataError(
+                f"The loss {loss} of the output {quote(self.name)} needs values {'above 0' if loss == 'gamma' else 'from 0 up'}"
+                f", without log1p, and they go from {moments.minimum:g} to {moments.maximum:g}. Choose another loss."
+            )
+        values, counts = (
+            self.scale.apply(statistics.histogram.values).astype(float),
+            statistics.histogram.counts[:, 0],
+        )
+        mean = float(np.average(values, weights=counts)) if counts.any() else 0.0
+        second, third = (((values - mean) ** power) @ counts / max(counts.sum(), 1) for power in (2, 3))
+        self.shape = TargetShape(bool(moments.minimum >= 0), mean, float(third / max(second**1.5, 1e-300)))
+
+    @property
+    def zero(self) -> float:
+        """Where the column's own 0 lies, in scaled units."""
+        return -self.scale.center / self.scale.spread
+
+    @property
+    def is_skewed(self) -> bool:
+        """Whether the output is never negative and has a long tail, so that its logarithm may be easier to learn."""
+        return self.shape.never_negative and self.shape.skewness > LONG_TAIL and not self.scale.log
+
+    @property
+    def clip(self) -> tuple[float, float] | None:
+        """The lowest and the highest answer: the config's, or from 0 up if training had no negative value."""
+        return self.output.clip or ((0.0, math.inf) if self.shape.never_negative else None)
 
     def summary(self, statistics: NumberStatistics) -> dict[str, Any]:
         return statistics.without(self.missing_codes).summary()
@@ -131,11 +203,13 @@ class Number(FeatureType):
         fitted: dict[str, Any] = {HELD_OUT: asdict(self.intervals)} if self.intervals else {}
         if self.smallest is not None:
             fitted |= {"missing_codes": self.missing_codes, "smallest": self.smallest}
+            fitted |= {"usual": self.usual, "shape": asdict(self.shape)} if self.is_output else {}
         return {"scale": asdict(self.scale), "fill": self.fill} | fitted
 
     def load_state(self, state: dict[str, Any]) -> None:
         self.scale, self.fill = Scale(**state["scale"]), state["fill"]
         self.missing_codes, self.smallest = state.get("missing_codes", []), state.get("smallest")
+        self.usual, self.shape = state.get("usual", [None, None]), TargetShape(**state.get("shape", {}))
         self._settle()
         self.intervals = Intervals(**state[HELD_OUT]) if HELD_OUT in state else None
 
@@ -161,7 +235,15 @@ class Number(FeatureType):
         return self.scale.apply(filled(cells, self.fill))
 
     def truth(self, cells: NDArray[np.float64], notes: Notes, training: bool) -> NDArray[np.float64]:
-        return filled(cells, self.fill if training else None)
+        if self.missing_codes:
+            notes.add("coded as missing", np.isin(cells, self.missing_codes))
+        cells = filled(self.without_codes(cells), self.fill if training else None)
+        if training and self.usual != [None, None]:
+            notes.add(
+                "far past all other values, and left out as a likely mistake", wild := self._is_wild(cells)
+            )
+            cells = np.where(wild, np.nan, cells)
+        return cells
 
     def target(self, truth: NDArray[np.float64]) -> tuple[NDArray[Any], NDArray[np.bool_]]:
         return super().target(self.scale.apply(truth))
@@ -179,7 +261,7 @@ class Number(FeatureType):
         return len(self.levels) or 1
 
     def _clipped(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
-        return np.clip(values, *self.output.clip) if self.output.clip else values
+        return np.clip(values, *clip) if (clip := self.clip) else values
 
     def overall_stats(self) -> NumberStats:
         return NumberStats()
@@ -213,10 +295,14 @@ class Number(FeatureType):
     def calibrate(self, logits: NDArray[np.float32], truth: NDArray[np.float64]) -> None:
         answer = self.answer(logits)
         with np.errstate(over="ignore", invalid="ignore"):
-            errors, signs = np.abs(truth - answer.predictions), self._difficulty(answer)
+            errors, signs = truth - answer.predictions, self._difficulty(answer)
             known = np.isfinite(errors) & np.isfinite(signs)
-            usable = known.any() and np.isfinite(errors[known].sum())
-        self.intervals = Intervals.fit(signs[known], errors[known]) if usable else None
+            usable = known.any() and np.isfinite(np.abs(errors[known]).sum())
+        self.intervals = (
+            Intervals.fit(signs[known], errors[known], self.format_version >= 2, self.is_skewed)
+            if usable
+            else None
+        )
 
     def interval(self, answer: Answer, level: float) -> dict[str, pa.Array]:
         """Return the columns `lower` and `upper`, between which the share `level` of the true values lie."""
@@ -227,6 +313,11 @@ class Number(FeatureType):
                 f"output {quote(self.name)}, and training had {rows:,}. Ask for a lower level, or "
                 "train with more rows or a larger validation set."
             )
-        reach = self.intervals.reach(self._difficulty(answer), level)
-        ends = {"lower": answer.predictions - reach, "upper": answer.predictions + reach}
+        down, up = self.intervals.reaches(self._difficulty(answer), level)
+        if self.intervals.widens and answer.beyond is not None and self.range:
+            beyond = np.minimum(answer.beyond, MOST_BEYOND)
+            # A trend that has carried the answer past every known value may not have held.
+            carried = np.abs(answer.predictions - answer.predictions.clip(*self.range)) * (beyond > 0)
+            down, up = (each * (1 + WIDENING * beyond) + TREND_DOUBT * carried for each in (down, up))
+        ends = {"lower": answer.predictions - down, "upper": answer.predictions + up}
         return {name: to_arrow(self._clipped(values)) for name, values in ends.items()}

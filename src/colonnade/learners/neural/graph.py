@@ -27,16 +27,15 @@ from colonnade.learners.neural.encoders.categories import Mixed, OneHot, Table
 from colonnade.learners.neural.encoders.dates import DateParts
 from colonnade.learners.neural.encoders.ngrams import NgramEncoder
 from colonnade.learners.neural.encoders.numbers import PiecewiseLinear
-from colonnade.learners.neural.encoders.plain import Dense, Passthrough
+from colonnade.learners.neural.encoders.plain import Dense, Ignore, Passthrough, Squash
 from colonnade.learners.neural.feeds import Feed
 from colonnade.learners.neural.layers.dense import DenseStack, Linear, Normalize
 from colonnade.learners.neural.model_type import ModelType
 from colonnade.learners.neural.network import Network
-from colonnade.learners.onnx_graph import MAX_BYTES, GraphBuilder
+from colonnade.learners.onnx_graph import MAX_BYTES, GraphBuilder, from_log, ints
 from colonnade.predict.graph import ROW_VALUES
-from colonnade.predict.losses import LOSSES
+from colonnade.predict.losses import LOSSES, deviance_power, log_ends
 from colonnade.registry import TORCH_KINDS
-from colonnade.tables.ragged import ANY_LENGTH
 
 Each = list[str]  # A value's name for each member.
 
@@ -78,10 +77,6 @@ def _array(tensor: Tensor) -> NDArray[Any]:
     return tensor.detach().cpu().numpy()
 
 
-def _ints(*values: int) -> NDArray[np.int64]:
-    return np.array(values, np.int64)
-
-
 class _Writer:
     def __init__(self, network: Network) -> None:
         self.network, self.members, self.graph = network, network.members, GraphBuilder()
@@ -90,11 +85,7 @@ class _Writer:
 
     def write(self) -> Any:
         network, layout = self.network, self.network.layout
-        for key, (dtype, shape) in layout.forms.items():
-            sizes = [None if size == ANY_LENGTH else size for size in shape]
-            self.graph.input(
-                key, dtype, [None, *([] if layout.is_ragged(key) else [len(layout.groups[key])]), *sizes]
-            )
+        self.graph.take_groups(layout)
         vectors: list[Each] = []
         shortcuts: dict[str, list[Each]] = {feature.name: [] for feature in layout.outputs}
         for feed, encoder in network.encoders.calls:
@@ -110,6 +101,8 @@ class _Writer:
             own = self.layer(decoder, self.join([hidden, *earlier]))
             for shortcut in shortcuts[feature.name]:
                 own = self.each("Add", own, shortcut)
+            if deviance_power(feature) is not None:
+                own = [from_log(self.graph, each, *log_ends(feature)) for each in own]
             logits[feature.name] = own
         for at, feature in enumerate(layout.outputs):
             pooled = self.pool(feature, logits[feature.name])
@@ -125,7 +118,7 @@ class _Writer:
         return parts[0] if len(parts) == 1 else self.each("Concat", *parts, axis=1)
 
     def columns(self, x: str, start: int, stop: int, axis: int = 1) -> str:
-        return self.op("Slice", x, _ints(start), _ints(stop), _ints(axis))
+        return self.op("Slice", x, ints(start), ints(stop), ints(axis))
 
     def by_member(self, x: str, width: int) -> Each:
         """Part a value whose second axis has the members side by side."""
@@ -157,6 +150,15 @@ class _Writer:
         return self.flat(x)
 
     @encoder.register
+    def _ignore(self, module: Ignore, codes: str) -> Each:
+        return [self.op("Mul", self.flat(codes)[0], np.float32(0))] * self.members
+
+    @encoder.register
+    def _squash(self, module: Squash, x: str) -> Each:
+        x = self.op("Tanh", self.op("Div", self.flat(x)[0], np.float32(module.REACH)))
+        return [self.op("Mul", x, np.float32(module.REACH))] * self.members
+
+    @encoder.register
     def _dense(self, module: Dense, x: str) -> Each:
         return self.stack(module, self.flat(x))
 
@@ -174,7 +176,7 @@ class _Writer:
         slopes = torch.cat([torch.ones_like(slopes[:, :1]), slopes], 1)
         rises = torch.cat([table[:, :, :1, 0], table[:, :, :-1, 1]], 2).permute(1, 0, 3, 2).flatten(1, 2)
         self.row_values = max(self.row_values, starts.numel())
-        x = op("Unsqueeze", op("Transpose", x), _ints(1))
+        x = op("Unsqueeze", op("Transpose", x), ints(1))
         missing = op("IsNaN", x)
         x = op("Where", missing, _array(module.medians.view(-1, 1, 1)), x)
         passed = op(
@@ -238,7 +240,7 @@ class _Writer:
         """The encoding. What it adds straight to an output's logits goes into `shortcuts`."""
         op, size = self.op, len(module.rarities)
         weights = op("Gather", _array(module.rarities), codes)
-        weights = op("Div", weights, op("Max", op("ReduceL2", weights, _ints(1)), np.float32(1e-12)))
+        weights = op("Div", weights, op("Max", op("ReduceL2", weights, ints(1)), np.float32(1e-12)))
         parts = []
         scores: Any
         for scores in module.scores:  # Outside training, the folds' models count by their mean.
@@ -257,7 +259,7 @@ class _Writer:
     def bag(self, table: Tensor, codes: str, weights: str) -> Each:
         """The weighted sum of each row's vectors, from a table of `[codes, members, width]`."""
         width, vectors = table.shape[2], self.op("Gather", _array(table.flatten(1)), codes)
-        sums = self.op("Flatten", self.op("MatMul", self.op("Unsqueeze", weights, _ints(1)), vectors))
+        sums = self.op("Flatten", self.op("MatMul", self.op("Unsqueeze", weights, ints(1)), vectors))
         return self.by_member(sums, width)
 
     # Layers take each member's own value.
@@ -318,10 +320,10 @@ class _Writer:
         op = self.op
         if len(logits) == 1 or feature.activation is None:
             return logits[0] if len(logits) == 1 else op("Mean", *logits)
-        stacked = op("Reshape", op("Concat", *logits, axis=1), _ints(-1, self.members, feature.output_size))
+        stacked = op("Reshape", op("Concat", *logits, axis=1), ints(-1, self.members, feature.output_size))
 
         def added(logs: str) -> str:
-            return op("ReduceLogSumExp", logs, _ints(1), keepdims=0)
+            return op("ReduceLogSumExp", logs, ints(1), keepdims=0)
 
         if feature.activation == "softmax":
             return op("LogSoftmax", added(op("LogSoftmax", stacked)))

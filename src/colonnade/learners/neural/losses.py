@@ -14,10 +14,12 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 from torch.nn import functional
 
+from colonnade.features.decoding import deviance
 from colonnade.features.types.number import Number
 from colonnade.features.types.sequence import Sequence
 from colonnade.features.types.set import Set
 from colonnade.learners.neural.layers.steps import NO_TARGET
+from colonnade.predict.losses import log_ends
 from colonnade.registry import register_loss
 
 
@@ -73,6 +75,42 @@ class Pinball(nn.Module):
     def forward(self, logits: Tensor, target: Tensor) -> Tensor:
         errors = target[:, None] - logits.view(len(target), len(self.levels))
         return torch.maximum(self.levels * errors, (self.levels - 1) * errors).mean(1)
+
+
+@register_loss("poisson", "number")
+class Poisson(nn.Module):
+    """The Poisson deviance, for counts. The model learns the logarithm of the expected value."""
+
+    power = 1.0
+
+    def __init__(self, feature: Number) -> None:
+        super().__init__()
+        self.ends = log_ends(feature)
+
+    def forward(self, logits: Tensor, target: Tensor) -> Tensor:
+        return deviance(torch, logits, target, *self.ends, self.power)
+
+
+@register_loss("gamma", "number")
+class Gamma(Poisson):
+    """The gamma deviance, for amounts above 0 whose spread grows with their size."""
+
+    power = 2.0
+
+
+@register_loss("tweedie", "number")
+class Tweedie(Poisson):
+    """The Tweedie deviance, for amounts that are often exactly 0, such as claims."""
+
+    def __init__(
+        self,
+        feature: Number,
+        power: Annotated[
+            float, Field(gt=1, lt=2, description="Near 1 it is Poisson's, and near 2 gamma's.")
+        ] = 1.5,
+    ) -> None:
+        super().__init__(feature)
+        self.power = power
 
 
 class _Likelihood(nn.Module):

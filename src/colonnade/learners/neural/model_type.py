@@ -1,7 +1,7 @@
 """The Task of a declared model. A subclass maps inputs to logits; losses and metrics come from the config."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, ClassVar
@@ -25,6 +25,7 @@ from colonnade.learners.neural.layers.auxiliary import added_losses
 from colonnade.learners.neural.optimization import configure
 from colonnade.learners.neural.sequence_outputs import write
 from colonnade.learners.neural.validation import Validation
+from colonnade.predict.blend import Trend
 from colonnade.predict.scores import Scores, log_key
 from colonnade.registry import lookup
 
@@ -51,6 +52,8 @@ class ModelType(EnsembleTask):
     def __init__(self, config: Config, layout: Layout) -> None:
         super().__init__()
         self.config, self.layout = config, layout
+        # While it trains in a blend, these are added to its logits, so that it learns what they leave.
+        self.trends: Mapping[str, Sequence[Trend]] = {}
         self.input_sizes = {  # The values in a row of each of `columns`.
             name: abs(math.prod(layout.forms[group][1])) for name, (group, _) in layout.places.items()
         }
@@ -264,7 +267,8 @@ class ModelType(EnsembleTask):
         trainer, (statistics, members) = self.config.trainer, self._validation.result()
         del self._validation
         field, metric = trainer.validation_field or "", trainer.validation_metric or ""
-        self.member_scores = [each[field][metric] for each in members] or None
+        # In a blend all members keep one epoch, since each one's best would flatter its held-out answers.
+        self.member_scores = None if self.config.blends else [each[field][metric] for each in members] or None
         for output, metrics in statistics.items() if self.trainer.is_global_zero else ():  # All ranks agree.
             self.log_dict({log_key(output, name): value for name, value in metrics.items()}, reduce="sum")
 

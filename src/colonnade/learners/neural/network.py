@@ -12,6 +12,7 @@ from colonnade.config.protocols import PlansEnsemble
 from colonnade.config.steps import reads_steps
 from colonnade.engine.runtime import module_mode
 from colonnade.features.base import FeatureType
+from colonnade.features.decoding import from_log
 from colonnade.features.layout import Layout
 from colonnade.learners.neural.batch import TableBatch, blank_batch
 from colonnade.learners.neural.feeds import Encoded, Encoders
@@ -21,6 +22,8 @@ from colonnade.learners.neural.layers.members import Steps, build, member_tensor
 from colonnade.learners.neural.layers.steps import side_by_side
 from colonnade.learners.neural.model_type import ModelType
 from colonnade.learners.neural.sequence_outputs import Generation, Tags
+from colonnade.predict.blend import trend_of
+from colonnade.predict.losses import deviance_power, log_ends
 from colonnade.registry import lookup, register_model_type
 
 PROBE_ROWS, FEW_LOGITS = 3, 64
@@ -80,6 +83,9 @@ class Network(ModelType):
         return self._logits(batch.inputs, self.members if batch.dealt else 1)
 
     def _logits(self, inputs: Mapping[str, Tensor], runs: int) -> dict[str, Any]:
+        trends = {
+            name: trend_of(torch, own, inputs).view(runs, -1, 1) for name, own in self.trends.items() if own
+        }
         inputs = {key: x.view(runs, -1, *x.shape[1:]) for key, x in inputs.items()}
         encoded = self.encoders(inputs)
         hidden = self._combine(encoded)
@@ -89,10 +95,12 @@ class Network(ModelType):
             own = head(decoder, hidden, encoded.sequences, answers)
             if feature.name in encoded.shortcuts:
                 own = own + encoded.shortcuts[feature.name]
+            if deviance_power(feature) is not None:
+                own = from_log(torch, own.float(), *log_ends(feature))
             logits[feature.name] = self.anchors(feature.name, own, inputs)
             if any(feature.name in other.output.dependencies for other in self.order):
                 answers[feature.name] = _activate(feature, logits[feature.name])
-        return logits
+        return logits | {name: logits[name] + own for name, own in trends.items()}
 
     def forward(self, inputs: Mapping[str, Tensor]) -> dict[str, Any]:
         """Return each output's logits, `[batch, output_size]`, or if it is stepwise, its `SequenceOutput`."""
@@ -106,6 +114,13 @@ class Network(ModelType):
         """Return views of all that one member learns, so that its best weights can be kept apart."""
         parts = (self.encoders, self.combiner, self.heads, self.decoders)
         return [tensor for part in parts for tensor in member_tensors(part, member)]
+
+
+class NoNetwork(ModelType):
+    """Stands in for the network of a model whose `learners` leave it out."""
+
+    def forward(self, inputs: Mapping[str, Tensor]) -> dict[str, Any]:
+        return {}
 
 
 def _activate(feature: FeatureType, logits: Tensor | Tags) -> Tensor | Steps:

@@ -1,11 +1,11 @@
 """The settings that say "auto", settled once the table's size is known."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any, Literal
 
-from colonnade.config.config import PRESETS, Config
+from colonnade.config.config import NETWORK, PRESETS, Config
 from colonnade.config.features import InputConfig
 from colonnade.config.protocols import AdjustsPlan, PlansEnsemble
 from colonnade.config.trainer import TrainerConfig
@@ -17,6 +17,13 @@ from colonnade.registry import Kind, find, lookup
 
 MAX_EPOCHS = 60
 MAX_FULL_BATCH = 65_536
+PATIENCE, PATIENT_SHARE = 8, 8  # In folds, a run waits for an eighth of its epochs.
+IN_FOLDS = {
+    "fast": (2, 0.7),
+    "balanced": (2, 1.25),
+    "best": (1, 1.5),
+}  # Multiples of the batch and of the steps.
+LEAN_CURVE, MOST_CURVES = 4, 150
 # Multiply-adds in a forward pass that one more thread must have to itself. On less, threads mostly wait.
 WORK_PER_THREAD = 10**8
 SLOW_ROW_WORK = 10**9
@@ -36,7 +43,9 @@ def deals_folds(config: Config) -> bool:
 
 def has_folds(config: Config) -> bool:
     """Return whether no validation set is needed: the members have folds, or the model has no use for one."""
-    return deals_folds(config) or not lookup("model_type", config.model_type).cls._needs_validation(config)
+    if deals_folds(config) or not config.has_network:
+        return True
+    return not lookup("model_type", config.model_type).cls._needs_validation(config)
 
 
 def _plain_plan(layout: Layout, rows: int) -> dict[str, Any]:
@@ -60,10 +69,60 @@ def _scaled(plan: dict[str, Any], factor: float) -> dict[str, Any]:
     return plan | {"combiner": combiner, "steps": plan["steps"] * factor}
 
 
-def settle(config: Config, layout: Layout, rows: int) -> Config:
+def _in_folds(plan: dict[str, Any], folds: int, preset: str) -> dict[str, Any]:
+    """Return the plan of a member for each fold of a blend. It is long, since it ends when validation says."""
+    batches, steps = IN_FOLDS[preset]
+    combiner = plan["combiner"] | {"num_members": folds}
+    return plan | {
+        "combiner": combiner,
+        "batch_size": plan["batch_size"] * batches,
+        "steps": plan["steps"] * steps,
+    }
+
+
+def _lean_inputs(config: Config, folds: int) -> list[InputConfig]:
+    """Return a blend's inputs with cheaper curves, since the trees see to sharp steps and to wide tables."""
+    curves = {
+        each.name
+        for each in config.input_features
+        if each.encoder == {"type": "curve", "embedding_size": None}
+    }
+    lean = (
+        {"type": "squash"} if len(curves) > MOST_CURVES else {"type": "curve", "embedding_size": LEAN_CURVE}
+    )
+    if len(curves) <= MOST_CURVES and (folds == 1 or config.preset == "best"):
+        return config.input_features
+    return [
+        each.model_copy(update={"encoder": lean}) if each.name in curves else each
+        for each in config.input_features
+    ]
+
+
+def ignoring(config: Config, names: Collection[str]) -> Config:
+    """Return the config with a network that ignores these inputs, if they have the default encoder."""
+    inputs = [
+        each.model_copy(update={"encoder": {"type": "ignore"}})
+        if each.name in names and each.encoder["type"] == "mixed"
+        else each
+        for each in config.input_features
+    ]
+    tied = any(each.tied for each in inputs)  # Those must keep one encoder.
+    return config if tied else replace(config, input_features=inputs)
+
+
+def alone(config: Config) -> Config:
+    """Return the config with the network as its one learner."""
+    trainer = config.trainer.model_copy(
+        update={"early_stop": PATIENCE} if config.trainer.early_stop == "auto" else {}
+    )
+    return replace(config, learners=[{"type": NETWORK}], trainer=trainer)
+
+
+def settle(config: Config, layout: Layout, rows: int, folds: int = 1) -> Config:
     """Return the config with each "auto" of its combiner and its training length settled for `rows` rows.
 
-    The combiner makes a plan, each encoder and decoder may adjust it, and the preset scales it.
+    The combiner makes a plan, each encoder and decoder may adjust it, and the preset scales it. `folds` is
+    how many a blend holds out in turn.
     """
     planner = _planner(config)
     plan: dict[str, Any] = {**(planner.plan if planner else _plain_plan)(layout, rows), "layout": layout}
@@ -72,6 +131,8 @@ def settle(config: Config, layout: Layout, rows: int) -> Config:
         if part and isinstance(part.cls, AdjustsPlan):
             plan = part.cls.adjust_plan(plan, section, rows)
     plan = _scaled(plan, factor := PRESETS[config.preset])
+    if folds > 1 and "combiner" in plan:
+        plan = _in_folds(plan, folds, config.preset)
     combiner, trainer = config.combiner, config.trainer.model_copy()
     if combiner is not None:
         combiner = combiner | {
@@ -86,7 +147,10 @@ def settle(config: Config, layout: Layout, rows: int) -> Config:
     if trainer.average_decay == "auto":
         steps = trainer.train_steps or trainer.epochs * epoch_steps
         trainer.average_decay = round(1 - 1 / min(max(steps / 20, 1), 1000), 4)
-    return replace(config, combiner=combiner, trainer=trainer)
+    if trainer.early_stop == "auto":
+        trainer.early_stop = max(round(trainer.epochs / PATIENT_SHARE), 2) if folds > 1 else PATIENCE
+    inputs = _lean_inputs(config, folds) if config.blends else config.input_features
+    return replace(config, combiner=combiner, trainer=trainer, input_features=inputs)
 
 
 def threads_for(network: ModelType, batch_size: int, runtime: Runtime, spare: int = 0) -> int:

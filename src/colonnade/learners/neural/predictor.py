@@ -21,6 +21,7 @@ from colonnade.learners.neural.activations import Activations
 from colonnade.learners.neural.batch import TableBatch, to_inputs, to_tensor
 from colonnade.learners.neural.graph import to_graph
 from colonnade.learners.neural.model_type import ModelType
+from colonnade.learners.neural.network import NoNetwork
 from colonnade.learners.neural.plan import default_batch_size, is_slow, threads_for
 from colonnade.predict.decoder import Decoder, FloatLists
 from colonnade.predict.predictor import MAX_LANES, Compute, Inputs, Logits, Predictor
@@ -35,6 +36,8 @@ def runtime_of(compute: Compute) -> Runtime:
 
 def build_network(config: Config, layout: Layout) -> ModelType:
     """Return the network of a settled config and its fitted features, with random weights."""
+    if not config.has_network:
+        return NoNetwork(config, layout).eval()
     component = lookup("model_type", config.model_type)
     if not issubclass(component.cls, ModelType):
         raise ComponentError(f"The {component} must be a subclass of colonnade.ModelType.")

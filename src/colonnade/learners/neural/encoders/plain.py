@@ -39,3 +39,27 @@ class Dense(DenseStack):
 
     def forward(self, x: Tensor) -> Tensor:
         return super().forward(x.flatten(2).float())
+
+
+@register_encoder("squash", "number")
+class Squash(nn.Module):
+    """The scaled values, drawn in so that outliers have little pull. It costs little on a very wide table."""
+
+    REACH = 3.0
+
+    def __init__(self, features: list[FeatureType], members: int) -> None:
+        super().__init__()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x / self.REACH).tanh() * self.REACH
+
+
+@register_encoder("ignore", "category")
+class Ignore(nn.Module):
+    """A zero for each column. A blend gives it to junk labels, which a network would learn by heart."""
+
+    def __init__(self, features: list[FeatureType], members: int) -> None:
+        super().__init__()
+
+    def forward(self, codes: Tensor) -> Tensor:
+        return codes.float() * 0

@@ -1,0 +1,186 @@
+"""The trees learner: which kinds of trees a table gets, and how they become one graph."""
+
+import time
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, PositiveInt
+
+from colonnade.features.base import FeatureType
+from colonnade.learners.base import Examples, Learner, Lesson
+from colonnade.learners.matrix_graph import MatrixGraph
+from colonnade.learners.mixing import Mixing
+from colonnade.learners.onnx_graph import from_log
+from colonnade.learners.scales import LogScale, log_scale, scales_to_try
+from colonnade.learners.trees.boosting import Goal, Grown, Job, Recipe, grow
+from colonnade.learners.trees.graph import plain_columns, write_columns, write_forest
+from colonnade.registry import register_learner
+from colonnade.system.processes import call_apart
+
+
+class Effort(NamedTuple):
+    """What a preset spends."""
+
+    rate: float  # A multiple of the learning rate.
+    derived: int
+    max_rounds: int
+    random_rows: float  # A table with fewer rows also gets trees that split at random thresholds.
+
+
+EFFORTS = {
+    "fast": Effort(1.6, 16, 500, 0),
+    "balanced": Effort(1.0, 20, 1500, 5_000),
+    "best": Effort(0.5, 28, 4000, np.inf),
+}
+# For a table with fewer rows than the first number: the leaves of a tree, and the learning rate.
+SIZES = (
+    (2_500, 8, 0.06),
+    (5_000, 16, 0.06),
+    (10_000, 16, 0.08),
+    (25_000, 48, 0.08),
+    (100_000, 80, 0.1),
+    (np.inf, 128, 0.1),
+)
+MOST_CLASSES, MOST_BOOSTERS, MANY_CLASSES = 30, 12, 10
+MAX_DEPTH = 14  # As tensor operations, every tree takes as many steps as the deepest.
+LEAST_SHARE = 0.15  # A kind of trees that gets less of the weight is dropped.
+STEP_MICROSECONDS = 0.004
+GREEDY = {"feature_fraction": 0.35, "min_data_in_leaf": 10}
+RANDOM = {"feature_fraction": 0.7, "min_data_in_leaf": 5, "extra_trees": True}
+
+
+@register_learner("trees")
+class TreesLearner(Learner):
+    """Boosted trees, on the numbers, on ratios and differences of them, and on the labels' mean targets."""
+
+    def __init__(
+        self,
+        learning_rate: Annotated[
+            float | None, Field(gt=0, le=1, description="Default: by the table's size.")
+        ] = None,
+        num_leaves: Annotated[
+            int | None, Field(ge=2, le=4096, description="Default: by the table's size.")
+        ] = None,
+        max_rounds: Annotated[PositiveInt | None, Field(description="Default: by the preset.")] = None,
+    ) -> None:
+        self.learning_rate, self.num_leaves, self.max_rounds = learning_rate, num_leaves, max_rounds
+
+    def serves(self, output: FeatureType) -> bool:
+        return output.output_size <= (MOST_CLASSES if output.activation == "softmax" else MOST_BOOSTERS) and (
+            output.output_size > 1 or output.activation != "softmax"
+        )
+
+    def learn(self, examples: Examples) -> Lesson | None:
+        matrix, inputs, effort = examples.matrix, examples.inputs, EFFORTS[examples.preset]
+        logs = [log_scale(examples) if is_log else None for is_log in scales_to_try(examples.output)]
+        kinds = [(GREEDY, log) for log in logs] + [(RANDOM, logs[-1])] * (
+            len(examples.target) < effort.random_rows
+        )
+        recipes = [
+            Recipe(self._settings(examples, own), own is GREEDY, _goals(examples, log)) for own, log in kinds
+        ]
+        numbers, left = matrix.numbers(inputs), examples.deadline - time.monotonic()
+        job = Job(
+            plain_columns(matrix, inputs),
+            np.where(np.isnan(numbers), matrix.field("middle"), numbers),
+            matrix.field("zero"),
+            matrix.labels(inputs),
+            matrix.label_sizes,
+            [(tokens, feature.size) for key, feature in matrix.bags.items() for tokens in [inputs[key]]],  # type: ignore[misc]
+            examples.columns,
+            examples.weights,
+            examples.folds,
+            recipes,
+            effort.derived,
+            self.max_rounds or effort.max_rounds,
+            examples.threads,
+            time.time() + left,
+        )
+        return _lesson(
+            examples, call_apart(grow, job, "Growing the trees"), recipes, [log for _, log in kinds]
+        )
+
+    def _settings(self, examples: Examples, kind: dict[str, Any]) -> dict[str, Any]:
+        rows, is_random = len(examples.target), kind is RANDOM
+        leaves, rate = next(own for below, *own in SIZES if rows < below)
+        rate *= EFFORTS[examples.preset].rate * (1.33 if is_random else 1)
+        rate *= 2 if examples.output.output_size > MANY_CLASSES else 1
+        return kind | {
+            "num_leaves": self.num_leaves or int(leaves) * (1 + is_random),
+            "learning_rate": self.learning_rate or min(rate, 0.25),
+            "min_data_in_leaf": max(min(kind["min_data_in_leaf"], rows // 20), 1),
+            "min_data_in_bin": 1 if rows < 200 else 3,
+            "max_depth": MAX_DEPTH,
+            "max_bin": 127,
+            "bagging_fraction": 0.8,
+            "bagging_freq": 1,
+            "lambda_l2": 1.0,
+            "seed": examples.seed % 2**30,
+        }
+
+
+def _goals(examples: Examples, log: LogScale | None) -> list[Goal]:
+    output: Any = examples.output
+    y, loss = examples.columns, output.output.loss
+    weights = np.broadcast_to(examples.cell_weights, y.shape)
+    shares = ((y * weights).sum(axis=0) + 0.5) / (weights.sum(axis=0) + 1)
+    if output.activation == "softmax":
+        settings = {"objective": "multiclass", "num_class": y.shape[1]}
+        return [Goal(list(range(y.shape[1])), settings, examples.target, examples.weights, np.log(shares))]
+    if log:
+        named = {1: {"objective": "poisson"}, 2: {"objective": "gamma"}}
+        settings = named.get(log.power, {"objective": "tweedie", "tweedie_variance_power": log.power})  # type: ignore[call-overload]
+        labels = log.relative(y[:, 0])
+        least = np.average(log.losses(np.log(labels + 1e-12), labels)[0], weights=examples.weights)
+        return [Goal([0], settings, labels, examples.weights, np.zeros(1), float(least))]
+    goals = []
+    for at in range(output.output_size):
+        labels = y[:, min(at, y.shape[1] - 1)]
+        own = np.ascontiguousarray(weights[:, min(at, y.shape[1] - 1)])
+        if output.activation == "sigmoid":
+            settings, start = {"objective": "binary"}, np.log(shares[at] / (1 - shares[at]))
+        elif loss["type"] == "mean_squared_error":
+            settings, start = {"objective": "l2"}, np.average(labels, weights=own)
+        elif loss["type"] == "huber":
+            settings, start = {"objective": "huber", "alpha": loss["delta"]}, np.median(labels)
+        else:
+            level = output.levels[at] if loss["type"] == "quantile" else 0.5
+            settings, start = {"objective": "quantile", "alpha": level}, np.quantile(labels, level)
+        goals.append(Goal([at], settings, labels, own, np.array([start], np.float64)))
+    return goals
+
+
+def _lesson(examples: Examples, grown: Grown, recipes: list[Recipe], logs: list[LogScale | None]) -> Lesson:
+    """Weigh the kinds of trees by their held-out answers, and write those that count as one graph."""
+    answers: list[NDArray[Any]] = []
+    for at, own in enumerate(grown.held_out):
+        if log := logs[at]:
+            logs[at], own = log.adding_up(log.scaled(own), examples)
+        answers.append(own)
+    scored = examples.folds.scored
+    mixing = Mixing(
+        examples.output, [own[scored] for own in answers], examples.target[scored], examples.weights[scored]
+    )
+    shares = mixing.best(range(len(answers)))
+    shares = np.where(shares >= LEAST_SHARE * shares.sum(), shares, 0)
+    shares /= shares.sum()
+    graph = MatrixGraph(examples.matrix)
+    columns, total, steps = write_columns(graph, grown), "", 0.0
+    for at in np.flatnonzero(shares).tolist():
+        start = np.concatenate([goal.start for goal in recipes[at].goals])
+        logits = write_forest(graph, columns, grown.forests[at], start)
+        if log := logs[at]:
+            logits = from_log(graph, logits, log.mean, log.zero)
+        logits = graph.op("Mul", logits, np.float32(shares[at]))
+        total, steps = (
+            graph.op("Add", total, logits) if total else logits,
+            steps + grown.forests[at].steps.sum(),
+        )
+    held_out = np.tensordot(shares, answers, 1).astype(np.float32)
+    return Lesson(
+        graph.state(total, examples.output.output_size),
+        held_out,
+        0.5 + STEP_MICROSECONDS * float(steps),
+        grown.is_cut_short,
+    )
