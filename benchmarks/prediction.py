@@ -18,19 +18,20 @@ from pathlib import Path
 from common import command, measured
 
 import colonnade
+from colonnade.config.files import read_config, to_yaml
 
 JOBS = Path(__file__).with_name("peers")
 TRAINING_ROWS, TEST_ROWS = 20_000, 100_000
-TARGETS = {  # As shares of CatBoost's, for the default network and the distilled one.
-    "predict, CSV to Parquet (s)": (1, 0.5),
-    "its peak memory (MB)": (0.33, 0.33),
-    "from start to one row written (s)": (1, 1),
-    "predict_one, warm (ms)": (0.75, 0.5),
+TARGETS = {  # As shares of CatBoost's, for the default blend, its network alone, and the distilled blend.
+    "predict, CSV to Parquet (s)": (2, 1, 0.5),
+    "its peak memory (MB)": (0.33, 0.33, 0.33),
+    "from start to one row written (s)": (1, 1, 1),
+    "predict_one, warm (ms)": (1.5, 0.75, 0.5),
 }
 
 
 def prepare(work: Path, generator: str, peer: list[object], rows: int) -> None:
-    """Write the tables and train the three models, unless an earlier run has."""
+    """Write the tables and train the four models, unless an earlier run has."""
     if (work / "distilled" / "model").exists():
         return
     for seed, (name, count) in enumerate(
@@ -39,16 +40,18 @@ def prepare(work: Path, generator: str, peer: list[object], rows: int) -> None:
         measured([sys.executable, generator, count, work / f"{name}.csv", seed])
     train = work / "train.csv"
     measured([*peer, "train", train, work / "catboost.cbm"])
-    command(
-        "train",
-        "--config",
-        work / "train.yaml",
-        "--dataset",
-        train,
-        "--output_directory",
-        work / "default",
-        "--overwrite",
-    )
+    (work / "network.yaml").write_text(to_yaml(read_config(work / "train.yaml") | {"learners": ["network"]}))
+    for config, name in (("train.yaml", "default"), ("network.yaml", "network")):
+        command(
+            "train",
+            "--config",
+            work / config,
+            "--dataset",
+            train,
+            "--output_directory",
+            work / name,
+            "--overwrite",
+        )
     command(
         "distill",
         "--model_path",
@@ -87,14 +90,14 @@ def main() -> None:
     parser.add_argument("--work", type=Path)
     arguments = parser.parse_args()
     compileall.compile_dir(Path(colonnade.__file__).parent, quiet=1)  # As pip has done for the peer.
-    peer, sides = [arguments.peer, JOBS / "catboost_jobs.py"], ("catboost", "default", "distilled")
+    peer, sides = [arguments.peer, JOBS / "catboost_jobs.py"], ("catboost", "default", "network", "distilled")
     with tempfile.TemporaryDirectory() as temporary:
         work = arguments.work or Path(temporary)
         work.mkdir(exist_ok=True)
         prepare(work, arguments.generator, peer, arguments.rows)
         runs = [[figures(work, side, peer) for side in sides] for _ in range(arguments.repeats)]
         auc = json.loads((work / "distilled" / "distillation.json").read_text())["metrics"]["y"]
-    print(f"| | CatBoost | default network | distilled |\n{'| --- ' * 4}|")
+    print(f"| | CatBoost | default blend | network alone | distilled |\n{'| --- ' * 5}|")
     for at, (title, targets) in enumerate(TARGETS.items()):
         theirs, *ours = (min(run[side][at] for run in runs) for side in range(len(sides)))
         cells = [

@@ -1,10 +1,10 @@
-"""Measure the presets beside CatBoost and AutoGluon on real tables, and print the tables of docs/benchmarks.md.
+"""Measure the presets beside CatBoost and AutoGluon on real tables, for docs/benchmarks.md.
 
 Usage: python benchmarks/tables.py TABLE... --work FOLDER [--sides fast balanced best catboost autogluon]
 
-A TABLE is a folder with train.csv, test.csv, a config.yaml of names and types, and a task.json with its `target`,
-`task` and `metric` (roc_auc with a `positive` label, log_loss or rmse). Each peer is installed into an environment
-of its own under FOLDER. Results are kept there, so a later call runs only what is missing.
+A TABLE is a folder with train.csv, test.csv, a config.yaml of names and types, and a task.json with its
+`target`, `task` and `metric` (roc_auc with a `positive` label, log_loss or rmse). Each peer gets its own
+environment under FOLDER. Results are kept there, so a later call runs only what is missing.
 """
 
 import argparse

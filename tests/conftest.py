@@ -1,4 +1,6 @@
 import os
+from contextlib import nullcontext
+from pathlib import Path
 
 import pytest
 
@@ -8,12 +10,47 @@ pytest.register_assert_rewrite("helpers")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
+# The guarantees' tests in these files train models of their own, and do so a second time as blends.
+ON_BLENDS = (
+    "predict/test_rows.py",
+    "predict/test_values.py",
+    "training/test_training.py",
+    "distributed/test_models.py",
+)
+GUARANTEES = {
+    line.split()[-1]
+    for line in Path(__file__).with_name("guarantees.txt").read_text().splitlines()
+    if "::" in line
+}
+# These count a network's steps, or try many settings of it.
+NETWORK_ONLY = ("accumulation", "any_row_count", "not_finite")
+
+
+def pytest_generate_tests(metafunc):
+    path, _, name = metafunc.definition.nodeid.partition("::")
+    trains = path.endswith(ON_BLENDS) and "model" not in metafunc.fixturenames
+    if trains and f"{path}::{name}" in GUARANTEES and not any(each in name for each in NETWORK_ONLY):
+        metafunc.fixturenames.append("learned_as")
+        metafunc.parametrize(
+            "learned_as", ["network", pytest.param("blend", marks=pytest.mark.slow)], indirect=True
+        )
+
+
+@pytest.fixture
+def learned_as(request):
+    from helpers import as_blend
+
+    with as_blend() if request.param == "blend" else nullcontext():
+        yield
+
+
 @pytest.fixture(scope="session")
 def model():
-    """The default model with all input and output types. Tests must leave it as it is."""
-    from helpers import customers, trained
+    """A blend with all input and output types. Tests must leave it as it is."""
+    from helpers import as_blend, customers, trained
 
-    return trained(customers(400), epochs=8)
+    with as_blend():
+        return trained(customers(400), epochs=8)
 
 
 @pytest.fixture

@@ -1,13 +1,17 @@
 """Small seeded tables with a known rule, and the configs that fit them."""
 
+from contextlib import contextmanager
+
 import numpy as np
 import pyarrow as pa
+import pytest
 
 import colonnade
 
 INPUTS = {"age": "number", "income": "number", "job": "category", "owner": "binary", "since": "date"}
 OUTPUTS = {"churn": "binary", "spend": "number", "tier": "category"}
 LINEAR = {"type": "concat"}
+LEARNERS = {}  # While a test runs on a blend, this has the key that makes every config one.
 SMALL = {"num_members": 2, "output_size": 16, "num_fc_layers": 2}
 
 
@@ -41,7 +45,31 @@ def config(inputs=INPUTS, outputs=OUTPUTS, combiner=SMALL, preprocessing=None, *
         "combiner": combiner,
         "preprocessing": preprocessing,
         "trainer": {"epochs": 2} | trainer,
-    }
+    } | LEARNERS
+
+
+@contextmanager
+def every_learner_kept():
+    """Give each learner of a blend a fixed weight, so that a test reaches all of them."""
+
+    def weights(self, output, rows):
+        count = len(self.candidates[output.name])
+        return np.array([0.2, 0.4, 0.4]) if count == 3 else np.full(count, 1 / count)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("colonnade.training.blending.Blending._weights", weights)
+        yield
+
+
+@contextmanager
+def as_blend():
+    """Make each config of `config` a blend of all three learners."""
+    LEARNERS["learners"] = ["network", {"type": "trees", "max_rounds": 30}, "linear"]
+    try:
+        with every_learner_kept():
+            yield
+    finally:
+        LEARNERS.clear()
 
 
 def untrained(*arguments, **settings):

@@ -2,7 +2,7 @@
 
 Usage: python table_peers.py catboost|autogluon FOLDER OUT.parquet
 
-It prints the CPU seconds of training, which leave out the imports. FOLDER is as `benchmarks/tables.py` describes.
+It prints the CPU seconds of training, without the imports. `benchmarks/tables.py` describes FOLDER.
 """
 
 import json

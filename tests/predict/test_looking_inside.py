@@ -14,7 +14,8 @@ from colonnade.cli import main
 DATA = customers(23, seed=1)
 
 
-def test_last_hidden_and_the_weights_rebuild_the_logits(model):
+def test_last_hidden_and_the_weights_rebuild_the_logits():
+    model = trained(customers())
     table = model.collect_activations(DATA, "last_hidden", keep="id", batch_size=5)
     assert table.schema.names == ["id", "churn_last_hidden", "spend_last_hidden", "tier_last_hidden"]
     weight, bias = model.collect_weights("decoders.1").values()

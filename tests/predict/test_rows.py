@@ -237,6 +237,7 @@ def test_a_failure_leaves_the_old_output_and_the_mode(model, tmp_path):
     model = deepcopy(model)  # Once its network is taken, a model predicts through that.
     output, data = tmp_path / "out.csv", customers(30)
     output.write_text("old")
+    assert model.network is not None
     before = model.evaluate(data)
 
     def fail(*_):

@@ -40,15 +40,16 @@ def python(tmp_path):
     return run
 
 
-@pytest.fixture(scope="module")
-def through_torch():
-    model = colonnade.Model.load(MODEL, device="cpu")
+@pytest.fixture(scope="module", params=["v2_graph", "v2_blend"])
+def through_torch(request):
+    model = colonnade.Model.load(SAVED / request.param / "model", device="cpu")
+    model.folder = SAVED / request.param / "model"
     assert model.network is not None
     return model
 
 
 def test_the_commands_give_torchs_answers(python, through_torch, tmp_path):
-    given = ["--model_path", MODEL, "--dataset", "rows.parquet"]
+    given = ["--model_path", through_torch.folder, "--dataset", "rows.parquet"]
     python("-m", "colonnade", "predict", *given, "--output", "answers.parquet")
     assert_same(pq.read_table(tmp_path / "answers.parquet"), through_torch.predict(tmp_path / "rows.parquet"))
     python("-m", "colonnade", "evaluate", *given, "--output_directory", "scores", "--explain")
@@ -79,7 +80,7 @@ with TestClient(create_app(pipeline, Capacity(10**6, 10), None)) as client:
 
 
 def test_a_model_is_saved_again_and_served(python, through_torch):
-    answer = json.loads(python("-c", SERVE, MODEL, json.dumps(ROWS[0])).stdout)
+    answer = json.loads(python("-c", SERVE, through_torch.folder, json.dumps(ROWS[0])).stdout)
     assert_close(answer, through_torch.predict_one(ROWS[0]))
 
 

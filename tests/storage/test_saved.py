@@ -157,7 +157,8 @@ def test_a_failed_save_leaves_the_model_that_was_there(folder, monkeypatch):
     assert_answers(colonnade.Model.load(folder, device="cpu"), LATEST, 1e-5)
 
 
-def test_a_model_that_is_replaced_while_it_loads_is_not_mixed_with_the_new_one(folder, monkeypatch):
+def test_a_model_that_is_replaced_while_it_loads_is_not_mixed_with_the_new_one(tmp_path, monkeypatch):
+    trained(customers(50)).save(folder := tmp_path / "model")
     other = trained(customers(40))
     monkeypatch.setattr("colonnade.storage.load.migrate", lambda contents: other.save(folder))
     with pytest.raises(colonnade.ModelError, match="replaced while it was loading"):

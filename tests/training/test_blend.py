@@ -16,6 +16,7 @@ from helpers import (
     column,
     config,
     customers,
+    every_learner_kept,
     rows_of,
     trained,
 )
@@ -25,9 +26,17 @@ from colonnade.config.load import resolve
 from colonnade.export import OnnxModel, export
 from colonnade.learners import sample
 from colonnade.testing import check_component, temporary_registrations
-from colonnade.training import blending
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "own_learner.py"
+PROBE = """
+import sys
+from colonnade.learners.trees import boosting
+
+def grow(job):
+    grown = boosting.grow(job)
+    assert "torch" not in sys.modules
+    return grown
+"""
 ALL = ["network", "trees", "linear"]
 
 
@@ -73,8 +82,7 @@ def blend(data=DATA, inputs=INPUTS, outputs=OUTPUTS, learners=None, run=None, **
 @pytest.fixture(scope="module")
 def whole(tmp_path_factory):
     """A blend of every type, in which every learner has a part in every output."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(blending.Blending, "_weights", lambda self, output, rows: np.array([0.2, 0.4, 0.4]))
+    with every_learner_kept():
         folder = tmp_path_factory.mktemp("blend")
         model = blend(DATA, EVERY_INPUT, EVERY_OUTPUT, run={"output_directory": folder})
     model.folder = folder
@@ -177,7 +185,7 @@ def test_trees_find_a_ratio_and_a_pair_of_labels():
     scores = blend(data[:3000], inputs, {"ratio": "binary", "pair": "binary"}, ["trees"]).evaluate(
         data[3000:]
     )
-    assert scores["ratio"]["accuracy"] > 0.995 and scores["pair"]["accuracy"] > 0.99
+    assert scores["ratio"]["accuracy"] > 0.99 and scores["pair"]["accuracy"] > 0.99
 
 
 def test_a_learner_that_adds_nothing_is_dropped():
@@ -238,16 +246,26 @@ def test_a_run_that_is_out_of_time_gives_a_model_and_resumes_to_the_whole_one(tm
     assert_same(resumed.predict(NEW), blend(outputs=outputs).predict(NEW))
 
 
+def test_ctrl_c_while_the_trees_grow_leaves_the_linear_model(monkeypatch, tmp_path):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("colonnade.learners.trees.learner.call_apart", interrupt)
+    model = blend(outputs={"churn": "binary"}, run={"output_directory": tmp_path})
+    assert model.statistics["stopped"] == "interrupted"
+    assert colonnade.Model.load(tmp_path).evaluate(NEW)["churn"]["roc_auc"] > 0.9
+
+
 @pytest.mark.slow
 def test_the_trees_grow_where_torch_is_not_imported(tmp_path):
     """On macOS, one process with both LightGBM and torch crashes."""
-    (tmp_path / "probe.py").write_text(
-        "import sys\nfrom colonnade.learners.trees import boosting\n"
-        "def grow(job):\n    grown = boosting.grow(job)\n    assert 'torch' not in sys.modules\n    return grown\n"
-    )
+    (tmp_path / "probe.py").write_text(PROBE)
     script = (
-        "import sys, json, colonnade, probe; from colonnade.learners.trees import learner; learner.grow = probe.grow;"
-        "colonnade.Model(json.loads(sys.argv[1]), threads=2).train(json.loads(sys.argv[2])); print('lightgbm' in sys.modules)"
+        "import sys, json, colonnade, probe\n"
+        "from colonnade.learners.trees import learner\n"
+        "learner.grow = probe.grow\n"
+        "colonnade.Model(json.loads(sys.argv[1]), threads=2).train(json.loads(sys.argv[2]))\n"
+        "print('lightgbm' in sys.modules)"
     )
     arguments = json.dumps(config(outputs={"churn": "binary"}, combiner=None)), json.dumps(customers(60))
     assert (

@@ -69,10 +69,10 @@ def test_an_interval_is_the_same_alone_after_saving_and_from_the_command(model, 
 @pytest.mark.parametrize("rows", [9, 19, 100, 2_345])
 def test_the_bound_is_the_conformal_rank_or_just_above(rows):
     errors = np.random.default_rng(rows).permutation(rows) + 1.0
-    fitted = Intervals.fit(np.zeros(rows), errors)
+    fitted = Intervals.fit(np.zeros(rows), errors, widens=False)
     for level in (0.1, 0.5, 0.9):
         exact = np.ceil(round((rows + 1) * level, 6))
-        assert -1e-6 <= fitted.reach(np.zeros(1), level)[0] - exact <= rows / 1000 + 1e-6
+        assert -1e-6 <= fitted.reaches(np.zeros(1), level)[1][0] - exact <= rows / 1000 + 1e-6
 
 
 def test_an_interval_that_cannot_be_given_is_refused(model):

@@ -157,7 +157,9 @@ def test_a_junk_column_of_many_labels_costs_next_to_nothing():
     training, test = (
         {name: cells[rows] for name, cells in data.items()} for rows in (slice(6000), slice(6000, None))
     )
-    with_junk = blend(training, "binary", surname="category").evaluate(test)["y"]["roc_auc"]
+    model = blend(training, "binary", surname="category")
+    with_junk = model.evaluate(test)["y"]["roc_auc"]
+    assert max(each["score"] for each in model.statistics["learners"]["y"]) < with_junk + 0.003
     del training["surname"]
     assert with_junk > blend(training, "binary").evaluate(test)["y"]["roc_auc"] - 0.005
 

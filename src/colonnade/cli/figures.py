@@ -72,7 +72,8 @@ def training_summary(statistics: Mapping[str, Any], config: Mapping[str, Any]) -
     if learners:
         what, reason = "a blend", "" if stopped in ("completed", "early_stop") else reason
     lines = [
-        f"Trained {what} on {count(statistics['rows']['training'], 'row')}, in {statistics['seconds']:,.1f} s. {reason}".strip()
+        f"Trained {what} on {count(statistics['rows']['training'], 'row')}, "
+        f"in {statistics['seconds']:,.1f} s. {reason}".strip()
     ]
     columns: dict[str, Metrics] = {}
     if statistics["final_validation"]:

@@ -1,6 +1,6 @@
 """A blend as torch modules, for the formats that hold only tensor operations.
 
-A learner's graph is run node by node, so an export computes what `predict` does, and nothing is written twice.
+A learner's graph is run node by node, so an export computes just what `predict` does.
 """
 
 from collections.abc import Callable, Mapping
@@ -78,7 +78,7 @@ class Lookup(nn.Module):
 
 
 class TensorTrees(nn.Module):
-    """Walks all trees at once, a level at a time. Its arguments are those of ONNX's `TreeEnsembleRegressor`."""
+    """Walks all trees at once, a level at a time. It takes the attributes of a `TreeEnsembleRegressor`."""
 
     nodes: Tensor  # For each node: its column, its threshold, and its two children. A leaf is its own child.
     leaves: Tensor

@@ -94,7 +94,7 @@ class Subject(ABC):
         return {port.name: each.numpy() for port, each in zip(self.outputs, outputs, strict=True)}
 
     def program(self, module: nn.Module | None = None, more: tuple[Tensor, ...] = ()) -> ExportedProgram:
-        """Capture the module with torch.export, or another that has the same inputs and then `more` of them."""
+        """Capture the module with torch.export, or another that has the same inputs and then `more`."""
         axes = tuple(
             {axis: Dim.DYNAMIC for axis, size in enumerate(port.shape) if size is None}
             for port in self.inputs

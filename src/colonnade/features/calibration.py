@@ -163,7 +163,7 @@ class Intervals:
         return max(math.ceil(round((self.rows + 1) * level, 9)), 1)
 
     def reaches(self, signs: NDArray[Any], level: float) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """Return how far each row's interval reaches down and up, to hold the share `level` of the true values."""
+        """Return how far each row's interval reaches down and up, to hold that share of the true values."""
         place = (self.rank(level) - 1) * len(self.scores) // self.rows
         down = up = self.scores[place]
         # A few ways to share the misses between the two sides are tried. More would fit them to these rows.

@@ -57,7 +57,7 @@ def from_log(library: Any, logs: Any, mean: float, zero: float) -> Any:
 
 
 def deviance(library: Any, answer: Any, target: Any, mean: float, zero: float, power: float) -> Any:
-    """Return the Tweedie deviance of scaled values, in multiples of the mean. Power 1 is Poisson's, and 2 gamma's."""
+    """Return the Tweedie deviance of scaled values, in multiples of the mean. Power 1 is Poisson's."""
     mu, y = (library.clip((each - zero) / (mean - zero), 1e-7, None) for each in (answer, target))
     if power == 1:
         return 2 * (y * library.log(y / mu) - y + mu)

@@ -109,7 +109,7 @@ class InputMatrix:
         return np.asarray(inputs[LABELS]) if LABELS in inputs else np.empty((rows, 0), np.int64)
 
     def dense(self, inputs: Mapping[str, Array]) -> NDArray[np.float32]:
-        """Return one matrix with no missing value: the numbers, and a 0 or 1 for each common label and token."""
+        """Return the numbers, with no missing value, beside a 0 or 1 for each common label and token."""
         numbers = self.numbers(inputs)
         parts = [
             np.where(np.isnan(numbers), self.field("middle"), numbers).clip(
@@ -122,7 +122,7 @@ class InputMatrix:
         return np.concatenate(parts, axis=1, dtype=np.float32)
 
     def beyond(self, inputs: Mapping[str, Array]) -> NDArray[np.float32]:
-        """Return how far each row lies past the training range of a number or a date, in widths of that range."""
+        """Return how far each row lies past the training range of a number or date, in its widths."""
         low, high = self.field("low"), self.field("high")
         used = np.flatnonzero((self.field("runs_on") > 0) & (high > low))
         x, low, high = self.numbers(inputs)[:, used], low[used], high[used]

@@ -1,4 +1,4 @@
-"""Importing this registers the built-in learners. The network is not among them, since it has its own keys."""
+"""Importing this registers the built-in learners. The network has keys of its own, and isn't one."""
 
 from colonnade.learners import linear
 from colonnade.learners.trees import learner

@@ -36,7 +36,7 @@ ROWS_PER_COLUMN, SCREENINGS = 4, 3  # With fewer rows than that, a model of a fe
 
 
 class Design:
-    """The columns that the model reads: standardized numbers in a dense matrix, and the rest in a sparse one."""
+    """The model's columns: standardized numbers in a dense matrix, and the rest in a sparse one."""
 
     def __init__(self, examples: Examples) -> None:
         matrix, inputs = examples.matrix, examples.inputs

@@ -13,7 +13,7 @@ from colonnade.predict.graph import ROW_VALUES
 
 
 class MatrixGraph(GraphBuilder):
-    """A graph with an input for each of a layout's groups. `export/learned.py` runs the same nodes in torch."""
+    """A graph with an input for each of a layout's groups. `export/learned.py` runs its nodes in torch."""
 
     def __init__(self, matrix: InputMatrix) -> None:
         super().__init__()

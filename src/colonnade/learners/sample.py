@@ -36,7 +36,7 @@ def fold_count(config: Config, rows: int, validated: bool) -> int:
 
 @dataclass
 class Sample:
-    """The rows that the learners hold in memory: training rows by their `numbers`, then any validation rows."""
+    """The rows that the learners hold: training rows by their `numbers`, then any validation rows."""
 
     arrays: Arrays
     numbers: NDArray[np.int64]
@@ -81,7 +81,7 @@ class Sample:
         return np.asarray(self.arrays[array_name(role, output.name)])
 
     def junk(self, layout: Layout) -> set[str]:
-        """Return the inputs of many labels in which rows of one label have no more alike targets than others."""
+        """Return the inputs of many labels in which sharing a label makes no targets more alike."""
         found = set()
         for at, feature in enumerate(layout.groups.get(LABELS, [])):
             codes = np.asarray(self.arrays[array_name("input", LABELS)])[:, at]
@@ -108,6 +108,6 @@ class Sample:
         return float(sum(products) / np.sqrt(2 * pairs * len(products)))
 
     def held_by_members(self, members: int) -> NDArray[np.int64]:
-        """Return the positions of the rows that each member holds out, as `[members, n]`, with repeats to fill."""
+        """Return the positions of each member's held-out rows, as `[members, n]`, with repeats to fill."""
         rows = [np.flatnonzero(held) for _, held in self.folds]
         return np.stack([np.resize(rows[at % len(rows)], max(map(len, rows))) for at in range(members)])

@@ -45,7 +45,7 @@ class LogScale:
         return (push / high if high else logs) - (pull / low if low else relative * logs), push - pull
 
     def adding_up(self, held_out: NDArray[Any], examples: Examples) -> tuple["LogScale", NDArray[Any]]:
-        """Return the scale and the held-out answers, both stretched so that those add up to the true total."""
+        """Return the scale and the held-out answers, stretched so that those add up to the true total."""
         weights = examples.weights * examples.folds.scored
         true, answered = (float((each - self.zero) @ weights) for each in (examples.target, held_out[:, 0]))
         factor = min(max(true / max(answered, 1e-30), 0.5), 2.0)

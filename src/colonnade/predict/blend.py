@@ -48,7 +48,7 @@ class Trend:
 
 
 def trend_of(library: Any, trends: Sequence[Trend], inputs: Mapping[str, Any]) -> Any:
-    """Return the sum of the trends as `[rows, 1]`. `library` is numpy or torch, whichever the inputs are of."""
+    """Return the sum of the trends as `[rows, 1]`. `library` is numpy or torch, as the inputs are."""
     total: Any = 0.0
     for each in trends:
         group, reach = inputs[each.group], TREND_REACH * (each.high - each.low)
@@ -188,7 +188,7 @@ class BlendPredictor(Predictor):
 
 
 def checked_logits(logits: Any, rows: int, learner: str, output: FeatureType) -> NDArray[np.float32]:
-    """Return a learner's logits as float32, or raise a `ComponentError` unless they are finite and in shape."""
+    """Return a learner's logits as float32, or raise a `ComponentError` unless they fit the output."""
     if np.shape(logits) != (rows, output.output_size) or not np.isfinite(logits).all():
         raise ComponentError(
             f"The learner {quote(learner)} must give the output {quote(output.name)} finite logits of shape "

@@ -34,14 +34,16 @@ def check_component(
     """Train a small model around a component, and raise a `ComponentError` that says what is wrong with it.
 
     It checks shapes, gradients, that a row's answer doesn't depend on its batch, saving and loading, and
-    that metrics and statistics merge. A learner must also learn something, and the same for one seed. Some cells of the made-up rows are missing.
+    that metrics and statistics merge. A learner must also learn something, and the same for one seed.
+    Some cells of the made-up rows are missing.
 
     Args:
         component: A registered class, or its name. Everything registered under it is checked.
         options: The component's settings, as in a config.
         kind: Check only the component of this kind, where several share the name.
         feature_type: Check it for this type only, and not for each type that it serves. For a combiner, a
-            learner or a model type this is the output's type, and by default there is a number, a binary and a category.
+            learner or a model type this is the output's type, and by default there is a number, a binary
+            and a category.
         cells: Examples of the feature type's cells, for a type of your own that doesn't read numbers.
 
     Raises:

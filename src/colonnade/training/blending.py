@@ -33,7 +33,7 @@ logger = logging.getLogger("colonnade")
 T = TypeVar("T")
 
 SURE_ROWS = 5_000  # On more held-out rows, choosing a few weights can't flatter their score.
-# A learner stays if it lowers the loss by the first share, plus the second for each microsecond that it costs.
+# A learner stays if it lowers the loss by the first share, plus the second for each microsecond a row.
 LEAST_GAIN, GAIN_PER_MICROSECOND, MOST_GAIN = 1e-4, 1e-4, 4e-3
 TIME_SHARES = {NETWORK: 5.0, "linear": 1.0}  # Any other learner's is `TIME_SHARE`.
 TIME_SHARE = 4.0
@@ -96,7 +96,7 @@ class Blending:
             first, last = (np.searchsorted(epoch_rows, sample.numbers, side) for side in ("left", "right"))
             self.repeats[: len(first)] = last - first
         self.candidates: dict[str, list[Candidate]] = {each.name: [] for each in layout.outputs}
-        self.group, self.ran_out_of_time = group, False
+        self.group, self.ran_out_of_time, self.was_interrupted = group, False, False
         self.trends = self._first(lambda: {each.name: self._trends(each) for each in layout.outputs})
 
     def _first(self, job: Callable[[], T]) -> T:
@@ -135,7 +135,13 @@ class Blending:
         if key in known:
             self.candidates = {name: list(own) for name, own in known[key].items()}
             return
-        self.ran_out_of_time = self._first(lambda: self._learn(seed, threads, deadline))
+        try:
+            self.ran_out_of_time = self._first(lambda: self._learn(seed, threads, deadline))
+        except KeyboardInterrupt:  # The learners that have finished make the model, if they can.
+            if self.group.size > 1 or not all(self.candidates.values()):
+                raise
+            self.was_interrupted = True
+            return
         known.clear()
         if not self.ran_out_of_time:
             known[key] = {name: list(own) for name, own in self.candidates.items()}
@@ -204,7 +210,8 @@ class Blending:
             own, rows = self.candidates[output.name], self._scored(output)
             if not own:
                 raise DataError(
-                    f"No learner had the rows or the time to learn {quote(output.name)}. Add network to learners."
+                    f"No learner had the rows or the time to learn {quote(output.name)}. "
+                    "Add network to learners."
                 )
             weights = self._weights(output, rows)
             answers = np.array([each.lesson.held_out for each in own])
@@ -229,7 +236,7 @@ class Blending:
         return self.sample.folds.scored & (self._shares(output) > 0)
 
     def _weights(self, output: FeatureType, rows: NDArray[np.bool_]) -> NDArray[np.float64]:
-        """Return the best weights on these rows, once each learner that earns too little for its cost is dropped."""
+        """Return the best weights on these rows, without the learners that earn too little for their cost."""
         lessons = [each.lesson for each in self.candidates[output.name]]
         if not rows.any():
             return np.eye(len(lessons))[0]

@@ -292,7 +292,8 @@ def fit(
                 "share only gradients. Train it on one worker."
             )
         where = f"the {trainer.runtime.device}" if group.size == 1 else f"{group.size} workers"
-        if network._learns():
+        trains = network._learns() and not (blending and blending.was_interrupted)
+        if trains:
             logger.info(f"Training {weights:,} weights on {prepared.rows['training']:,} rows, on {where}.")
             trainer.fit(
                 network,
@@ -307,14 +308,14 @@ def fit(
             if blending is None:
                 final = _finish(network, prepared.held_out, trainer.runtime)
             else:
-                if config.has_network and group.leads:
+                if trains and group.leads:
                     lessons = held_out_lessons(network, blending.sample, trainer.runtime)
                     blending.add_network(lessons, time.monotonic() - began)
                 blend, final, learners = blending.finish()
         for feature in network.layout.outputs:
             if doubt := feature.calibration_notice(prepared.held_out is not None):
                 logger.warning(doubt)
-    stopped = trainer.state.stopped or "completed"
+    stopped = "interrupted" if blending and blending.was_interrupted else trainer.state.stopped or "completed"
     if blending and blending.ran_out_of_time and stopped in ("completed", "early_stop"):
         stopped = "time_limit"
     history = trainer.history

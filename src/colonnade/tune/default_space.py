@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from colonnade.config.config import Config
@@ -63,4 +64,8 @@ def with_default_space(search: Search, settled: Config) -> tuple[Search, dict[st
             "hyperopt.parameters: every key of the default space is set by the config, or means nothing to "
             "this model. List the keys to search here."
         )
+    if (
+        settled.blends and "learners" not in search.raw
+    ):  # Or a trial's `combiner` would ask for the network alone.
+        search = replace(search, raw=search.raw | {"learners": values["learners"]})
     return search.over(parameters), draws

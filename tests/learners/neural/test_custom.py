@@ -222,7 +222,9 @@ def test_a_model_type_trains_and_predicts_in_its_own_way(tmp_path):
         "model_type": "highest",
         "goal": 7,
         "input_features": [{"name": "age", "type": "number"}],
-        "output_features": [{"name": "spend", "type": "number", "preprocessing": {"normalization": None}}],
+        "output_features": [
+            {"name": "spend", "type": "number", "preprocessing": {"normalization": None}, "clip": [-9, 9]}
+        ],
         "trainer": {"epochs": 1},
     }
     colonnade.Model(config).train(DATA, output_directory=tmp_path)

@@ -89,7 +89,7 @@ def _inputs(graph: GraphBuilder, subject: Subject, names: list[str]) -> list[dic
 def _learners(
     graph: GraphBuilder, layout: Layout, parts: list[Part], columns: list[str], results: list[str]
 ) -> None:
-    """Add the parts' graphs, from the inputs' encoded `columns` to the logits that have the names `results`."""
+    """Add the parts' graphs, from the inputs' encoded `columns` to logits that are named `results`."""
     named, groups = dict(zip((each.name for each in layout.inputs), columns, strict=True)), {}
     for key, features in layout.groups.items() if parts else ():
         own = [named[each.name] for each in features]

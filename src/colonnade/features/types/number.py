@@ -26,7 +26,7 @@ from colonnade.tables.spelling import Parser
 
 FAR_WIDTHS = 1  # A value is flagged from so many widths of the training values beyond them.
 LONG_TAIL = 1.5  # A skewness.
-# An interval grows by this multiple of itself for each width of the training range that an input lies past it.
+# An interval grows by this multiple for each width of the training range that an input lies past it.
 WIDENING, MOST_BEYOND, TREND_DOUBT = 2.0, 10.0, 0.15
 
 Strategy = Annotated[
@@ -138,7 +138,7 @@ class Number(FeatureType):
         if not self.is_output:
             return codes
         values, counts = statistics.histogram.values, statistics.histogram.counts[:, 0]
-        # A capped amount, such as a policy's limit, also repeats far out. Only a code is below 0 or looks like one.
+        # A capped amount also repeats far out, but it is neither below 0 nor all nines.
         return [
             code for code in codes if counts[values == code].any() and (code < 0 or looks_like_a_code(code))
         ]
@@ -157,8 +157,9 @@ class Number(FeatureType):
             or not (moments.minimum if loss == "gamma" else moments.mean) > 0
         ):
             raise DataError(
-                f"The loss {loss} of the output {quote(self.name)} needs values {'above 0' if loss == 'gamma' else 'from 0 up'}"
-                f", without log1p, and they go from {moments.minimum:g} to {moments.maximum:g}. Choose another loss."
+                f"The loss {loss} of the output {quote(self.name)} needs values "
+                f"{'above 0' if loss == 'gamma' else 'from 0 up'}, without log1p, and they go from "
+                f"{moments.minimum:g} to {moments.maximum:g}. Choose another loss."
             )
         values, counts = (
             self.scale.apply(statistics.histogram.values).astype(float),
@@ -175,7 +176,7 @@ class Number(FeatureType):
 
     @property
     def is_skewed(self) -> bool:
-        """Whether the output is never negative and has a long tail, so that its logarithm may be easier to learn."""
+        """Whether the output is never negative and has a long tail, so its logarithm may be easier."""
         return self.shape.never_negative and self.shape.skewness > LONG_TAIL and not self.scale.log
 
     @property

@@ -28,7 +28,7 @@ def usual_range(statistics: NumberStatistics) -> list[float | None]:
 
 
 def _reach(distances: NDArray[np.float64], counts: NDArray[np.int64], most: int) -> float | None:
-    """Return a distance that parts the wild values from the rest, given the distances from the largest down."""
+    """Return a distance that parts the wild values from the rest, given all from the largest down."""
     logs = np.log(distances[distances > 0][: most + TAIL_VALUES].clip(max=1e308))
     for wild in range(most, 0, -1):
         tail = logs[wild:]

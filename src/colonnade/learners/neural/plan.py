@@ -70,7 +70,7 @@ def _scaled(plan: dict[str, Any], factor: float) -> dict[str, Any]:
 
 
 def _in_folds(plan: dict[str, Any], folds: int, preset: str) -> dict[str, Any]:
-    """Return the plan of a member for each fold of a blend. It is long, since it ends when validation says."""
+    """Return the plan of a member for each fold of a blend. It is long, since validation ends it."""
     batches, steps = IN_FOLDS[preset]
     combiner = plan["combiner"] | {"num_members": folds}
     return plan | {

@@ -165,7 +165,7 @@ class _Grower:
         self.lightgbm.Dataset(np.zeros((1, 1)), params=COMMON).construct()
 
     def _choose_derived(self) -> list[list[Derived]]:
-        """For each fold, the derived columns that a short run prefers. It sees no row that the fold holds out."""
+        """Return each fold's derived columns, as chosen by a short run that sees no held-out row."""
         job, parts = self.job, self.job.folds.parts
         usable = [
             at
@@ -238,7 +238,7 @@ class _Grower:
         )
 
     def _boost(self, recipe: Recipe, goal: Goal, held_out: Floats) -> list[Forest]:
-        """Boost all folds in step, and end them at one round, so that none is fitted to its own held-out rows."""
+        """Boost all folds in step, and end them at one round, so none is fitted to its held-out rows."""
         job, losses = self.job, list[float]()
         fits = [self._start(recipe, goal, fold) for fold in range(len(job.folds.held))]
 

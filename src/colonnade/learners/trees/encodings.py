@@ -64,13 +64,13 @@ class Means:
         columns: Any = (np.ones(len(y)), weights, *(centered.T * weights))
         sums = np.stack([np.bincount(slots, own[rows], count * size) for own in columns], axis=1)
         self.sums = sums.reshape(count, size, -1).astype(np.float32)
-        self.total = self.sums.sum(axis=0)
         self.held = folds.held
 
     def table(self, left_out: set[int] | None = None, smoothing: float = SMOOTHING) -> tuple[Floats, Floats]:
         """Return each key's number of rows and its mean, without some parts. By default those never train."""
         left_out = set(self.held if len(self.held) == 1 else ()) if left_out is None else left_out
-        sums = self.total - self.sums[list(left_out)].sum(axis=0)
+        # Taking parts away from a total would leave rounding errors that give their targets away.
+        sums = np.delete(self.sums, list(left_out), axis=0).sum(axis=0)
         return sums[:, :1], sums[:, 2:] / (sums[:, 1:2] + np.float32(smoothing))
 
 
@@ -84,7 +84,7 @@ class CrossTable:
 
 
 class Cross:
-    """Encodes one column or a combination of columns, by the mean target and, if it has many keys, the count."""
+    """Encodes a column or a combination of them by the mean target and, with many keys, by the count."""
 
     def __init__(
         self,

@@ -72,7 +72,7 @@ def write_columns(graph: MatrixGraph, grown: Grown) -> str:
 
 
 def _crosses(graph: MatrixGraph, tables: list[CrossTable]) -> str:
-    """All tables become one, in which each has a range of keys of its own, and row 0 is for an unknown key."""
+    """All tables become one, in which each has its own range of keys. Row 0 is for an unknown key."""
     op, sizes, width = graph.op, graph.matrix.label_sizes, max(each.values.shape[1] for each in tables)
     starts = np.cumsum([0, *(span(each.columns, sizes) for each in tables)])[:-1]
     keys: Any = starts

@@ -25,13 +25,14 @@ class Effort(NamedTuple):
     rate: float  # A multiple of the learning rate.
     derived: int
     max_rounds: int
+    work: float  # The most trees times rows, for one kind of trees.
     random_rows: float  # A table with fewer rows also gets trees that split at random thresholds.
 
 
 EFFORTS = {
-    "fast": Effort(1.6, 16, 500, 0),
-    "balanced": Effort(1.0, 20, 1500, 5_000),
-    "best": Effort(0.5, 28, 4000, np.inf),
+    "fast": Effort(1.6, 16, 500, 1e8, 0),
+    "balanced": Effort(1.0, 20, 1500, 2.5e8, 5_000),
+    "best": Effort(0.5, 28, 4000, 1.5e9, np.inf),
 }
 # For a table with fewer rows than the first number: the leaves of a tree, and the learning rate.
 SIZES = (
@@ -43,6 +44,8 @@ SIZES = (
     (np.inf, 128, 0.1),
 )
 MOST_CLASSES, MOST_BOOSTERS, MANY_CLASSES = 30, 12, 10
+FEW_LEAVES, MANY_CLASSES_RATE = 20, 0.12
+FEWEST_ROUNDS, LEAST_PATH = 80, 25.0  # Where few rounds can be afforded, the rate times their number is this.
 MAX_DEPTH = 14  # As tensor operations, every tree takes as many steps as the deepest.
 LEAST_SHARE = 0.15  # A kind of trees that gets less of the weight is dropped.
 STEP_MICROSECONDS = 0.004
@@ -93,7 +96,7 @@ class TreesLearner(Learner):
             examples.folds,
             recipes,
             effort.derived,
-            self.max_rounds or effort.max_rounds,
+            self._rounds(examples),
             examples.threads,
             time.time() + left,
         )
@@ -101,11 +104,18 @@ class TreesLearner(Learner):
             examples, call_apart(grow, job, "Growing the trees"), recipes, [log for _, log in kinds]
         )
 
+    def _rounds(self, examples: Examples) -> int:
+        effort = EFFORTS[examples.preset]
+        work = len(examples.target) * len(examples.folds.held) * examples.output.output_size
+        return self.max_rounds or min(effort.max_rounds, max(int(effort.work / work), FEWEST_ROUNDS))
+
     def _settings(self, examples: Examples, kind: dict[str, Any]) -> dict[str, Any]:
         rows, is_random = len(examples.target), kind is RANDOM
         leaves, rate = next(own for below, *own in SIZES if rows < below)
         rate *= EFFORTS[examples.preset].rate * (1.33 if is_random else 1)
-        rate *= 2 if examples.output.output_size > MANY_CLASSES else 1
+        rate = max(rate, LEAST_PATH / self._rounds(examples)) if self.max_rounds is None else rate
+        if examples.output.output_size > MANY_CLASSES:  # Each tree has only one class to set apart.
+            leaves, rate = min(leaves, FEW_LEAVES), max(rate, MANY_CLASSES_RATE)
         return kind | {
             "num_leaves": self.num_leaves or int(leaves) * (1 + is_random),
             "learning_rate": self.learning_rate or min(rate, 0.25),
@@ -116,6 +126,8 @@ class TreesLearner(Learner):
             "bagging_fraction": 0.8,
             "bagging_freq": 1,
             "lambda_l2": 1.0,
+            # Rows that are right already would otherwise grow large trees that change nothing.
+            "min_sum_hessian_in_leaf": 0.1,
             "seed": examples.seed % 2**30,
         }
 

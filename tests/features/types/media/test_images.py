@@ -105,7 +105,7 @@ def test_pillow_does_not_warn_of_a_size_within_the_limit(kind, monkeypatch):
     Image.new("L", (12, 12), 7).save(file := io.BytesIO(), kind)
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
     with pictures.picture_of(file) as picture:
-        assert pictures.Frame(1, 1, 1).pixels(picture).item() == 7
+        assert pictures.PictureShape(1, 1, 1).pixels(picture).item() == 7
 
 
 def test_conv_layers_are_built_as_written():
