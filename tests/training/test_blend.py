@@ -216,6 +216,35 @@ def test_a_validation_set_is_scored_and_never_learned_from():
     assert model.evaluate(NEW)["churn"]["roc_auc"] > 0.9
 
 
+def test_a_wild_value_in_the_validation_set_reaches_no_learner():
+    x = np.random.default_rng(0).uniform(0, 6, 200)
+    data, held = {"x": x[:150], "y": np.sin(x[:150])}, {"x": x[150:], "y": np.append(np.sin(x[150:-1]), 1e5)}
+    model = blend(data, {"x": "number"}, {"y": "number"}, ["trees"], run={"validation_set": held})
+    assert np.abs(column(model.predict(data), "y_predictions")).max() < 1.5
+
+
+def test_trees_on_two_columns_learn_how_they_interact():
+    x, group = np.random.default_rng(0).uniform(0, 9, 400), np.arange(400) % 2
+    data = {"x": x, "group": group, "y": 10 * x * group - 1}
+    model = blend(data, {"x": "number", "group": "category"}, {"y": "number"}, ["trees"])
+    assert model.statistics["final_validation"]["y"]["r2"] > 0.98
+
+
+def test_rows_that_undersampling_leaves_out_are_scored():
+    data = {"x": np.arange(400) % 37, "y": np.arange(400) % 10 == 0}
+    given = config({"x": "number"}, {"y": "binary"}, None, {"undersample_majority": 1.0})
+    statistics = colonnade.Model(given, threads=1, progress=False).train(data)
+    assert statistics["final_validation"]["y"]["overall_stats"]["rows"] == 400
+
+
+def test_outputs_with_hardly_a_value_train():
+    rare = {"claim": [500.0 * (row == 3) for row in range(100)], "few": [1.0, 2.0, 3.0] + [None] * 97}
+    data, outputs = customers(100) | rare, {"claim": "number", "few": "number"}
+    for run in ({}, {"validation_set": data | {"few": [None] * 100}}):
+        answers = blend(data, outputs=outputs, run=run).predict(data)
+        assert np.isfinite([column(answers, f"{name}_predictions") for name in outputs]).all()
+
+
 def test_a_large_table_has_one_fold_of_a_sample(monkeypatch):
     monkeypatch.setitem(sample.ONE_FOLD_ROWS, "balanced", 500)
     monkeypatch.setattr(sample, "SAMPLE_ROWS", 600)

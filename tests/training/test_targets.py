@@ -114,6 +114,22 @@ def test_a_code_for_missing_in_the_target_is_missing_and_named(notices):
     assert column(model.predict(data), "y_predictions").min() > 30 and model.evaluate(data)["y"]["r2"] > 0.95
 
 
+def test_a_fixed_loss_is_no_code():
+    data = weights() | {"fails": np.arange(250) % 3 == 0}
+    data["y"] = np.where(data["fails"], -250, data["y"] ** 2)
+    assert blend(data, fails="binary").predict_one({"a": 0, "fails": True})["y_predictions"] < -100
+
+
+def test_many_lines_from_few_rows_do_not_flatter_the_score():
+    x = np.random.default_rng(0).normal(size=(25, 1100))
+    data = {f"c{at}": own for at, own in enumerate(x[1:])} | {"y": x.sum(axis=0)}
+    training, new = (
+        {name: cells[rows] for name, cells in data.items()} for rows in (slice(100), slice(100, None))
+    )
+    model, name = blend(training), "root_mean_squared_error"
+    assert model.statistics["final_validation"]["y"][name] > 0.9 * model.evaluate(new)["y"][name]
+
+
 def test_a_line_goes_on_past_the_range_and_its_intervals_widen():
     random = np.random.default_rng(0)
     x = random.uniform(0, 100, 200)
@@ -121,6 +137,13 @@ def test_a_line_goes_on_past_the_range_and_its_intervals_widen():
         blend({"x": x, "y": 2 * x + 5 + random.normal(size=200)}), {"x": [50, 110, 150, 200]}
     )
     assert middle == pytest.approx([105, 225, 305, 405], abs=2) and (np.diff(upper - lower) > 0).all()
+
+
+def test_a_typo_in_an_input_is_named_and_leaves_the_trend(notices):
+    x = np.random.default_rng(0).uniform(30, 200, 300).round()
+    model = blend({"x": np.append(6800, x[1:]), "y": 3 * x + np.arange(300) % 7})
+    assert any("1 coded as missing" in each and "6800" in each for each in notices())
+    assert model.predict_one({"x": 300})["y_predictions"] == pytest.approx(903, rel=0.03)
 
 
 def test_a_trend_in_time_goes_on():

@@ -113,9 +113,11 @@ def _model(model_path: str) -> dict[str, Any]:
 
 def _model_text(found: dict[str, Any]) -> list[str]:
     outputs = ", ".join(f"{each['name']!r} ({each['type']})" for each in found["outputs"])
-    ensemble = f", as an ensemble of {found['members']}" if found["members"] > 1 else ""
+    ensemble = f", with a network that is an ensemble of {found['members']}" if found["members"] > 1 else ""
     blended = "".join(
-        f"\n{name!r} is answered by: {', '.join(own)}." for name, own in found["learners"].items()
+        f"\n{name!r} is a blend of "
+        + ", ".join(f"{weight:.2f} x {learner}" for learner, weight in own.items())
+        for name, own in found["learners"].items()
     )
     rows = [
         [

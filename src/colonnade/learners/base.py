@@ -47,6 +47,11 @@ class Examples:
     deadline: float = math.inf
 
     @property
+    def training_weights(self) -> NDArray[np.float32]:
+        """The weights, with 0 for rows that no fold trains on, such as a validation set's."""
+        return self.weights * self.folds.trains
+
+    @property
     def columns(self) -> NDArray[np.float32]:
         """The target as `[rows, n]`: a 0 or 1 for each class of a category, and else as it is."""
         if self.output.activation == "softmax":
@@ -90,6 +95,7 @@ class Learner:
     """
 
     microseconds: ClassVar[float] = 10.0  # About what one row costs to predict, with all folds.
+    startup_seconds: ClassVar[float] = 0.0  # Under a time limit that leaves it less, it is left out.
 
     def serves(self, output: FeatureType) -> bool:
         """Say whether this learner can learn an output. By default it can learn any.

@@ -19,7 +19,7 @@ from colonnade.tables.ragged import concatenate
 
 FOLDS = {"fast": 5, "balanced": 5, "best": 8}
 # From so many rows on, one fold tells enough, and one fit on nearly all rows costs far less than several.
-ONE_FOLD_ROWS = {"fast": 5_000, "balanced": 100_000, "best": 300_000}
+ONE_FOLD_ROWS = {"fast": 25_000, "balanced": 100_000, "best": 300_000}
 ONE_FOLD_PARTS, INNER_PARTS = 10, 5
 SAMPLE_ROWS, SAMPLE_BYTES = 400_000, 2**26  # The most that the learners beside the network hold in memory.
 FEWEST_ROWS = 20

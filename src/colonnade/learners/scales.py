@@ -10,6 +10,7 @@ from colonnade.features.decoding import LARGEST_LOG, from_log
 from colonnade.learners.base import Examples
 from colonnade.predict.losses import deviance_power
 
+LEAST_RELATIVE = 1e-9  # LightGBM refuses a fold whose values are all 0.
 SKEWED_POWER = 1.5  # Of the Tweedie deviance, between that for counts and that for amounts above 0.
 
 
@@ -32,7 +33,7 @@ class LogScale:
 
     def relative(self, scaled: NDArray[Any]) -> NDArray[Any]:
         """Return scaled values as multiples of the mean."""
-        return np.maximum((scaled - self.zero) / (self.mean - self.zero), 1e-9 * (self.power == 2))
+        return np.maximum((scaled - self.zero) / (self.mean - self.zero), LEAST_RELATIVE)
 
     def scaled(self, logs: NDArray[Any]) -> NDArray[Any]:
         """Return the scaled values that a learner's logarithms stand for."""
@@ -46,7 +47,9 @@ class LogScale:
 
     def adding_up(self, held_out: NDArray[Any], examples: Examples) -> tuple["LogScale", NDArray[Any]]:
         """Return the scale and the held-out answers, stretched so that those add up to the true total."""
-        weights = examples.weights * examples.folds.scored
+        if len(examples.folds.held) == 1:  # The total of a few held-out rows says little, or may be another.
+            return self, held_out
+        weights = examples.weights
         true, answered = (float((each - self.zero) @ weights) for each in (examples.target, held_out[:, 0]))
         factor = min(max(true / max(answered, 1e-30), 0.5), 2.0)
         stretched = replace(self, mean=self.zero + factor * (self.mean - self.zero))
@@ -64,5 +67,5 @@ def scales_to_try(output: Any) -> list[bool]:
 def log_scale(examples: Examples) -> LogScale:
     """Return the logarithm's scale for a number output that is never negative."""
     output: Any = examples.output
-    mean = float(np.average(examples.target, weights=examples.weights))
+    mean = float(np.average(examples.target, weights=examples.training_weights))
     return LogScale(max(mean, output.zero + 1e-6), output.zero, deviance_power(output) or SKEWED_POWER)

@@ -67,7 +67,7 @@ def _curves(metric: str, series: Mapping[str, list[Any]], kept: list[int], compa
         name_axes(axes, "epoch", label(metric, 32))
         legend(axes, lines, list(series))
 
-    note = "Dotted lines mark the weights that were kept." if kept else ""
+    note = "Of the network alone. Dotted lines mark the epochs that it kept." if kept else ""
     if compared:
         note = "On each run's held-out rows."
     elif list(series) == ["training", "validation"]:

@@ -36,8 +36,9 @@ def learners_card(learners: Sequence[Mapping[str, Any]]) -> Html:
     """Return a card of each learner's score on the held-out rows, its weight in the blend, and its cost."""
     header, rows = learner_rows(learners)
     note = (
-        "Scores are on the held-out rows. A learner is dropped if it adds too little for its cost, which is "
-        "reckoned from its size."
+        "Scores are on the held-out rows. The blend's own can be a little worse than the best, since "
+        "no row is scored by weights that it helped to choose. A learner is dropped if it adds too little "
+        "for its cost."
     )
     return card("Learners", table(list(map(metric_name, header)), rows), note=note, kind=".double")
 

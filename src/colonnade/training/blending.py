@@ -35,7 +35,7 @@ T = TypeVar("T")
 SURE_ROWS = 5_000  # On more held-out rows, choosing a few weights can't flatter their score.
 # A learner stays if it lowers the loss by the first share, plus the second for each microsecond a row.
 LEAST_GAIN, GAIN_PER_MICROSECOND, MOST_GAIN = 1e-4, 1e-4, 4e-3
-TIME_SHARES = {NETWORK: 5.0, "linear": 1.0}  # Any other learner's is `TIME_SHARE`.
+TIME_SHARES = {NETWORK: 5.0, "linear": 1.5}  # Any other learner's is `TIME_SHARE`.
 TIME_SHARE = 4.0
 
 
@@ -94,7 +94,13 @@ class Blending:
         self.repeats = np.ones(len(sample.folds.parts), np.float32)
         if epoch_rows is not None:
             first, last = (np.searchsorted(epoch_rows, sample.numbers, side) for side in ("left", "right"))
-            self.repeats[: len(first)] = last - first
+            positive = sample.of("target", layout.outputs[0]) > 0.5
+            for side in (
+                positive,
+                ~positive,
+            ):  # By class, so that the rows that an epoch leaves out are scored too.
+                if side[: len(first)].any():
+                    self.repeats[side] = max((last - first)[side[: len(first)]].mean(), 1e-3)
         self.candidates: dict[str, list[Candidate]] = {each.name: [] for each in layout.outputs}
         self.group, self.ran_out_of_time, self.was_interrupted = group, False, False
         self.trends = self._first(lambda: {each.name: self._trends(each) for each in layout.outputs})
@@ -161,16 +167,19 @@ class Blending:
             start, weights = time.monotonic(), self._shares(output)
             rows = weights > 0
             folds = self.sample.folds.where(rows)
-            late = start > deadline and (self.config.has_network or self.candidates[output.name])
+            end = start + (deadline - start) * shares[at] / sum(shares[at:])
+            # A learner that has no time to get going is left out, unless the output would then have none.
+            late = end - start < learner.startup_seconds and (
+                self.config.has_network or self.candidates[output.name]
+            )
             ran_out |= bool(late)
-            if late or len(np.unique(folds.parts)) < 2 or not folds.held:
+            if late or min((own.sum() for own, _ in folds), default=0) < FEWEST_ROWS // 2:
                 continue
             inputs = (
                 self.sample.inputs
                 if rows.all()
                 else {key: array[rows] for key, array in self.sample.inputs.items()}
             )
-            end = start + (deadline - start) * shares[at] / sum(shares[at:])
             about = self._rest(output)[rows], weights[rows] / weights[rows].mean(), folds, self.config.preset
             logger.info(f"Training the learner {quote(entry['type'])} for {quote(output.name)}.")
             lesson = learner.learn(Examples(self.matrix, output, inputs, *about, seed, threads, end))
@@ -272,5 +281,6 @@ class Blending:
     ) -> Scores:
         scores, weights = Scores(output, row_losses, overall), self.sample.arrays.get(WEIGHT)
         own = None if weights is None else np.asarray(weights)[rows]
-        scores.update(output.answer(logits[rows]), self.sample.of("truth", output)[rows], own)
+        if rows.any():
+            scores.update(output.answer(logits[rows]), self.sample.of("truth", output)[rows], own)
         return scores

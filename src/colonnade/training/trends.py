@@ -1,5 +1,6 @@
 """Finding the straight lines in a number output that the rows support out to the ends of their range."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ MOST_ROWS, FEWEST_ROWS, MOST_COLUMNS, FEWEST_VALUES, FEW_LABELS = 20_000, 12, 30
 LEAST_CERTAINTY, LEAST_END_CERTAINTY = 6.0, 2.0  # In standard errors of the slope.
 END_SLOPES = (0.6, 2.5)  # An end's slope must lie between these multiples of the whole line's.
 MOST_TAIL = 2.0  # A column whose last twentieth is wider than so many times its inner half has outliers.
+ROWS_PER_TREND = 50
 YEAR = 365.25
 
 
@@ -54,7 +56,8 @@ def find_trends(matrix: InputMatrix, inputs: Inputs, target: NDArray[Any], withi
             if below or above:
                 place = quantity.group, quantity.position, quantity.middle, quantity.low, quantity.high
                 trends.append(Trend(*place, float(slope) * within, below, above))
-    return trends
+    # The slopes have seen the held-out rows, and many of them from few rows would flatter those.
+    return trends if len(y) >= ROWS_PER_TREND * len(trends) else [replace(each, slope=0.0) for each in trends]
 
 
 def _other_effects(matrix: InputMatrix, inputs: Inputs, x: NDArray[Any]) -> NDArray[Any]:

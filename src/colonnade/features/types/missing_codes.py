@@ -44,7 +44,21 @@ def find_codes(statistics: NumberStatistics) -> list[float]:
     return sorted({*values[:start].tolist(), *values[stop:].tolist(), *unseen})
 
 
-def looks_like_a_code(value: float) -> bool:
+def find_output_codes(statistics: NumberStatistics) -> list[float]:
+    """Return the codes of an output. Only those that training met count, since a true value may be anything.
+
+    A capped amount or a fixed loss also repeats far out. So one that doesn't look like a code must lie
+    several widths below the others.
+    """
+    values = statistics.histogram.values
+    codes = [code for code in find_codes(statistics) if code in values]
+    others = values[~np.isin(values, codes)]
+    return [
+        code for code in codes if _looks_like_a_code(code) or others[0] - code > SEEN_WIDTHS * np.ptp(others)
+    ]
+
+
+def _looks_like_a_code(value: float) -> bool:
     """Return whether a number is one that people choose as a code, such as 999 or -8888."""
     return value in USUAL or bool(_CODE_LIKE.fullmatch(f"{value:.12g}"))
 
@@ -54,7 +68,7 @@ def _are_codes(values: list[float], low: float, high: float) -> bool:
 
     Of values that don't look like codes only one can be, since two would no longer be told apart.
     """
-    if all(map(looks_like_a_code, values)):
+    if all(map(_looks_like_a_code, values)):
         return all(_is_apart(value, low, high, SEEN_WIDTHS) for value in values)
     return len(values) == 1 and _is_apart(values[0], low, high, ANY_VALUE_WIDTHS)
 

@@ -16,8 +16,8 @@ from colonnade.features.base import HELD_OUT, Answer, FeatureType, check_fill, t
 from colonnade.features.calibration import Intervals
 from colonnade.features.notes import Notes
 from colonnade.features.scale import Normalization, NumberStatistics, Scale
-from colonnade.features.types.missing_codes import find_codes, looks_like_a_code
-from colonnade.features.types.wild_values import usual_range
+from colonnade.features.types.missing_codes import find_codes, find_output_codes
+from colonnade.features.types.wild_values import typos, usual_range
 from colonnade.metrics.residuals import NumberStats
 from colonnade.registry import register_feature_type
 from colonnade.tables.parse.numbers import NumberParser
@@ -112,7 +112,10 @@ class Number(FeatureType):
 
     def fit(self, statistics: NumberStatistics, from_text: bool) -> None:
         if self.format_version >= 2:
-            self.missing_codes = self._codes(statistics) if self.named_codes is None else self.named_codes
+            find = find_output_codes if self.is_output else find_codes
+            self.missing_codes = find(statistics) if self.named_codes is None else self.named_codes
+            if not self.is_output and self.named_codes is None:
+                self.missing_codes += typos(statistics.without(self.missing_codes))
             statistics = statistics.without(self.missing_codes)
             if self.is_output and self.drop_wild_values:
                 self.usual = usual_range(statistics)
@@ -132,17 +135,6 @@ class Number(FeatureType):
         if self.is_output and self.format_version >= 2:
             self._fit_shape(statistics)
 
-    def _codes(self, statistics: NumberStatistics) -> list[float]:
-        """An output has only the codes that training met, since a new true value may be anything."""
-        codes = find_codes(statistics)
-        if not self.is_output:
-            return codes
-        values, counts = statistics.histogram.values, statistics.histogram.counts[:, 0]
-        # A capped amount also repeats far out, but it is neither below 0 nor all nines.
-        return [
-            code for code in codes if counts[values == code].any() and (code < 0 or looks_like_a_code(code))
-        ]
-
     def _is_wild(self, values: NDArray[np.float64]) -> NDArray[np.bool_]:
         low, high = self.usual
         return (values < (-math.inf if low is None else low)) | (
@@ -158,8 +150,9 @@ class Number(FeatureType):
         ):
             raise DataError(
                 f"The loss {loss} of the output {quote(self.name)} needs values "
-                f"{'above 0' if loss == 'gamma' else 'from 0 up'}, without log1p, and they go from "
-                f"{moments.minimum:g} to {moments.maximum:g}. Choose another loss."
+                f"{'above 0' if loss == 'gamma' else 'from 0 up'}{' without log1p' * self.scale.log}, "
+                f"and they go from {moments.minimum:g} to {moments.maximum:g}. Choose another loss. "
+                "With zeros, tweedie and poisson work."
             )
         values, counts = (
             self.scale.apply(statistics.histogram.values).astype(float),

@@ -1,4 +1,4 @@
-"""The few values of an output that lie so far past all others that they must be mistakes, such as typos."""
+"""The few values of a column that lie so far past all others that they must be mistakes, such as typos."""
 
 import math
 
@@ -25,6 +25,14 @@ def usual_range(statistics: NumberStatistics) -> list[float | None]:
     with np.errstate(over="ignore"):
         low, high = _reach(median - values, counts, most), _reach(values[::-1] - median, counts[::-1], most)
     return [None if low is None else median - low, None if high is None else median + high]
+
+
+def typos(statistics: NumberStatistics) -> list[float]:
+    """Return an input's wild values that stand alone at their end. One would stretch its range."""
+    values, counts = statistics.histogram.values, statistics.histogram.counts[:, 0]
+    low, high = usual_range(statistics)
+    ends = (values < (-math.inf if low is None else low), values > (math.inf if high is None else high))
+    return [float(values[wild][0]) for wild in ends if counts[wild].sum() == 1]
 
 
 def _reach(distances: NDArray[np.float64], counts: NDArray[np.int64], most: int) -> float | None:

@@ -19,7 +19,7 @@ MAX_EPOCHS = 60
 MAX_FULL_BATCH = 65_536
 PATIENCE, PATIENT_SHARE = 8, 8  # In folds, a run waits for an eighth of its epochs.
 IN_FOLDS = {
-    "fast": (2, 0.7),
+    "fast": (4, 0.2),
     "balanced": (2, 1.25),
     "best": (1, 1.5),
 }  # Multiples of the batch and of the steps.

@@ -27,6 +27,7 @@ STALLED_CHECKS, STALLED_GAIN = 20, 0.004  # Boosting also ends once so many chec
 PILOT_ROWS, PILOT_COLUMNS, FEW_VALUES = 5_000, 10, 8
 ENCODING_BINS = 32  # Finer ones would let trees read a row's own target from what its part leaves out.
 FOR_RARE_LABELS = {"min_data_in_leaf": 40, "lambda_l2": 10.0}  # Their encodings are noisy.
+FEWEST_COLUMNS = 4  # For one tree. With one column, it could learn no interaction.
 COMMON = {
     "verbosity": -1,
     "num_threads": 1,
@@ -229,6 +230,7 @@ class _Grower:
         settings |= {"max_bin_by_feature": bins.tolist(), "feature_pre_filter": False}
         if not settings.get("extra_trees"):  # Encodings say much the same, so a tree needs few of them.
             settings["feature_fraction"] = min(settings["feature_fraction"], max(2 / x.shape[1] ** 0.5, 0.15))
+        settings["feature_fraction"] = max(settings["feature_fraction"], min(FEWEST_COLUMNS / x.shape[1], 1))
         booster = self.lightgbm.Booster(settings, training := self._rows(x[~held], goal, ~held, settings))
         booster.add_valid(self._rows(x[held], goal, held, settings, training), "held out")
         return (

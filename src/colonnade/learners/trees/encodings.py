@@ -60,7 +60,10 @@ class Means:
         self, keys: NDArray[Any], rows: Any, size: int, y: Floats, weights: Floats, folds: Folds
     ) -> None:
         count = int(folds.parts.max()) + 1
-        slots, centered = folds.parts[rows] * size + keys, y - np.average(y, axis=0, weights=weights)
+        slots, centered = (
+            folds.parts[rows] * size + keys,
+            y - np.average(y, axis=0, weights=weights * folds.trains),
+        )
         columns: Any = (np.ones(len(y)), weights, *(centered.T * weights))
         sums = np.stack([np.bincount(slots, own[rows], count * size) for own in columns], axis=1)
         self.sums = sums.reshape(count, size, -1).astype(np.float32)

@@ -30,7 +30,7 @@ class Effort(NamedTuple):
 
 
 EFFORTS = {
-    "fast": Effort(1.6, 16, 500, 1e8, 0),
+    "fast": Effort(1.8, 16, 400, 6e7, 0),
     "balanced": Effort(1.0, 20, 1500, 2.5e8, 5_000),
     "best": Effort(0.5, 28, 4000, 1.5e9, np.inf),
 }
@@ -56,6 +56,8 @@ RANDOM = {"feature_fraction": 0.7, "min_data_in_leaf": 5, "extra_trees": True}
 @register_learner("trees")
 class TreesLearner(Learner):
     """Boosted trees, on the numbers, on ratios and differences of them, and on the labels' mean targets."""
+
+    startup_seconds = 1.0
 
     def __init__(
         self,
@@ -136,7 +138,8 @@ def _goals(examples: Examples, log: LogScale | None) -> list[Goal]:
     output: Any = examples.output
     y, loss = examples.columns, output.output.loss
     weights = np.broadcast_to(examples.cell_weights, y.shape)
-    shares = ((y * weights).sum(axis=0) + 0.5) / (weights.sum(axis=0) + 1)
+    trains = examples.folds.trains
+    shares = ((y * weights)[trains].sum(axis=0) + 0.5) / (weights[trains].sum(axis=0) + 1)
     if output.activation == "softmax":
         settings = {"objective": "multiclass", "num_class": y.shape[1]}
         return [Goal(list(range(y.shape[1])), settings, examples.target, examples.weights, np.log(shares))]
@@ -144,7 +147,9 @@ def _goals(examples: Examples, log: LogScale | None) -> list[Goal]:
         named = {1: {"objective": "poisson"}, 2: {"objective": "gamma"}}
         settings = named.get(log.power, {"objective": "tweedie", "tweedie_variance_power": log.power})  # type: ignore[call-overload]
         labels = log.relative(y[:, 0])
-        least = np.average(log.losses(np.log(labels + 1e-12), labels)[0], weights=examples.weights)
+        least = np.average(
+            log.losses(np.log(labels), labels)[0], weights=examples.weights * examples.folds.scored
+        )
         return [Goal([0], settings, labels, examples.weights, np.zeros(1), float(least))]
     goals = []
     for at in range(output.output_size):
@@ -153,12 +158,12 @@ def _goals(examples: Examples, log: LogScale | None) -> list[Goal]:
         if output.activation == "sigmoid":
             settings, start = {"objective": "binary"}, np.log(shares[at] / (1 - shares[at]))
         elif loss["type"] == "mean_squared_error":
-            settings, start = {"objective": "l2"}, np.average(labels, weights=own)
+            settings, start = {"objective": "l2"}, np.average(labels[trains], weights=own[trains])
         elif loss["type"] == "huber":
-            settings, start = {"objective": "huber", "alpha": loss["delta"]}, np.median(labels)
+            settings, start = {"objective": "huber", "alpha": loss["delta"]}, np.median(labels[trains])
         else:
             level = output.levels[at] if loss["type"] == "quantile" else 0.5
-            settings, start = {"objective": "quantile", "alpha": level}, np.quantile(labels, level)
+            settings, start = {"objective": "quantile", "alpha": level}, np.quantile(labels[trains], level)
         goals.append(Goal([at], settings, labels, own, np.array([start], np.float64)))
     return goals
 
