@@ -30,7 +30,7 @@ class Effort(NamedTuple):
 
 
 EFFORTS = {
-    "fast": Effort(1.8, 16, 400, 6e7, 0),
+    "fast": Effort(1.8, 20, 400, 6e7, 1_500),
     "balanced": Effort(1.0, 20, 1500, 2.5e8, 5_000),
     "best": Effort(0.5, 28, 4000, 1.5e9, np.inf),
 }
