@@ -44,11 +44,13 @@ def write_table(path: Path, rows: int, numbers: int = 10, categories: int = 5, u
     return path
 
 
-def config(*more_categories: str) -> dict[str, list[dict[str, str]]]:
+def config(*more_categories: str) -> dict[str, object]:
+    """Return the generated table's config, for the default network alone."""
     categories = [*(f"c{at}" for at in range(len(LABELS))), *more_categories]
     inputs = [{"name": f"n{at}", "type": "number"} for at in range(10)]
     inputs += [{"name": name, "type": "category"} for name in categories]
-    return {"input_features": inputs, "output_features": [{"name": "y", "type": "binary"}]}
+    outputs = [{"name": "y", "type": "binary"}]
+    return {"input_features": inputs, "output_features": outputs, "learners": ["network"]}
 
 
 def compare(title: str, target: str, repeats: int, jobs: Mapping[str, Callable[[], object]]) -> None:
@@ -83,11 +85,14 @@ class Cost:
 
 
 def _megabytes(process: int, field: str) -> float:
+    """Return the sum over a process and its descendants, since the trees grow in a process of their own."""
+    folder = Path(f"/proc/{process}")
     try:
-        found = re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{process}/status").read_text())
+        found = re.search(rf"{field}:\s*(\d+)", (folder / "status").read_text())
+        children = [int(each) for own in folder.glob("task/*/children") for each in own.read_text().split()]
     except OSError:
         return 0.0
-    return int(found[1]) * 1024 / 1e6 if found else 0.0
+    return (int(found[1]) * 1024 / 1e6 if found else 0.0) + sum(_megabytes(each, field) for each in children)
 
 
 def measured(

@@ -3,7 +3,7 @@
 Usage: python benchmarks/server.py [--clients 32] [--seconds 60]
 
 Both run in a process of their own, on loopback, with the same uvicorn settings, and get the same requests:
-one row each, of the generated table, for the default model.
+one row each, of the generated table, for the default network.
 """
 
 import argparse

@@ -22,9 +22,10 @@ def _table(bench: Bench, rows: int) -> Path:
 
 
 def _train(bench: Bench, side: str, network: str) -> float:
-    """The best epoch's rows/s, validation aside. The default models train only to have weights."""
+    """The best epoch's rows/s, validation aside. The default networks train only to have weights."""
     data = _table(bench, bench.rows // (10 if network == "concat" else 100))
     config = json.loads(data.with_suffix(".yaml").read_text()) | (CONCAT if network == "concat" else {})
+    config |= {} if side == "ludwig" else {"learners": ["network"]}
     trainer = BATCHES if side == "ludwig" else {"batch_size": 128}
     config["trainer"] = trainer | {"epochs": TURNS if network == "concat" else 1}
     job = HERE / f"{side}_jobs.py"

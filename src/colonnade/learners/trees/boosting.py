@@ -265,7 +265,7 @@ class _Grower:
         rounds, forests = min((best + 1) * ROUNDS_AT_A_TIME, job.max_rounds), []
         for (booster, x, columns), (_, held) in zip(fits, job.folds, strict=True):
             logits = booster.predict(x, num_iteration=rounds, raw_score=True, num_threads=1)
-            held_out[np.ix_(np.flatnonzero(held), goal.logits)] = logits.reshape(len(x), -1) + goal.start
+            held_out[np.flatnonzero(held)[:, None], goal.logits] = logits.reshape(len(x), -1) + goal.start
             forests.append(
                 Forest.read(
                     booster.model_to_string(num_iteration=rounds), columns, goal.logits, 1 / len(fits)
