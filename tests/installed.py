@@ -41,6 +41,7 @@ assert json.loads(Path("run/test_statistics.json").read_text())["churned"]["roc_
 assert "<svg" in Path("run/report.html").read_text(encoding="utf-8")
 
 with zipfile.ZipFile("book.xlsx", "w") as book:
+    book.writestr("[Content_Types].xml", "")
     book.writestr("xl/workbook.xml", "")
 Path("dot.ppm").write_bytes(b"P5 1 1 255 x")
 with wave.open("hum.wav", "wb") as sound:
