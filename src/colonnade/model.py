@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from colonnade.config.config import Config
 from colonnade.config.load import ConfigLike, resolve
-from colonnade.errors import ConfigError, quote, require_torch, suggest
+from colonnade.errors import ConfigError, ModelError, quote, require_torch, suggest
 from colonnade.features.windows import views, windowed
 from colonnade.predict.fitted import FittedModel, PredictOptions
 from colonnade.predict.pipeline import Pipeline
 from colonnade.predict.predictor import Compute
 from colonnade.predict.results import Destination, Results, run_table
 from colonnade.predict.single_row import SingleRows
+from colonnade.predict.thresholds import Threshold
 from colonnade.storage.load import load, untrained
 from colonnade.storage.run_folder import RunFolder
 from colonnade.storage.save import save
@@ -29,6 +30,7 @@ from colonnade.tables.source import Source
 
 if TYPE_CHECKING:
     from colonnade.engine.callbacks import Callback
+    from colonnade.features.detect import Wanted
     from colonnade.learners.neural.model_type import ModelType
 
 T = TypeVar("T")
@@ -36,13 +38,16 @@ StrPath = str | os.PathLike[str]
 
 
 class Model:
-    """A model that a config declares.
+    """A model that a config declares, or whose config is inferred from the table that it trains on.
 
     A table, wherever a method takes one as `data`, is a path, glob, folder or URI, a dict of columns, a list
     of dicts, or a pandas, polars or Arrow table.
 
     Args:
         config: A dict, or the path of a YAML or JSON file.
+        target: In place of a config, the column or columns to predict. The others' types are inferred.
+        exclude: With `target`, columns not to use.
+        types: With `target`, types that overrule the inferred ones, as in `{"zip": "category"}`.
         device: auto, cpu, cuda, cuda:N or mps. With auto, training takes CUDA, else MPS, else the CPU. So
             does prediction, but for a model with a graph, which predicts on the CPU without torch.
         workers: Processes that share training, prediction, evaluation and activations. None is one, or
@@ -53,18 +58,31 @@ class Model:
 
     def __init__(
         self,
-        config: ConfigLike | Config | FittedModel,
+        config: ConfigLike | Config | FittedModel | None = None,
         *,
+        target: str | Sequence[str] | None = None,
+        exclude: str | Sequence[str] = (),
+        types: Mapping[str, str] | None = None,
         device: str = "auto",
         workers: int | None = None,
         threads: int | None = None,
         progress: bool = True,
     ) -> None:
+        if (config is None) == (target is None):
+            raise ConfigError("Say what to predict, with either a config or target=.")
         self._fitted = config if isinstance(config, FittedModel) else None
-        self._requested = None if isinstance(config, FittedModel) else resolve(config)
-        views(self._config)  # Checks them.
+        self._requested = None if config is None or isinstance(config, FittedModel) else resolve(config)
+        self._wanted: Wanted | None = None
+        if target is not None:
+            from colonnade.features import detect
+
+            self._wanted = detect.Wanted(_listed(target), _listed(exclude), types or {})
+        elif len(exclude) or types:
+            raise ConfigError("exclude and types go with target. With a config, edit its features.")
+        else:
+            views(self._config)  # Checks them.
         self._compute = Compute(str(device), threads, workers, progress)
-        self._single_rows: dict[tuple[bool, float | None], SingleRows] = {}
+        self._single_rows: dict[tuple[bool, float | None, str], SingleRows] = {}
         if not (self._compute.allows_cpu and self._is_alone):
             require_torch("A GPU, or more than one worker,")
             from colonnade.engine.distributed.workers import check_workers
@@ -201,10 +219,15 @@ class Model:
             report=report,
             explain=explain,
         )
-        config = self._requested or resolve(self.fitted.requested)
-        training = self._open(training_set if data is None else data, reading)
+        data = training_set if data is None else data
+        if self._wanted:
+            data = open_source(data, read_options(reading), self._wanted.targets)
+            config = resolve(self._wanted.config_for(data))
+        else:
+            config = self._requested or resolve(self.fitted.requested)
+        training = self._open(data, reading, config)
         held_out = (
-            None if each is None else self._open(each, reading) for each in (validation_set, test_set)
+            None if each is None else self._open(each, reading, config) for each in (validation_set, test_set)
         )
         run = TrainingRun(config, Tables(training, *held_out), options)
         training.locate(config.columns)
@@ -272,6 +295,7 @@ class Model:
         keep: str | Sequence[str] = (),
         logits: bool = False,
         interval: float | None = None,
+        threshold: Threshold = None,
         batch_size: int | None = None,
         guard_formulas: bool = True,
         resume: bool = False,
@@ -285,6 +309,8 @@ class Model:
             keep: Columns to copy from the table, in front of the predictions.
             logits: Also give each output's logits.
             interval: A share such as 0.9. Each number output gets bounds that hold so many true values.
+            threshold: The probability from which a binary output predicts its positive label, in place of
+                the model's own. With several such outputs, a dict by their names.
             batch_size: The rows in one call of the model. It changes no result.
             guard_formulas: In CSV, put an apostrophe before text that a spreadsheet would run.
             resume: Keep finished rows beside `output` as it goes, and use those of a stopped run.
@@ -294,28 +320,33 @@ class Model:
             The kind of table that was given, or else an Arrow table. With `output`, the number of rows.
         """
         options = PredictOptions(_listed(keep), logits, interval, batch_size)
-        results = self._run(
-            data, reading, options, Destination(output, output is None, guard_formulas, resume)
-        )
+        destination = Destination(output, output is None, guard_formulas, resume)
+        results = self._run(self.fitted.with_threshold(threshold), data, reading, options, destination)
         return results.rows if results.table is None else like(results.table, data, results.kept)
 
     def predict_one(
-        self, row: Mapping[str, Any], *, logits: bool = False, interval: float | None = None
+        self,
+        row: Mapping[str, Any],
+        *,
+        logits: bool = False,
+        interval: float | None = None,
+        threshold: Threshold = None,
     ) -> dict[str, Any]:
         """Give the predictions for one row.
 
         Args:
             row: The cells by their columns' names.
-            logits, interval: As for `predict`.
+            logits, interval, threshold: As for `predict`.
 
         Returns:
             The columns of `predict`, as a dict of plain Python values.
         """
-        if (single := self._single_rows.get((logits, interval))) is None:
-            pipeline = self.fitted.pipeline(
+        key = logits, interval, repr(threshold)
+        if (single := self._single_rows.get(key)) is None:
+            pipeline = self.fitted.with_threshold(threshold).pipeline(
                 self._compute, None, PredictOptions(logits=logits, interval=interval)
             )
-            single = self._single_rows[logits, interval] = SingleRows(pipeline)
+            single = self._single_rows[key] = SingleRows(pipeline)
         return single.predict(row)
 
     def evaluate(
@@ -323,6 +354,7 @@ class Model:
         data: Any,
         *,
         output_directory: StrPath | None = None,
+        threshold: Threshold = None,
         batch_size: int | None = None,
         max_batches: int | None = None,
         predictions: StrPath | None = None,
@@ -341,7 +373,7 @@ class Model:
             max_batches: Stop after so many batches.
             predictions: A file that the predictions stream to in the same pass.
             collect_predictions: Also return the predictions as a table.
-            batch_size, keep, logits: As for `predict`.
+            threshold, batch_size, keep, logits: As for `predict`.
             report, explain: As for `train`.
             reading: Settings that overrule how a file is read, such as `delimiter` or `sheet`.
 
@@ -353,15 +385,22 @@ class Model:
 
         check_explain(explain, report and output_directory is not None)
         options = PredictOptions(_listed(keep), logits, batch_size=batch_size, truths=True)
+        model = self.fitted.with_threshold(threshold)
         with ExitStack() as held:
             write = None
             if output_directory is not None:
                 folder = RunFolder(output_directory)
-                write = partial(write_evaluation, folder, self.fitted, report, explain)
+                write = partial(write_evaluation, folder, model, report, explain)
                 if not torchrun.is_follower():
                     held.enter_context(hold_folder(folder.path))
             results = self._run(
-                data, reading, options, Destination(predictions, collect_predictions), max_batches, write
+                model,
+                data,
+                reading,
+                options,
+                Destination(predictions, collect_predictions),
+                max_batches,
+                write,
             )
         if results.table is None:
             return results.statistics
@@ -458,7 +497,7 @@ class Model:
             What `predict` returns, with a column of float lists for each layer in place of the predictions.
         """
         options = PredictOptions(_listed(keep), batch_size=batch_size, layers=_listed(layers))
-        results = self._run(data, reading, options, Destination(output, collect=output is None))
+        results = self._run(self.fitted, data, reading, options, Destination(output, collect=output is None))
         return results.rows if results.table is None else like(results.table, data, results.kept)
 
     def collect_weights(self, layers: str | Sequence[str] = ()) -> dict[str, Any]:
@@ -475,13 +514,27 @@ class Model:
 
         return weights(network, _listed(layers))
 
+    def __repr__(self) -> str:
+        if self._wanted and not self._fitted:
+            return f"An untrained Colonnade model of {', '.join(map(quote, self._wanted.targets))}."
+        from colonnade.features.detect import task_sentence
+
+        state = "A trained" if self._fitted and self._fitted.run else "An untrained"
+        lines = [f"{state} Colonnade model. {task_sentence(self.config)}"]
+        for name, parts in self._fitted.blend.parts.items() if self._fitted and self._fitted.blend else ():
+            total = sum(part.weight for part in parts)
+            shares = ", ".join(f"{part.name} {part.weight / total:.0%}" for part in parts)
+            lines.append(f"The weights for {quote(name)}: {shares}.")
+        return "\n".join(lines)
+
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_single_rows": {}}
 
     @property
     def _config(self) -> Config:
         config = self._fitted.config if self._fitted else self._requested
-        assert config is not None
+        if config is None:
+            raise ModelError("This model infers its config when it trains. Call train first.")
         return config
 
     @property
@@ -490,8 +543,9 @@ class Model:
         workers = self._compute.workers
         return not torchrun.place() if workers is None else type(workers) is int and workers == 1
 
-    def _open(self, data: Any, reading: Mapping[str, Any]) -> Source:
-        return windowed(open_source(data, read_options(reading), self._config.columns), self._config)
+    def _open(self, data: Any, reading: Mapping[str, Any], config: Config | None = None) -> Source:
+        config = config or self._config
+        return windowed(open_source(data, read_options(reading), config.columns), config)
 
     def _together(self, job: Callable[[Group], T]) -> T:
         """Run the job on every worker, and return this process's result."""
@@ -505,6 +559,7 @@ class Model:
 
     def _run(
         self,
+        model: FittedModel,
         data: Any,
         reading: Mapping[str, Any],
         options: PredictOptions,
@@ -513,7 +568,7 @@ class Model:
         write: Callable[[Pipeline, Results], None] | None = None,
     ) -> Results:
         """Pass over a table once. Rank 0 then calls `write`, if there is one."""
-        model, compute, source = self.fitted, self._compute, self._open(data, reading)
+        compute, source = self._compute, self._open(data, reading)
 
         def job(group: Group) -> Results:
             pipeline = model.pipeline(compute.within(group), source, options)

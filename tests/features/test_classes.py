@@ -5,7 +5,7 @@ import pytest
 from helpers import rows_of, trained
 
 import colonnade
-from colonnade.features.detect import infer_config
+from colonnade.features.detect import Wanted, infer_config
 from colonnade.features.letter_case import common_spellings
 from colonnade.features.types.binary import in_order
 from colonnade.tables.open import open_source
@@ -91,7 +91,7 @@ def test_a_rare_small_letter_is_a_slip():
 )
 def test_types_are_inferred_from_the_joined_labels(labels, kind):
     first, second = DRAW.choice(labels.split(), (2, ROWS))
-    config = infer_config(open_source({"x": first, "y": second}), ["y"]).config
+    config = infer_config(open_source({"x": first, "y": second}), Wanted(["y"])).config
     assert [each["type"] for section in config.values() for each in section] == [kind, kind]
 
 

@@ -21,7 +21,7 @@ from openpyxl.utils.datetime import CALENDAR_MAC_1904
 
 import colonnade
 from colonnade.errors import DataError
-from colonnade.features.detect import infer_config
+from colonnade.features.detect import Wanted, infer_config
 from colonnade.tables.open import open_source
 
 
@@ -310,5 +310,5 @@ def test_training_on_another_spelling_gives_the_same_model_and_settles_its_diale
 
 @pytest.mark.parametrize("form", ["semicolon", "UTF-16", "two parts"])
 def test_the_inferred_config_does_not_depend_on_the_form(tmp_path, form):
-    found = infer_config(open_source(saved(tmp_path / "t.csv", DIALECTS[form])), ["churn"])
-    assert found.config == infer_config(open_source(ROWS), ["churn"]).config
+    found = infer_config(open_source(saved(tmp_path / "t.csv", DIALECTS[form])), Wanted(["churn"]))
+    assert found.config == infer_config(open_source(ROWS), Wanted(["churn"])).config

@@ -57,8 +57,10 @@ def test_it_listens_on_loopback_and_answers_what_it_began_before_it_ends(model, 
             server.kill()
 
 
-def test_an_interval_is_in_the_answers_and_in_the_schema(model, monkeypatch):
+def test_an_interval_and_a_threshold_are_in_the_answers_and_in_the_schema(model, monkeypatch):
     row, found = rows_of(customers())[0], {}
+    usual = model.predict_one(row)["churn_predictions"]
+    threshold = int(usual == "Yes")
 
     async def ask(app):
         async with httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://test") as client:
@@ -67,9 +69,22 @@ def test_an_interval_is_in_the_answers_and_in_the_schema(model, monkeypatch):
 
     monkeypatch.setattr(listening, "run", lambda app, *_: asyncio.run(ask(app)))
     with pytest.raises(SystemExit) as exit:
-        main(["serve", "--model_path", str(model.folder), "--port", "0", "--interval", "0.8"])
+        main(
+            [
+                "serve",
+                "--model_path",
+                str(model.folder),
+                "--port",
+                "0",
+                "--interval",
+                "0.8",
+                "--threshold",
+                str(threshold),
+            ]
+        )
     assert exit.value.code == 0
-    assert_close(found["answer"], model.predict_one(row, interval=0.8))
+    assert_close(found["answer"], model.predict_one(row, interval=0.8, threshold=threshold))
+    assert found["answer"]["churn_predictions"] != usual
     assert found["answer"]["spend_lower"] < found["answer"]["spend_upper"]
     assert found["schemas"]["Prediction"]["required"] == list(found["answer"])
 

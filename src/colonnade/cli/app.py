@@ -50,7 +50,7 @@ COMMANDS: tuple[Callable[..., None], ...] = (
     collect_activations,
     collect_weights,
 )
-LIST_FLAGS = ("--dataset", "--target", "--keep", "--layers")
+LIST_FLAGS = ("--dataset", "--target", "--exclude", "--type", "--threshold", "--keep", "--layers")
 
 
 def _print_version(wanted: bool) -> None:

@@ -6,7 +6,17 @@ from typing import Annotated, Any
 
 import typer
 
-from colonnade.cli.flags import TARGET, AsJson, ConfigPath, Dataset, Output
+from colonnade.cli.flags import (
+    TARGET,
+    TYPE_EXAMPLE,
+    AsJson,
+    ConfigPath,
+    Dataset,
+    Exclude,
+    Output,
+    Types,
+    pairs,
+)
 from colonnade.cli.outputs import deliver
 from colonnade.cli.terminal import count, emit, say, to_json
 from colonnade.errors import ConfigError, quote, suggest
@@ -16,14 +26,21 @@ logger = logging.getLogger("colonnade")
 
 
 def init_config(
-    *, dataset: Dataset, target: Annotated[list[str], TARGET], output: Output = None, reading: ReadOptions
+    *,
+    dataset: Dataset,
+    target: Annotated[list[str], TARGET],
+    exclude: Exclude = None,
+    type: Types = None,
+    output: Output = None,
+    reading: ReadOptions,
 ) -> None:
     """Write a config for a table, with its types inferred."""
-    from colonnade.features.detect import infer_config
+    from colonnade.features.detect import Wanted, infer_config
     from colonnade.tables.open import open_source
 
+    wanted = Wanted(target, exclude or (), pairs("type", TYPE_EXAMPLE, type))
     source = open_source(dataset, reading, target)
-    inferred = infer_config(source, target)
+    inferred = infer_config(source, wanted)
     for notice in inferred.notices:
         logger.warning(notice)
     deliver(inferred.to_yaml(), output, source.paths)

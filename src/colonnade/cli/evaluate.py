@@ -4,7 +4,7 @@ from dataclasses import asdict
 from typing import Annotated
 
 from colonnade.cli.figures import class_tables, metrics_table
-from colonnade.cli.flags import BatchSize, Dataset, ModelPath, WorkerFlags, option
+from colonnade.cli.flags import BatchSize, Dataset, ModelPath, Threshold, WorkerFlags, option, thresholds
 from colonnade.cli.outputs import PREDICTIONS, Explain, NoReport
 from colonnade.cli.terminal import say
 from colonnade.errors import ConfigError
@@ -23,6 +23,7 @@ def evaluate(
     save_predictions: Annotated[
         bool, option("save_predictions", None, f"Also write {PREDICTIONS} there.")
     ] = False,
+    threshold: Threshold = None,
     no_report: NoReport = False,
     explain: Explain = False,
     batch_size: BatchSize = None,
@@ -51,6 +52,7 @@ def evaluate(
     statistics = Model.load(model_path, **asdict(compute), progress=not quiet).evaluate(
         dataset,
         output_directory=output_directory,
+        threshold=thresholds(threshold),
         batch_size=batch_size,
         max_batches=max_batches,
         predictions=files.get("Predictions"),

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, make_dataclass
 from typing import Annotated, Any
 
-from colonnade.cli.flags import ModelPath, group_flags, option
+from colonnade.cli.flags import ModelPath, Threshold, group_flags, option, thresholds
 from colonnade.cli.terminal import count, say, table
 from colonnade.report.findings import positive_sentence
 from colonnade.system.atomic import check_apart
@@ -51,6 +51,7 @@ def export(
     training_set: Annotated[
         list[str] | None, option("training_set", "PATH...", "The table to fine-tune on.")
     ] = None,
+    threshold: Threshold = None,
     threads: Annotated[int | None, option("threads", "N", "For the network. Default: 1.", min=1)] = None,
     reading: Reading,  # type: ignore[valid-type]
 ) -> None:
@@ -72,6 +73,7 @@ def export(
         deployment_target=deployment_target,
         finetune_epochs=finetune_epochs,
         training_set=training_set or None,
+        threshold=thresholds(threshold),
         threads=threads,
         **asdict(reading),
     )

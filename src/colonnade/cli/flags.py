@@ -2,12 +2,13 @@
 
 import dataclasses
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 import typer
 
+from colonnade.errors import ConfigError, quote
 from colonnade.tables.options import FORMATS, ReadOptions
 
 
@@ -21,12 +22,22 @@ CONFIG = option("config", "FILE", "A YAML or JSON config.")
 TARGET = option("target", "COLUMN...", "The columns to predict. The other columns' types are inferred.")
 MODEL_PATH = option("model_path", "FOLDER", "A saved model, or the output directory of its training.")
 TABLE_OUTPUT = option("output", "FILE", "A .parquet, .csv, .tsv or .jsonl file.")
+TYPE_EXAMPLE = "zip=category"
 
 Dataset = Annotated[list[str], DATASET]
 ConfigPath = Annotated[str, CONFIG]
 ModelPath = Annotated[str, MODEL_PATH]
 Output = Annotated[str | None, option("output", "FILE", "Write here instead of to standard output.")]
 Keep = Annotated[list[str] | None, option("keep", "COLUMN...", "Columns to copy to the output.")]
+Exclude = Annotated[list[str] | None, option("exclude", "COLUMN...", "With --target, columns not to use.")]
+Types = Annotated[
+    list[str] | None,
+    option("type", "COLUMN=TYPE...", "With --target, types that overrule the inferred ones."),
+]
+Threshold = Annotated[
+    list[str] | None,
+    option("threshold", "X", "Overrules a binary output's, as 0.3. For several outputs, NAME=X..."),
+]
 AsJson = Annotated[bool, option("json", None, "Print JSON instead of text.")]
 BatchSize = Annotated[int | None, option("batch_size", "N", "Rows at a time. It changes no result.", min=1)]
 RandomSeed = Annotated[int, option("random_seed", "N", "The same seed gives the same result.", min=0)]
@@ -83,6 +94,29 @@ READING = {
     "allow_mismatch": (None, "Go on with a table that is unlike the one that trained."),
     "allow_urls": (None, "Fetch the images and audio that cells name by an http or https URL."),
 }
+
+
+def pairs(flag: str, example: str, given: Sequence[str] | None) -> dict[str, str]:
+    """Return a flag's `NAME=VALUE` words as a dict. A name may itself hold an equals sign."""
+    found: dict[str, str] = {}
+    for word in given or ():
+        name, _, value = (each.strip() for each in word.rpartition("="))
+        if not name or not value:
+            raise ConfigError(f"--{flag}: {quote(word)} isn't a name and a value. Write it as in {example}.")
+        if found.setdefault(name, value) != value:
+            raise ConfigError(f"--{flag}: {quote(name)} is given two values. Keep one.")
+    return found
+
+
+def thresholds(given: Sequence[str] | None) -> float | dict[str, float] | None:
+    """Return the words of `--threshold` as the Python keyword takes them."""
+    try:
+        if given and len(given) == 1 and "=" not in given[0]:
+            return float(given[0])
+        return {name: float(value) for name, value in pairs("threshold", "churn=0.3", given).items()} or None
+    except ValueError:
+        shown = quote(" ".join(given or ()))
+        raise ConfigError(f"--threshold: {shown} isn't a probability. Write it as in 0.3.") from None
 
 
 def group_flags(group: Any) -> Iterator[inspect.Parameter]:

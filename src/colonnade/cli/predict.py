@@ -3,7 +3,17 @@
 from dataclasses import asdict
 from typing import Annotated
 
-from colonnade.cli.flags import TABLE_OUTPUT, BatchSize, Dataset, Keep, ModelPath, WorkerFlags, option
+from colonnade.cli.flags import (
+    TABLE_OUTPUT,
+    BatchSize,
+    Dataset,
+    Keep,
+    ModelPath,
+    Threshold,
+    WorkerFlags,
+    option,
+    thresholds,
+)
 from colonnade.cli.outputs import PREDICTIONS, output_file, output_folder
 from colonnade.cli.terminal import count, say
 from colonnade.system.atomic import check_apart
@@ -23,6 +33,7 @@ def predict(
         float | None,
         option("interval", "SHARE", "Also write bounds that hold this share of numbers, as 0.9."),
     ] = None,
+    threshold: Threshold = None,
     no_guard_formulas: Annotated[
         bool, option("no_guard_formulas", None, "In CSV, put no apostrophe before text such as =A1.")
     ] = False,
@@ -47,6 +58,7 @@ def predict(
         keep=keep or (),
         logits=logits,
         interval=interval,
+        threshold=thresholds(threshold),
         batch_size=batch_size,
         resume=resume,
         guard_formulas=not no_guard_formulas,

@@ -5,7 +5,7 @@ import os
 from dataclasses import asdict
 from typing import Annotated
 
-from colonnade.cli.flags import DeviceFlags, ModelPath, option
+from colonnade.cli.flags import DeviceFlags, ModelPath, Threshold, option, thresholds
 from colonnade.cli.terminal import say
 from colonnade.errors import ConfigError
 
@@ -27,6 +27,7 @@ def serve(
     interval: Annotated[
         float | None, option("interval", "SHARE", "Also give bounds that hold this share of numbers, as 0.9.")
     ] = None,
+    threshold: Threshold = None,
     compute: DeviceFlags,
 ) -> None:
     """Answer predictions over HTTP."""
@@ -43,7 +44,8 @@ def serve(
     from colonnade.storage.load import load
     from colonnade.tables.limits import MB
 
-    pipeline = load(model_path).pipeline(Compute(**asdict(compute)), None, PredictOptions(interval=interval))
+    model = load(model_path).with_threshold(thresholds(threshold))
+    pipeline = model.pipeline(Compute(**asdict(compute)), None, PredictOptions(interval=interval))
     with pipeline.predictor.session(), listening.bind(host, port) as socket:
         if api_key is None and listening.is_public(socket.getsockname()[0]):
             logger.warning(

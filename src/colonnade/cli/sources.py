@@ -1,14 +1,11 @@
 """What a command trains on: a table, and a config that is given or inferred."""
 
-import logging
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from colonnade.cli.flags import CONFIG, DATASET, TARGET, option
+from colonnade.cli.flags import CONFIG, DATASET, TARGET, TYPE_EXAMPLE, Exclude, Types, option, pairs
 from colonnade.errors import ConfigError
 from colonnade.tables.options import ReadOptions
-
-logger = logging.getLogger("colonnade")
 
 
 @dataclass(frozen=True)
@@ -18,6 +15,8 @@ class Sources:
     dataset: Annotated[list[str] | None, DATASET] = None
     config: Annotated[str | None, CONFIG] = None
     target: Annotated[list[str] | None, TARGET] = None
+    exclude: Exclude = None
+    type: Types = None
     training_set: Annotated[str | None, option("training_set", "PATH", "Another name for --dataset.")] = None
 
     def __post_init__(self) -> None:
@@ -25,6 +24,8 @@ class Sources:
             raise ConfigError("Give the table to train on, as either --dataset or --training_set.")
         if bool(self.target) == (self.config is not None):
             raise ConfigError("Say what to predict, with either --target COLUMN or --config FILE.")
+        if self.config is not None and (self.exclude or self.type):
+            raise ConfigError("--exclude and --type go with --target. With --config, edit its features.")
 
     def paths(self, *others: str | None) -> list[str]:
         """Return the paths of all that is read, with `others`, so that no output replaces one."""
@@ -35,12 +36,9 @@ class Sources:
         data = self.dataset or self.training_set
         if not self.target:
             return data, self.config
-        from colonnade.features.detect import infer_config
+        from colonnade.features.detect import Wanted
         from colonnade.tables.open import open_source
 
+        wanted = Wanted(self.target, self.exclude or (), pairs("type", TYPE_EXAMPLE, self.type))
         source = open_source(data, reading, self.target)
-        inferred = infer_config(source, self.target)
-        logger.info(inferred.summary())
-        for notice in inferred.notices:
-            logger.warning(notice)
-        return source, inferred.config
+        return source, wanted.config_for(source)

@@ -21,6 +21,7 @@ from colonnade.export.own import Own
 from colonnade.export.subject import Subject
 from colonnade.model import Model
 from colonnade.predict.scores import check_max_drop
+from colonnade.predict.thresholds import Threshold
 from colonnade.system.temporary import temporary_folder
 from colonnade.tables.write import write_json
 
@@ -42,6 +43,7 @@ def export(
     deployment_target: str | None = None,
     finetune_epochs: int = 0,
     training_set: Any = None,
+    threshold: Threshold = None,
     threads: int | None = None,
     **reading: Any,
 ) -> dict[str, Any]:
@@ -64,6 +66,7 @@ def export(
         deployment_target: For Core ML, the oldest system that is to run it. Default: iOS18.
         finetune_epochs: How many epochs to train under compression, to win back what it costs.
         training_set: The rows or batches to fine-tune on. Give it with `finetune_epochs`.
+        threshold: For a `Model`, as for its `predict`. The file predicts by it.
         threads: torch's threads. Default: one, which is fastest for a small model.
         **reading: Settings that overrule how a table's file is read.
 
@@ -72,6 +75,10 @@ def export(
         moved, and what the check found. An LLM's has only its files, their size and the check.
     """
     place = Path(path).expanduser()
+    if threshold is not None and not isinstance(model, Model):
+        raise ConfigError("threshold: a torch module has no binary output. Give a colonnade.Model, or none.")
+    if threshold is not None and isinstance(model, Model):
+        model = Model(model.fitted.with_threshold(threshold), device="cpu", workers=1, progress=False)
     if pretrained.applies(model, format, place):
         others = {
             "example": example,
@@ -81,6 +88,7 @@ def export(
             "deployment_target": deployment_target,
             "finetune_epochs": finetune_epochs or None,
             "training_set": training_set,
+            "threshold": threshold,
         }
         with Runtime.choose("cpu", threads).session():
             return pretrained.export(model, place, data, reading, others, f"{place}{REPORT_SUFFIX}")

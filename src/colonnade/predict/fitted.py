@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -16,6 +16,7 @@ from colonnade.predict.decoder import Decoder, Predictions
 from colonnade.predict.graph import Graph, GraphPredictor
 from colonnade.predict.pipeline import Pipeline
 from colonnade.predict.predictor import Compute, Predictor, check_count
+from colonnade.predict.thresholds import Threshold, overruled
 from colonnade.tables.source import Source
 
 _building = threading.RLock()  # Threads that share a model must end up with one network and one graph.
@@ -50,6 +51,9 @@ class Learned(Protocol):
         self, compute: Compute, batch_size: int | None, layers: Sequence[str]
     ) -> tuple[Predictor, Decoder]:
         """Return a predictor and a decoder that give the named layers' values."""
+
+    def under(self, config: Config, layout: Layout) -> "Learned":
+        """Return the same weights with another config and features, which differ only in how they decide."""
 
     def graph(self) -> bytes | None:
         """Return it as an ONNX graph, or None if one of its parts has no such form."""
@@ -96,6 +100,15 @@ class FittedModel:
                     raise ModelError(f"The model's weights are damaged: {error}.") from error
                 self._weights = None
         return self._learned
+
+    def with_threshold(self, threshold: Threshold) -> "FittedModel":
+        """Return a model that shares these weights, and decides by other thresholds. None keeps its own."""
+        if threshold is None:
+            return self
+        config, layout = overruled(self.config, self.layout, threshold)
+        with _building:
+            learned = self._learned and self._learned.under(config, layout)
+            return replace(self, config=config, layout=layout, _learned=learned)
 
     def let_change(self) -> None:
         """Predict through the network from now on, since a graph would miss new weights or hooks."""

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from sklearn.utils.validation import check_array, validate_data
 
 from colonnade.errors import DataError, quote
-from colonnade.features.detect import infer_config
+from colonnade.features.detect import Wanted, infer_config
 from colonnade.tables.open import open_source
 
 logger = logging.getLogger("colonnade")
@@ -59,7 +59,7 @@ def input_features(x: Any, table: pa.Table, target: str) -> list[dict[str, Any]]
     source.name = "X"
     try:
         # The caller chose these columns, and a pipeline or a search must get the same ones in every fold.
-        inferred = infer_config(source, [target], keep_leaks=True)
+        inferred = infer_config(source, Wanted([target]), keep_leaks=True)
     except DataError as error:
         raise InputError(str(error)) from None
     for reason in dict.fromkeys(inferred.left_out.values()):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from colonnade.errors import DataError
-from colonnade.features.detect import infer_config
+from colonnade.features.detect import Wanted, infer_config
 from colonnade.tables.open import open_source
 
 ROWS = 300
@@ -23,7 +23,7 @@ def filled(pattern, people=70):
 
 
 def left_out(name, cells):
-    return infer_config(open_source({"x": X, name: cells, "y": Y}), ["y"]).left_out
+    return infer_config(open_source({"x": X, name: cells, "y": Y}), Wanted(["y"])).left_out
 
 
 @pytest.mark.parametrize(
@@ -95,10 +95,10 @@ def test_other_columns_stay(name, pattern):
 
 
 def test_a_few_mailboxes_may_be_the_target():
-    found = infer_config(open_source({"x": X, "to": filled("desk###@example.com", 3)}), ["to"])
+    found = infer_config(open_source({"x": X, "to": filled("desk###@example.com", 3)}), Wanted(["to"]))
     assert found.config["output_features"] == [{"name": "to", "type": "category"}]
 
 
 def test_phones_are_not_used_as_a_last_resort():
     with pytest.raises(DataError, match=r"no column to predict from.*'tel' \(identifier\)"):
-        infer_config(open_source({"tel": filled("9#########"), "y": Y}), ["y"])
+        infer_config(open_source({"tel": filled("9#########"), "y": Y}), Wanted(["y"]))

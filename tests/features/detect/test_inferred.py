@@ -7,7 +7,7 @@ import pytest
 
 from colonnade.config.files import read_config
 from colonnade.errors import ConfigError, DataError
-from colonnade.features.detect import infer_config
+from colonnade.features.detect import Wanted, infer_config
 from colonnade.tables.open import open_source
 
 ROWS = 400
@@ -18,7 +18,7 @@ CHURN = np.where(X > 0.3, "yes", "no")
 
 
 def inferred(table, *targets):
-    return infer_config(open_source(table), targets)
+    return infer_config(open_source(table), Wanted(targets))
 
 
 def test_a_config_and_what_it_leaves_out():
@@ -118,7 +118,7 @@ def test_the_yaml_reads_back_for_any_names(seed, tmp_path):
     columns = {"input": NOISE, "leak": X, "constant": [1] * ROWS, "target": X}
     source = open_source({"".join(draw.choices(pieces, k=3)): cells for cells in columns.values()})
     source.name = "".join(pieces)
-    found = infer_config(source, source.names[-1:])
+    found = infer_config(source, Wanted(source.names[-1:]))
     (tmp_path / "config.yaml").write_text(found.to_yaml(), encoding="utf-8")
     assert read_config(tmp_path / "config.yaml") == found.config
     assert found.summary().replace("\n", "", 1).isprintable()

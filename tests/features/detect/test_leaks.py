@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from helpers import trained
 
-from colonnade.features.detect import infer_config
+from colonnade.features.detect import Wanted, infer_config
 from colonnade.tables.open import open_source
 
 ROWS = 400
@@ -20,7 +20,7 @@ SPECIES = np.arange(ROWS) % 3
 
 
 def inferred(table, **options):
-    return infer_config(open_source(table), list(table)[-1:], **options)
+    return infer_config(open_source(table), Wanted(list(table)[-1:]), **options)
 
 
 def inputs(table, **options):

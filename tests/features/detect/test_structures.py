@@ -9,7 +9,7 @@ import yaml
 
 from colonnade.config.load import resolve
 from colonnade.errors import DataError
-from colonnade.features.detect import infer_config, profile
+from colonnade.features.detect import Wanted, infer_config, profile
 from colonnade.tables.open import open_source
 from colonnade.tables.options import ReadOptions
 from colonnade.tables.write import open_sink
@@ -90,7 +90,7 @@ def test_targets_and_their_settings_make_a_valid_config():
         "genres": joined(SETS, ", "),
         "place": VECTORS,
     }
-    found = infer_config(open_source(table), ["tags", "genres", "place"])
+    found = infer_config(open_source(table), Wanted(["tags", "genres", "place"]))
     assert found.config["input_features"][0] == {"name": "words", "type": "sequence"}
     assert found.config["output_features"] == [
         {"name": "tags", "type": "sequence", "decoder": {"type": "tagger"}, "source": "words"},
@@ -104,4 +104,4 @@ def test_targets_and_their_settings_make_a_valid_config():
 @pytest.mark.parametrize("cells", [CASES["image bytes"][0], pa.array(each_row(lambda row: {"a": row}))])
 def test_media_and_records_are_no_targets(cells):
     with pytest.raises(DataError, match="Choose another"):
-        infer_config(open_source({"x": VECTORS, "y": cells}), ["y"])
+        infer_config(open_source({"x": VECTORS, "y": cells}), Wanted(["y"]))

@@ -180,8 +180,8 @@ def test_inference_loads_neither_torch_nor_pandas(tmp_path):
     script = """if True:
         import sys
         from colonnade.tables.open import open_source
-        from colonnade.features.detect import infer_config
-        infer_config(open_source(sys.argv[1]), ["y"]).to_yaml()
+        from colonnade.features.detect import Wanted, infer_config
+        infer_config(open_source(sys.argv[1]), Wanted(["y"])).to_yaml()
         print(sorted({"pandas", "torch"} & set(sys.modules)))
     """
     assert subprocess.check_output([sys.executable, "-c", script, tmp_path / "t.csv"], text=True) == "[]\n"

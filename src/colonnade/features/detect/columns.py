@@ -60,9 +60,12 @@ class ColumnJudge:
         census: What one pass over the table found in the column.
         context: How the table is read.
         folders: Where relative paths to images and audio start.
+        declared: The type that the user gave it. Such a column has that type, and is never left out.
     """
 
-    def __init__(self, name: str, census: Census, context: Context, folders: Sequence[str]) -> None:
+    def __init__(
+        self, name: str, census: Census, context: Context, folders: Sequence[str], declared: str | None = None
+    ) -> None:
         self.name, self.census, self.hint = name, census, hint(name)
         # The reading flags are about text. A stored number or date has no spelling.
         spelled = census.kind.id in arrays.TEXT
@@ -73,7 +76,9 @@ class ColumnJudge:
         self._absent: list[str] = arrays.select(texts, absent).to_pylist()
         self._filled = int(self._counts.sum())
         self._folders, self._allow_urls, self.tokenizer = folders, context.options.allow_urls, "space"
-        self.type = self._judge()
+        if declared == "set":  # Its tokenizer is still to be found.
+            self._judge_structure()
+        self.type, self.is_declared = declared or self._judge(), declared is not None
 
     @cached_property
     def labels(self) -> dict[str, int]:
@@ -123,6 +128,8 @@ class ColumnJudge:
     @cached_property
     def left_out(self) -> str | None:
         """The reason why the column can't be an input, or None if it can."""
+        if self.is_declared:
+            return None
         if self.is_empty:
             return "empty"
         if self.census.opaque and self.type == "text":
@@ -146,6 +153,8 @@ class ColumnJudge:
     @property
     def target_type(self) -> str:
         """The type to predict. Unlike an input, a target of a few whole numbers names classes."""
+        if self.is_declared:
+            return self.type
         if self.type == "text" and 0 < 2 * len(self.labels) <= self._filled:
             return "category"
         named_as_code = self.type == "category" and self._is_plain_whole and not self._is_zero_padded()

@@ -1,9 +1,10 @@
 """A config from a table and the names of its targets."""
 
+import logging
 import math
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import yaml
@@ -16,7 +17,54 @@ from colonnade.features.detect.lists import are_tags
 from colonnade.features.detect.table import profile
 from colonnade.tables.source import Source
 
+logger = logging.getLogger("colonnade")
+
 NAMES_LISTED = 8
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What a user says of a table in place of a config: its targets, columns to exclude, and some types."""
+
+    targets: Sequence[str]
+    exclude: Sequence[str] = ()
+    types: Mapping[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not self.targets:
+            raise ConfigError("Name the column to predict with --target.")
+        if not isinstance(self.types, Mapping):
+            raise ConfigError('types: give a type for each column, as in {"zip": "category"}.')
+        for name, type in self.types.items():
+            registry.lookup("feature_type", type, path=f"The type of {quote(name)}")
+
+    def within(self, source: Source) -> "Wanted":
+        """Return the same under the table's own names, or raise an error where two of its parts disagree."""
+        targets, exclude = (list(dict.fromkeys(source.locate(each))) for each in (self.targets, self.exclude))
+        types = dict(zip(source.locate(list(map(str, self.types))), self.types.values(), strict=True))
+        for name in exclude:
+            if name in targets or name in types:
+                other = "a target" if name in targets else "given a type"
+                raise ConfigError(f"Column {quote(name)} is excluded, but is also {other}. Choose one.")
+        named = {name: registry.lookup("feature_type", type).name for name, type in types.items()}
+        return Wanted(targets, exclude, named)
+
+    def config_for(self, source: Source) -> dict[str, Any]:
+        """Infer the config, and tell the user what was understood."""
+        inferred = infer_config(source, self)
+        logger.info(inferred.summary())
+        for notice in inferred.notices:
+            logger.warning(notice)
+        return inferred.config
+
+
+def task_sentence(config: Mapping[str, Any]) -> str:
+    """Return a sentence that names a config's outputs, and counts its inputs by type."""
+    inputs, outputs = config["input_features"], config["output_features"]
+    targets = ", ".join(f"{quote(each['name'])} ({each['type']})" for each in outputs)
+    types = Counter(feature["type"] for feature in inputs)
+    mix = ", ".join(f"{count:,} {type}" for type, count in types.most_common())
+    return f"Predicting {targets} from {_count(len(inputs), 'input')}: {mix}."
 
 
 @dataclass(frozen=True)
@@ -32,14 +80,10 @@ class Inferred:
 
     def summary(self) -> str:
         """Return what was understood, in a few lines."""
-        inputs, outputs = self.config["input_features"], self.config["output_features"]
-        types = Counter(feature["type"] for feature in inputs)
-        columns = len(inputs) + len(outputs) + len(self.left_out)
-        targets = ", ".join(f"{quote(each['name'])} ({each['type']})" for each in outputs)
-        mix = ", ".join(f"{count:,} {type}" for type, count in types.most_common())
+        columns = sum(map(len, self.config.values())) + len(self.left_out)
         return (
             f"{_printable(self.source)}: {_count(self.rows, 'row')}, {_count(columns, 'column')}.\n"
-            f"Predicting {targets} from {_count(len(inputs), 'input')}: {mix}."
+            f"{task_sentence(self.config)}"
         )
 
     def to_yaml(self) -> str:
@@ -59,19 +103,18 @@ class Inferred:
         return "\n".join(lines) + "\n"
 
 
-def infer_config(source: Source, targets: Sequence[str], keep_leaks: bool = False) -> Inferred:
+def infer_config(source: Source, wanted: Wanted, keep_leaks: bool = False) -> Inferred:
     """Return a config that predicts the targets from every other column that a model can learn from.
 
-    A column that gives a target away is left out. With `keep_leaks` it stays, and gets a warning.
+    A column that gives a target away is left out. With `keep_leaks`, or if it was given a type, it stays
+    and gets a warning.
     """
-    if not targets:
-        raise ConfigError("Name the column to predict with --target.")
-    names = list(dict.fromkeys(source.locate([targets] if isinstance(targets, str) else targets)))
-    table = profile(source)
+    wanted = wanted.within(source)
+    table = profile(source, wanted.exclude, wanted.types)
     if not table.rows:
         raise DataError(f"{source.name} has no rows, so its types can't be inferred. Add some.")
     others = {column.name: column for column in table.columns}
-    outputs = [others.pop(name) for name in names]
+    outputs = [others.pop(name) for name in wanted.targets]
     tagged = _tagged(list(others.values()), outputs)
     for output in outputs:
         if output.name not in tagged:
@@ -80,6 +123,7 @@ def infer_config(source: Source, targets: Sequence[str], keep_leaks: bool = Fals
     used = {column.name for column in inputs}
     left_out = {name: str(column.left_out) for name, column in others.items() if name not in used}
     notices = [f"Left out {group}." for group in _by_reason(left_out)]
+    left_out |= dict.fromkeys(wanted.exclude, "excluded")
     remarks = {}
     for output in outputs:
         if output.is_constant:
@@ -88,20 +132,20 @@ def infer_config(source: Source, targets: Sequence[str], keep_leaks: bool = Fals
             remarks[output.name] = "a few whole numbers, taken as classes; for a quantity, write number"
             notices.append(
                 f"The target {quote(output.name)} has {len(output.labels)} whole values, which are taken as "
-                "classes. If it is a quantity, give it the type number in a config (init_config writes one)."
+                "classes. If it is a quantity, give it the type number, with --type or in a config."
             )
     for name, (finding, is_leak) in find_leaks(inputs, outputs).items():
-        if is_leak and not keep_leaks and name not in tagged.values():
+        if is_leak and not keep_leaks and name not in (*tagged.values(), *wanted.types):
             left_out[name] = finding
             notices.append(
                 f"Left out {quote(name)}, which {finding}. If it will be known when you predict, keep it by "
-                "naming it in the input_features of a config (init_config writes one)."
+                "giving it a type with --type, or by naming it in the input_features of a config."
             )
         else:
             remarks[name] = f"warning: {finding}"
             notices.append(
-                f"Column {quote(name)} {finding}. If it won't be known when you predict, remove it from "
-                "the table or from a config (init_config writes one)."
+                f"Column {quote(name)} {finding}. If it won't be known when you predict, leave it out "
+                "with --exclude, or remove it from the table."
             )
     inputs = [column for column in inputs if column.name not in left_out]
     config = {
@@ -127,6 +171,10 @@ def _entry(column: ColumnJudge, type: str) -> dict[str, Any]:
 
 def _tagged(inputs: list[ColumnJudge], outputs: list[ColumnJudge]) -> dict[str, str]:
     """For each target that has a tag for each token of an input, that input."""
+    inputs, outputs = (
+        [each for each in columns if each.type == "sequence" or not each.is_declared]
+        for columns in (inputs, outputs)
+    )
     worded = [each for each in inputs if each.type in ("text", "sequence", "set") and not each.left_out]
     return {
         output.name: column.name
@@ -141,18 +189,20 @@ def _check_target(column: ColumnJudge, source: str) -> None:
     place = f"{source}: the target {quote(column.name)}"
     if column.is_empty:
         raise DataError(f"{place} is empty in every row. Train on a table that has the answers.")
+    if column.is_declared:  # The config's own checks say whether that type can be predicted.
+        return
     if column.census.opaque and column.type == "text":
         raise DataError(f"{place} {column.left_out}. Choose another --target.")
     kind = registry.find("feature_type", column.target_type)
     if kind is None or not kind.cls.output_defaults:
         raise DataError(
             f"{place} looks like {column.target_type}, which can't be predicted. Choose another "
-            "--target, or give this one a type in a config."
+            "--target, or give this one a type with --type."
         )
     if column.target_type == "category" and column.tells_rows_apart:
         raise DataError(
             f"{place} has a different label in nearly every row, like an identifier. Choose another "
-            "--target, or give this one a type in a config."
+            "--target, or give this one a type with --type."
         )
 
 
@@ -169,7 +219,7 @@ def _choose_inputs(columns: list[ColumnJudge], source: str) -> list[ColumnJudge]
     reasons = "; ".join(_by_reason({column.name: str(column.left_out) for column in columns}))
     raise DataError(
         f"{source} has no column to predict from. "
-        + (f"Left out {reasons}. To use one anyway, name it in a config." if columns else "Add one.")
+        + (f"Left out {reasons}. To use one anyway, give it a type with --type." if columns else "Add one.")
     )
 
 

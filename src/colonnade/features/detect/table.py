@@ -1,6 +1,7 @@
 """What a table holds."""
 
 import os
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -48,10 +49,13 @@ def _distinct(column: ColumnJudge) -> int | None:
     return len(column.reading.values if column.reading else column.labels)
 
 
-def profile(source: Source) -> TableProfile:
+def profile(
+    source: Source, exclude: Collection[str] = (), types: Mapping[str, str] | None = None
+) -> TableProfile:
     """Read the table once, in bounded memory, and judge each column.
 
-    Rows and missing cells are counted exactly.
+    Rows and missing cells are counted exactly. A column in `exclude` isn't judged, so its cells can't cause
+    an error. One in `types` has that type.
     """
     rows, censuses = take_census(source)
     folders = list(dict.fromkeys(map(os.path.dirname, source.paths))) or [""]
@@ -65,8 +69,9 @@ def profile(source: Source) -> TableProfile:
         return Context(where, source.dialect, source.options, beside=beside.copy, pooled=pooled)
 
     columns = [
-        ColumnJudge(name, census, context(name), folders)
+        ColumnJudge(name, census, context(name), folders, (types or {}).get(name))
         for name, census in zip(source.names, censuses, strict=True)
+        if name not in exclude
     ]
     spelling = [notice for column in columns if column.reading for notice in column.reading.notices]
     return TableProfile(rows, columns, source.describe(), source.all_notices() + spelling)

@@ -1,5 +1,6 @@
 """A torch network behind the predictor that the pipeline calls."""
 
+import copy
 import hashlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -71,6 +72,11 @@ class Neural:
     ) -> tuple[Predictor, Decoder]:
         predictor = ActivationPredictor(self.module, compute, batch_size, layers)
         return predictor, FloatLists(list(predictor.activations.watched), predictor.activations.width)
+
+    def under(self, config: Config, layout: Layout) -> "Neural":
+        module = copy.copy(self.module)  # It has the same layers and hooks.
+        module.config, module.layout = config, layout
+        return Neural(module)
 
     def graph(self) -> bytes | None:
         return to_graph(self.module)
