@@ -3,21 +3,26 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from colonnade.config.config import Config
-from colonnade.config.load import ConfigLike, resolve
+from colonnade.config.load import ConfigLike, resolve, with_roles
+from colonnade.config.roles import Names, Roles, listed
 from colonnade.errors import ConfigError, ModelError, quote, require_torch, suggest
 from colonnade.features.windows import views, windowed
+from colonnade.metrics.thresholds import check_costs
 from colonnade.predict.fitted import FittedModel, PredictOptions
 from colonnade.predict.pipeline import Pipeline
 from colonnade.predict.predictor import Compute
 from colonnade.predict.results import Destination, Results, run_table
 from colonnade.predict.single_row import SingleRows
 from colonnade.predict.thresholds import Threshold
+from colonnade.storage.folder import locate
 from colonnade.storage.load import load, untrained
-from colonnade.storage.run_folder import RunFolder
+from colonnade.storage.run_folder import FoldsFolder, RunFolder
 from colonnade.storage.save import save
 from colonnade.system import torchrun
 from colonnade.system.group import SOLO, Group
@@ -73,10 +78,11 @@ class Model:
         self._fitted = config if isinstance(config, FittedModel) else None
         self._requested = None if config is None or isinstance(config, FittedModel) else resolve(config)
         self._wanted: Wanted | None = None
+        self._folder: Path | None = None  # Where the fitted model was loaded from, or saved by its training.
         if target is not None:
             from colonnade.features import detect
 
-            self._wanted = detect.Wanted(_listed(target), _listed(exclude), types or {})
+            self._wanted = detect.Wanted(listed(target), listed(exclude), types or {})
         elif len(exclude) or types:
             raise ConfigError("exclude and types go with target. With a config, edit its features.")
         else:
@@ -109,7 +115,9 @@ class Model:
         Returns:
             The model, ready to predict.
         """
-        return cls(load(path), device=device, workers=workers, threads=threads, progress=progress)
+        model = cls(load(path), device=device, workers=workers, threads=threads, progress=progress)
+        model._folder = locate(path) if Path(path).expanduser().is_dir() else None
+        return model
 
     def save(self, path: StrPath) -> None:
         """Write the model's folder, whole or not at all.
@@ -161,6 +169,10 @@ class Model:
         training_set: Any = None,
         validation_set: Any = None,
         test_set: Any = None,
+        group: str | None = None,
+        time: str | None = None,
+        rising: Names | None = (),
+        falling: Names | None = (),
         output_directory: StrPath | None = None,
         random_seed: int = 42,
         time_limit: float | None = None,
@@ -170,25 +182,30 @@ class Model:
         report: bool = True,
         explain: bool = False,
         warm_start: bool | None = None,
+        model_load_path: StrPath | None = None,
         _sets_test_aside: bool = False,
         **reading: Any,
     ) -> dict[str, Any]:
-        """Train from a random start. After Ctrl-C or the time limit, the model is the best so far.
+        """Train the model. After Ctrl-C or the time limit, the model is the best so far.
 
         Args:
             data: The table to train on.
             training_set: Another name for `data`.
             validation_set: The table that picks the best epoch. By default, some rows are held out.
             test_set: A table to evaluate on at the end.
+            group: A column such as the customer. Validation and test rows are of groups that never train.
+            time: A column of dates or numbers. The latest rows validate, and the model then learns them too.
+            rising, falling: Number inputs with which the answer may never fall, or never rise.
             output_directory: Where the model, its statistics, its report and checkpoints are written.
             random_seed: The same seed gives the same model.
             time_limit: The seconds after which training stops.
             resume: Go on with the run that was stopped in `output_directory`.
             overwrite: Replace the run that is there.
             callbacks: Instances of `Callback`, which hear of each step and epoch.
-            report: Write `report.html` into `output_directory`.
+            report: Check whether the score flatters, and write `report.html` into `output_directory`.
             explain: Add explanations to the report.
-            warm_start: False lets a model that is trained or loaded start over.
+            warm_start: For a model that is trained or loaded, True goes on from it, and False starts over.
+            model_load_path: A saved model to go on from.
             reading: Settings that overrule how a file is read, such as `delimiter` or `sheet`.
 
         Returns:
@@ -198,13 +215,9 @@ class Model:
         from colonnade.training.fit import TrainingOptions
         from colonnade.training.run import TrainingRun
         from colonnade.training.splitting import Tables
+        from colonnade.training.warm.start import check_same_columns, config_after
 
-        # A model that needs no training is fitted as soon as it predicts, but has no run behind it.
-        if warm_start or (warm_start is None and self._fitted and self._fitted.run and not resume):
-            raise ConfigError(
-                "Training starts from random weights, and can't go on from those that a model has learned. "
-                "To start over and lose them, pass warm_start=False. To keep them, train a new Model."
-            )
+        earlier, origin = self._earlier(warm_start, model_load_path, resume)
         if (data is None) == (training_set is None):
             raise ConfigError("Give the table to train on once: as data (--dataset), or as training_set.")
         options = TrainingOptions(
@@ -220,22 +233,29 @@ class Model:
             explain=explain,
         )
         data = training_set if data is None else data
-        if self._wanted:
-            data = open_source(data, read_options(reading), self._wanted.targets)
-            config = resolve(self._wanted.config_for(data))
+        roles = Roles(group, time, rising, falling)
+        if earlier is None:
+            training, config = self._table_and_config(data, roles, reading)
         else:
-            config = self._requested or resolve(self.fitted.requested)
-        training = self._open(data, reading, config)
+            if origin and options.folder:
+                options.folder.check_apart_from(origin)
+            given = self._requested if model_load_path is not None else None
+            config = with_roles(
+                given or config_after(earlier, self._wanted.targets if self._wanted else ()), roles
+            )
+            check_same_columns(earlier, config)
+            training = self._open(data, reading, config)
         held_out = (
             None if each is None else self._open(each, reading, config) for each in (validation_set, test_set)
         )
-        run = TrainingRun(config, Tables(training, *held_out), options)
+        run = TrainingRun(config, Tables(training, *held_out), options, earlier)
         training.locate(config.columns)
         try:
             return self._together(run)
         finally:
             if run.model is not None:
                 self._fitted, self._single_rows = run.model, {}
+                self._folder = options.folder.model if options.folder else None
 
     def experiment(self, data: Any = None, **arguments: Any) -> dict[str, Any]:
         """Train, and evaluate on 20% of the rows unless a test set or a split is given.
@@ -248,6 +268,52 @@ class Model:
             The training statistics, whose `test` is what `evaluate` gives on the test rows.
         """
         return self.train(data, _sets_test_aside=True, **arguments)
+
+    def cross_validate(
+        self,
+        data: Any,
+        *,
+        folds: int = 5,
+        group: str | None = None,
+        time: str | None = None,
+        rising: Names | None = (),
+        falling: Names | None = (),
+        output_directory: StrPath | None = None,
+        keep: Names = (),
+        random_seed: int = 42,
+        time_limit: float | None = None,
+        resume: bool = False,
+        overwrite: bool = False,
+        report: bool = True,
+        **reading: Any,
+    ) -> dict[str, Any]:
+        """Train on all folds but one, in turn, and score the rows left out. This model stays as it is.
+
+        Args:
+            data: The table.
+            folds: How many parts the rows are dealt into. With `time`, each trains on the rows before its
+                own.
+            group, time, rising, falling, random_seed, resume, overwrite, report: As for `train`.
+            output_directory: Where `cross_validation.json`, `predictions.parquet` and the report are written.
+            keep: Columns to copy from the table to the predictions.
+            time_limit: The seconds for all folds together.
+            reading: Settings that overrule how a file is read, such as `delimiter` or `sheet`.
+
+        Returns:
+            The scores of each of the `folds`, their `mean` and `std`, and as `out_of_fold`, what `evaluate`
+            would give for all the held-out answers together.
+        """
+        require_torch("Training")
+        from colonnade.training.cross_validation import CrossValidation
+        from colonnade.training.fit import TrainingOptions
+
+        options = TrainingOptions(
+            self._compute, random_seed, None, time_limit, overwrite=overwrite, report=report
+        )
+        source, config = self._table_and_config(data, Roles(group, time, rising, falling), reading)
+        source.locate(config.columns)
+        folder = None if output_directory is None else FoldsFolder(output_directory)
+        return self._together(CrossValidation(config, source, folds, folder, listed(keep), options, resume))
 
     def distill(
         self,
@@ -319,7 +385,7 @@ class Model:
         Returns:
             The kind of table that was given, or else an Arrow table. With `output`, the number of rows.
         """
-        options = PredictOptions(_listed(keep), logits, interval, batch_size)
+        options = PredictOptions(listed(keep), logits, interval, batch_size)
         destination = Destination(output, output is None, guard_formulas, resume)
         results = self._run(self.fitted.with_threshold(threshold), data, reading, options, destination)
         return results.rows if results.table is None else like(results.table, data, results.kept)
@@ -355,6 +421,9 @@ class Model:
         *,
         output_directory: StrPath | None = None,
         threshold: Threshold = None,
+        costs: Mapping[str, float] | None = None,
+        by: Names = (),
+        group: str | None = None,
         batch_size: int | None = None,
         max_batches: int | None = None,
         predictions: StrPath | None = None,
@@ -370,6 +439,9 @@ class Model:
         Args:
             data: The table.
             output_directory: Where `test_statistics.json` and the report are written.
+            costs: Those of a `false_positive` and a `false_negative`, by which a threshold is picked.
+            by: Columns to break the scores down by.
+            group: The column whose groups the intervals resample. By default, the one that training had.
             max_batches: Stop after so many batches.
             predictions: A file that the predictions stream to in the same pass.
             collect_predictions: Also return the predictions as a table.
@@ -384,7 +456,13 @@ class Model:
         from colonnade.report.writing import check_explain, write_evaluation
 
         check_explain(explain, report and output_directory is not None)
-        options = PredictOptions(_listed(keep), logits, batch_size=batch_size, truths=True)
+        options = PredictOptions(
+            listed(keep), logits, batch_size=batch_size, truths=True, group=group, by=listed(by)
+        )
+        if costs is not None:
+            check_costs(costs)
+            if not any(each.type == "binary" for each in self.fitted.layout.outputs):
+                raise ConfigError("costs pick the threshold of a binary output, and this model has none.")
         model = self.fitted.with_threshold(threshold)
         with ExitStack() as held:
             write = None
@@ -401,11 +479,72 @@ class Model:
                 Destination(predictions, collect_predictions),
                 max_batches,
                 write,
+                costs,
             )
         if results.table is None:
             return results.statistics
         evaluated = first_rows(data, results.rows) if max_batches else data
         return results.statistics, like(results.table, evaluated, results.kept)
+
+    def compare(
+        self,
+        other: "Model",
+        data: Any,
+        *,
+        group: str | None = None,
+        output_directory: StrPath | None = None,
+        **reading: Any,
+    ) -> dict[str, Any]:
+        """Score this model and another on one table, and say whether they differ by more than noise.
+
+        Args:
+            other: The second model.
+            data: A table with the true answers, which neither model trained on.
+            group: As for `evaluate`.
+            output_directory: Where `comparison.json` and a report are written.
+            reading: Settings that overrule how a file is read, such as `delimiter` or `sheet`.
+
+        Returns:
+            For each output that both have: its main `metric`, both `values`, the `difference` of the second
+            less the first with its 95% `interval`, and which is `better`: "first", "second" or None.
+        """
+        from colonnade.predict.differences import compare
+        from colonnade.report.writing import write_two_models
+
+        if not isinstance(other, Model):
+            raise ConfigError(
+                f"compare takes another Model, and not {quote(other)}. Open it with Model.load."
+            )
+        compute, source, first, second = self._compute, self._open(data, reading), self.fitted, other.fitted
+        found, statistics = self._together(
+            lambda ranks: compare(first, second, compute.within(ranks), source, group)
+        )
+        if output_directory is not None and not torchrun.is_follower():
+            models = {"the first model": first, "the second model": second}
+            write_two_models(RunFolder(output_directory), models, found, statistics, source)
+        return found
+
+    def drift(self, data: Any, *, output_directory: StrPath | None = None, **reading: Any) -> dict[str, Any]:
+        """Compare a new table with the profile of the training rows. It needs no true answers.
+
+        Args:
+            data: The table.
+            output_directory: Where `drift.json` and a report are written.
+            reading: Settings that overrule how a file is read, such as `delimiter` or `sheet`.
+
+        Returns:
+            As `drifted`, the names of the columns that moved, most first. Each of the `columns` has its
+            `distance`, the model's `leaning` on it, and its `shares` before and now. `predictions` has each
+            output's mean answer before and now.
+        """
+        from colonnade.drift.check import drift
+        from colonnade.report.writing import write_drift_report
+
+        source = self._open(data, reading | {"allow_mismatch": True})  # A mismatch is what it is looking for.
+        found = drift(self.fitted, self._compute, source)
+        if output_directory is not None and not torchrun.is_follower():
+            write_drift_report(RunFolder(output_directory), found, source)
+        return found
 
     def explain(
         self,
@@ -413,6 +552,7 @@ class Model:
         *,
         per_row: bool = False,
         output: StrPath | None = None,
+        output_directory: StrPath | None = None,
         max_rows: int | None = None,
         metric: str | None = None,
         keep: str | Sequence[str] = (),
@@ -428,6 +568,7 @@ class Model:
             data: The table. Importance needs the true answers in it, and `per_row` doesn't.
             per_row: Give what each column and token adds to the answer for the `baseline` row.
             output: A file to stream those attributions to. It implies `per_row`.
+            output_directory: Where `importance.json` and a page that draws it are written.
             max_rows: How many rows are sampled for importance, or explained from the top with `per_row`.
             metric: The metric that importance is measured in. By default, each output's main one.
             keep: Columns to copy from the table.
@@ -438,18 +579,25 @@ class Model:
             reading: Settings that overrule how a file is read, such as `delimiter` or `sheet`.
 
         Returns:
-            For each output, how much its metric worsens when each column is shuffled. With `per_row`, the
-            attributions, as `predict` returns its rows.
+            For each output, how much its metric worsens when each column is shuffled, and the
+            `partial_dependence` on the most important ones. With `per_row`, the attributions, as
+            `predict` returns its rows.
         """
         from colonnade.explain.request import Request
+        from colonnade.report.writing import write_explanation
 
-        per_row, kept = per_row or output is not None, _listed(keep) or None
+        per_row, kept = per_row or output is not None, listed(keep) or None
         if self._compute.workers != 1 and torchrun.is_follower():  # Rank 0 alone writes.
             output = None
         request = Request(per_row, output, max_rows, metric, kept, label, baseline, orders, random_seed)
         arguments = self.fitted, self._compute, self._open(data, reading)
         if not per_row:
-            return request.importance(*arguments)
+            found = request.importance(*arguments)
+            if output_directory is not None and not torchrun.is_follower():
+                write_explanation(RunFolder(output_directory), self.fitted, found, arguments[2].name)
+            return found
+        if output_directory is not None:
+            raise ConfigError("output_directory is for importance. Write attributions to a file with output.")
         results = request.attributions(*arguments)
         if results.table is None:
             return results.rows
@@ -496,7 +644,7 @@ class Model:
         Returns:
             What `predict` returns, with a column of float lists for each layer in place of the predictions.
         """
-        options = PredictOptions(_listed(keep), batch_size=batch_size, layers=_listed(layers))
+        options = PredictOptions(listed(keep), batch_size=batch_size, layers=listed(layers))
         results = self._run(self.fitted, data, reading, options, Destination(output, collect=output is None))
         return results.rows if results.table is None else like(results.table, data, results.kept)
 
@@ -512,7 +660,7 @@ class Model:
         network = self.fitted.learned.module
         from colonnade.learners.neural.activations import weights
 
-        return weights(network, _listed(layers))
+        return weights(network, listed(layers))
 
     def __repr__(self) -> str:
         if self._wanted and not self._fitted:
@@ -543,6 +691,35 @@ class Model:
         workers = self._compute.workers
         return not torchrun.place() if workers is None else type(workers) is int and workers == 1
 
+    def _earlier(
+        self, warm_start: bool | None, path: StrPath | None, resume: bool
+    ) -> tuple[FittedModel | None, Path | None]:
+        """Return the model that training goes on from, if there is one, and its folder."""
+        if path is not None:
+            if warm_start is False:
+                raise ConfigError(
+                    "model_load_path goes on from a model, and warm_start=False doesn't. Keep one."
+                )
+            return load(path), locate(path)
+        if warm_start:
+            return self.fitted, self._folder
+        # A model that needs no training is fitted as soon as it predicts, but has no run behind it.
+        if warm_start is None and self._fitted and self._fitted.run and not resume:
+            raise ConfigError(
+                "This model has learned already. To go on from it, pass warm_start=True. To start over and "
+                "lose what it has learned, pass warm_start=False."
+            )
+        return None, None
+
+    def _table_and_config(self, data: Any, roles: Roles, reading: Mapping[str, Any]) -> tuple[Source, Config]:
+        """Open a table to train on, and return it with the config, which may be inferred from it."""
+        if self._wanted:
+            data = open_source(data, read_options(reading), self._wanted.targets)
+            config = resolve(replace(self._wanted, roles=roles).config_for(data))
+        else:
+            config = with_roles(self._requested or resolve(self.fitted.requested), roles)
+        return self._open(data, reading, config), config
+
     def _open(self, data: Any, reading: Mapping[str, Any], config: Config | None = None) -> Source:
         config = config or self._config
         return windowed(open_source(data, read_options(reading), config.columns), config)
@@ -566,19 +743,16 @@ class Model:
         destination: Destination,
         max_batches: int | None = None,
         write: Callable[[Pipeline, Results], None] | None = None,
+        costs: Mapping[str, float] | None = None,
     ) -> Results:
         """Pass over a table once. Rank 0 then calls `write`, if there is one."""
         compute, source = self._compute, self._open(data, reading)
 
         def job(group: Group) -> Results:
             pipeline = model.pipeline(compute.within(group), source, options)
-            results = run_table(pipeline, destination, max_batches)
+            results = run_table(pipeline, destination, max_batches, costs)
             if write is not None:
                 group.first(partial(write, pipeline, results))
             return results
 
         return self._together(job)
-
-
-def _listed(names: str | Sequence[str]) -> list[str]:
-    return [names] if isinstance(names, str) else [str(name) for name in names]

@@ -12,8 +12,11 @@ import typer
 
 from colonnade.cli.collect import collect_activations, collect_weights
 from colonnade.cli.command import command
+from colonnade.cli.compare import compare
 from colonnade.cli.configs import components, export_schema, init_config, render_config, validate
+from colonnade.cli.cross_validate import cross_validate
 from colonnade.cli.distill import distill
+from colonnade.cli.drift import drift
 from colonnade.cli.evaluate import evaluate
 from colonnade.cli.explain import explain
 from colonnade.cli.export import export
@@ -31,8 +34,11 @@ from colonnade.version import __version__
 COMMANDS: tuple[Callable[..., None], ...] = (
     train,
     experiment,
+    cross_validate,
     predict,
     evaluate,
+    compare,
+    drift,
     explain,
     visualize,
     forecast,
@@ -50,7 +56,19 @@ COMMANDS: tuple[Callable[..., None], ...] = (
     collect_activations,
     collect_weights,
 )
-LIST_FLAGS = ("--dataset", "--target", "--exclude", "--type", "--threshold", "--keep", "--layers")
+LIST_FLAGS = (
+    "--dataset",
+    "--target",
+    "--exclude",
+    "--type",
+    "--threshold",
+    "--keep",
+    "--layers",
+    "--rising",
+    "--falling",
+    "--by",
+    "--costs",
+)
 
 
 def _print_version(wanted: bool) -> None:
@@ -92,9 +110,9 @@ def build_app(wanted: str = "") -> typer.Typer:
 def spread(arguments: Sequence[str]) -> list[str]:
     """Rewrite `--target a b` as `--target a --target b`, the only form that the parser has."""
     result: list[str] = []
-    flag = None
+    flag, lists = None, (*LIST_FLAGS, *["--model_path", "--model-path"] * (arguments[:1] == ["compare"]))
     for argument in arguments:
-        if result and result[-1] in LIST_FLAGS:
+        if result and result[-1] in lists:
             flag = result[-1]
         elif argument.startswith("-"):
             flag = None

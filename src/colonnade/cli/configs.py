@@ -13,7 +13,11 @@ from colonnade.cli.flags import (
     ConfigPath,
     Dataset,
     Exclude,
+    Falling,
+    Group,
     Output,
+    Rising,
+    Time,
     Types,
     pairs,
 )
@@ -31,14 +35,21 @@ def init_config(
     target: Annotated[list[str], TARGET],
     exclude: Exclude = None,
     type: Types = None,
+    group: Group = None,
+    time: Time = None,
+    rising: Rising = None,
+    falling: Falling = None,
     output: Output = None,
     reading: ReadOptions,
 ) -> None:
     """Write a config for a table, with its types inferred."""
+    from colonnade.config.roles import Roles
     from colonnade.features.detect import Wanted, infer_config
     from colonnade.tables.open import open_source
 
-    wanted = Wanted(target, exclude or (), pairs("type", TYPE_EXAMPLE, type))
+    wanted = Wanted(
+        target, exclude or (), pairs("type", TYPE_EXAMPLE, type), Roles(group, time, rising, falling)
+    )
     source = open_source(dataset, reading, target)
     inferred = infer_config(source, wanted)
     for notice in inferred.notices:

@@ -3,8 +3,18 @@
 from dataclasses import asdict
 from typing import Annotated
 
-from colonnade.cli.figures import class_tables, metrics_table
-from colonnade.cli.flags import BatchSize, Dataset, ModelPath, Threshold, WorkerFlags, option, thresholds
+from colonnade.cli.figures import class_tables, decision_tables, metrics_table
+from colonnade.cli.flags import (
+    BatchSize,
+    Dataset,
+    ModelPath,
+    ScoredGroup,
+    Threshold,
+    WorkerFlags,
+    costs_of,
+    option,
+    thresholds,
+)
 from colonnade.cli.outputs import PREDICTIONS, Explain, NoReport
 from colonnade.cli.terminal import say
 from colonnade.errors import ConfigError
@@ -24,6 +34,12 @@ def evaluate(
         bool, option("save_predictions", None, f"Also write {PREDICTIONS} there.")
     ] = False,
     threshold: Threshold = None,
+    costs: Annotated[
+        list[str] | None,
+        option("costs", "ERROR=X...", "Pick a threshold, as with false_positive=1 false_negative=5."),
+    ] = None,
+    by: Annotated[list[str] | None, option("by", "COLUMN...", "Break the scores down by these.")] = None,
+    group: ScoredGroup = None,
     no_report: NoReport = False,
     explain: Explain = False,
     batch_size: BatchSize = None,
@@ -53,6 +69,9 @@ def evaluate(
         dataset,
         output_directory=output_directory,
         threshold=thresholds(threshold),
+        costs=costs_of(costs),
+        by=by or (),
+        group=group,
         batch_size=batch_size,
         max_batches=max_batches,
         predictions=files.get("Predictions"),
@@ -61,4 +80,6 @@ def evaluate(
         **asdict(reading),
     )
     written = "\n".join(f"{name}: {path}" for name, path in files.items() if path.is_file())
-    say(metrics_table({"value": statistics}), *class_tables(statistics), written)
+    say(
+        metrics_table({"value": statistics}), *class_tables(statistics), *decision_tables(statistics), written
+    )

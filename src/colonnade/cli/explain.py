@@ -10,7 +10,6 @@ from colonnade.cli.terminal import count, say
 from colonnade.errors import ConfigError, quote
 from colonnade.storage.run_folder import RunFolder
 from colonnade.system.atomic import check_apart
-from colonnade.system.torchrun import is_follower
 from colonnade.tables.options import ReadOptions
 
 ATTRIBUTIONS = "attributions.parquet"
@@ -21,7 +20,8 @@ def explain(
     model_path: ModelPath,
     dataset: Dataset,
     output_directory: Annotated[
-        str | None, option("output_directory", "FOLDER", f"Write importance.json, or {ATTRIBUTIONS}, here.")
+        str | None,
+        option("output_directory", "FOLDER", f"For importance.json and a report, or {ATTRIBUTIONS}."),
     ] = None,
     metric: Annotated[str | None, option("metric", "NAME", "What importance is measured in.")] = None,
     per_row: Annotated[bool, option("per_row", None, "Give each row's attributions instead.")] = False,
@@ -60,6 +60,7 @@ def explain(
     result = Model.load(model_path, **asdict(compute), progress=not quiet).explain(
         dataset,
         output=output,
+        output_directory=output_directory if saved else None,
         max_rows=max_rows,
         metric=metric,
         keep=keep or (),
@@ -72,11 +73,10 @@ def explain(
     if output is not None:
         say(f"Wrote {count(result, 'row')} to {output}")
         return
-    if saved and not is_follower():
-        from colonnade.tables.write import write_json
-
-        write_json(saved, result)
-    say(*importance_tables(result), f"Importance: {saved}" if saved else "")
+    files = "To draw it, give an --output_directory."
+    if saved:
+        files = f"Importance: {saved}\nReport:     {RunFolder(saved.parent).page_for('explanation')}"
+    say(*importance_tables(result), files)
 
 
 def _cells(given: list[str]) -> dict[str, Any]:

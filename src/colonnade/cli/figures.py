@@ -4,8 +4,16 @@ from collections.abc import Mapping
 from typing import Any
 
 from colonnade.cli.terminal import count, table
-from colonnade.metrics.figures import number
-from colonnade.report.findings import held_out_rows, positive_note, positive_sentence
+from colonnade.metrics.figures import interval, number
+from colonnade.report.findings import (
+    held_out_rows,
+    overall,
+    positive_note,
+    positive_sentence,
+    segment_rows,
+    threshold_rows,
+)
+from colonnade.report.sentences import cheapest_sentence, held_apart, span, training_sentences, worst_sentence
 
 MAX_CLASSES_SHOWN, MAX_COLUMNS_SHOWN = 20, 40
 
@@ -22,10 +30,27 @@ def metrics_table(columns: Mapping[str, Metrics]) -> str:
     for output in outputs[:1] if len(outputs) == 2 else outputs:
         found = [each.get(output, {}) for each in columns.values()]
         for metric in dict.fromkeys(name for each in found for name in each if name != "overall_stats"):
-            rows.append([output, metric, *(number(each.get(metric)) for each in found)])
+            values = (number(each.get(metric)) for each in found)
+            rows.append([output, metric, *values, span(interval(found[-1], metric))])
         if note := positive_note(found[-1]):
             notes.append(f"{output}: {note}")
-    return "\n".join([table(["output", "metric", *columns], rows), *notes]) if rows else ""
+    if not rows:
+        return ""
+    last = f" of {list(columns)[-1]}" * (len(columns) > 1)
+    header = ["output", "metric", *columns, *[f"95% interval{last}"] * any(row[-1] for row in rows)]
+    return "\n".join([table(header, [row[: len(header)] for row in rows]), *notes])
+
+
+def decision_tables(statistics: Metrics) -> list[str]:
+    """Return each output's scores by segment, and any cheapest threshold with its table."""
+    found = []
+    for output, figures in statistics.items():
+        stats, named = overall(figures), f"{output}: " * (len(statistics) > 2)
+        for column, own in stats.get("segments", {}).items():
+            found.append(f"{named}{worst_sentence(column, own)}\n{table(*segment_rows(figures, column))}")
+        if cheapest := stats.get("cheapest_threshold"):
+            found.append(f"{table(*threshold_rows(figures))}\n{named}{cheapest_sentence(cheapest)}")
+    return found
 
 
 def class_tables(statistics: Metrics) -> list[str]:
@@ -56,6 +81,15 @@ def importance_tables(importance: Metrics) -> list[str]:
             f"With one column shuffled, {own['repeats']} times, it worsens by:\n"
             f"{table(['column', 'mean', 'std'], rows[:MAX_COLUMNS_SHOWN])}{more}"
         )
+        ends = []
+        for name, curve in own["partial_dependence"].items():
+            label, means = max(curve["answers"].items(), key=lambda line: max(line[1]) - min(line[1]))
+            low, high = (means.index(pick(means)) for pick in (min, max))
+            ends.append(
+                [name, label, means[low], str(curve["values"][low]), means[high], str(curve["values"][high])]
+            )
+        header = ["column", "answer", "lowest mean", "at", "highest mean", "at"]
+        tables += [f"With one value in every row:\n{table(header, ends)}"] if ends else []
     return tables
 
 
@@ -91,6 +125,7 @@ def training_summary(statistics: Mapping[str, Any], config: Mapping[str, Any]) -
     for name, own in learners.items():
         shares = ", ".join(f"{each['learner']} {each['weight']:.0%}" for each in own)
         lines.append(f"The weights{f' for {name}' * (len(learners) > 1)}: {shares}.")
+    lines += filter(None, [held_apart(config), *training_sentences(statistics)])
     if "test" in statistics:
         columns["test"] = statistics["test"]
     return ["\n".join(lines), metrics_table(columns)]

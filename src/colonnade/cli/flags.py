@@ -34,6 +34,18 @@ Types = Annotated[
     list[str] | None,
     option("type", "COLUMN=TYPE...", "With --target, types that overrule the inferred ones."),
 ]
+Group = Annotated[
+    str | None, option("group", "COLUMN", "Validate on unseen values of it, such as customers.")
+]
+ScoredGroup = Annotated[
+    str | None, option("group", "COLUMN", "Intervals resample its groups. Default: the model's own.")
+]
+Time = Annotated[str | None, option("time", "COLUMN", "Validate on the rows that are latest by it.")]
+Rising = Annotated[
+    list[str] | None, option("rising", "COLUMN...", "Numbers with which the answer never falls.")
+]
+Falling = Annotated[list[str] | None, option("falling", "COLUMN...", "Numbers with which it never rises.")]
+Preset = Annotated[str | None, option("preset", "NAME", "fast, balanced or best. Overrules the config's.")]
 Threshold = Annotated[
     list[str] | None,
     option("threshold", "X", "Overrules a binary output's, as 0.3. For several outputs, NAME=X..."),
@@ -117,6 +129,15 @@ def thresholds(given: Sequence[str] | None) -> float | dict[str, float] | None:
     except ValueError:
         shown = quote(" ".join(given or ()))
         raise ConfigError(f"--threshold: {shown} isn't a probability. Write it as in 0.3.") from None
+
+
+def costs_of(given: Sequence[str] | None) -> dict[str, float] | None:
+    """Return the words of `--costs` as the Python keyword takes them."""
+    example = "false_positive=1 false_negative=5"
+    try:
+        return {name: float(value) for name, value in pairs("costs", example, given).items()} or None
+    except ValueError:
+        raise ConfigError(f"--costs: each must be a number, as in {example}.") from None
 
 
 def group_flags(group: Any) -> Iterator[inspect.Parameter]:

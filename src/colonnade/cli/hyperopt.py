@@ -71,7 +71,13 @@ def hyperopt(
         check_apart(path, inputs)
     data, given = sources.data_and_config(reading)
     statistics = tune.hyperopt(
-        given, data, **asdict(search), **asdict(compute), **asdict(reading), progress=not quiet
+        given,
+        data,
+        **asdict(search),
+        **asdict(sources.roles),
+        **asdict(compute),
+        **asdict(reading),
+        progress=not quiet,
     )
     files = {
         "Model": folder.model,

@@ -3,22 +3,26 @@
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from importlib.util import find_spec
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from colonnade.cli.command import INTERRUPTED
 from colonnade.cli.figures import training_summary
-from colonnade.cli.flags import RandomSeed, WorkerFlags, option
+from colonnade.cli.flags import Preset, RandomSeed, WorkerFlags, option
 from colonnade.cli.outputs import Explain, NoReport
 from colonnade.cli.plugins import load_plugins
 from colonnade.cli.sources import Sources
 from colonnade.cli.terminal import say
-from colonnade.errors import require_torch
+from colonnade.errors import ConfigError, require_torch
+from colonnade.storage.folder import locate
 from colonnade.storage.run_folder import RunFolder
 from colonnade.system.atomic import check_apart
 from colonnade.system.torchrun import is_follower
 from colonnade.tables.options import ReadOptions
+
+if TYPE_CHECKING:
+    from colonnade.model import Model
 
 
 @dataclass(frozen=True)
@@ -32,9 +36,10 @@ class RunFlags:
         str | None, option("validation_set", "PATH", "The table that picks the best epoch.")
     ] = None
     test_set: Annotated[str | None, option("test_set", "PATH", "A table to evaluate on at the end.")] = None
-    preset: Annotated[
-        str | None, option("preset", "NAME", "fast, balanced or best. Overrules the config's.")
+    model_load_path: Annotated[
+        str | None, option("model_load_path", "FOLDER", "A saved model to go on from. It stays as it is.")
     ] = None
+    preset: Preset = None
     random_seed: RandomSeed = 42
     time_limit: Annotated[
         float | None, option("time_limit", "SECONDS", "Then stop, and keep the best model so far.")
@@ -78,6 +83,25 @@ def experiment(
     _run("experiment", sources, run, compute, reading, plugin, quiet)
 
 
+def _data_and_model(
+    sources: Sources, run: RunFlags, compute: WorkerFlags, reading: ReadOptions, quiet: bool
+) -> tuple[Any, "Model"]:
+    if run.model_load_path is None or sources.config is not None:
+        data, config = sources.data_and_config(reading)
+    else:
+        if sources.exclude or sources.type:
+            raise ConfigError("A warm start keeps the model's columns, so it takes no --exclude or --type.")
+        from colonnade.storage.load import load
+        from colonnade.training.warm.start import config_after
+
+        data = sources.dataset or sources.training_set
+        config = config_after(load(run.model_load_path), sources.target or ())
+    from colonnade.config.load import resolve
+    from colonnade.model import Model
+
+    return data, Model(resolve(config).with_preset(run.preset), **asdict(compute), progress=not quiet)
+
+
 def _run(
     method: str,
     sources: Sources,
@@ -92,16 +116,15 @@ def _run(
     folder = RunFolder(run.output_directory)
     for path in (folder.training_statistics, folder.test_statistics, folder.importance, folder.report):
         check_apart(path, sources.paths(run.validation_set, run.test_set))
+    if run.model_load_path is not None:
+        folder.check_apart_from(locate(run.model_load_path))
     # Claimed before the slow imports, a plugin's among them, so that a kill during them can be resumed.
     with nullcontext() if is_follower() else folder.claimed(run.resume, run.overwrite):
         load_plugins(plugin)
-        data, config = sources.data_and_config(reading)
-        from colonnade.config.load import resolve
-        from colonnade.model import Model
+        data, model = _data_and_model(sources, run, compute, reading, quiet)
         from colonnade.tracking import MLflow, TensorBoard
 
         trackers = ((TensorBoard, run.tensorboard), (MLflow, run.mlflow))
-        model = Model(resolve(config).with_preset(run.preset), **asdict(compute), progress=not quiet)
         statistics = getattr(model, method)(
             data,
             validation_set=run.validation_set,
@@ -114,6 +137,8 @@ def _run(
             callbacks=[kind(place) for kind, place in trackers if place],
             report=not run.no_report,
             explain=run.explain,
+            model_load_path=run.model_load_path,
+            **asdict(sources.roles),
             **asdict(reading),
         )
     files = [f"Model:      {folder.model}", f"Statistics: {folder.training_statistics}"]

@@ -33,6 +33,9 @@ class InputConfig(FeatureConfig):
 
     encoder: dict[str, Any] = Field(default_factory=dict)
     tied: str | None = Field(default=None, description="Another input, whose encoder this one shares.")
+    monotonic: Literal["rising", "falling"] | None = Field(
+        default=None, description="As this number grows, the answer never falls, or never rises."
+    )
 
 
 class OutputConfig(FeatureConfig):

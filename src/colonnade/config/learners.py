@@ -14,12 +14,14 @@ OUTPUT_TYPES = ("number", "binary", "category", "set", "vector")
 DEVIANCES = ("poisson", "tweedie", "gamma")
 LOG_LOSSES = ("binary_weighted_cross_entropy", "sigmoid_cross_entropy", "softmax_cross_entropy")
 LOSSES = ("mean_squared_error", "mean_absolute_error", "huber", "quantile", *DEVIANCES, *LOG_LOSSES)
+MONOTONIC_LEARNERS = ("trees", "linear")
+MONOTONIC_LOSSES = ("mean_squared_error", "huber", *DEVIANCES, "binary_weighted_cross_entropy")
 NETWORK_KEYS = ("encoder", "decoder", "tied", "dependencies")  # Of a feature, or of a type's `defaults`.
 
 
 def resolve_learners(raw: Mapping[str, Any], config: Config) -> list[dict[str, Any]]:
     """Return the config's learners, each as a section with its `type` and the options that were given."""
-    given, obstacle = raw.get("learners"), _obstacle(config)
+    given, obstacle = raw.get("learners"), blend_obstacle(config)
     if given is None:
         given = [NETWORK] if obstacle or _describes_a_network(raw) else DEFAULT_LEARNERS
     given = [given] if isinstance(given, str) else given
@@ -40,7 +42,20 @@ def resolve_learners(raw: Mapping[str, Any], config: Config) -> list[dict[str, A
         raise ConfigError(
             f"learners: only the network can learn this model, since {obstacle}. Remove the key."
         )
-    return learners
+    return _obeying(learners, config, obstacle)
+
+
+def _obeying(learners: list[dict[str, Any]], config: Config, obstacle: str | None) -> list[dict[str, Any]]:
+    """Return the learners that can keep an answer rising or falling, if an input asks for that."""
+    declared = [each for each in config.input_features if each.monotonic]
+    kept = [each for each in learners if not declared or each["type"] in MONOTONIC_LEARNERS]
+    if not kept:
+        fix = f"They can't learn this model, since {obstacle}." if obstacle else "Name one in learners."
+        raise ConfigError(
+            f"The input {quote(declared[0].name)} is declared {declared[0].monotonic}, which only the "
+            f"learners {' and '.join(MONOTONIC_LEARNERS)} obey. {fix}"
+        )
+    return kept
 
 
 def _describes_a_network(raw: Mapping[str, Any]) -> bool:
@@ -52,7 +67,7 @@ def _describes_a_network(raw: Mapping[str, Any]) -> bool:
     return bool(raw.get("combiner")) or any((own or {}).get(key) for own in sections for key in NETWORK_KEYS)
 
 
-def _obstacle(config: Config) -> str | None:
+def blend_obstacle(config: Config) -> str | None:
     """Return why the model can't be a blend, or None if it can."""
     if config.model_type != "ecd":
         return f"its model_type is {quote(config.model_type)}"

@@ -7,6 +7,7 @@ from typing import Any
 
 from colonnade.config.config import Config
 from colonnade.config.resolve import resolve_model
+from colonnade.config.roles import Roles
 from colonnade.config.validation import mapping
 from colonnade.errors import ConfigError
 
@@ -28,6 +29,11 @@ def resolve(config: ConfigLike | Config) -> Config:
         return _with_search_checked(raw)
     except ConfigError as error:
         raise ConfigError("\n".join(f"{config}: {line}" for line in str(error).split("\n"))) from None
+
+
+def with_roles(config: Config, roles: Roles) -> Config:
+    """Return the config with the keys that the roles stand for."""
+    return resolve_model(roles.written_into(config.to_dict())) if roles else config
 
 
 def _with_search_checked(raw: dict[str, Any]) -> Config:

@@ -56,6 +56,12 @@ class Preprocessing(Section):
     series_column: str | None = Field(
         default=None, min_length=1, description="Says which time series a row is in, where there are several."
     )
+    group: str | None = Field(
+        default=None, min_length=1, description="Rows that share a value here are held out together."
+    )
+    time: str | None = Field(
+        default=None, min_length=1, description="The rows that are latest by this column are held out."
+    )
     sample_ratio: float = Field(default=1.0, gt=0, le=1, description="The share of the rows to use at all.")
     sample_size: PositiveInt | None = Field(default=None, description="The number of rows to use at all.")
     oversample_minority: float | None = Field(

@@ -16,6 +16,7 @@ from colonnade.config.protocols import own_sections
 from colonnade.config.rules import (
     check_dependencies,
     check_names,
+    check_roles,
     check_training,
     resolve_ties,
     resolve_validation,
@@ -63,6 +64,7 @@ def resolve_model(raw: dict[str, Any]) -> Config:
         config = own.resolve(raw, options)
         check_names(config)
     check_training(config)
+    check_roles(config)
     resolve_validation(config)
     config = replace(config.with_preset(raw.get("preset")), learners=resolve_learners(raw, config))
     has_own_recipe = config.blends and config.combiner and config.combiner["type"] == DEFAULT_COMBINER

@@ -6,7 +6,7 @@ from typing import Any
 
 from colonnade.config.config import Config
 from colonnade.config.features import OutputConfig, resolve_metric
-from colonnade.config.learners import DEVIANCES
+from colonnade.config.learners import DEVIANCES, MONOTONIC_LOSSES
 from colonnade.config.validation import typed
 from colonnade.errors import ConfigError, quote, suggest
 from colonnade.registry import find, lookup
@@ -105,6 +105,29 @@ def check_training(config: Config) -> None:
             raise ConfigError(
                 f"preprocessing.{key} needs one output, of type binary. Else use loss.class_weights."
             )
+
+
+def check_roles(config: Config) -> None:
+    """Refuse a group or a time column that is an output, and a direction that means nothing."""
+    for key in ("group", "time"):
+        name = getattr(config.preprocessing, key)
+        if any(each.column == name for each in config.output_features):
+            raise ConfigError(f"{key}: the column {quote(name)} is an output. Name another column.")
+    for each in config.input_features:
+        if not each.monotonic:
+            continue
+        said = f"The input {quote(each.name)} is declared {each.monotonic}"
+        if each.type != "number":
+            raise ConfigError(f"{said}, but is a {each.type}. Give it the type number.")
+        for other in config.input_features:
+            if other.column == each.column and other.monotonic != each.monotonic:
+                raise ConfigError(f"{said}, but {quote(other.name)} reads the same column. Remove one.")
+        for output in config.output_features:
+            if output.type not in ("number", "binary") or output.loss["type"] not in MONOTONIC_LOSSES:
+                raise ConfigError(
+                    f"{said}, which the {output.type} output {quote(output.name)} can't follow. That takes "
+                    f"number and binary outputs, with one of the losses {', '.join(MONOTONIC_LOSSES)}."
+                )
 
 
 def _measures(output: OutputConfig, metric: str) -> bool:

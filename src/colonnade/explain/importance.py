@@ -10,6 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from colonnade.errors import ConfigError, DataError, quote, suggest
+from colonnade.explain.dependence import dependence
 from colonnade.explain.mixing import InputColumns
 from colonnade.metrics.figures import headline, metrics
 from colonnade.predict.batch_sizes import read_rows
@@ -41,7 +42,8 @@ def importance(
         metric: The metric to measure, for the outputs that have it. The others use their main one.
 
     Returns:
-        For each output: its metric and value, and each column's mean and spread, most important first.
+        For each output: its metric and value, each column's mean and spread, most important first, and
+        the partial dependence on the first few.
     """
     columns = InputColumns(pipeline.layout)
     known = ["loss", *(name for each in pipeline.predictor.scores() for name in each.metrics)]
@@ -53,7 +55,7 @@ def importance(
         MOST_ROWS, NETWORK_ROWS // (REPEATS * len(columns.names)), pipeline.layout.rows_within(SAMPLE_BYTES)
     )
     whole = pipeline.encode(
-        _sample(pipeline, rows or (FEWEST_ROWS if pipeline.layout.joint else max(usual, FEWEST_ROWS)), seed)
+        sample_of(pipeline, rows or (FEWEST_ROWS if pipeline.layout.joint else max(usual, FEWEST_ROWS)), seed)
     )
     for notice in pipeline.reader.notices():
         logger.warning(notice)
@@ -75,14 +77,16 @@ def importance(
                 )
                 bar.advance(size)
             donors[:, place] = np.arange(size)
-    return {
-        own.feature.name: _summary(own, [each[at] for each in found], columns.names, metric, size)
-        for at, own in enumerate(before)
-    }
+        results = {}
+        for at, own in enumerate(before):
+            summary = _summary(own, [each[at] for each in found], columns.names, metric, size)
+            curves = dependence(pipeline, whole, own.feature, list(summary["columns"]))
+            results[own.feature.name] = summary | {"partial_dependence": curves}
+    return results
 
 
-def _sample(pipeline: Pipeline, size: int, seed: int) -> Batch:
-    """The rows whose numbers have the lowest hashes, in the table's order."""
+def sample_of(pipeline: Pipeline, size: int, seed: int, fewest: int = 2) -> Batch:
+    """Return the rows whose numbers have the lowest hashes, in the table's order."""
     assert pipeline.source is not None
     held = None
     for batch in pipeline.source.batches(pipeline.reader.names, rows=read_rows(pipeline.layout)):
@@ -94,7 +98,7 @@ def _sample(pipeline: Pipeline, size: int, seed: int) -> Batch:
             kept = keys < np.partition(keys, size)[size]
             batch = Batch(select(batch.data, kept), batch.rows[kept])
         held = batch
-    if held is None or len(held) < 2:
+    if held is None or len(held) < fewest:
         raise DataError(
             f"Importance shuffles cells between rows of {pipeline.source.name}, so it needs two rows or more."
         )
@@ -122,7 +126,7 @@ def _summary(
 ) -> dict[str, Any]:
     figures = scores.result()
     chosen = metric if metric is not None and metric in figures else headline(figures)
-    sign = -1 if chosen in scores.metrics and scores.metrics[chosen].higher_is_better else 1
+    sign = -1 if scores.is_higher_better(chosen) else 1
     with np.errstate(invalid="ignore", over="ignore"):
         costs = (
             sign * (np.reshape([each[chosen] for each in shuffled], (-1, REPEATS)) - figures[chosen]) + 0.0

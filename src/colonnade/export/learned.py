@@ -16,6 +16,7 @@ from torch.nn import functional
 from colonnade.config.config import NETWORK
 from colonnade.errors import quote
 from colonnade.export.failures import ExportError
+from colonnade.learners.neural.graph import ACTIVATIONS
 from colonnade.predict.blend import Blend, Part
 
 DIGITS = 2**12  # Keys are compared as two such digits and the rest, since float32 holds no large integer.
@@ -27,31 +28,60 @@ def _take(table: Tensor, rows: Tensor) -> Tensor:
 
 
 def _gather(data: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
-    return data.index_select(1, indices) if axis else _take(data, indices)
+    if indices.ndim == 1:
+        return data.index_select(axis, indices)
+    if data.ndim == 2 and data.is_floating_point():
+        return _take(data, indices)
+    return _take(data.reshape(len(data), -1).float(), indices).reshape(*indices.shape, *data.shape[1:]).to(data.dtype)
+
+
+def _log_sum_exp(x: Tensor, axes: list[int], keepdims: int) -> Tensor:
+    top = x.amax(axes, keepdim=True)
+    total = top + (x - top).exp().sum(axes, keepdim=True).log()
+    return total if keepdims else total.squeeze(axes[0])
+
+
+def _slice(x: Tensor, starts: list[int], stops: list[int], axes: list[int]) -> Tensor:
+    return x.narrow(axes[0], starts[0], min(stops[0], x.shape[axes[0]]) - starts[0])
 
 
 OPERATORS: dict[str, Callable[..., Tensor]] = {
     "Abs": torch.abs,
     "Add": torch.add,
-    "Cast": lambda x, to: x.float(),
+    "Cast": lambda x, to: x.float() if to == onnx.TensorProto.FLOAT else x.long(),
+    "Clip": lambda x, low, high: torch.minimum(torch.maximum(x, low), high),
     "Concat": lambda *parts, axis: torch.cat(parts, axis),
     "Div": torch.div,
     "Equal": torch.eq,
     "Exp": torch.exp,
-    "Flatten": lambda x: x.flatten(1),
+    "Flatten": lambda x, axis=1: x.flatten(0, axis - 1).flatten(1) if x.ndim > 1 else x[:, None],
     "Gather": _gather,
+    "Gemm": lambda x, weight, bias=0.0: x @ weight + bias,
     "Identity": lambda x: x,
     "IsNaN": torch.isnan,
+    "LayerNormalization": lambda x, weight, bias, epsilon: functional.layer_norm(x, weight.shape, weight, bias, epsilon),
+    "LogSoftmax": lambda x: x.log_softmax(-1),
     "MatMul": torch.matmul,
     "Max": torch.maximum,
+    "Mean": lambda *parts: torch.stack(parts).mean(0),
     "Min": torch.minimum,
     "Mul": torch.mul,
-    "ReduceSum": lambda x, axes, keepdims: x.sum(1),
+    "Neg": torch.neg,
+    "ReduceL2": lambda x, axes: x.square().sum(axes, keepdim=True).sqrt(),
+    "ReduceLogSumExp": _log_sum_exp,
+    "ReduceSum": lambda x, axes, keepdims: x.sum(axes),
+    "Reshape": torch.reshape,
+    "Slice": _slice,
+    "Softplus": lambda x: x.clamp(min=0) + (1 + (-x.abs()).exp()).log(),
     "Sqrt": torch.sqrt,
     "Sub": torch.sub,
-    "Unsqueeze": lambda x, axes: x[..., None],
+    "Transpose": lambda x: x.permute(*reversed(range(x.ndim))),
+    "Unsqueeze": lambda x, axes: x.unsqueeze(axes[0]),
     "Where": torch.where,
+    **{name: activation() for activation, name in ACTIVATIONS.items()},
 }
+# After their first argument, these take axes or sizes, which torch must know before it has any rows.
+SHAPED = ("ReduceL2", "ReduceLogSumExp", "ReduceSum", "Reshape", "Slice", "Unsqueeze")
 
 
 class Lookup(nn.Module):
@@ -140,6 +170,8 @@ class GraphModule(nn.Module):
         for at, each in enumerate(graph.initializer):
             self.register_buffer(f"constant_{at}", torch.tensor(onnx.numpy_helper.to_array(each)))
         self.parts, self.steps = nn.ModuleDict(), []
+        shaping = {name for node in graph.node if node.op_type in SHAPED for name in node.input[1:]}
+        self.lists = {each.name: onnx.numpy_helper.to_array(each).tolist() for each in graph.initializer if each.name in shaping}
         for node in graph.node:
             options = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
             if node.op_type in MODULES:
@@ -147,10 +179,10 @@ class GraphModule(nn.Module):
             self.steps.append((node.op_type, list(node.input), node.output[0], options))
 
     def forward(self, inputs: Mapping[str, Tensor]) -> Tensor:
-        values = {
+        values: dict[str, Any] = {
             key: x[:, 0] if x.ndim == 3 and not x.is_floating_point() else x for key, x in inputs.items()
         }
-        values |= {name: getattr(self, f"constant_{at}") for at, name in enumerate(self.constants)}
+        values |= {name: getattr(self, f"constant_{at}") for at, name in enumerate(self.constants)} | self.lists
         for kind, given, name, options in self.steps:
             step = self.parts[name] if kind in MODULES else OPERATORS[kind]
             values[name] = step(*(values[each] for each in given), **options)

@@ -47,6 +47,10 @@ class Answer:
     quantiles: NDArray[Any] | None = None
     beyond: NDArray[Any] | None = None
 
+    def _of(self, rows: NDArray[np.bool_]) -> "Answer":
+        """Return the answers of some rows."""
+        return Answer(*(None if each is None else each[rows] for each in vars(self).values()))
+
 
 class FeatureType:
     """One column of a model: how its cells become arrays, and how logits become its answers.

@@ -15,6 +15,7 @@ from colonnade.tables.ragged import Array, Ragged
 
 LABELS = "category"  # The group of the category inputs.
 DENSE_LABELS, DENSE_TOKENS = 32, 64
+DIRECTIONS = {"rising": 1, "falling": -1, None: 0}
 VECTOR_REACH = 6.0  # In standard deviations.
 
 
@@ -34,6 +35,7 @@ class Quantity(NamedTuple):
     zero: float | None = None  # Where 0 of the column's own units lies, if ratios of it mean something.
     cycle: int = 0  # For a month or a weekday, how many there are.
     runs_on: bool = False  # Whether later rows may lie past its range, as those of a number or a date do.
+    direction: int = 0  # It is 1 if the answer may never fall as it grows, and -1 if it may never rise.
 
 
 def _scaled(scale: Scale) -> tuple[float, float, float, bool]:
@@ -45,7 +47,7 @@ def _quantities(feature: Any) -> list[tuple[Any, ...]]:
     """Return the fields of `Quantity` from `middle` on, for each value of one of the feature's cells."""
     if feature.type == "number":
         scale = feature.scale
-        return [(*_scaled(scale), -scale.center / scale.spread, 0, True)]
+        return [(*_scaled(scale), -scale.center / scale.spread, 0, True, DIRECTIONS[feature.spec.monotonic])]
     if feature.type == "binary":
         return [(feature.neutral, 0.0, 1.0, feature.has_missing)]
     if feature.type == "date":

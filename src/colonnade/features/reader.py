@@ -18,7 +18,7 @@ from colonnade.tables.parse.parsed import Context
 from colonnade.tables.ragged import Array, Ragged
 from colonnade.tables.source import Batch, Source
 from colonnade.tables.spelling import SIBLING_FILES, Detect, Evidence, Spelling
-from colonnade.tables.splits import Subset
+from colonnade.tables.splits import whole_table
 
 
 class Reader:
@@ -45,9 +45,7 @@ class Reader:
         self.source, self.training, self.names = source, training, list(dict.fromkeys(found))
         positions = {name: position for position, name in enumerate(self.names)}
         self.extra = [positions[name] for name in found[len(features) :]]
-        # A file has one spelling, whichever of its rows are read.
-        table = source.source if isinstance(source, Subset) else source
-        self._evidence = Evidence(table, self.names) if table else None
+        self._evidence = Evidence(whole_table(source), self.names) if source else None
         self.columns: dict[str, Column] = {}
         for feature, name in zip(features, found, strict=False):
             context = self._context(name, feature.convention)

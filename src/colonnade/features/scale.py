@@ -16,7 +16,7 @@ from colonnade.metrics.moments import Moments
 Normalization = Literal["zscore", "minmax", "log1p", "iq"] | None
 
 HISTOGRAM_CELLS = 8192
-BINS, PROFILED_VALUES = 64, 100
+BINS, PROFILED_VALUES, STEPS, STEP_ROWS = 64, 100, 20, 5
 # Scaled values stop here, so that any finite cell gives a finite answer in float32.
 LIMIT = 1e6
 RAW_LIMIT = 1e15
@@ -57,13 +57,31 @@ class NumberStatistics(Accumulator):
         return others
 
     def summary(self) -> dict[str, Any]:
-        """Return how many values there are, and their quantiles from 5% to 95%, at every twentieth.
+        """Return how many values there are, their quantiles from 5% to 95%, and their `steps`.
 
         The quantiles of a few values would be a list of them, and so are left out.
         """
         levels = np.linspace(0.05, 0.95, 19).tolist() if self.moments.count >= PROFILED_VALUES else []
         quantiles = list(map(float, self.histogram.quantiles(levels))) if levels else []
-        return {"values": int(self.moments.count), "quantiles": quantiles}
+        return {"values": int(self.moments.count), "quantiles": quantiles, **self.steps()}
+
+    def steps(self) -> dict[str, list[Any]]:
+        """Return `edges` that part the values into up to 20 steps of 5 rows or more, and each one's `counts`.
+
+        A value that is common has a step to itself, and one at an edge counts above it.
+        """
+        values, ends = self.histogram.values, self.histogram.counts[:, 0].cumsum()
+        if (steps := min(self.moments.count // STEP_ROWS, STEPS)) < 2:
+            return {"edges": [], "counts": [int(self.moments.count)]}
+        at = np.searchsorted(ends, np.arange(1, steps) * ends[-1] / steps, "right")
+        common = at[self.histogram.counts[at, 0] * steps >= ends[-1]]
+        at = np.setdiff1d(np.concatenate([at, common + 1]), [0, len(values)])
+        if len(values) == 1:
+            margin = 1e-6 * abs(float(values[0])) or 1e-9
+            return {"edges": [values[0] - margin, values[0] + margin], "counts": [0, int(ends[-1]), 0]}
+        # Halfway between two values, rounding in another file can't move either of them across.
+        edges = values[at - 1] / 2 + values[at] / 2 if self.histogram.exact else values[at]
+        return {"edges": edges.tolist(), "counts": np.diff([0, *ends[at - 1], ends[-1]]).tolist()}
 
     @property
     def mode(self) -> float:

@@ -62,6 +62,11 @@ def views(config: Config) -> dict[str, View]:
                     )
     found = {view.name: view for view in map(View.of, config.input_features) if view}
     found |= {view.name: view for view in map(View.of, config.output_features) if view}
+    if found and (config.preprocessing.group or config.preprocessing.time):
+        raise ConfigError(
+            "A model with a window_size or a horizon is validated on the last rows of each series, so it "
+            "takes no group or time. Name its series in preprocessing.series_column."
+        )
     if config.preprocessing.series_column and not found:
         raise ConfigError(
             "preprocessing.series_column is for a timeseries with a window_size or a horizon. Remove the key."

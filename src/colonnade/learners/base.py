@@ -33,6 +33,7 @@ class Examples:
         seed: The same seed must give the same result.
         threads: How many threads may compute.
         deadline: When to have finished, on the clock of `time.monotonic`.
+        choices: Those of an earlier `Lesson`, where the same is to be learned again from more rows.
     """
 
     matrix: InputMatrix
@@ -45,6 +46,7 @@ class Examples:
     seed: int
     threads: int = 1
     deadline: float = math.inf
+    choices: Any = None
 
     @property
     def training_weights(self) -> NDArray[np.float32]:
@@ -78,12 +80,15 @@ class Lesson:
         microseconds: About what one row costs to predict. It is reckoned and not timed, so that a seed
             gives one model.
         is_cut_short: Whether the time ran out before it had learned all that it would.
+        choices: What the held-out rows chose, such as a penalty. Under `time`, later rows choose, and the
+            learner is then run again on all rows, with these in its `Examples`.
     """
 
     state: State
     held_out: NDArray[np.float32]
     microseconds: float
     is_cut_short: bool = False
+    choices: Any = None
 
 
 class Learner:

@@ -1,13 +1,14 @@
 """The linear learner: ridge, logistic or log-linear regression on numbers, labels and tokens."""
 
 import time
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from scipy.optimize import minimize
+from scipy.optimize import Bounds, minimize
 
 from colonnade.config.learners import DEVIANCES, LOG_LOSSES
 from colonnade.features.base import FeatureType
@@ -149,6 +150,7 @@ class Solution:
     held_out: Floats
     loss: float
     log: LogScale | None
+    penalty: float | None = None  # A screened fit has none to choose.
 
 
 class Problem:
@@ -200,9 +202,26 @@ class Problem:
 
         options = {"maxiter": ITERATIONS, "ftol": 1e-5}
         found = minimize(
-            cost, (start / steps).ravel(), jac=True, method="L-BFGS-B", options=options, callback=check_time
+            cost,
+            (start / steps).ravel(),
+            jac=True,
+            method="L-BFGS-B",
+            bounds=self._bounds(),
+            options=options,
+            callback=check_time,
         )
-        return self._judged((found.x.reshape(start.shape) * moving).astype(np.float32))
+        solution = self._judged((found.x.reshape(start.shape) * moving).astype(np.float32))
+        return replace(solution, penalty=penalty if free is None else None)
+
+    def _bounds(self) -> Bounds | None:
+        """The weight of a rising number is never negative, and that of a falling one is never positive."""
+        directions = self.design.matrix.field("direction")
+        if not directions.any():
+            return None
+        signs = np.pad(directions, (0, self.design.width - len(directions))).repeat(
+            self.shape[1] * self.shape[2]
+        )
+        return Bounds(np.where(signs > 0, 0, -np.inf), np.where(signs < 0, 0, np.inf))
 
     def _judged(self, weights: Floats) -> Solution:
         examples, z = self.examples, self.design.times(weights).reshape(self.shape)
@@ -215,14 +234,14 @@ class Problem:
             weights, held_out, float(np.average(losses, weights=examples.weights[scored])), self.log
         )
 
-    def ridge(self) -> Solution:
-        """Return the fit at the penalty that the held-out rows prefer."""
+    def ridge(self, chosen: float | None = None) -> Solution:
+        """Return the fit at the chosen penalty, or else at the one that the held-out rows prefer."""
         best = self.solve(
             np.zeros((self.design.width, self.shape[1] * self.shape[2]), np.float32), PENALTIES[0]
         )
-        for penalty in PENALTIES[1:]:
+        for penalty in (each for each in PENALTIES[1:] if each >= (chosen or 0)):
             found = self.solve(best.weights, penalty)
-            if found.loss > best.loss * (1 - LEAST_GAIN):
+            if chosen is None and found.loss > best.loss * (1 - LEAST_GAIN):
                 return found if found.loss < best.loss else best
             best = found
         return best
@@ -252,13 +271,8 @@ class LinearLearner(Learner):
         return output.output.loss["type"] in losses and output.output_size <= MOST_LOGITS
 
     def learn(self, examples: Examples) -> Lesson | None:
-        design, output, solutions = Design(examples), examples.output, []
-        for is_log in scales_to_try(output):
-            problem = Problem(design, examples, log_scale(examples) if is_log else None)
-            solutions.append(problem.ridge())
-            if design.dense.shape[1] * ROWS_PER_COLUMN > len(examples.target):
-                solutions.append(problem.screened())
-        best = min(solutions, key=lambda each: each.loss)
+        design, output = Design(examples), examples.output
+        best = min(_solutions(design, examples), key=lambda each: each.loss)
         graph, held_out = MatrixGraph(examples.matrix), best.held_out
         logits = design.write(graph, best.weights.reshape(design.width, -1, output.output_size).mean(axis=1))
         if best.log:
@@ -269,7 +283,21 @@ class LinearLearner(Learner):
             held_out,
             _microseconds(examples.matrix, design),
             time.monotonic() > examples.deadline,
+            (best.log is not None, best.penalty),
         )
+
+
+def _solutions(design: Design, examples: Examples) -> Iterator[Solution]:
+    if examples.choices:
+        is_log, penalty = examples.choices
+        problem = Problem(design, examples, log_scale(examples) if is_log else None)
+        yield problem.ridge(penalty) if penalty else problem.screened()
+        return
+    for is_log in scales_to_try(examples.output):
+        problem = Problem(design, examples, log_scale(examples) if is_log else None)
+        yield problem.ridge()
+        if design.dense.shape[1] * ROWS_PER_COLUMN > len(examples.target):
+            yield problem.screened()
 
 
 def _microseconds(matrix: InputMatrix, design: Design) -> float:

@@ -11,9 +11,9 @@ from colonnade.features.base import FeatureType
 from colonnade.features.layout import Layout
 from colonnade.features.matrix import LABELS
 from colonnade.features.types.category import RESERVED
-from colonnade.learners.shared_cache import SharedCache, array_name
+from colonnade.learners.shared_cache import GROUP, SharedCache, array_name
 from colonnade.tables.cache import Arrays
-from colonnade.tables.folds import Folds, copies, deal
+from colonnade.tables.folds import Folds, copies, count_groups, deal, deal_groups
 from colonnade.tables.hashing import lowest_rows
 from colonnade.tables.ragged import concatenate
 
@@ -44,29 +44,42 @@ class Sample:
 
     @classmethod
     def take(
-        cls, config: Config, layout: Layout, training: SharedCache, validation: SharedCache, seed: int
+        cls,
+        config: Config,
+        layout: Layout,
+        training: SharedCache,
+        validation: SharedCache,
+        seed: int,
+        one_fold: bool,
     ) -> "Sample":
         """Draw the rows and deal them into folds. Every rank of a group calls this, and gets the same."""
         room = min(SAMPLE_ROWS, max(SAMPLE_BYTES // max(training.row_bytes, 1), 10 * FEWEST_ROWS))
         numbers = np.sort(lowest_rows(min(training.rows, room), training.rows, seed, "sample"))
         arrays = training.take(numbers)
         targets = [arrays[array_name("target", each.name)] for each in layout.outputs]
-        groups = copies([arrays[array_name("input", key)] for key in layout.groups], targets)
         strata = np.reshape(targets[0], (len(numbers), -1))[:, 0]
-        count = fold_count(config, training.rows, bool(validation.rows))
+        count = fold_count(config, training.rows, one_fold or bool(validation.rows))
+        dealer, most = deal, ONE_FOLD_PARTS
+        if GROUP in arrays:
+            groups, dealer = np.asarray(arrays[GROUP]), deal_groups
+            fewest = 1 if validation.rows else count if count > 1 else INNER_PARTS
+            most = min(count_groups(groups, fewest, config.preprocessing.group), most)
+        else:
+            groups = copies([arrays[array_name("input", key)] for key in layout.groups], targets)
         if count > 1:
-            return cls(arrays, numbers, Folds(deal(strata, groups, count, seed), tuple(range(count))))
+            return cls(arrays, numbers, Folds(dealer(strata, groups, count, seed), tuple(range(count))))
         if validation.rows:
             held = validation.take(
                 np.sort(lowest_rows(min(validation.rows, room // 4), validation.rows, seed, "sample"))
             )
             parts = np.append(
-                deal(strata, groups, INNER_PARTS, seed), np.full(len(next(iter(held.values()))), INNER_PARTS)
+                dealer(strata, groups, INNER_PARTS, seed),
+                np.full(len(next(iter(held.values()))), INNER_PARTS),
             )
             arrays = {name: concatenate([array, held[name]]) for name, array in arrays.items()}
         else:
-            parts = deal(strata, groups, ONE_FOLD_PARTS, seed)
-            parts = np.where(parts == 0, INNER_PARTS, deal(strata, groups, INNER_PARTS, seed + 1))
+            parts = dealer(strata, groups, most, seed)
+            parts = np.where(parts == 0, INNER_PARTS, dealer(strata, groups, INNER_PARTS, seed + 1))
         return cls(arrays, numbers, Folds(parts, (INNER_PARTS,)))
 
     @property
@@ -106,6 +119,12 @@ class Sample:
         y = (y - y.mean(axis=0)) / np.maximum(y.std(axis=0), 1e-12)
         products = [np.square(np.bincount(codes, own)).sum() - own @ own for own in y.T]
         return float(sum(products) / np.sqrt(2 * pairs * len(products)))
+
+    def groups_held_by_members(self, members: int, groups: NDArray[np.int64]) -> list[NDArray[np.int64]]:
+        """Return each member's held-out rows among all, with its groups' rows outside the sample."""
+        own = np.asarray(self.arrays[GROUP])
+        rows = [np.flatnonzero(np.isin(groups, own[held])) for _, held in self.folds]
+        return [rows[at % len(rows)] for at in range(members)]
 
     def held_by_members(self, members: int) -> NDArray[np.int64]:
         """Return the positions of each member's held-out rows, as `[members, n]`, with repeats to fill."""

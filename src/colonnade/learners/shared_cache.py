@@ -54,6 +54,10 @@ class SharedCache:
         order = np.argsort(np.argsort(owners, kind="stable"))
         return {name: concatenate([part[name] for part in parts])[order] for name in parts[0]}
 
+    def groups(self) -> NDArray[np.int64] | None:
+        """Return the key of each row's group, or None if the rows have none."""
+        return np.asarray(self.take(np.arange(self.rows), [GROUP])[GROUP]) if GROUP in self.names else None
+
     def digest(self) -> str:
         """Return a hash of every value, which doesn't depend on how the rows were split up for reading."""
         hashes: dict[tuple[str, int], Any] = {}
@@ -68,7 +72,7 @@ class SharedCache:
         return hashlib.sha256(b"".join(hashes[key].digest() for key in sorted(hashes))).hexdigest()
 
 
-WEIGHT = "weight"
+WEIGHT, GROUP = "weight", "group"
 
 
 def array_name(role: str, name: str) -> str:

@@ -53,6 +53,7 @@ class Accuracy(MeanMetric):
     """The share of rows whose class is predicted."""
 
     higher_is_better = True
+    _range = "share"
 
     def per_row(self, predicted: NDArray[Any], target: NDArray[Any]) -> NDArray[Any]:
         return predicted == target
@@ -64,6 +65,7 @@ class HitsAtK(MeanMetric):
 
     higher_is_better = True
     reads = "probabilities"
+    _range = "share"
 
     def __init__(self, feature: Output) -> None:
         self.top_k = feature.top_k
@@ -81,6 +83,7 @@ class _PerClass(Metric):
 
     higher_is_better = True
     figure: ClassVar[str]
+    _range = "share"
 
     def __init__(self, feature: Output) -> None:
         self.binary = feature.type == "binary"
@@ -98,6 +101,17 @@ class _PerClass(Metric):
             return math.nan
         figures = self.counts.result()[self.figure]
         return float(figures[1] if self.binary else figures[occurs].mean())
+
+    def _terms(self, predicted: Any, target: Any) -> tuple[Any, ...] | None:
+        if not self.binary:
+            return None
+        flagged, positive = predicted == 1, target == 1
+        return {
+            "precision": (flagged & positive, flagged),
+            "recall": (flagged & positive, positive),
+            "specificity": (~flagged & ~positive, ~positive),
+            "f1": (flagged & positive, (1.0 * flagged + positive) / 2),
+        }[self.figure]
 
 
 @register_metric("precision", ["binary", "category"])

@@ -17,14 +17,30 @@ _FEWEST_PER_CLASS = 64
 
 
 class Curve:
-    """The true and false positives of one class against the rest, at each threshold from the highest down."""
+    """The true and false positives of one class against the rest, at each threshold from the highest down.
 
-    def __init__(self, histogram: Histogram) -> None:
-        self._odds = histogram.values[::-1]
-        self._negatives, self._positives = histogram.counts[::-1].T
+    Args:
+        odds: The distinct scores, falling.
+        counts: The negative and the positive rows that have each score, as `[scores, 2]`.
+    """
+
+    def __init__(self, odds: NDArray[np.float64], counts: NDArray[Any]) -> None:
+        self._odds, self.counts = odds, counts
+        self._negatives, self._positives = counts.T
         self.false = self._negatives.cumsum(dtype=np.float64)
         self.true = self._positives.cumsum(dtype=np.float64)
         self.negatives, self.positives = int(self._negatives.sum()), int(self._positives.sum())
+
+    @property
+    def probabilities(self) -> NDArray[np.float32]:
+        """The distinct scores as probabilities."""
+        odds = np.minimum(self._odds, 1e300)
+        return (odds / (1 + odds)).astype(np.float32)
+
+    def flagged(self, threshold: float) -> tuple[int, int]:
+        """Return how many positive rows, and how many negative ones, have at least this probability."""
+        last = np.count_nonzero(self.probabilities >= threshold) - 1
+        return (int(self.true[last]), int(self.false[last])) if last >= 0 else (0, 0)
 
     def roc_auc(self) -> float:
         """Return the area under the ROC curve, or NaN unless there are positive and negative rows."""
@@ -70,8 +86,7 @@ class Curve:
         }
 
     def _thresholds(self, keep: NDArray[np.intp]) -> list[float]:
-        odds = np.minimum(self._odds[keep], 1e300)
-        return (odds / (1 + odds)).astype(np.float32).tolist()
+        return self.probabilities[keep].tolist()
 
 
 class Curves(Accumulator):
@@ -103,7 +118,7 @@ class Curves(Accumulator):
             mine.merge(theirs)
 
     def result(self) -> Iterator[Curve]:
-        return map(Curve, self.histograms)
+        return (Curve(each.values[::-1], each.counts[::-1]) for each in self.histograms)
 
 
 def _spread(x: NDArray[np.float64], y: NDArray[np.float64], points: int) -> NDArray[np.intp]:

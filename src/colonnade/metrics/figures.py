@@ -23,6 +23,12 @@ def metrics(figures: Figures) -> dict[str, float]:
     return {name: number(own) for name, own in figures.items() if own is None or isinstance(own, int | float)}
 
 
+def interval(figures: Figures, metric: str) -> list[float] | None:
+    """Return the ends of a metric's 95% confidence interval, or None if it has none."""
+    stats = figures.get("overall_stats")
+    return stats.get("confidence_intervals", {}).get(metric) if isinstance(stats, Mapping) else None
+
+
 def headline(figures: Figures) -> str:
     """Return the name of the metric that stands for an output. Undefined ones are passed over."""
     defined = [name for name, value in metrics(figures).items() if math.isfinite(value) and name != "loss"]

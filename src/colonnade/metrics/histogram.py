@@ -44,6 +44,11 @@ class Histogram(Accumulator):
         self._flush()
         return self._shift == 0
 
+    def float_bits_lost(self, start: int) -> int:
+        """Return how many low bits are pooled of whole numbers that lie between `start` and twice that."""
+        self._flush()
+        return max(self._shift - (np.finfo(np.float64).nmant + 1 - start.bit_length()), 0)
+
     def update(self, values: ArrayLike, column: ArrayLike | None = None) -> None:
         """Count the values, each in its own `column` or else in the first. NaN is ignored."""
         values = np.asarray(values, np.float64)

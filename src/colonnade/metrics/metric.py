@@ -11,6 +11,9 @@ from numpy.typing import NDArray
 from colonnade.errors import ComponentError
 from colonnade.metrics.accumulator import Accumulator
 
+# What a metric's values are: from 0 to 1, from 0 up, up to 1, or anything. Its interval stays within that.
+Range = Literal["share", "error", "fit", "any"]
+
 
 class Output(Protocol):
     """What a metric may rely on in the output `feature`, if its constructor asks for that."""
@@ -56,6 +59,7 @@ class Metric(Accumulator):
 
     higher_is_better: ClassVar[bool] = False
     reads: ClassVar[Literal["predictions", "probabilities", "logits", "likelihoods"]] = "predictions"
+    _range: ClassVar[Range] = "any"
 
     @abstractmethod
     def update(self, predicted: NDArray[Any], target: NDArray[Any]) -> None:
@@ -81,6 +85,14 @@ class Metric(Accumulator):
             A sentence or two, or None if there is nothing to say.
         """
         return None
+
+    def _terms(self, predicted: Any, target: Any) -> tuple[Any, ...] | None:
+        """Return what each row adds to the sums that `_of_sums` takes. With None, there is no interval."""
+        return None
+
+    def _of_sums(self, rows: Any, part: Any, whole: Any, *more: Any) -> Any:
+        """Return the metric from the number of rows and the sums of its terms, which may be arrays."""
+        return part / whole
 
 
 class MeanMetric(Metric):
@@ -130,6 +142,10 @@ class MeanMetric(Metric):
 
     def result(self) -> float:
         return self.total / self.rows if self.rows else math.nan
+
+    def _terms(self, predicted: Any, target: Any) -> tuple[Any, ...] | None:
+        own_result = not type(self).result.__module__.startswith("colonnade.")  # It may be no mean.
+        return None if own_result else (self.per_row(predicted, target), 1)
 
     def state(self) -> dict[str, Any]:
         return {"total": 0.0, "rows": 0} | super().state()

@@ -10,6 +10,7 @@ from colonnade.metrics.classification import ClassCounts
 from colonnade.metrics.curves import Curves
 from colonnade.metrics.histogram import Histogram
 from colonnade.metrics.metric import Output
+from colonnade.metrics.thresholds import threshold_table
 
 DENSE_CLASSES = 1_000
 CURVE_CLASSES = 100
@@ -108,8 +109,10 @@ class OverallStats(Accumulator):
             return {}
         roc: Any
         precision_recall: Any
+        table = {}
         if self.binary:
             [curve] = self.curves.result()
+            table["threshold_table"] = threshold_table(curve, self.threshold)
             roc, precision_recall = curve.roc(BINARY_POINTS), curve.precision_recall(BINARY_POINTS)
         else:
             roc, precision_recall = {}, {}
@@ -120,4 +123,5 @@ class OverallStats(Accumulator):
             "roc_curve": roc,
             "precision_recall_curve": precision_recall,
             "curves_exact": self.curves.exact,
+            **table,
         }

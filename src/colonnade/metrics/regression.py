@@ -22,6 +22,8 @@ def _per_row(values: NDArray[Any]) -> NDArray[Any]:
 class MeanSquaredError(MeanMetric):
     """The mean of the squared errors."""
 
+    _range = "error"
+
     def per_row(self, predicted: NDArray[Any], target: NDArray[Any]) -> NDArray[Any]:
         return _per_row(np.square(predicted - target))
 
@@ -33,10 +35,15 @@ class RootMeanSquaredError(MeanSquaredError):
     def result(self) -> float:
         return math.sqrt(super().result())
 
+    def _of_sums(self, rows: Any, part: Any, whole: Any, *more: Any) -> Any:
+        return np.sqrt(part / whole)
+
 
 @register_metric("mean_absolute_error", TYPES)
 class MeanAbsoluteError(MeanMetric):
     """The mean size of the errors."""
+
+    _range = "error"
 
     def per_row(self, predicted: NDArray[Any], target: NDArray[Any]) -> NDArray[Any]:
         return _per_row(np.abs(predicted - target))
@@ -79,8 +86,11 @@ class R2(Metric):
     """The share of the target's variance that the predictions explain."""
 
     higher_is_better = True
+    _range = "fit"
 
-    def __init__(self) -> None:
+    def __init__(self, feature: Any = None) -> None:
+        # The squares of targets that lie far from 0 would lose the digits in which they differ.
+        self.center = float(getattr(getattr(feature, "scale", None), "center", 0.0))
         self.error = RootMeanSquaredError()
         self.target = Moments()
 
@@ -99,6 +109,12 @@ class R2(Metric):
             return float(self.error.result() == 0)
         ratio = self.error.result() / self.target.std
         return 1 - ratio * ratio
+
+    def _terms(self, predicted: Any, target: Any) -> tuple[Any, ...]:
+        return np.square(predicted - target), np.square(target - self.center), target - self.center
+
+    def _of_sums(self, rows: Any, part: Any, whole: Any, *more: Any) -> Any:
+        return 1 - part / (whole - more[0] ** 2 / rows)
 
 
 @register_metric("r2", "vector")

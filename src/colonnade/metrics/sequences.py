@@ -43,9 +43,14 @@ class _Ratio(Metric):
 class TokenAccuracy(_Ratio):
     """The share of the true tokens that are predicted in their place."""
 
+    _range = "share"
+
     def update(self, predicted: Any, target: Any) -> None:
         self.part += len(matches(predicted, target).values)
         self.whole += len(target.values)
+
+    def _terms(self, predicted: Any, target: Any) -> tuple[Any, ...]:
+        return matches(predicted, target).lengths, target.lengths
 
 
 @register_metric("token_f1", "sequence")
@@ -87,6 +92,7 @@ class SequenceAccuracy(MeanMetric):
     """The share of rows that are right in every token."""
 
     higher_is_better = True
+    _range = "share"
 
     def per_row(self, predicted: Any, target: Any) -> NDArray[Any]:
         return matches(predicted, target).lengths == np.maximum(predicted.lengths, target.lengths)

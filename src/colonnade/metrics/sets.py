@@ -30,6 +30,7 @@ class Jaccard(MeanMetric):
     """The mean, over rows, of the shared members' part in all members. Two empty sets score 1."""
 
     higher_is_better = True
+    _range = "share"
 
     def per_row(self, predicted: NDArray[Any], target: NDArray[Any]) -> NDArray[Any]:
         shared = (predicted & (target[:, :-1] > 0)).sum(axis=1)
@@ -50,6 +51,7 @@ class _Pooled(Metric):
 
     higher_is_better = True
     against: ClassVar[tuple[str, ...]]
+    _range = "share"
 
     def __init__(self, feature: Output) -> None:
         self.counts = MemberCounts(len(feature.classes))
@@ -65,6 +67,11 @@ class _Pooled(Metric):
             return math.nan
         whole = sum(int(getattr(self.counts, name).sum()) for name in self.against)
         return len(self.against) * int(self.counts.correct.sum()) / max(whole, 1)
+
+    def _terms(self, predicted: Any, target: Any) -> tuple[Any, ...]:
+        counts = {"predicted": predicted.sum(axis=1), "support": target.sum(axis=1, dtype=np.int64)}
+        whole = np.mean([counts[name] for name in self.against], axis=0)
+        return (predicted & (target[:, :-1] > 0)).sum(axis=1), whole
 
 
 @register_metric("precision", "set")

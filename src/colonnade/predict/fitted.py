@@ -32,6 +32,8 @@ class PredictOptions:
     batch_size: int | None = None
     truths: bool = False  # Whether to read the outputs' columns too, for scoring.
     layers: Sequence[str] | None = None  # Give these layers' activations in place of the predictions.
+    group: str | None = None  # This and `by` are as for `Model.evaluate`.
+    by: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         check_count("batch_size", self.batch_size)
@@ -165,4 +167,9 @@ class FittedModel:
             )
         else:
             predictor, decoder = self.learned.activations(compute, options.batch_size, options.layers)
-        return Pipeline(self.layout, predictor, decoder, compute, source, options.keep, options.truths)
+        trained, group = self.config.preprocessing.group, options.group
+        if group is None and options.truths and trained and source is not None:
+            group = source.find(trained)
+        return Pipeline(
+            self.layout, predictor, decoder, compute, source, options.keep, options.truths, group, options.by
+        )

@@ -11,7 +11,9 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from colonnade.errors import DataError, quote
 from colonnade.features.layout import Layout
@@ -22,6 +24,7 @@ from colonnade.predict.decoder import Decoder
 from colonnade.predict.predictor import Compute, Predictor, check_count
 from colonnade.predict.scores import Scores
 from colonnade.system.background import map_ahead, read_ahead
+from colonnade.tables.holding_out import group_keys
 from colonnade.tables.ragged import Array
 from colonnade.tables.source import Batch, Source
 
@@ -37,11 +40,23 @@ class EncodedRows:
     truths: dict[str, Any]
     answers: dict[str, Any] = field(default_factory=dict)
     decoded: pa.RecordBatch | None = None  # Where that is done already.
+    groups: NDArray[np.int64] | None = None  # The keys of the groups that the scores' intervals resample.
 
-    def score(self, scores: Sequence[Scores]) -> None:
-        """Add these rows to each output's scores."""
+    def score(self, scores: Sequence[Scores], chosen: NDArray[np.bool_] | None = None) -> None:
+        """Add these rows, or the chosen ones among them, to each output's scores."""
         for each in scores:
-            each.update(self.answers[each.feature.name], self.truths[each.feature.name])
+            answer, truth, groups = (
+                self.answers[each.feature.name],
+                self.truths[each.feature.name],
+                self.groups,
+            )
+            if chosen is not None:
+                answer, truth, groups = (
+                    answer._of(chosen),
+                    truth[chosen],
+                    None if groups is None else groups[chosen],
+                )
+            each.update(answer, truth, groups=groups)
 
 
 class Pipeline:
@@ -55,6 +70,8 @@ class Pipeline:
         source: The table. It is refused here if it is grossly unlike the one that trained.
         keep: Its columns that are copied to the result.
         truths: Whether the outputs' columns are read too, for scoring.
+        group: The column whose groups the scores' intervals resample.
+        by: The columns that the scores are broken down by.
     """
 
     def __init__(
@@ -66,13 +83,19 @@ class Pipeline:
         source: Source | None = None,
         keep: Sequence[str] = (),
         truths: bool = False,
+        group: str | None = None,
+        by: Sequence[str] = (),
     ) -> None:
         self.layout, self.predictor, self.decoder = layout, predictor, decoder
         self.compute, self.source = compute, source
         self.scored = layout.outputs if truths else []
-        self.reader = Reader(layout.inputs + self.scored, source, keep)
+        self.reader = Reader(layout.inputs + self.scored, source, [*keep, *by, *filter(None, [group])])
         self.reader.check()
-        self.kept = {self.reader.names[position]: position for position in self.reader.extra}
+        extra = [(self.reader.names[position], position) for position in self.reader.extra]
+        self.kept, self.by = dict(extra[: len(keep)]), dict(extra[len(keep) : len(keep) + len(by)])
+        self.group_position = self.reader.extra[-1] if group else None
+        # Whether each row counts as a group by itself, so that two models' errors on it can be paired.
+        self.pairs_rows = False
         self.schema = decoder.schema
         if source is not None and self.kept:
             if clashes := self.kept.keys() & set(self.schema.names):
@@ -82,13 +105,16 @@ class Pipeline:
                 )
             self.schema = pa.schema([*source.schema_of(list(self.kept)), *self.schema])
 
-    def encode(self, batch: Batch) -> EncodedRows:
-        """Parse a batch's cells, and turn them into arrays."""
-        inputs, truths = self.reader.inputs(self.layout, batch), {}
+    def encode(self, batch: Batch, cells: dict[str, Any] | None = None) -> EncodedRows:
+        """Parse a batch's cells, and turn them into arrays. Pass the inputs' `cells` if they are parsed."""
+        inputs, truths = self.reader.inputs(self.layout, batch, cells), {}
         for feature in self.scored:
-            cells = self.reader.columns[feature.name].cells(batch)
-            truths[feature.name] = self.reader.truth(self.layout, feature, cells, inputs, training=False)
-        return EncodedRows(batch, inputs, truths)
+            own = self.reader.columns[feature.name].cells(batch)
+            truths[feature.name] = self.reader.truth(self.layout, feature, own, inputs, training=False)
+        groups = batch.rows if self.pairs_rows else None
+        if self.group_position is not None:
+            groups = group_keys(batch.data.column(self.group_position), batch.rows)
+        return EncodedRows(batch, inputs, truths, groups=groups)
 
     def run(self, rows: EncodedRows) -> EncodedRows:
         """Give the rows their answers, with as many calls of the predictor as their number takes."""

@@ -11,9 +11,12 @@ import pyarrow as pa
 
 from colonnade.errors import ConfigError, DataError
 from colonnade.features.reader import Reader
+from colonnade.metrics.overall import OverallStats
+from colonnade.metrics.thresholds import Costs, cheapest_threshold
 from colonnade.predict.journal import Journal
 from colonnade.predict.pipeline import EncodedRows, Pipeline
-from colonnade.predict.scores import summarize
+from colonnade.predict.scores import Scores, summarize
+from colonnade.predict.segments import Segments
 from colonnade.system.background import write_behind
 from colonnade.system.group import Group, pieces
 from colonnade.system.progress import Progress
@@ -48,8 +51,18 @@ class Results:
     statistics: dict[str, dict[str, Any]] | None = None
 
 
-def run_table(pipeline: Pipeline, to: Destination | None = None, max_batches: int | None = None) -> Results:
-    """Answer every row of the pipeline's table, and score it if it reads truths. Rank 0 has the results."""
+def run_table(
+    pipeline: Pipeline,
+    to: Destination | None = None,
+    max_batches: int | None = None,
+    costs: Costs | None = None,
+    keep_scores: Callable[[list[Scores]], None] | None = None,
+) -> Results:
+    """Answer every row of the pipeline's table, and score it if it reads truths. Rank 0 has the results.
+
+    With the `costs` of the two errors, each binary output's statistics name its cheapest threshold.
+    `keep_scores` is given the accumulators behind the statistics.
+    """
     source, predictor, group, to = (
         pipeline.source,
         pipeline.predictor,
@@ -60,6 +73,7 @@ def run_table(pipeline: Pipeline, to: Destination | None = None, max_batches: in
     check_same_table(pipeline.reader, group)
     results, scores = Results(list(pipeline.kept)), predictor.scores(overall=True) if pipeline.scored else []
     collected: list[pa.RecordBatch] = []
+    segments = [Segments(source, name, position, scores) for name, position in pipeline.by.items()]
     # Where rows are slow, keeping each piece costs nothing, so any run can be resumed.
     keeps = (to.resume or predictor.is_slow) and not scores
     journal = Journal(to.output, pipeline, to.resume) if to.output is not None and keeps else None
@@ -87,6 +101,8 @@ def run_table(pipeline: Pipeline, to: Destination | None = None, max_batches: in
             for rows in stream:
                 group.check()
                 rows.score(scores)
+                for each in segments:
+                    each.update(rows)
                 if to.output is not None or to.collect:
                     send(rows)
                 results.rows += rows.batch.span
@@ -102,13 +118,31 @@ def run_table(pipeline: Pipeline, to: Destination | None = None, max_batches: in
     if journal:
         journal.close()
     scores = [group.merge(each, each.fresh) for each in scores]
+    for own in segments:
+        own.merge(group)
     if scores:
-        results.statistics = summarize(scores)
+        results.statistics = _statistics(scores, segments, costs)
+    if keep_scores:
+        keep_scores(scores)
     if to.collect:
         results.table = pa.Table.from_batches(collected, pipeline.schema)
     for notice in pipeline.notices(scores) + (sink.notices() if sink else []):
         logger.warning(notice)
     return group.publish(results)
+
+
+def _statistics(scores: list[Scores], segments: list[Segments], costs: Costs | None) -> dict[str, Any]:
+    statistics = summarize(scores)
+    for at, each in enumerate(scores):
+        figures, overall = statistics[each.feature.name], each.overall
+        if segments:
+            figures["overall_stats"]["segments"] = {own.column: own.result(at, figures) for own in segments}
+        if costs and isinstance(overall, OverallStats) and overall.curves and overall.threshold is not None:
+            [curve] = overall.curves.result()
+            figures["overall_stats"]["cheapest_threshold"] = cheapest_threshold(
+                curve, costs, overall.threshold
+            )
+    return statistics
 
 
 @contextmanager

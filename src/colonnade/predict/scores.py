@@ -12,8 +12,10 @@ from colonnade.config.config import total_name
 from colonnade.errors import ComponentError, ConfigError, quote
 from colonnade.features.base import Answer, FeatureType
 from colonnade.metrics.accumulator import Accumulator
+from colonnade.metrics.confidence import Confidence, Spread
 from colonnade.metrics.figures import Figures
 from colonnade.metrics.metric import Metric
+from colonnade.predict.answers import Answers
 from colonnade.registry import custom, lookup
 
 RowLoss = Callable[[FeatureType, NDArray[Any], NDArray[Any]], NDArray[Any]]
@@ -22,13 +24,14 @@ RowLoss = Callable[[FeatureType, NDArray[Any], NDArray[Any]], NDArray[Any]]
 class Scores(Accumulator):
     """Accumulates one output's loss and metrics.
 
-    Row weights count in the loss alone. Every other metric counts each row once.
+    Row weights count in the loss alone. Every other metric counts each row once. With `overall`, it also
+    gathers the `overall_stats`, the metrics' intervals, and the spread of the answers.
     """
 
     def __init__(self, feature: FeatureType, row_loss: RowLoss, overall: bool = False) -> None:
         self.feature, self.row_loss = feature, row_loss
         self.class_weights = feature.class_weights()
-        self.loss, self.weight = 0.0, 0.0
+        self.loss, self.weight, self.rows = 0.0, 0.0, 0
         self.metrics: dict[str, Metric] = {}
         for section in feature.output.metrics:
             component = lookup("metric", section["type"], feature.type)
@@ -36,13 +39,29 @@ class Scores(Accumulator):
                 raise ComponentError(f"The {component} must be a subclass of colonnade.Metric.")
             self.metrics[component.name] = component.build(section, feature=feature)
         self.overall = feature.overall_stats() if overall else None
+        self.confidence = Confidence() if overall else None
+        self.answers = Answers(feature) if overall else None
 
     def fresh(self) -> "Scores":
         """Return an empty accumulator for the same output."""
-        return Scores(self.feature, self.row_loss, self.overall is not None)
+        return Scores(self.feature, self.row_loss, self.answers is not None)
 
-    def update(self, answer: Answer, truth: NDArray[Any], weights: NDArray[Any] | None = None) -> None:
-        """Add a batch's answers, with their true values and any row weights."""
+    def for_segment(self) -> "Scores":
+        """Return an empty accumulator for the same output, of its metrics and their intervals alone."""
+        scores = type(self)(self.feature, self.row_loss)
+        scores.confidence = Confidence()
+        return scores
+
+    def update(
+        self,
+        answer: Answer,
+        truth: NDArray[Any],
+        weights: NDArray[Any] | None = None,
+        groups: NDArray[np.int64] | None = None,
+    ) -> None:
+        """Add a batch's answers, with their true values, and any row weights and keys of groups."""
+        if self.answers is not None:
+            self.answers.update(answer)
         target, counts = self.feature.target(truth)
         weight = counts * (1.0 if weights is None else weights.astype(np.float64))
         share = weight if self.class_weights is None else weight * self.class_weights[target.astype(np.int64)]
@@ -55,8 +74,12 @@ class Scores(Accumulator):
         if not known.any():
             return
         rows = slice(None) if known.all() else known
-        for name, metric in self.metrics.items():
-            metric.update(self._read(answer, metric, name)[rows], truth[rows])
+        read = {name: (own, self._read(answer, own, name)[rows]) for name, own in self.metrics.items()}
+        self.rows += int(np.count_nonzero(known))
+        for metric, predicted in read.values():
+            metric.update(predicted, truth[rows])
+        if self.confidence is not None:
+            self.confidence.update(read, truth[rows], None if groups is None else groups[rows])
         if self.overall is not None:
             probabilities = None if answer.probabilities is None else answer.probabilities[rows]
             self.overall.update(answer.predictions[rows], probabilities, truth[rows])
@@ -76,10 +99,25 @@ class Scores(Accumulator):
     def merge(self, other: Self) -> None:
         self.loss += other.loss
         self.weight += other.weight
+        self.rows += other.rows
         for name, metric in self.metrics.items():
             metric.merge(other.metrics[name])
         if self.overall is not None and other.overall is not None:
             self.overall.merge(other.overall)
+        if self.confidence is not None and other.confidence is not None:
+            self.confidence.merge(other.confidence)
+        if self.answers is not None and other.answers is not None:
+            self.answers.merge(other.answers)
+
+    def is_higher_better(self, metric: str) -> bool:
+        """Return whether a larger value of this metric, or of the loss, means a better model."""
+        return metric in self.metrics and self.metrics[metric].higher_is_better
+
+    def spread(self, metric: str) -> Spread | None:
+        """Return how much a metric would vary on other rows, or None if that isn't known."""
+        if self.confidence is None or metric not in self.metrics:
+            return None
+        return self.confidence.spread(metric, self.metrics[metric])
 
     def result(self) -> dict[str, Any]:
         result: dict[str, Any] = {"loss": self.loss / self.weight if self.weight else math.nan}
@@ -89,6 +127,13 @@ class Scores(Accumulator):
             result.setdefault(name, result["loss"])
         if self.overall is not None:
             result["overall_stats"] = self.overall.result()
+        if self.confidence is not None and isinstance(stats := result.setdefault("overall_stats", {}), dict):
+            spreads = {name: own for name in self.metrics if (own := self.spread(name))}
+            ends = {
+                name: own.interval(result[name], self.metrics[name]._range) for name, own in spreads.items()
+            }
+            stats["confidence_intervals"] = {name: own for name, own in ends.items() if own}
+            stats["intervals_resample"] = "groups" if self.confidence.groups else "rows"
         return result
 
     def notices(self) -> list[str]:

@@ -43,6 +43,8 @@ def class_plots(runs: Mapping[str, Stats]) -> Iterator[Plot]:
         yield _calibration(bins, whose)
     if alone and is_binary(first) and first["precision_recall_curve"]:
         yield _thresholds(first)
+    if alone and first.get("threshold_table"):
+        yield _gains(first["threshold_table"], whose)
     if alone and len(first.get("per_class_stats", ())) > COUNTED_CLASSES:
         yield _class_scores(first["per_class_stats"])
 
@@ -146,6 +148,15 @@ def _thresholds(stats: Stats) -> Plot:
     note += f"On these rows F1 is highest near {thresholds[f1.argmax()]:.2f}."
     note += "" if used is None else f" The model's threshold is {used:.3g}."
     return Plot("thresholds", "Thresholds", note, draw)
+
+
+def _gains(thresholds: list[Stats], whose: str) -> Plot:
+    def draw(axes: "Axes") -> None:
+        x, y = ([0, *(each[key] for each in thresholds), 1] for key in ("flagged_share", "recall"))
+        axes.plot(x, y, color=BLUE)
+        _unit_square(axes, "share of the rows flagged", "share of the positives found", diagonal=True)
+
+    return Plot("gains", "Gains", f"For {whose}, likeliest rows first. The dashes are chance.", draw)
 
 
 def _class_scores(classes: Mapping[str, Any]) -> Plot:

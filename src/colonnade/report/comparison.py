@@ -22,8 +22,8 @@ def output_names(runs: Sequence[Findings]) -> list[str]:
     return list(dict.fromkeys(name for run in runs for name in run.outputs))
 
 
-def write_comparison(runs: Sequence[Findings], path: StrPath) -> None:
-    """Write a page that sets the runs' metrics, plots and differing config keys side by side."""
+def write_comparison(runs: Sequence[Findings], path: StrPath, verdicts: Sequence[str] = ()) -> None:
+    """Write a page of any verdicts, and the runs' metrics, plots and differing config keys side by side."""
     names = output_names(runs)
     parts = [_output(runs, name, at < PLOTTED_OUTPUTS) for at, name in enumerate(names[:MAX_OUTPUTS])]
     if len(names) > MAX_OUTPUTS:
@@ -39,7 +39,14 @@ def write_comparison(runs: Sequence[Findings], path: StrPath) -> None:
         for run in runs
     ]
     listed = card("Runs", table(["run", "figures from", "training rows", "epochs", "seconds"], rows))
-    write_page(path, f"{len(runs)} runs compared", listed, parts, _differences(runs))
+    write_page(
+        path,
+        f"{len(runs)} runs compared",
+        [tag("p", each) for each in verdicts],
+        listed,
+        parts,
+        _differences(runs),
+    )
 
 
 def _output(runs: Sequence[Findings], name: str, plotted: bool) -> Html:

@@ -6,7 +6,8 @@ from itertools import accumulate
 from typing import Any
 
 from colonnade.errors import quote
-from colonnade.metrics.figures import RMSE, Figures, number
+from colonnade.metrics.figures import RMSE, Figures, headline, metrics, number
+from colonnade.report.sentences import span
 
 
 @dataclass
@@ -23,6 +24,7 @@ class Findings:
     cells: Mapping[str, Mapping[str, int]] | None = None  # For each feature, its odd test cells by kind.
     notices: list[str] = field(default_factory=list)
     explained_on: str = ""
+    cross_validation: Mapping[str, Any] = field(default_factory=dict)  # As cross_validation.json.
     examples: Mapping[str, list[dict[str, Any]]] = field(default_factory=dict)
 
     @property
@@ -64,6 +66,68 @@ def learner_rows(learners: Sequence[Mapping[str, Any]]) -> tuple[list[str], list
         for each in learners
     ]
     return ["learner", learners[0]["metric"], "weight", "training, s", "a row, µs"], rows
+
+
+def fold_rows(found: Mapping[str, Any], output: str) -> tuple[list[str], list[list[Any]]]:
+    """Return the header and the rows of a table of each fold's main scores, from a cross-validation."""
+    names = main_metrics(found["out_of_fold"][output])
+    rows = [
+        [str(each["fold"]), each["rows"], *(number(each["scores"][output][name]) for name in names)]
+        for each in found["folds"]
+    ]
+    rows += [[key, "", *(number(found[key][output][name]) for name in names)] for key in ("mean", "std")]
+    return ["fold", "rows", *names], rows
+
+
+def threshold_rows(figures: Figures) -> tuple[list[str], list[list[Any]]]:
+    """Return the header and the rows of a table of what each threshold of a binary output would flag."""
+    stats = overall(figures)
+    rows = [
+        [
+            f"{each['threshold']:.6g}{' (used)' * (each['threshold'] == stats.get('threshold'))}",
+            each["flagged"],
+            *(each[key] for key in ("flagged_share", "precision", "recall", "lift")),
+        ]
+        for each in stats.get("threshold_table", ())
+    ]
+    return ["threshold", "rows flagged", "share flagged", "precision", "recall (gain)", "lift"], rows
+
+
+def segment_rows(figures: Figures, column: str) -> tuple[list[str], list[list[Any]]]:
+    """Return the header and the rows of a table of an output's scores by one column, the worst first."""
+    first, *others = main_metrics(figures)
+    rows = [
+        [
+            own["segment"],
+            own["rows"],
+            number(own[first]),
+            span(own["interval"]),
+            *(number(own[name]) for name in others),
+        ]
+        for own in overall(figures)["segments"][column]
+    ]
+    return [column, "rows", first, "95% interval", *others], rows
+
+
+def drift_rows(found: Mapping[str, Any]) -> tuple[list[str], list[list[Any]]]:
+    """Return the header and the rows of a table of how far each column has moved."""
+    rows = [
+        [
+            name,
+            own["type"],
+            "yes" if own["moved"] else "no",
+            f"{own['distance']:.1%}",
+            f"{own['leaning']:.0%}",
+        ]
+        for name, own in found["columns"].items()
+    ]
+    return ["column", "type", "moved", "distance", "leaning"], rows
+
+
+def main_metrics(figures: Figures) -> list[str]:
+    """Return the names of the metric that stands for an output, and of up to two that go well beside it."""
+    names = dict.fromkeys([headline(figures), "accuracy", "r2", "average_precision", "f1"])
+    return [name for name in names if name in metrics(figures)][:3]
 
 
 def overall(figures: Figures) -> Mapping[str, Any]:

@@ -1,10 +1,11 @@
 """report.html: one run on one page."""
 
-from colonnade.metrics.figures import Figures, headline, metrics
+from colonnade.metrics.figures import Figures, headline, interval, metrics
 from colonnade.report import tables
-from colonnade.report.findings import Findings, baselines, positive_note
+from colonnade.report.findings import Findings, baselines, fold_rows, main_metrics, overall, positive_note
 from colonnade.report.markup import MAX_TABLE_ROWS, Html, card, figure, section, table, tag, write_page
 from colonnade.report.plots import plots_of
+from colonnade.report.sentences import flattery_sentence, held_apart, span, training_sentences
 from colonnade.system.atomic import StrPath
 
 PLOTTED_OUTPUTS = 4  # Each takes about half a second.
@@ -50,11 +51,14 @@ def _summary(run: Findings) -> list[Html]:
             f"There was no test set. The figures are from {run.measured_on}, which also chose the best "
             "epoch, so they may be a little too good."
         )
-    else:
+    elif not run.importance or own:
         lines.append("No row was held out or tested, so nothing here says how good the model is.")
+    if own or run.cross_validation:
+        lines += [held_apart(run.config), *(training_sentences(own) if own else ())]
     if run.explained_on:
         lines.append(f"The explanations are from {run.explained_on}.")
-    return [tag("p.note", " ".join(lines))]
+    warnings = [tag("p.warning", flattery_sentence(each)) for each in own.get("flattery", ())]
+    return [tag("p.note", " ".join(filter(None, lines))), *warnings]
 
 
 def _tile(figures: Figures, metric: str) -> Html:
@@ -62,25 +66,31 @@ def _tile(figures: Figures, metric: str) -> Html:
     beside = tag("span", f"baseline {figure(trivial[metric])}") if metric in trivial else None
     explains = metric in trivial and metric == headline(figures)
     note = tag("p.note", f"The baseline always answers {words}.") if explains else None
-    return tag("div.tile", tag("h3", metric), tag("b", figure(metrics(figures)[metric])), beside, note)
+    by_groups = ", over groups" * (overall(figures).get("intervals_resample") == "groups")
+    ends = tag("p", f"95% interval{by_groups}: {span(own)}") if (own := interval(figures, metric)) else None
+    return tag("div.tile", tag("h3", metric), tag("b", figure(metrics(figures)[metric])), beside, ends, note)
 
 
 def _output(run: Findings, name: str) -> Html:
     figures = run.outputs[name]
     tiles, cards = [], [plot.card(name) for plot in plots_of([run], name)]
-    if found := metrics(figures):
-        seconds = (each for each in ("accuracy", "r2", "average_precision", "f1") if each in found)
-        tiles = [
-            _tile(figures, each) for each in dict.fromkeys([headline(figures), *seconds]) if each in found
+    if metrics(figures):
+        tiles = [_tile(figures, each) for each in main_metrics(figures)]
+        cards += [
+            tables.metrics_card(figures),
+            *tables.class_cards(figures),
+            *tables.threshold_cards(figures),
         ]
-        cards += [tables.metrics_card(figures), *tables.class_cards(figures)]
+        cards = [*tables.segment_cards(figures), *cards]
+    if run.cross_validation:
+        cards.insert(0, card("Folds", table(*fold_rows(run.cross_validation, name)), kind=".double"))
     if learners := (run.training.get("learners") or {}).get(name):
         cards.append(tables.learners_card(learners))
     cards += map(tables.example_card, run.examples.get(name, ()))
     baseline = tag("p.note", BASELINE_ROW) if name in run.examples else None
     positive = tag("p.note", note) if (note := positive_note(figures)) else None
     title = name * (len(run.outputs) > 1)
-    return section(title, positive, tag("div.tiles", tiles[:3]), tag("div.grid", cards), baseline)
+    return section(title, positive, tag("div.tiles", tiles), tag("div.grid", cards), baseline)
 
 
 def _other_outputs(outputs: dict[str, Figures]) -> Html:

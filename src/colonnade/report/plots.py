@@ -27,7 +27,9 @@ def plots_of(runs: Sequence[Findings], output: str) -> list[Plot]:
         found += [*class_plots(stats), *number_plots(stats)]
     found += _learning(runs, output)
     if len(runs) == 1 and output in runs[0].importance:
-        found.append(_importance(runs[0].importance[output]))
+        found.append(_importance(own := runs[0].importance[output]))
+        curves = own.get("partial_dependence", {}).items()
+        found += [_dependence(at, column, curve, output) for at, (column, curve) in enumerate(curves, 1)]
     positives = {positive_class(run.outputs[output]) for run in runs}
     # Where the runs have different positive classes, the legends name them instead.
     if len(positives) == 1 and (positive := positives.pop()) is not None:
@@ -74,6 +76,38 @@ def _curves(metric: str, series: Mapping[str, list[Any]], kept: list[int], compa
         note += " Any dropout and smoothing count in training alone."
     name = "learning_curve" if metric == "loss" else "learning_curve_metric"
     return Plot(name, f"Learning curve: {label(metric, 32)}", note, draw, left=52)
+
+
+def _dependence(at: int, column: str, own: Mapping[str, Any], output: str) -> Plot:
+    answers, is_label = own["answers"], own["type"] in ("binary", "category")
+    what = "mean prediction" if list(answers) == [output] else "mean probability"
+    names = [label(each, 18) for each in own["values"]]
+
+    def draw(axes: "Axes") -> None:
+        lines, places = [], np.arange(len(names))
+        x = np.array(own["values"], "datetime64[D]") if own["type"] == "date" else own["values"]
+        for values, colour in zip(answers.values(), COLOURS, strict=False):
+            lines += (
+                axes.plot(values, places, "o", color=colour)
+                if is_label
+                else axes.plot(x, values, ".-", color=colour)
+            )
+        if is_label:
+            axes.set_yticks(places, names)
+            axes.set_ylim(len(names) - 0.5, -0.5)
+            name_axes(axes, what, "")
+        elif own["type"] == "date":
+            axes.set_xticks([x[0], x[-1]], [names[0], names[-1]])
+            axes.margins(x=0.12)
+            axes.set(xlabel=label(column, 32), ylabel=what)
+        else:
+            name_axes(axes, label(column, 32), what)
+        if len(answers) > 1:
+            legend(axes, lines, list(answers))
+
+    note = "What the model would answer on average if every row had this value. It shows no cause."
+    left = 12 + LETTER * max(map(len, names)) if is_label else 52
+    return Plot(f"dependence_{at}", f"Dependence on {label(column, 32)}", note, draw, left=left)
 
 
 def _importance(own: Mapping[str, Any]) -> Plot:

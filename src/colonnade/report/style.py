@@ -15,6 +15,7 @@ h2{{font-size:19px;margin:26px 0 10px}}
 h3{{font-size:14px;margin:0 0 6px}}
 p{{margin:4px 0}}
 .note,footer{{color:{MUTED};font-size:13px}}
+.warning{{background:#fff6e5;border:1px solid {COLOURS[4]};border-radius:8px;padding:10px 14px;margin:12px 0}}
 footer{{margin-top:24px}}
 .grid,.tiles{{display:grid;gap:12px;margin:12px 0}}
 .grid{{grid-auto-flow:dense;grid-template-columns:repeat(auto-fill,minmax(min(330px,100%),1fr))}}

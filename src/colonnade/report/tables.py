@@ -9,9 +9,18 @@ import numpy as np
 import yaml
 
 from colonnade.config.config import without_examples
-from colonnade.metrics.figures import Figures, metrics, number
-from colonnade.report.findings import Findings, baselines, learner_rows, overall, positive_note
+from colonnade.metrics.figures import Figures, interval, metrics, number
+from colonnade.report.findings import (
+    Findings,
+    baselines,
+    learner_rows,
+    overall,
+    positive_note,
+    segment_rows,
+    threshold_rows,
+)
 from colonnade.report.markup import Html, card, figure, join, table, tag, visible
+from colonnade.report.sentences import cheapest_sentence, span, worst_sentence
 
 MAX_PAIRS, MAX_NOTICES, MAX_FEATURES, MAX_PARTS, MAX_CONFIG_CHARACTERS = 10, 30, 50, 6, 100_000
 
@@ -24,12 +33,35 @@ def metric_name(name: str) -> Html:
 def metrics_card(figures: Figures) -> Html:
     """Return a card of an output's metrics, beside those of the baseline where there is one."""
     words, trivial = baselines(figures)
-    rows = [[metric_name(name), value, trivial.get(name)] for name, value in metrics(figures).items()]
+    found = metrics(figures)
+    columns: dict[str, list[Any]] = {"metric": list(map(metric_name, found)), "model": list(found.values())}
+    if any(ends := [span(interval(figures, name)) for name in found]):
+        columns["95% interval"] = ends
     note = positive_note(figures)
-    if not trivial:
-        return card("Metrics", table(["metric", "model"], [row[:2] for row in rows]), note=note)
-    note = f"{note} The baseline always answers {words}.".strip()
-    return card("Metrics", table(["metric", "model", "baseline"], rows), note=note)
+    if trivial:
+        columns["baseline"], note = (
+            list(map(trivial.get, found)),
+            f"{note} The baseline always answers {words}.",
+        )
+    listed = table(list(columns), list(zip(*columns.values(), strict=True)))
+    return card("Metrics", listed, note=note.strip(), kind=".double" * any(ends))
+
+
+def threshold_cards(figures: Figures) -> Iterator[Html]:
+    """Yield a card of what each threshold would flag, if the output is binary."""
+    header, rows = threshold_rows(figures)
+    if rows:
+        cheapest = overall(figures).get("cheapest_threshold")
+        note = "Lift is how many times more often a flagged row is positive than any row is."
+        chosen = tag("p", cheapest_sentence(cheapest)) if cheapest else None
+        yield card("Choosing a threshold", chosen, table(header, rows), note=note, kind=".double")
+
+
+def segment_cards(figures: Figures) -> Iterator[Html]:
+    """Yield a card for each column that the scores are broken down by."""
+    for column, segments in overall(figures).get("segments", {}).items():
+        worst = tag("p", worst_sentence(column, segments))
+        yield card(f"By {column}, worst first", worst, table(*segment_rows(figures, column)), kind=".double")
 
 
 def learners_card(learners: Sequence[Mapping[str, Any]]) -> Html:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from colonnade.errors import ConfigError, for_files
@@ -14,9 +15,13 @@ from colonnade.predict.fitted import FittedModel, PredictOptions
 from colonnade.predict.pipeline import Pipeline
 from colonnade.predict.predictor import Compute
 from colonnade.predict.results import Results
+from colonnade.report.comparison import write_comparison
+from colonnade.report.drift import write_drift
 from colonnade.report.findings import Findings
 from colonnade.report.page import write_report
+from colonnade.report.sentences import difference_sentence
 from colonnade.storage.run_folder import RunFolder
+from colonnade.system.atomic import check_apart
 from colonnade.system.group import SOLO
 from colonnade.system.locks import hold_folder
 from colonnade.tables.source import Source
@@ -85,6 +90,44 @@ def _survived(what: str) -> Iterator[None]:
     except Exception as error:
         logger.warning(f"{what}, and nothing else is lost. {type(error).__name__}: {error}")
         logger.debug(what, exc_info=True)
+
+
+def write_explanation(folder: RunFolder, model: FittedModel, importance: dict[str, Any], table: str) -> None:
+    """Write importance.json, and a page that draws it."""
+    with hold_folder(folder.path):
+        write_json(folder.importance, importance)
+        found = Findings(folder.path.name, model.config.to_dict(), importance=importance, explained_on=table)
+        write_report(found, folder.page_for("explanation"))
+
+
+def write_drift_report(folder: RunFolder, found: dict[str, Any], source: Source) -> None:
+    """Write drift.json and its page."""
+    with hold_folder(folder.path):
+        _write_beside(folder.path / "drift.json", found, source)
+        write_drift(found, source.name, folder.page_for("drift"))
+
+
+def write_two_models(
+    folder: RunFolder,
+    models: dict[str, FittedModel],
+    found: dict[str, Any],
+    statistics: list[Any],
+    source: Source,
+) -> None:
+    """Write comparison.json and its page. The models are by the names to show."""
+    runs = [
+        Findings(name, model.config.to_dict(), test=own, tested_on=source.name)
+        for (name, model), own in zip(models.items(), statistics, strict=True)
+    ]
+    verdicts = [difference_sentence(output, own, list(models)) for output, own in found.items()]
+    with hold_folder(folder.path):
+        _write_beside(folder.path / "comparison.json", found, source)
+        write_comparison(runs, folder.page_for("comparison"), verdicts)
+
+
+def _write_beside(path: Path, found: dict[str, Any], source: Source) -> None:
+    check_apart(path, source.paths)
+    write_json(path, found)
 
 
 def write_evaluation(

@@ -46,13 +46,15 @@ class _Estimator(BaseEstimator):
         self,
         config: ConfigLike | None = None,
         *,
+        group: str | None = None,
+        time: str | None = None,
         random_state: Any = 42,
         device: str = "auto",
         threads: int | None = None,
         verbose: bool = False,
         allow_mismatch: bool = False,
     ) -> None:
-        self.config, self.random_state = config, random_state
+        self.config, self.group, self.time, self.random_state = config, group, time, random_state
         self.device, self.threads, self.verbose = device, threads, verbose
         self.allow_mismatch = allow_mismatch
 
@@ -72,13 +74,14 @@ class _Estimator(BaseEstimator):
             self.config = with_value(self._config(), tuple(name.split("__")[1:]), plain)
         return self
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Train a new model.
 
         Args:
             X: A matrix, or a frame with columns of any type.
             y: The target of each row.
             sample_weight: The weight of each row. It multiplies the row's loss, and 0 leaves the row out.
+            groups: The group of each row, in the place of a `group` column of X.
 
         Returns:
             This estimator.
@@ -94,7 +97,7 @@ class _Estimator(BaseEstimator):
         name = output["name"] = free_name(str(output.get("name", "target")), self._columns)
         output["column"] = name
         table = table.append_column(name, pa.array(self._target(y, output)))
-        config["input_features"] = config.get("input_features") or input_features(x, table, name)
+        config["input_features"] = config.get("input_features") or input_features(x, table, name, self.group)
         config["output_features"] = [output]
         if sample_weight is not None:
             if mapping(config.get("trainer"), "trainer").get("weight_column"):
@@ -102,12 +105,21 @@ class _Estimator(BaseEstimator):
             column = free_name("sample_weight", table.column_names)
             table = table.append_column(column, pa.array(row_weights(sample_weight, len(table))))
             config = with_value(config, ("trainer", "weight_column"), column)
+        if groups is not None:
+            if self.group is not None:
+                raise ConfigError("group and groups both say which rows belong together. Keep one.")
+            check_consistent_length(x, groups := column_or_1d(groups))
+            table = table.append_column(
+                free_name("groups", table.column_names), pa.array(groups, from_pandas=True)
+            )
+        group = self.group if groups is None else table.column_names[-1]
         seed = self.random_state
         seed = seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31 - 1)
         model = Model(
             config, device=self.device, workers=1, threads=self.threads, progress=bool(self.verbose)
         )
-        if model.train(table, random_seed=int(seed))["stopped"] == "interrupted":
+        statistics = model.train(table, group=group, time=self.time, random_seed=int(seed), report=False)
+        if statistics["stopped"] == "interrupted":
             raise KeyboardInterrupt  # Or a search would score this model, and go on to the next.
         self.model_, self._output = model, name
         return self
@@ -158,6 +170,7 @@ class Classifier(ClassifierMixin, _Estimator):
 
     Args:
         config: Any keys of a config, or a file with them. With no `input_features`, they are inferred.
+        group, time: Columns of X by which rows are held out within `fit`, as for `Model.train`.
         random_state: The seed, a numpy RandomState, or None for numpy's own.
         device, threads: As for `Model`.
         verbose: Show progress.
@@ -249,7 +262,7 @@ class Regressor(RegressorMixin, _Estimator):
     """Predicts one number for each row of a matrix, or of a frame with columns of any type.
 
     Args:
-        config, random_state, device, threads, verbose, allow_mismatch: As for `Classifier`.
+        config, group, time, random_state, device, threads, verbose, allow_mismatch: As for `Classifier`.
 
     Attributes:
         model_: The trained `Model`.

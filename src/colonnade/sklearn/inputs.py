@@ -47,22 +47,22 @@ def to_table(x: Any, names: list[str] | None = None) -> pa.Table:
     return table.rename_columns(names) if names else table
 
 
-def input_features(x: Any, table: pa.Table, target: str) -> list[dict[str, Any]]:
+def input_features(x: Any, table: pa.Table, target: str, group: str | None) -> list[dict[str, Any]]:
     """Infer the config's `input_features`, and warn of columns that are left out.
 
     `table` has the columns of `x`, and then the target.
     """
     names = table.column_names[:-1]
     if isinstance(x, np.ndarray) and x.dtype.kind in "biuf":  # It holds neither codes nor identifiers.
-        return [{"name": name, "type": "number"} for name in names]
+        return [{"name": name, "type": "number"} for name in names if name != group]
     source = open_source(table)
     source.name = "X"
     try:
         # The caller chose these columns, and a pipeline or a search must get the same ones in every fold.
-        inferred = infer_config(source, Wanted([target]), keep_leaks=True)
+        inferred = infer_config(source, Wanted([target], [group] if group else []), keep_leaks=True)
     except DataError as error:
         raise InputError(str(error)) from None
-    for reason in dict.fromkeys(inferred.left_out.values()):
+    for reason in dict.fromkeys(own for name, own in inferred.left_out.items() if name != group):
         left_out = ", ".join(quote(name) for name, own in inferred.left_out.items() if own == reason)
         logger.warning(f"Left out {left_out} ({reason}). To use one, list the config's input_features.")
     for name in names:

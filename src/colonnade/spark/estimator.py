@@ -14,7 +14,8 @@ from pyspark.sql import DataFrame
 
 from colonnade.config.config import Config
 from colonnade.config.files import read_config
-from colonnade.config.load import resolve
+from colonnade.config.load import resolve, with_roles
+from colonnade.config.roles import Roles
 from colonnade.errors import ConfigError, TrainingError
 from colonnade.features.windows import views, windowed
 from colonnade.predict.predictor import Compute
@@ -50,6 +51,8 @@ class Estimator(ml.Estimator, HasNumTrainWorkers, HasUseGpu, HasReading, Saved):
 
     Args:
         config: A dict, or the path of a YAML or JSON file.
+        group: A column such as the customer. Validation rows are of groups that never train.
+        time: A column of dates or numbers. The latest rows validate, and the model then learns them too.
         numTrainWorkers: The barrier tasks that train together. The default is 1.
         seed: The same seed gives the same model. The default is 42.
         useGpu: Train on each task's GPU.
@@ -61,6 +64,8 @@ class Estimator(ml.Estimator, HasNumTrainWorkers, HasUseGpu, HasReading, Saved):
     __module__ = "colonnade.spark"  # Spark saves the class's path.
 
     config = param("config", "A dict, or the path of a YAML or JSON file.", _to_config)
+    group = param("group", "Validate on unseen values of this column.", TypeConverters.toString)
+    time = param("time", "Validate on the rows that are latest by this column.", TypeConverters.toString)
     seed = param("seed", "The same seed gives the same model.", TypeConverters.toInt)
     outputDirectory = param(
         "outputDirectory", "For checkpoints: a folder that every executor sees.", os.fspath
@@ -71,6 +76,8 @@ class Estimator(ml.Estimator, HasNumTrainWorkers, HasUseGpu, HasReading, Saved):
         self,
         *,
         config: Mapping[str, Any] | str | os.PathLike[str] | None = None,
+        group: str | None = None,
+        time: str | None = None,
         numTrainWorkers: int | None = None,
         seed: int | None = None,
         useGpu: bool | None = None,
@@ -81,7 +88,9 @@ class Estimator(ml.Estimator, HasNumTrainWorkers, HasUseGpu, HasReading, Saved):
         super().__init__()
         self._setDefault(seed=42, resume=False)
         self.setParams(config=config, numTrainWorkers=numTrainWorkers, seed=seed, useGpu=useGpu)
-        self.setParams(reading=reading, outputDirectory=outputDirectory, resume=resume)
+        self.setParams(
+            reading=reading, outputDirectory=outputDirectory, resume=resume, group=group, time=time
+        )
 
     def getConfig(self) -> dict[str, Any]:
         """Return a copy of the config, as a dict."""
@@ -96,6 +105,30 @@ class Estimator(ml.Estimator, HasNumTrainWorkers, HasUseGpu, HasReading, Saved):
             value: A dict, or the path of a YAML or JSON file, which is read at once.
         """
         return self.setParams(config=value)
+
+    def getGroup(self) -> str | None:
+        """Return the column whose groups are held out whole, or None if none is set."""
+        return self.getOrDefault(self.group) if self.isSet(self.group) else None
+
+    def setGroup(self, value: str) -> Self:
+        """Set `group`, and return this stage.
+
+        Args:
+            value: The column whose groups are held out whole.
+        """
+        return self.setParams(group=value)
+
+    def getTime(self) -> str | None:
+        """Return the column by which the latest rows are held out, or None if none is set."""
+        return self.getOrDefault(self.time) if self.isSet(self.time) else None
+
+    def setTime(self, value: str) -> Self:
+        """Set `time`, and return this stage.
+
+        Args:
+            value: The column by which the latest rows are held out.
+        """
+        return self.setParams(time=value)
 
     def getSeed(self) -> int:
         """Return the seed of the training."""
@@ -135,7 +168,8 @@ class Estimator(ml.Estimator, HasNumTrainWorkers, HasUseGpu, HasReading, Saved):
 
     @naming_params()
     def _fit(self, dataset: DataFrame) -> SparkModel:
-        config, options = resolve(self.getConfig()), read_options(self.getReading())
+        config = with_roles(resolve(self.getConfig()), Roles(self.getGroup(), self.getTime()))
+        options = read_options(self.getReading())
         views(config)  # Raises if the config's windows are invalid.
         check_frame(dataset, "Estimator.fit")
         names = locate(dataset, _columns(config))
@@ -154,6 +188,8 @@ def _columns(config: Config) -> list[str]:
     others = (
         config.trainer.weight_column,
         preprocessing.series_column,
+        preprocessing.group,
+        preprocessing.time,
         preprocessing.split and preprocessing.split.column,
     )
     return config.columns + [each for each in others if each]

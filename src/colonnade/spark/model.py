@@ -146,7 +146,8 @@ class SparkModel(ml.Model, HasUseGpu, HasReading, Saved):
         wanted = [
             each.column for each in (*config.input_features, *(config.output_features if truths else ()))
         ]
-        series = config.preprocessing.series_column
+        series, group = config.preprocessing.series_column, config.preprocessing.group
+        wanted += [group] if truths and group in dataset.columns else []
         return columns.locate(dataset, [*wanted, series] if series and self._slides(dataset) else wanted)
 
     def _slides(self, dataset: DataFrame) -> bool:

@@ -25,6 +25,25 @@ class RunFolder:
         self.distillation = self.path / "distillation.json"
         self.report = self.path / "report.html"
 
+    def page_for(self, job: str) -> Path:
+        """Return where a job such as "drift" writes its page. A training's own report is never replaced."""
+        others = (
+            self.model,
+            self.training_statistics,
+            self.test_statistics,
+            FoldsFolder(self.path).statistics,
+        )
+        return self.path / f"{job}.html" if any(path.exists() for path in others) else self.report
+
+    def check_apart_from(self, model: Path) -> None:
+        """Refuse to write a run where it would change the folder of the model that it starts from."""
+        own = model.resolve()
+        if self.model.resolve() == own or self.path.resolve().is_relative_to(own):
+            raise ConfigError(
+                f"{self.path} holds the model that the warm start begins with, which stays as it is. Choose "
+                "another --output_directory."
+            )
+
     @property
     def finished(self) -> bool:
         """Whether the folder holds a model whose training ran to its end."""
@@ -41,8 +60,7 @@ class RunFolder:
 
         The mark lets the run be resumed after a kill at any later time.
         """
-        if resume and overwrite:
-            raise ConfigError("--resume goes on with a run and --overwrite starts anew. Give one of them.")
+        _check_one(resume, overwrite)
         with hold_folder(self.path), self._marked(resume, overwrite):
             yield
 
@@ -129,3 +147,42 @@ class RunFolder:
             shutil.rmtree(path, ignore_errors=True)
         with contextlib.suppress(OSError):
             self.checkpoints.rmdir()
+
+
+class FoldsFolder:
+    """The paths in a cross-validation's output folder. Each fold has a run's folder within it."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        self.statistics = self.path / "cross_validation.json"
+        self.predictions = self.path / "predictions.parquet"
+        self.report = self.path / "report.html"
+        self.files = self.statistics, self.predictions, self.report
+
+    def fold(self, number: int) -> RunFolder:
+        """Return the folder of a fold, counted from 1."""
+        return RunFolder(self.path / "folds" / f"fold_{number}")
+
+    @contextlib.contextmanager
+    def claimed(self, resume: bool, overwrite: bool) -> Iterator[None]:
+        """Keep other runs out, and check that this one may write here."""
+        _check_one(resume, overwrite)
+        with hold_folder(self.path):
+            runs = [own for path in self.path.glob("folds/fold_*") if (own := RunFolder(path)).holds_run]
+            files = [path for path in self.files if path.exists()]
+            if not overwrite and (files or runs) and not (resume and runs):
+                go_on = "Go on with it with --resume, replace" if runs else "Replace"
+                raise TrainingError(
+                    f"{self.path} holds an earlier run. {go_on} it with --overwrite, or choose another "
+                    "--output_directory."
+                )
+            for run in runs if overwrite else ():
+                shutil.rmtree(run.path)
+            for path in files if overwrite else ():  # They would pass for this run's.
+                path.unlink()
+            yield
+
+
+def _check_one(resume: bool, overwrite: bool) -> None:
+    if resume and overwrite:
+        raise ConfigError("--resume goes on with a run and --overwrite starts anew. Give one of them.")

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from colonnade.errors import DataError, quote
 from colonnade.tables.hashing import GOLDEN, hash_rows, mix
 from colonnade.tables.ragged import Array, Ragged
 
@@ -66,6 +67,23 @@ def deal(strata: NDArray[Any], groups: NDArray[np.int64], count: int, seed: int)
     parts = np.empty(len(first), np.int64)
     parts[order] = turns.ravel()[: len(first)]
     return parts[owners]
+
+
+def deal_groups(strata: NDArray[Any], groups: NDArray[np.int64], count: int, seed: int) -> NDArray[np.int64]:
+    """Deal as `deal` does, for groups of any sizes. The parts get alike sizes first, and then alike means."""
+    _, owners, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    means = np.unique(np.bincount(owners, strata) / sizes, return_inverse=True)[1]
+    return deal((means - np.log2(sizes).astype(np.int64) * len(sizes))[owners], groups, count, seed)
+
+
+def count_groups(groups: NDArray[np.int64], folds: int, column: str | None) -> int:
+    """Return how many groups there are, or raise a `DataError` if they are too few for so many folds."""
+    if (count := len(np.unique(groups))) < folds:
+        raise DataError(
+            f"The group column {quote(column)} has {count:,} group{'s' * (count != 1)} in the rows to train "
+            f"on, which is fewer than the {folds} folds. Name a column with more, or give a validation set."
+        )
+    return count
 
 
 def copies(inputs: Sequence[Array], targets: Sequence[Array]) -> NDArray[np.int64]:

@@ -30,7 +30,12 @@ class Subset(Source):
     """The rows of a source that are in one part, under their own row numbers."""
 
     def __init__(self, source: Source, parts: Parts, part: int) -> None:
-        self.source, self.parts, self.part = source, parts, part
+        if isinstance(source, Subset):  # Its batches don't say how many of its rows came before them.
+            own, parts = parts, np.full(len(source.parts), UNUSED, np.int8)
+            parts[source.parts == source.part], source = own, source.source
+        self.source: Source = source
+        self.parts: Parts = parts
+        self.part: int = part
         self.name, self.names, self.options = source.name, source.names, source.options
         self.typed, self.dialect, self.paths = source.typed, source.dialect, source.paths
         self.estimated_rows = int(np.count_nonzero(parts == part))
@@ -68,6 +73,11 @@ class Subset(Source):
 
     def all_notices(self) -> list[str]:
         return self.source.all_notices()
+
+
+def whole_table(source: Source) -> Source:
+    """Return the table that these rows are of. A file has one spelling, whichever of its rows are read."""
+    return source.source if isinstance(source, Subset) else source
 
 
 class SeriesNumbers:
@@ -191,7 +201,7 @@ def _read(
 
 def _moments(source: Source, split: Split, format: str | None) -> Convert:
     [name] = source.locate([split.column or ""])
-    evidence = Evidence(source, [name])
+    evidence = Evidence(whole_table(source), [name])
     spelling = Spelling.of(
         evidence,
         name,

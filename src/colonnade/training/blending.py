@@ -21,7 +21,7 @@ from colonnade.learners.base import Examples, Learner, Lesson
 from colonnade.learners.mixing import Mixing
 from colonnade.learners.sample import FEWEST_ROWS, INNER_PARTS, Sample
 from colonnade.learners.scales import scales_to_try
-from colonnade.learners.shared_cache import WEIGHT
+from colonnade.learners.shared_cache import GROUP, WEIGHT
 from colonnade.predict.blend import Blend, Part, Trend, trend_of
 from colonnade.predict.losses import row_losses
 from colonnade.predict.scores import Scores, main_scores, summarize
@@ -76,6 +76,10 @@ class Candidate:
     seconds: float
 
 
+# By output and learner, the weight that held-out rows gave it, and the `choices` of its lesson.
+Chosen = dict[str, dict[str, tuple[float, Any]]]
+
+
 class Blending:
     """One run's blend, from its sample to its weights.
 
@@ -85,12 +89,20 @@ class Blending:
         sample: The rows in memory, with their folds.
         epoch_rows: Where classes are evened out, the sorted row numbers of an epoch.
         group: The ranks of the run. All make the same calls, and rank 0 does the work.
+        chosen: What an earlier blend chose, where this one is to do the same with more rows.
     """
 
     def __init__(
-        self, config: Config, layout: Layout, sample: Sample, epoch_rows: NDArray[Any] | None, group: Group
+        self,
+        config: Config,
+        layout: Layout,
+        sample: Sample,
+        epoch_rows: NDArray[Any] | None,
+        group: Group,
+        chosen: Chosen,
     ) -> None:
         self.config, self.layout, self.sample, self.matrix = config, layout, sample, InputMatrix(layout)
+        self.chosen = chosen
         self.repeats = np.ones(len(sample.folds.parts), np.float32)
         if epoch_rows is not None:
             first, last = (np.searchsorted(epoch_rows, sample.numbers, side) for side in ("left", "right"))
@@ -159,7 +171,7 @@ class Blending:
             (*own, each)
             for own in learners_of(self.config)
             for each in self.layout.outputs
-            if own[1].serves(each)
+            if own[1].serves(each) and (not self.chosen or own[0]["type"] in self.chosen[each.name])
         ]
         shares = [_time_share(entry) / len(self.layout.outputs) for entry, *_ in jobs]
         shares.append(TIME_SHARES[NETWORK] if self.config.has_network else 0.5)
@@ -182,7 +194,8 @@ class Blending:
             )
             about = self._rest(output)[rows], weights[rows] / weights[rows].mean(), folds, self.config.preset
             logger.info(f"Training the learner {quote(entry['type'])} for {quote(output.name)}.")
-            lesson = learner.learn(Examples(self.matrix, output, inputs, *about, seed, threads, end))
+            choices = self.chosen[output.name][entry["type"]][1] if self.chosen else None
+            lesson = learner.learn(Examples(self.matrix, output, inputs, *about, seed, threads, end, choices))
             ran_out |= lesson is None or lesson.is_cut_short
             if lesson is not None:
                 held_out = np.zeros((len(rows), output.output_size), np.float32)
@@ -197,11 +210,35 @@ class Blending:
         for name, lesson in lessons.items():
             self.candidates[name].insert(0, Candidate({"type": NETWORK}, lesson, seconds))
 
-    def finish(self) -> tuple[Blend, dict[str, dict[str, Any]], dict[str, list[dict[str, Any]]]]:
+    def as_chosen(self) -> Blend:
+        """Return the blend with the weights that an earlier one chose."""
+
+        def parts(name: str) -> list[Part]:
+            learned = {each.entry["type"]: each for each in self.candidates[name]}
+            weights = {key: weight for key, (weight, _) in self.chosen[name].items()}
+            network = [Part({"type": NETWORK}, weights.pop(NETWORK))] if NETWORK in weights else []
+            if lacking := weights.keys() - learned.keys():
+                raise DataError(f"The learner {quote(min(lacking))} had too few rows, or too little time.")
+            return network + [
+                Part(learned[key].entry, own, learned[key].lesson.state) for key, own in weights.items()
+            ]
+
+        return self._first(lambda: Blend({name: parts(name) for name in self.chosen}, self.trends))
+
+    def choices(self, blend: Blend) -> Chosen:
+        """Return what the held-out rows chose for this blend."""
+
+        def of(name: str) -> dict[str, tuple[float, Any]]:
+            own = {each.entry["type"]: each.lesson.choices for each in self.candidates[name]}
+            return {part.name: (part.weight, own[part.name]) for part in blend.parts[name]}
+
+        return self._first(lambda: {name: of(name) for name in blend.parts})
+
+    def finish(self) -> tuple[Blend, list[Scores], dict[str, list[dict[str, Any]]]]:
         """Weigh the learners, and fit the outputs' temperatures, thresholds and intervals.
 
         Returns:
-            The blend, its statistics on the held-out rows, and by output, each learner's figures.
+            The blend, its scores on the held-out rows, and by output, each learner's figures.
         """
         blend, logits, figures = self._first(self._choose)
         scores = []
@@ -210,7 +247,7 @@ class Blending:
             if output.calibrates and rows.any():
                 output.calibrate(logits[output.name][rows], self.sample.of("truth", output)[rows])
             scores.append(self._scores(output, logits[output.name], rows, overall=True))
-        return blend, summarize(scores), figures
+        return blend, scores, figures
 
     def _choose(self) -> tuple[Blend, dict[str, NDArray[Any]], dict[str, list[dict[str, Any]]]]:
         """The logits that are returned come from fits and weights that never saw their rows."""
@@ -279,8 +316,10 @@ class Blending:
     def _scores(
         self, output: FeatureType, logits: NDArray[Any], rows: NDArray[np.bool_], overall: bool
     ) -> Scores:
-        scores, weights = Scores(output, row_losses, overall), self.sample.arrays.get(WEIGHT)
-        own = None if weights is None else np.asarray(weights)[rows]
+        scores, arrays = Scores(output, row_losses, overall), self.sample.arrays
+        weights, groups = (
+            np.asarray(arrays[key])[rows] if key in arrays else None for key in (WEIGHT, GROUP)
+        )
         if rows.any():
-            scores.update(output.answer(logits[rows]), self.sample.of("truth", output)[rows], own)
+            scores.update(output.answer(logits[rows]), self.sample.of("truth", output)[rows], weights, groups)
         return scores

@@ -72,6 +72,11 @@ def distill(
                 f"The output {quote(feature.name)} is written token by token, and distill teaches labels, "
                 "sets and numbers. To learn from it, predict with the model and train on its predictions."
             )
+    if declared := [each for each in teacher.config.input_features if each.monotonic]:
+        raise ConfigError(
+            f"The input {quote(declared[0].name)} is declared {declared[0].monotonic}, which a network can't "
+            "obey. Export the model as it is, or train it with the preset fast."
+        )
     folder, options = options.folder, replace(options, folder=None)
     with ExitStack() as held:
         if folder is not None:
@@ -149,9 +154,12 @@ def _split(config: Config, source: Source, test: Source | None, seed: int) -> tu
         raise DataError(f"{source.name} has too few rows to learn from and compare on. Give more.")
     # Windows overlap, so their rows are held out at the end of each series, as in training.
     own = {"split": None if views(config) else split, "sample_ratio": 1.0, "sample_size": MOST_GIVEN_ROWS}
+    own |= {
+        key: None for key in ("group", "time") if not source.find(getattr(config.preprocessing, key) or "")
+    }
     config = replace(config, preprocessing=config.preprocessing.model_copy(update=own))
     tables = split_tables(Tables(source, None, test), config, seed, own_folds=True, needs_test=True)
-    return tables.training, tables.test or source
+    return tables.whole or tables.training, tables.test or source
 
 
 def _student_config(teacher: FittedModel, layers: int, width: int) -> Config:

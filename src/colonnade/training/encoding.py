@@ -1,20 +1,22 @@
 """The two passes over training data: fit the features, then encode every row once into a cache."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from colonnade.config.config import Config
 from colonnade.config.learners import DEVIANCES
 from colonnade.errors import DataError, quote
+from colonnade.features.base import FeatureType
 from colonnade.features.layout import Layout
 from colonnade.features.profile import profile_of
 from colonnade.features.reader import Reader, check_matched
-from colonnade.learners.shared_cache import WEIGHT, SharedCache, array_name
+from colonnade.learners.shared_cache import GROUP, WEIGHT, SharedCache, array_name
 from colonnade.metrics.accumulator import Accumulator
 from colonnade.predict.batch_sizes import read_rows
 from colonnade.predict.predictor import Compute
@@ -22,6 +24,7 @@ from colonnade.predict.results import check_same_table
 from colonnade.system.background import read_ahead
 from colonnade.system.progress import Progress
 from colonnade.tables.cache import Arrays, Cache
+from colonnade.tables.holding_out import group_keys
 from colonnade.tables.parse.arrays import plain, select
 from colonnade.tables.ragged import Ragged
 from colonnade.tables.source import Batch, Source
@@ -41,15 +44,15 @@ class TrainingRows:
         self.total = self.dropped = 0
         self.notices: list[str] = []
 
-    def _reader(self) -> Reader:
-        extra = [self.weight_column] if self.weight_column else []
+    def _reader(self, group: str | None = None) -> Reader:
+        extra = [each for each in (self.weight_column, group) if each]
         return Reader(self.layout.features, self.source, extra, training=True)
 
     def _batches(
         self, reader: Reader, title: str, drops: bool
     ) -> Iterator[tuple[Batch, dict[str, Any], NDArray[np.float64] | None, NDArray[np.bool_]]]:
         """Yield each batch with its cells by feature, its row weights, and a mask of the rows that count."""
-        parser = reader.numbers(reader.extra[0]) if reader.extra else None
+        parser = reader.numbers(reader.extra[0]) if self.weight_column else None
         self.total = self.dropped = 0
         batches = self.source.batches(reader.names, rows=read_rows(self.layout), shard=self.group.shard)
         with Progress(title, self.source.estimated_rows, self.progress) as bar:
@@ -87,8 +90,15 @@ class TrainingRows:
             )
         return weights
 
-    def fit(self) -> dict[str, Any]:
-        """Fit every feature on these rows, and return their profile. Tied inputs are fitted together."""
+    def fit(self, fixed: Sequence[FeatureType] = ()) -> dict[str, Any]:
+        """Fit the features on these rows, and return their profile. Tied inputs are fitted together.
+
+        A feature that has a namesake among the `fixed` ones is made equal to that instead.
+        """
+        given = {each.name: each for each in fixed}
+        for feature in (each for each in self.layout.features if each.name in given):
+            feature.load_state(given[feature.name].state())
+            feature.convention = given[feature.name].convention
         owners = {spec.name: spec.tied or spec.name for spec in self.config.input_features}
         statistics: dict[str, Accumulator | None] = {}
         for feature in self.layout.features:
@@ -119,15 +129,16 @@ class TrainingRows:
             )
         for feature in (each for each in self.layout.features if each.name in statistics):
             statistics[feature.name] = self.group.merge(statistics[feature.name], feature.statistics)
-        for feature in self.layout.features:
+        for feature in (each for each in self.layout.features if each.name not in given):
             feature.fit(statistics[owners[feature.name]], from_text=not self.source.typed)
-        own = {name: statistics[owner] for name, owner in owners.items()}
+        own = {each.name: statistics[owners[each.name]] for each in self.layout.features}
         notes = {name: column.notes for name, column in reader.columns.items()}
         return profile_of(self.layout, self.total - self.dropped, own, notes)
 
     def encode(self, cache: Cache, training: bool) -> SharedCache:
         """Encode the rows into `cache`. Unless they are `training` rows, `drop_row` leaves none out."""
-        reader, blocks = self._reader(), []
+        named = self.config.preprocessing.group
+        reader, blocks = self._reader(group := named and self.source.find(named)), []
         class_weights = {feature.name: feature.class_weights() for feature in self.layout.outputs}
         usable = dict.fromkeys(class_weights, 0)
         for batch, cells, weights, counts in self._batches(reader, "Encoding", drops=training):
@@ -150,6 +161,9 @@ class TrainingRows:
                     arrays[array_name(role, name)] = array
             if weights is not None:
                 arrays[WEIGHT] = weights
+            if named:  # In a validation set that lacks the column, each row is a group by itself.
+                labels = batch.data.column(reader.extra[-1]) if group else pa.nulls(len(batch), pa.string())
+                arrays[GROUP] = group_keys(labels, batch.rows)
             cache.append(arrays if counts.all() else {name: array[counts] for name, array in arrays.items()})
             blocks.append((int(batch.rows[0]), int(np.count_nonzero(counts))))
         forms, usables = zip(*self.group.gather((self.layout.forms, usable)), strict=True)
@@ -165,6 +179,28 @@ class TrainingRows:
                 "missing value under drop_row, or a weight of 0."
             )
         return SharedCache(cache, blocks, self.group)
+
+
+def fitted_outputs(source: Source, config: Config, compute: Compute) -> list[FeatureType]:
+    """Return the outputs as fitted on a whole table, so that models of its parts share their classes."""
+    outputs = Layout.of(config).outputs
+    TrainingRows(source, config, Layout([], outputs), compute).fit()
+    return outputs
+
+
+def read_targets(source: Source, output: FeatureType, most: int | None = None) -> NDArray[np.float64]:
+    """Return a fitted output's class or scaled value in the first rows, or NaN. Of several, the first."""
+    reader, found = Reader([output], source), [np.zeros(0)]
+    column = reader.columns[output.name]
+    for batch in source.batches(reader.names):
+        if most is not None and sum(map(len, found)) >= most:
+            break
+        if output.stepwise:
+            found.append(np.zeros(len(batch)))
+            continue
+        target, known = output.target(output.truth(column.cells(batch), column.notes, False))
+        found.append(np.where(known, target.reshape(len(batch), -1)[:, 0], np.nan))
+    return np.concatenate(found)[:most]
 
 
 def _rows(cells: Any, mask: NDArray[np.bool_]) -> Any:

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from colonnade.config.config import Config
@@ -18,15 +19,19 @@ from colonnade.engine.loop import check_same_run
 from colonnade.engine.runtime import Runtime, module_mode
 from colonnade.engine.trainer import Trainer
 from colonnade.errors import ConfigError, for_files, quote
+from colonnade.features.base import FeatureType
 from colonnade.features.layout import Layout
 from colonnade.features.reader import Reader
 from colonnade.learners.neural.frozen import Embedder
 from colonnade.learners.neural.lessons import held_out_lessons
 from colonnade.learners.neural.loaders import (
     MAX_HELD_OUT_ROWS,
+    Rows,
     TrainingBatches,
     ValidationBatches,
+    evened,
     hold_out,
+    hold_out_groups,
     rebalanced,
 )
 from colonnade.learners.neural.model_type import ModelType
@@ -40,28 +45,46 @@ from colonnade.learners.neural.plan import (
     threads_for,
 )
 from colonnade.learners.neural.predictor import Neural, build_network, runtime_of
-from colonnade.learners.neural.validation import MAX_LOGITS, Statistics, Validation
-from colonnade.learners.sample import Sample
+from colonnade.learners.neural.validation import MAX_LOGITS, Validation
+from colonnade.learners.sample import FEWEST_ROWS, INNER_PARTS, Sample
 from colonnade.learners.shared_cache import SharedCache, array_name
 from colonnade.predict.blend import Blend
 from colonnade.predict.decoder import Predictions
 from colonnade.predict.fitted import FittedModel
 from colonnade.predict.predictor import Compute, check_seed
-from colonnade.predict.scores import by_output, log_key
+from colonnade.predict.scores import Scores, by_output, log_key, summarize
 from colonnade.registry import lookup
 from colonnade.report.writing import check_explain
 from colonnade.storage.load import load
 from colonnade.storage.run_folder import RunFolder
 from colonnade.system.group import available_cores
 from colonnade.tables.cache import Cache
-from colonnade.training.blending import Blending, can_blend
+from colonnade.tables.folds import count_groups
+from colonnade.training.blending import Blending, Chosen, can_blend
 from colonnade.training.encoding import EncodedTables, TrainingRows
 from colonnade.training.identity import STATISTICS, EarlierRun, earlier_run, identify, round_to
 from colonnade.training.splitting import Tables
+from colonnade.training.warm.weights import draw_towards
 
 logger = logging.getLogger("colonnade")
 
 FINISH_SHARE = 0.9  # Of the time that is left for a blend's network. The rest is for weighing the learners.
+
+
+class Choices(NamedTuple):
+    """What the validation rows of a fit chose, which a second fit on more rows then keeps to."""
+
+    config: Config  # As it was settled.
+    epochs: int
+    blend: Chosen
+
+
+class Trained(NamedTuple):
+    """What `fit` gives. The statistics and the choices are None where a resumed run had finished already."""
+
+    model: FittedModel
+    statistics: dict[str, Any] | None = None
+    choices: Choices | None = None
 
 
 @dataclass(frozen=True)
@@ -78,6 +101,10 @@ class TrainingOptions:
     needs_test: bool = False  # Whether to set test rows aside, if none are given.
     report: bool = False
     explain: bool = False
+    fixed: Sequence[FeatureType] = ()  # Features that are fitted already, and are taken as they are.
+    start: FittedModel | None = None  # The network starts from this model's weights.
+    origin: str = ""  # What identifies the model that a warm start begins with.
+    choices: Choices | None = None  # With these, nothing is validated.
     started: float = field(default_factory=time.monotonic)  # The time limit counts from here.
 
     def __post_init__(self) -> None:
@@ -117,13 +144,17 @@ def encode(config: Config, tables: Tables, options: TrainingOptions, caches: Exi
     for source in filter(None, (tables.validation, tables.test)):  # A missing column shouldn't wait.
         source.locate([feature.spec.column for feature in layout.features])
     training = TrainingRows(tables.training, config, layout, options.compute)
-    profile = training.fit()
+    profile = training.fit(options.fixed)
     if earlier.statistics:
         round_to(layout, earlier.statistics)
     Predictions(layout, logits=True)  # It refuses outputs whose columns would have one name.
     if tables.test is not None:
         Reader(layout.features, tables.test).check()  # Nor should an ambiguous spelling, or another unit.
     cache = training.encode(caches.enter_context(Cache()), training=True)
+    if (groups := cache.groups()) is not None:  # It says how much less the rows tell than independent ones.
+        profile["rows_per_group"] = float(
+            np.square(np.unique(groups, return_counts=True)[1]).sum() / len(groups)
+        )
     validation_cache = SharedCache(Cache(), [], group)
     notices = training.notices
     if tables.validation is not None:
@@ -139,30 +170,39 @@ def encode(config: Config, tables: Tables, options: TrainingOptions, caches: Exi
 def prepare(config: Config, encoded: EncodedTables, options: TrainingOptions, caches: ExitStack) -> Prepared:
     """Settle the config's open choices, build the network, and deal the encoded rows into batches."""
     layout, cache, validation_cache = encoded.layout.under(config), encoded.training, encoded.validation
+    chosen, sample = options.choices, None
     # A run of format 1 is resumed as the network that it began as.
     if config.blends and not (
-        layout.outputs[0].format_version >= 2 and can_blend(config, layout, cache.rows)
+        layout.outputs[0].format_version >= 2
+        and can_blend(config, layout, cache.rows)
+        and (not chosen or chosen.blend)
     ):
         config = alone(config)
     identity = identify(config, layout, (cache, validation_cache), options.seed)
+    identity |= {"model to start from": options.origin} if options.origin else {}
     epoch_rows = rebalanced(cache, layout.outputs[0].name, config.preprocessing, options.seed)
-    sample = Sample.take(config, layout, cache, validation_cache, options.seed) if config.blends else None
-    fold_count = len(sample.folds.held) if sample else 1
-    config = settle(config, layout, cache.rows if epoch_rows is None else len(epoch_rows), fold_count)
-    if sample:
-        config = ignoring(config, sample.junk(layout))
-        layout = layout.under(config)
+    if config.blends:
+        is_hurried = chosen is not None and deadline_of(config, options) < math.inf
+        sample = Sample.take(config, layout, cache, validation_cache, options.seed, is_hurried)
+    if chosen:
+        config = chosen.config
+    else:
+        fold_count = len(sample.folds.held) if sample else 1
+        config = settle(config, layout, cache.rows if epoch_rows is None else len(epoch_rows), fold_count)
+        config = ignoring(config, sample.junk(layout)) if sample else config
+    layout = layout.under(config) if sample else layout
+    if options.start:
+        layout.architectures = dict(options.start.layout.architectures)
     network, trainer = build_network(config, layout), config.trainer
+    if options.start:
+        draw_towards(network, options.start, 1.0)
     bucketing = _bucketing(layout, cache, trainer.bucketing_field)
     embedder = Embedder(network, options.runtime, caches, options.compute.progress)
     cache, validation_cache = embedder.run(cache, validation_cache)
     bucketing = [embedder.renamed(name) for name in bucketing]
-    folds = watched = hold_out(
-        cache.rows if deals_folds(config) and not validation_cache.rows else 0, network.members, options.seed
-    )
-    if sample and not validation_cache.rows:
-        folds = sample.numbers[sample.held_by_members(network.members)]
-        watched = folds[:, :: -(-folds.shape[1] // MAX_HELD_OUT_ROWS)]
+    folds = watched = np.zeros((network.members, 0), np.int64)
+    if not (validation_cache.rows or chosen) and (sample or deals_folds(config)):
+        folds, watched = _held_by_members(network, cache, sample, options.seed)
     batch_size = int(trainer.batch_size)
     held_out, size = None, default_batch_size(layout, trainer, options.runtime)
     if cache.ragged and not isinstance(trainer.eval_batch_size, int):  # What trains will fit.
@@ -180,10 +220,29 @@ def prepare(config: Config, encoded: EncodedTables, options: TrainingOptions, ca
         "validation": validation_cache.rows,
         "held_out_by_each_member": folds.shape[1],
     }
-    blending = Blending(config, layout, sample, epoch_rows, options.runtime.group) if sample else None
+    weights = chosen.blend if chosen else {}
+    blending = (
+        Blending(config, layout, sample, epoch_rows, options.runtime.group, weights) if sample else None
+    )
     return Prepared(
         network, batches, held_out, identity, rows, list(dict.fromkeys(encoded.notices)), blending
     )
+
+
+def _held_by_members(
+    network: ModelType, cache: SharedCache, sample: Sample | None, seed: int
+) -> tuple[Rows, Rows]:
+    """Return the rows that each member doesn't train on, and those of them that it is validated on."""
+    members, groups = network.members, cache.groups()
+    if groups is not None and sample:
+        return evened(sample.groups_held_by_members(members, groups), seed)
+    if groups is not None and cache.rows >= FEWEST_ROWS:
+        count_groups(groups, INNER_PARTS, network.config.preprocessing.group)
+        return evened(hold_out_groups(groups, members, seed), seed)
+    if sample is None:
+        return (rows := hold_out(cache.rows, members, seed)), rows
+    rows = sample.numbers[sample.held_by_members(members)]
+    return rows, rows[:, :: -(-rows.shape[1] // MAX_HELD_OUT_ROWS)]
 
 
 def _bucketing(layout: Layout, cache: SharedCache, column: str | None) -> list[str]:
@@ -199,7 +258,18 @@ def _bucketing(layout: Layout, cache: SharedCache, column: str | None) -> list[s
     return [name]
 
 
-def _deadline(config: Config, options: TrainingOptions) -> float:
+class _StopAfter(Callback):
+    """Ends training after so many epochs, with the learning rates that a longer run would have had."""
+
+    def __init__(self, epochs: int) -> None:
+        self.epochs = epochs
+
+    def on_train_epoch_end(self, trainer: Any, task: Any) -> None:
+        trainer.should_stop = len(trainer.history) >= self.epochs
+
+
+def deadline_of(config: Config, options: TrainingOptions) -> float:
+    """Return when training must end, on the clock of `time.monotonic`."""
     return options.started + (options.time_limit or config.trainer.time_limit or math.inf)
 
 
@@ -214,7 +284,7 @@ def make_trainer(prepared: Prepared, options: TrainingOptions) -> Trainer:
         if output.name == watched and any(each["type"] == metric for each in output.metrics)
     )
     penalty = (own.regularization_type or "").split("_")
-    runtime, left = options.runtime, _deadline(config, options) - time.monotonic()
+    runtime, left = options.runtime, deadline_of(config, options) - time.monotonic()
     trainer = Trainer(
         max_epochs=None if own.train_steps else int(own.epochs),
         max_steps=own.train_steps,
@@ -236,7 +306,7 @@ def make_trainer(prepared: Prepared, options: TrainingOptions) -> Trainer:
         patience=int(own.early_stop) if validates and int(own.early_stop) > 0 else None,
         default_root_dir=options.folder.path if options.folder else None,
         steps_per_checkpoint=own.steps_per_checkpoint or None,
-        callbacks=options.callbacks,
+        callbacks=[_StopAfter(options.choices.epochs)] if options.choices else options.callbacks,
         progress=options.compute.progress,
     )
     # The run's own workers are there already.
@@ -244,26 +314,24 @@ def make_trainer(prepared: Prepared, options: TrainingOptions) -> Trainer:
     return trainer
 
 
-def _finish(network: ModelType, held_out: ValidationBatches | None, runtime: Runtime) -> Statistics:
+def _finish(network: ModelType, held_out: ValidationBatches | None, runtime: Runtime) -> list[Scores]:
     """Calibrate the weights that were kept, and score them on the held-out rows."""
-    statistics: Statistics = {}
-    if held_out is not None:
-        scores = partial(network.scores, overall=True)
-        validation = Validation(network.layout, scores, MAX_LOGITS, runtime.group)
-        with torch.no_grad(), module_mode(network, training=False):
-            for _, batch in dealt(held_out, runtime.group):
-                validation.update(batch, network.batch_logits(runtime.move(batch)))
-            statistics = validation.result()[0]
-    return statistics
+    if held_out is None:
+        return []
+    validation = Validation(network.layout, partial(network.scores, overall=True), MAX_LOGITS, runtime.group)
+    with torch.no_grad(), module_mode(network, training=False):
+        for _, batch in dealt(held_out, runtime.group):
+            validation.update(batch, network.batch_logits(runtime.move(batch)))
+        validation.result()
+    return validation.members[0]  # It has taken in the other members' scores.
 
 
 def fit(
     config: Config, tables: Tables, options: TrainingOptions, encoded: EncodedTables | None = None
-) -> tuple[FittedModel, dict[str, Any] | None]:
+) -> Trained:
     """Train a model, and return it with its training statistics.
 
-    The statistics are None where a resumed run had finished already. `encoded` are the tables as `encode`
-    gave them, where several runs share them.
+    `encoded` are the tables as `encode` gave them, where several runs share them.
     """
     start = time.monotonic()
     with (
@@ -277,12 +345,12 @@ def fit(
             finished = group.first(partial(load, folder.model))
             check_same_run(finished.run, prepared.identity, folder.model)
             logger.info(f"The run in {folder.path} is finished already.")
-            return finished, None
+            return Trained(finished)
         for notice in prepared.notices:
             logger.warning(notice)
         if blending := prepared.blending:
             threads = options.compute.threads or available_cores()
-            blending.learn(options.seed, threads, _deadline(config, options), encoded.lessons)
+            blending.learn(options.seed, threads, deadline_of(config, options), encoded.lessons)
             network.trends = blending.trends
         trainer, began = make_trainer(prepared, options), time.monotonic()
         weights = sum(weight.numel() for weight in network.parameters() if weight.requires_grad)
@@ -306,17 +374,21 @@ def fit(
             network, network.trends = network.to(trainer.runtime.device), {}
             blend, learners = None, dict[str, Any]()
             if blending is None:
-                final = _finish(network, prepared.held_out, trainer.runtime)
+                scores = _finish(network, prepared.held_out, trainer.runtime)
+            elif options.choices:
+                blend, scores = None if blending.was_interrupted else blending.as_chosen(), []
             else:
                 if trains and group.leads:
                     lessons = held_out_lessons(network, blending.sample, trainer.runtime)
                     blending.add_network(lessons, time.monotonic() - began)
-                blend, final, learners = blending.finish()
+                blend, scores, learners = blending.finish()
+            final = summarize(scores) if scores else {}
+            chosen = blending.choices(blend) if blending and blend and not options.choices else {}
         for feature in network.layout.outputs:
             if doubt := feature.calibration_notice(prepared.held_out is not None):
                 logger.warning(doubt)
     stopped = "interrupted" if blending and blending.was_interrupted else trainer.state.stopped or "completed"
-    if blending and blending.ran_out_of_time and stopped in ("completed", "early_stop"):
+    if blending and blending.ran_out_of_time and (options.choices or stopped in ("completed", "early_stop")):
         stopped = "time_limit"
     history = trainer.history
     statistics = {
@@ -334,7 +406,10 @@ def fit(
         "notices": for_files(prepared.notices),
     }
     run = {name: value for name, value in prepared.identity.items() if name != STATISTICS}
-    return fitted_model(network, config, encoded.profile, run, blend), statistics
+    answers = {each.feature.name: each.answers.result() for each in scores if each.answers}
+    model = fitted_model(network, config, encoded.profile | {"answers": answers}, run, blend)
+    epochs = round(float(np.median(trainer.best_epochs))) if trainer.best_epochs else len(history)
+    return Trained(model, statistics, Choices(network.config, epochs, chosen))
 
 
 def fitted_model(

@@ -1,19 +1,31 @@
 """The tables that a run trains, validates and tests on."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from colonnade.config.config import Config
-from colonnade.config.preprocessing import Split
+from colonnade.config.preprocessing import Preprocessing, Split
 from colonnade.errors import ConfigError, DataError, quote
 from colonnade.features.windows import Windows
 from colonnade.tables.hashing import lowest_rows
+from colonnade.tables.holding_out import (
+    Keys,
+    Mask,
+    latest,
+    of_unseen_groups,
+    read_groups,
+    read_times,
+    whole_groups,
+)
+from colonnade.tables.parse.tokens import blank
 from colonnade.tables.source import Source
 from colonnade.tables.splits import (
     TEST,
     TRAINING,
+    UNUSED,
     VALIDATION,
     Parts,
     Subset,
@@ -27,6 +39,7 @@ from colonnade.tables.splits import (
 logger = logging.getLogger("colonnade")
 
 VALIDATION_SHARE, TEST_SHARE = 0.1, 0.2
+LATER_SHARE = 0.2  # Of the rows, which validate where they are held out by time.
 SEARCH_SHARE = 0.2  # Telling trials apart takes more rows than picking an epoch does.
 MAX_STRATIFIED_ROWS = 1_000_000  # Beyond this, chance balances the classes, in less memory.
 
@@ -38,6 +51,55 @@ class Tables:
     training: Source
     validation: Source | None = None
     test: Source | None = None
+    whole: Source | None = None  # The training and the validation rows, where the model is to learn both.
+
+
+@dataclass(frozen=True)
+class GroupsAndTimes:
+    """Each row's group and time, where the config names those columns, and whether it has a target."""
+
+    source: Source
+    config: Config
+    groups: Keys | None
+    times: NDArray[np.float64] | None
+    has_target: Mask | None  # The latest rows often have none yet, and could validate nothing.
+
+    @classmethod
+    def read(cls, source: Source, config: Config) -> "GroupsAndTimes":
+        """Read them from a table, or refuse a column that isn't what the config says."""
+        group, time = config.preprocessing.group, config.preprocessing.time
+        groups = read_groups(source, group) if group else None
+        if not time:
+            return cls(source, config, groups, None, None)
+        times = read_times(source, time, _date_format(config, time))
+        batches = source.batches([each.column for each in config.output_features])
+        found = (np.any([~blank(own, False) for own in batch.data.columns], axis=0) for batch in batches)
+        return cls(source, config, groups, times, np.concatenate([np.zeros(0, np.bool_), *found]))
+
+    def hold_out(self, parts: Parts, part: int, share: float, seed: int) -> None:
+        """Move that share of the training rows to another part, as whole groups or as the latest rows."""
+        rows = np.flatnonzero(parts == TRAINING)
+        groups = None if self.groups is None else self.groups[rows]
+        if self.times is None or self.has_target is None:
+            assert groups is not None
+            kept = ~(held := whole_groups(groups, share, seed, f"part {part}"))
+        else:
+            later = latest(self.times[rows], share, self.has_target[rows])
+            if len(rows) and not later.any():
+                raise self.too_few("time")
+            kept, held = of_unseen_groups(~later, later, groups, seed)
+        if len(rows) and not (kept.any() and held.any()):
+            raise self.too_few("group")
+        parts[rows[~kept]] = UNUSED
+        parts[rows[held]] = part
+
+    def too_few(self, key: str) -> DataError:
+        """Return the error for a "group" or a "time" column that can't part the rows."""
+        return DataError(
+            f"{self.source.name}, column {quote(getattr(self.config.preprocessing, key))}: the rows with a "
+            f"target have too few different {key}s to hold some out and train on the others. Name another "
+            f"column with --{key}, or leave the flag out."
+        )
 
 
 def split_tables(
@@ -56,6 +118,8 @@ def split_tables(
         tables = _subsets(given, bounded, sample(parts, preprocessing, seed), needs_test)
         _check_horizons(tables, source)
         return tables
+    if preprocessing.group or preprocessing.time:
+        return _by_group_or_time(given, config, seed, 0.0 if own_folds else validation_share, needs_test)
     if preprocessing.split is None:
         validation = validation_share if given.validation is None and not own_folds else 0.0
         test = TEST_SHARE if needs_test and given.test is None else 0.0
@@ -65,6 +129,40 @@ def split_tables(
         elif preprocessing.sample_ratio == 1 and preprocessing.sample_size is None:
             return given
     return _subsets(given, source, assign(source, preprocessing, seed, _date_format(config)), needs_test)
+
+
+def _by_group_or_time(
+    given: Tables, config: Config, seed: int, validation: float, needs_test: bool
+) -> Tables:
+    """A split that names its rows is kept. One that would draw them at random only gives the shares."""
+    source, preprocessing = given.training, config.preprocessing
+    split, known = preprocessing.split, GroupsAndTimes.read(source, config)
+    test = TEST_SHARE if needs_test and given.test is None else 0.0
+    validation = LATER_SHARE if preprocessing.time else validation
+    if split is None or split.type in ("random", "stratify"):
+        parts = divide(source, Preprocessing(), seed)
+        if split and split.probabilities:
+            _, asked, test = split.probabilities
+            validation = asked / (1 - test) or validation
+    else:
+        parts, test = divide(source, preprocessing, seed, _date_format(config)), 0.0
+    parts = sample(parts, preprocessing, seed)
+    if test:
+        known.hold_out(parts, TEST, test, seed)
+    whole = None
+    if validation and given.validation is None and not (parts == VALIDATION).any():
+        whole = Subset(source, parts.copy(), TRAINING) if preprocessing.time else None
+        known.hold_out(parts, VALIDATION, validation, seed)
+    return replace(_subsets(given, source, parts, needs_test), whole=whole) if parts.any() else given
+
+
+def with_whole(tables: Tables, given: Tables) -> Tables:
+    """Return the tables with `whole` set, if the validation rows were set aside from the training table."""
+    training = tables.training
+    if tables.whole or given.validation or not isinstance(training, Subset):
+        return tables
+    parts = np.where(training.parts == VALIDATION, TRAINING, training.parts).astype(np.int8)
+    return replace(tables, whole=Subset(training.source, parts, TRAINING))
 
 
 def search_tables(given: Tables, config: Config, seed: int) -> Tables:
@@ -79,9 +177,9 @@ def search_tables(given: Tables, config: Config, seed: int) -> Tables:
     return Tables(*(Subset(training.source, parts, part) for part in (TRAINING, VALIDATION)))
 
 
-def _date_format(config: Config) -> str | None:
+def _date_format(config: Config, column: str | None = None) -> str | None:
     dates = {each.column: each.preprocessing.get("datetime_format") for each in config.input_features}
-    return dates.get((config.preprocessing.split and config.preprocessing.split.column) or "")
+    return dates.get(column or (config.preprocessing.split and config.preprocessing.split.column) or "")
 
 
 def _subsets(given: Tables, source: Source, parts: Parts, needs_test: bool) -> Tables:

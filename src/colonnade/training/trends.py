@@ -53,9 +53,12 @@ def find_trends(matrix: InputMatrix, inputs: Inputs, target: NDArray[Any], withi
         values = x[known, at]
         if quantity.runs_on and abs(slope) > LEAST_CERTAINTY * error and _is_spread_evenly(values):
             below, above = (_end_slope(side * values, rest[known], side * slope) * side for side in (-1, 1))
+            below, above = (each * (each * quantity.direction >= 0) for each in (below, above))
             if below or above:
+                # What a line leaves of a rising effect may fall, which the learners couldn't follow.
+                inner = float(slope) * (within and not quantity.direction)
                 place = quantity.group, quantity.position, quantity.middle, quantity.low, quantity.high
-                trends.append(Trend(*place, float(slope) * within, below, above))
+                trends.append(Trend(*place, inner, below, above))
     # The slopes have seen the held-out rows, and many of them from few rows would flatter those.
     return trends if len(y) >= ROWS_PER_TREND * len(trends) else [replace(each, slope=0.0) for each in trends]
 

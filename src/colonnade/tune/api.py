@@ -1,15 +1,16 @@
 """`hyperopt`, which checks a search's arguments, opens its tables and runs it."""
 
 import os
-import time
 from collections.abc import Sequence
 from dataclasses import replace
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from colonnade.config.files import read_config
 from colonnade.config.load import ConfigLike, resolve
+from colonnade.config.roles import Names, Roles
 from colonnade.config.search.section import Search, resolve_search
 from colonnade.config.validation import Section, mapping, validated
 from colonnade.errors import ConfigError
@@ -34,6 +35,10 @@ def hyperopt(
     output_directory: str | os.PathLike[str],
     validation_set: Any = None,
     test_set: Any = None,
+    group: str | None = None,
+    time: str | None = None,
+    rising: Names | None = (),
+    falling: Names | None = (),
     num_samples: int | None = None,
     time_limit: float | None = None,
     workers: int | None = None,
@@ -55,6 +60,7 @@ def hyperopt(
         output_directory: Where `model/`, `best_config.yaml` and `hyperopt_statistics.json` are written.
         validation_set: The table that the trials are compared on. By default, some rows are held out.
         test_set: A table that scores the final model alone.
+        group, time, rising, falling: As for `Model.train`.
         num_samples: The number of trials, or of passes over a grid. It overrules the executor's.
         time_limit: The seconds for the whole search. It overrules the executor's `time_budget_s`.
         workers: The trials that run side by side. It overrules the executor's `max_concurrent_trials`.
@@ -69,12 +75,15 @@ def hyperopt(
     Returns:
         What `hyperopt_statistics.json` holds, with the trials from best to worst in `hyperopt_results`.
     """
-    start = time.monotonic()
+    start = monotonic()
     if torchrun.place():
         raise ConfigError("A search starts its own processes. Run it without torchrun, and give it workers.")
     given = {"num_samples": num_samples, "time_limit": time_limit, "workers": workers}
     own = validated(_Arguments, given | {"random_seed": random_seed}, "")
-    search, folder = _overruled(_read(config), own), SearchFolder(output_directory)
+    search, folder = (
+        _overruled(_read(config, Roles(group, time, rising, falling)), own),
+        SearchFolder(output_directory),
+    )
     with folder.searched(resume, overwrite):  # Before the slow imports, so a kill during them can be resumed.
         from colonnade.engine.runtime import pick_device
         from colonnade.features.windows import windowed
@@ -107,12 +116,12 @@ def hyperopt(
         ).run()
 
 
-def _read(config: ConfigLike) -> Search:
+def _read(config: ConfigLike, roles: Roles) -> Search:
     is_file = isinstance(config, str | os.PathLike)
     raw = read_config(config) if isinstance(config, str | os.PathLike) else mapping(config, "")
     try:
         resolve(raw | {"hyperopt": None})  # For its notices.
-        return resolve_search(raw)
+        return resolve_search(roles.written_into(raw))
     except ConfigError as error:
         if not is_file:
             raise

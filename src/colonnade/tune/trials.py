@@ -144,7 +144,7 @@ class Trials:
         options = TrainingOptions(
             self.compute, self.seed, time_limit=limit, callbacks=[*self.callbacks, pruner]
         )
-        trained, statistics = fit(objective.measured_by(variant.config), tables, options, encoded)
+        trained, statistics, _ = fit(objective.measured_by(variant.config), tables, options, encoded)
         assert statistics is not None
         outcome.epoch_scores, stopped = pruner.scores, statistics["stopped"]
         if stopped == "interrupted" or (stopped == "time_limit" and left < own):

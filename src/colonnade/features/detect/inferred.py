@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 
 from colonnade import registry
+from colonnade.config.roles import Roles, listed
 from colonnade.errors import ConfigError, DataError, quote
 from colonnade.features.detect.columns import ColumnJudge
 from colonnade.features.detect.leaks import find_leaks
@@ -20,6 +21,7 @@ from colonnade.tables.source import Source
 logger = logging.getLogger("colonnade")
 
 NAMES_LISTED = 8
+SECTIONS = ("input_features", "output_features")
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Wanted:
     targets: Sequence[str]
     exclude: Sequence[str] = ()
     types: Mapping[str, str] = field(default_factory=dict)
+    roles: Roles = field(default_factory=Roles)
 
     def __post_init__(self) -> None:
         if not self.targets:
@@ -47,7 +50,10 @@ class Wanted:
                 other = "a target" if name in targets else "given a type"
                 raise ConfigError(f"Column {quote(name)} is excluded, but is also {other}. Choose one.")
         named = {name: registry.lookup("feature_type", type).name for name, type in types.items()}
-        return Wanted(targets, exclude, named)
+        columns: dict[str, Any] = {key: source.locate([own])[0] for key, own in self.roles.columns.items()}
+        rising, falling = (source.locate(listed(each)) for each in (self.roles.rising, self.roles.falling))
+        quantities = {name: "number" for name in (*rising, *falling) if name not in (*targets, *exclude)}
+        return Wanted(targets, exclude, quantities | named, Roles(**columns, rising=rising, falling=falling))
 
     def config_for(self, source: Source) -> dict[str, Any]:
         """Infer the config, and tell the user what was understood."""
@@ -80,7 +86,7 @@ class Inferred:
 
     def summary(self) -> str:
         """Return what was understood, in a few lines."""
-        columns = sum(map(len, self.config.values())) + len(self.left_out)
+        columns = sum(len(self.config[key]) for key in SECTIONS) + len(self.left_out)
         return (
             f"{_printable(self.source)}: {_count(self.rows, 'row')}, {_count(columns, 'column')}.\n"
             f"{task_sentence(self.config)}"
@@ -89,14 +95,16 @@ class Inferred:
     def to_yaml(self) -> str:
         """Return the config as a YAML file, with the remarks and the left-out columns as comments."""
         lines = [_comment(f"Inferred from {self.source} ({_count(self.rows, 'row')}). Check the types.")]
-        for section, features in self.config.items():
+        for section in SECTIONS:
             lines.append(f"{section}:")
-            for feature in features:
+            for feature in self.config[section]:
                 remark = self.remarks.get(feature["name"])
                 rest = {key: value for key, value in feature.items() if key != "name"}
                 keys = yaml.safe_dump(rest, default_flow_style=True, sort_keys=False, width=math.inf)
                 line = f"  - {{name: {_scalar(feature['name'])}, {keys.strip()[1:]}"
                 lines.append(f"{line}  {_comment(remark)}" if remark else line)
+        if roles := self.config.get("preprocessing"):
+            lines += ["preprocessing:", *(f"  {key}: {_scalar(name)}" for key, name in roles.items())]
         if self.left_out:
             lines += ["", _comment("Left out:")]
             lines += [_comment(f"  {quote(name)}: {reason}") for name, reason in self.left_out.items()]
@@ -110,7 +118,10 @@ def infer_config(source: Source, wanted: Wanted, keep_leaks: bool = False) -> In
     and gets a warning.
     """
     wanted = wanted.within(source)
-    table = profile(source, wanted.exclude, wanted.types)
+    group = wanted.roles.group
+    # The score is for groups that the model has never seen, of which their names say nothing.
+    unused = [group] if group and group not in (*wanted.targets, *wanted.types, *wanted.exclude) else []
+    table = profile(source, [*wanted.exclude, *unused], wanted.types)
     if not table.rows:
         raise DataError(f"{source.name} has no rows, so its types can't be inferred. Add some.")
     others = {column.name: column for column in table.columns}
@@ -123,7 +134,7 @@ def infer_config(source: Source, wanted: Wanted, keep_leaks: bool = False) -> In
     used = {column.name for column in inputs}
     left_out = {name: str(column.left_out) for name, column in others.items() if name not in used}
     notices = [f"Left out {group}." for group in _by_reason(left_out)]
-    left_out |= dict.fromkeys(wanted.exclude, "excluded")
+    left_out |= dict.fromkeys(wanted.exclude, "excluded") | dict.fromkeys(unused, "the group")
     remarks = {}
     for output in outputs:
         if output.is_constant:
@@ -159,7 +170,7 @@ def infer_config(source: Source, wanted: Wanted, keep_leaks: bool = False) -> In
             for column in outputs
         ],
     }
-    return Inferred(config, notices, source.name, table.rows, left_out, remarks)
+    return Inferred(wanted.roles.written_into(config), notices, source.name, table.rows, left_out, remarks)
 
 
 def _entry(column: ColumnJudge, type: str) -> dict[str, Any]:

@@ -117,7 +117,7 @@ class Labelled(FeatureType):
         labels = dict(zip(self.keys[:PROFILE_LABELS], self.counts, strict=False))
         return {
             "labels": labels,
-            "other_labels": max(sum(statistics.counts.values()) - sum(labels.values()), 0),
+            "other_labels": max(sum(statistics.result().counts.values()) - sum(labels.values()), 0),
         }
 
     def state(self) -> dict[str, Any]:

@@ -159,7 +159,9 @@ class LanguageModel(ModelType):
 
     def scores(self, overall: bool = False) -> list[Scores]:
         return (
-            super().scores(overall) if self.generator is None else [TextScores(self.output, self.row_losses)]
+            super().scores(overall)
+            if self.generator is None
+            else [TextScores(self.output, self.row_losses, overall)]
         )
 
     def validation_step(self, batch: TableBatch, batch_idx: int) -> None:

@@ -25,6 +25,7 @@ class TableBatch:
     shares: dict[str, Tensor] = field(default_factory=dict)
     weights: NDArray[Any] | None = None  # Row weights, where there are any.
     truths: dict[str, Any] = field(default_factory=dict)  # In validation, for the metrics.
+    groups: NDArray[Any] | None = None  # In validation, the keys of the rows' groups, where there are any.
 
     def to(self, device: torch.device) -> Self:
         """Return the batch with its tensors on a device."""

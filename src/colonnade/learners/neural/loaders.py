@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 from colonnade.config.preprocessing import Preprocessing
 from colonnade.engine.distributed.shares import Filler, Shared, own_rows
 from colonnade.learners.neural.batch import TableBatch, to_inputs, to_tensor
-from colonnade.learners.shared_cache import WEIGHT, SharedCache, array_name
+from colonnade.learners.shared_cache import GROUP, WEIGHT, SharedCache, array_name
 from colonnade.tables.cache import Arrays
+from colonnade.tables.folds import deal_groups
 from colonnade.tables.hashing import lowest_rows
 from colonnade.tables.ragged import Ragged
 
@@ -42,7 +43,8 @@ class Unpacker:
         )
         truths = {own: arrays[name] for own, name in self.roles["truth"]}
         rows = len(next(iter(arrays.values())))
-        return TableBatch(inputs, rows // runs, runs > 1, targets, shares, arrays.get(WEIGHT), truths)
+        weights, groups = arrays.get(WEIGHT), arrays.get(GROUP)
+        return TableBatch(inputs, rows // runs, runs > 1, targets, shares, weights, truths, groups)
 
     def picked(self, arrays: Arrays, order: Rows) -> TableBatch:
         """Return a batch of chosen rows. `order` is `[members, rows]`, of positions in the arrays."""
@@ -57,6 +59,20 @@ def hold_out(rows: int, members: int, seed: int) -> Rows:
     """
     each = min(rows // max(members, 10), MAX_HELD_OUT_ROWS) if rows >= 20 else 0
     return lowest_rows(each * members, rows, seed, "folds").reshape(members, each)
+
+
+def hold_out_groups(groups: Rows, members: int, seed: int) -> list[Rows]:
+    """Return the row numbers that each member holds out, which are whole groups and about a tenth of all."""
+    count = min(max(members, 10), len(np.unique(groups)))
+    parts = deal_groups(np.zeros(len(groups)), groups, count, seed)
+    return [np.flatnonzero(parts == member % count) for member in range(members)]
+
+
+def evened(held: list[Rows], seed: int) -> tuple[Rows, Rows]:
+    """Return the members' held-out rows as `[members, n]`: all, with repeats to fill, and as many of each."""
+    size = min(*map(len, held), MAX_HELD_OUT_ROWS)
+    watched = [own[np.sort(lowest_rows(size, len(own), seed, "watched"))] for own in held]
+    return np.stack([np.resize(own, max(map(len, held))) for own in held]), np.stack(watched)
 
 
 def rebalanced(cache: SharedCache, output: str, preprocessing: Preprocessing, seed: int) -> Rows | None:
@@ -104,7 +120,7 @@ class TrainingBatches(Shared):
         self.cache, self.rows, self.held_out = cache, rows, np.sort(held_out, axis=1)
         self.batch_size, self.step_rows, self.shuffle, self.seed = batch_size, step_rows, shuffle, seed
         self.run_rows = min(max(RUN_BYTES // max(cache.row_bytes, 1), 1), RUN_ROWS)
-        self.names = [name for name in cache.names if not name.startswith("truth ")]
+        self.names = [name for name in cache.names if not name.startswith(("truth ", GROUP))]
         # The arrays whose lengths sort the rows.
         self.bucketing = [name for name in bucketing if shuffle and name in self.names]
         self.unpacker = Unpacker(self.names)

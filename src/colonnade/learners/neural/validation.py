@@ -69,10 +69,12 @@ class Validation:
         self.members = self.members or [self.new_scores() for _ in range(runs)]
         for member, scores in enumerate(self.members):
             rows = slice(member * batch.num_rows, (member + 1) * batch.num_rows)
-            weights = None if batch.weights is None else batch.weights[rows]
+            weights, groups = (None if each is None else each[rows] for each in (batch.weights, batch.groups))
             for each in scores:
                 name = each.feature.name
-                each.update(each.feature.answer(logits[name][rows]), batch.truths[name][rows], weights)
+                each.update(
+                    each.feature.answer(logits[name][rows]), batch.truths[name][rows], weights, groups
+                )
 
     def result(self) -> tuple[Statistics, list[Statistics]]:
         """Return the statistics of all rows, and each member's where they had rows of their own."""

@@ -59,11 +59,15 @@ class Goal:
 
 @dataclass(frozen=True)
 class Recipe:
-    """One kind of trees: LightGBM's settings, whether they read derived columns, and what they learn."""
+    """One kind of trees: LightGBM's settings, whether they read derived columns, and what they learn.
+
+    `rounds` has a number for each goal, where the held-out rows are not to choose it.
+    """
 
     settings: dict[str, Any]
     derives: bool
     goals: list[Goal]
+    rounds: list[int] | None = None
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,7 @@ class Job:
         plain: `[rows, columns]` that the trees read as they are. The numbers come first.
         filled: The numbers, with their medians in the place of missing values.
         zeros: Where each number's own 0 lies, or NaN for one that no column is derived from.
+        directions: For each number, 1 if the answer may never fall as it grows, -1 for the opposite, or 0.
         codes, sizes: The labels as `[rows, columns]`, and how many codes each column has.
         bags: The tokens of each text or set, and how many codes it has.
         y, weights: The target as `[rows, n]`, and the rows' weights, for the encodings.
@@ -88,6 +93,7 @@ class Job:
     plain: Floats
     filled: Floats
     zeros: Floats
+    directions: list[int]
     codes: NDArray[np.int64]
     sizes: list[int]
     bags: list[tuple[Ragged, int]]
@@ -110,6 +116,7 @@ class Grown:
     derived: list[Derived]
     forests: list[Forest] = field(default_factory=list)  # For each recipe that there was time for.
     held_out: list[Floats] = field(default_factory=list)
+    rounds: list[list[int]] = field(default_factory=list)  # For each of their goals.
     is_cut_short: bool = False
 
 
@@ -155,8 +162,9 @@ class _Grower:
                 held_out = np.zeros(
                     (len(self.job.y), sum(len(each.logits) for each in recipe.goals)), np.float32
                 )
-                forests = [forest for goal in recipe.goals for forest in self._boost(recipe, goal, held_out)]
-                grown.forests.append(Forest.joined(forests))
+                boosted = [self._boost(recipe, at, held_out) for at in range(len(recipe.goals))]
+                grown.forests.append(Forest.joined([forest for own, _ in boosted for forest in own]))
+                grown.rounds.append([rounds for _, rounds in boosted])
                 grown.held_out.append(held_out)
         grown.is_cut_short = self.was_late or time.time() > self.job.deadline
         return grown
@@ -228,6 +236,8 @@ class _Grower:
         if len(x) > PILOT_ROWS and sum(each.counted for each in self.crosses) > x.shape[1] / 4:
             settings |= FOR_RARE_LABELS | {"num_leaves": max(settings["num_leaves"] // 2, 2)}
         settings |= {"max_bin_by_feature": bins.tolist(), "feature_pre_filter": False}
+        if any(job.directions):
+            settings["monotone_constraints"] = job.directions + [0] * (x.shape[1] - len(job.directions))
         if not settings.get("extra_trees"):  # Encodings say much the same, so a tree needs few of them.
             settings["feature_fraction"] = min(settings["feature_fraction"], max(2 / x.shape[1] ** 0.5, 0.15))
         settings["feature_fraction"] = max(settings["feature_fraction"], min(FEWEST_COLUMNS / x.shape[1], 1))
@@ -239,9 +249,10 @@ class _Grower:
             np.array([*range(shared), *(shared + self.derived.index(each) for each in own)]),
         )
 
-    def _boost(self, recipe: Recipe, goal: Goal, held_out: Floats) -> list[Forest]:
+    def _boost(self, recipe: Recipe, at: int, held_out: Floats) -> tuple[list[Forest], int]:
         """Boost all folds in step, and end them at one round, so none is fitted to its held-out rows."""
-        job, losses = self.job, list[float]()
+        job, goal, losses = self.job, recipe.goals[at], list[float]()
+        most = recipe.rounds[at] if recipe.rounds else job.max_rounds
         fits = [self._start(recipe, goal, fold) for fold in range(len(job.folds.held))]
 
         def advance(fit: Any) -> float:
@@ -250,7 +261,7 @@ class _Grower:
             return (fit[0].eval_valid()[0][2] - goal.least_loss) * len(fit[1])
 
         began = time.time()
-        while not losses or len(losses) * ROUNDS_AT_A_TIME < job.max_rounds:
+        while not losses or len(losses) * ROUNDS_AT_A_TIME < most:
             losses.append(sum(self.pool.map(advance, fits)))
             best = int(np.argmin(np.nan_to_num(losses, nan=np.inf)))
             stalled = (
@@ -260,9 +271,10 @@ class _Grower:
             # Reading the trees out takes about a fifth of the time that growing them did.
             late = time.time() + (time.time() - began) / 5 > job.deadline
             self.was_late |= late
-            if stalled or late or len(losses) - 1 - best >= max(PATIENCE, PATIENCE_SHARE * best):
+            is_past_best = stalled or len(losses) - 1 - best >= max(PATIENCE, PATIENCE_SHARE * best)
+            if late or (is_past_best and not recipe.rounds):
                 break
-        rounds, forests = min((best + 1) * ROUNDS_AT_A_TIME, job.max_rounds), []
+        rounds, forests = most if recipe.rounds else min((best + 1) * ROUNDS_AT_A_TIME, most), []
         for (booster, x, columns), (_, held) in zip(fits, job.folds, strict=True):
             logits = booster.predict(x, num_iteration=rounds, raw_score=True, num_threads=1)
             held_out[np.flatnonzero(held)[:, None], goal.logits] = logits.reshape(len(x), -1) + goal.start
@@ -271,7 +283,7 @@ class _Grower:
                     booster.model_to_string(num_iteration=rounds), columns, goal.logits, 1 / len(fits)
                 )
             )
-        return forests
+        return forests, rounds
 
 
 def plain_labels(sizes: list[int]) -> list[int]:

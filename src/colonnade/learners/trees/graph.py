@@ -19,8 +19,12 @@ BELOW_ALL = -1e20  # Stands for a missing value, which one split then sets apart
 
 
 def _fills(matrix: InputMatrix) -> NDArray[np.float32]:
-    """Where training had no missing value, trees know nothing of one, and it counts as the median."""
-    return np.where(matrix.field("has_missing") > 0, np.float32(BELOW_ALL), matrix.field("middle"))
+    """Where training had no missing value, trees know nothing of one, and it counts as the median.
+
+    So it does in a rising or falling column, where a value below all others must get an extreme answer.
+    """
+    apart = (matrix.field("has_missing") > 0) & (matrix.field("direction") == 0)
+    return np.where(apart, np.float32(BELOW_ALL), matrix.field("middle"))
 
 
 def _members(matrix: InputMatrix) -> dict[str, NDArray[np.int64]]:

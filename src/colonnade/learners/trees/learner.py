@@ -29,6 +29,16 @@ class Effort(NamedTuple):
     random_rows: float  # A table with fewer rows also gets trees that split at random thresholds.
 
 
+class Kind(NamedTuple):
+    """One kind of trees. Its rounds and its share in the answer are None until held-out rows have chosen."""
+
+    settings: dict[str, Any]
+    derives: bool
+    is_log: bool
+    rounds: list[int] | None = None
+    share: float | None = None
+
+
 EFFORTS = {
     "fast": Effort(1.8, 20, 400, 6e7, 1_500),
     "balanced": Effort(1.0, 20, 1500, 2.5e8, 5_000),
@@ -78,18 +88,20 @@ class TreesLearner(Learner):
 
     def learn(self, examples: Examples) -> Lesson | None:
         matrix, inputs, effort = examples.matrix, examples.inputs, EFFORTS[examples.preset]
-        logs = [log_scale(examples) if is_log else None for is_log in scales_to_try(examples.output)]
-        kinds = [(GREEDY, log) for log in logs] + [(RANDOM, logs[-1])] * (
-            len(examples.target) < effort.random_rows
-        )
+        kinds: list[Kind] = examples.choices or self._kinds(examples)
+        logs = [log_scale(examples) if each.is_log else None for each in kinds]
         recipes = [
-            Recipe(self._settings(examples, own), own is GREEDY, _goals(examples, log)) for own, log in kinds
+            Recipe(each.settings, each.derives, _goals(examples, log), each.rounds)
+            for each, log in zip(kinds, logs, strict=True)
         ]
+        directions = [each.direction for each in matrix.quantities]
         numbers, left = matrix.numbers(inputs), examples.deadline - time.monotonic()
         job = Job(
             plain_columns(matrix, inputs),
             np.where(np.isnan(numbers), matrix.field("middle"), numbers),
-            matrix.field("zero"),
+            # A ratio of a rising number could make the answer fall.
+            np.where(directions, np.float32(np.nan), matrix.field("zero")),
+            directions,
             matrix.labels(inputs),
             matrix.label_sizes,
             [(tokens, feature.size) for key, feature in matrix.bags.items() for tokens in [inputs[key]]],  # type: ignore[misc]
@@ -102,9 +114,14 @@ class TreesLearner(Learner):
             examples.threads,
             time.time() + left,
         )
-        return _lesson(
-            examples, call_apart(grow, job, "Growing the trees"), recipes, [log for _, log in kinds]
-        )
+        return _lesson(examples, call_apart(grow, job, "Growing the trees"), kinds, recipes, logs)
+
+    def _kinds(self, examples: Examples) -> list[Kind]:
+        scales = scales_to_try(examples.output)
+        kinds = [Kind(self._settings(examples, GREEDY), True, is_log) for is_log in scales]
+        if len(examples.target) < EFFORTS[examples.preset].random_rows:
+            kinds.append(Kind(self._settings(examples, RANDOM), False, scales[-1]))
+        return kinds
 
     def _rounds(self, examples: Examples) -> int:
         effort = EFFORTS[examples.preset]
@@ -168,7 +185,9 @@ def _goals(examples: Examples, log: LogScale | None) -> list[Goal]:
     return goals
 
 
-def _lesson(examples: Examples, grown: Grown, recipes: list[Recipe], logs: list[LogScale | None]) -> Lesson:
+def _lesson(
+    examples: Examples, grown: Grown, kinds: list[Kind], recipes: list[Recipe], logs: list[LogScale | None]
+) -> Lesson:
     """Weigh the kinds of trees by their held-out answers, and write those that count as one graph."""
     answers: list[NDArray[Any]] = []
     for at, own in enumerate(grown.held_out):
@@ -179,7 +198,8 @@ def _lesson(examples: Examples, grown: Grown, recipes: list[Recipe], logs: list[
     mixing = Mixing(
         examples.output, [own[scored] for own in answers], examples.target[scored], examples.weights[scored]
     )
-    shares = mixing.best(range(len(answers)))
+    chosen = [each.share for each in kinds[: len(answers)]]
+    shares = np.array(chosen) if examples.choices else mixing.best(range(len(answers)))
     shares = np.where(shares >= LEAST_SHARE * shares.sum(), shares, 0)
     shares /= shares.sum()
     graph = MatrixGraph(examples.matrix)
@@ -200,4 +220,8 @@ def _lesson(examples: Examples, grown: Grown, recipes: list[Recipe], logs: list[
         held_out,
         0.5 + STEP_MICROSECONDS * float(steps),
         grown.is_cut_short,
+        [
+            kinds[at]._replace(rounds=grown.rounds[at], share=float(shares[at]))
+            for at in np.flatnonzero(shares)
+        ],
     )

@@ -1,0 +1,1 @@
+"""Going on from a saved model, without the rows that it trained on."""
