@@ -56,6 +56,18 @@ def test_two_workers_reach_the_weights_of_a_local_run(spark, local, caplog):
     assert spark.conf.get("spark.sql.adaptive.enabled") == "true"
 
 
+def test_groups_and_times_are_held_out_as_in_a_local_run(spark):
+    table = TABLE.append_column("shop", pa.array(np.arange(211) % 40))
+    expected = trained(table, run={"group": "shop", "time": "since"}, **STEPS)
+    frame = spark.createDataFrame(table).repartitionByRange(5, "id").sortWithinPartitions("id")
+    model = Estimator(config=config(**STEPS), numTrainWorkers=2, group="shop").setTime("since").fit(frame)
+    assert (
+        model.statistics["rows"] == expected.statistics["rows"] and model.statistics["rows"]["final"] == 211
+    )
+    assert same_weights(model.toLocal(), expected, atol=1e-4)
+    assert_close(model.evaluate(frame), model.toLocal().evaluate(table))
+
+
 @pytest.mark.parametrize(("rows", "partitions"), [(211, 1), (211, 7), (1, 3)])
 def test_any_partitioning_gives_the_local_answers(spark, learned, rows, partitions):
     table, model = TABLE.slice(0, rows), SparkModel.loadFromLocal(learned.folder)

@@ -128,8 +128,6 @@ def test_the_joined_model_holds_the_earlier_answers_and_takes_in_what_is_new(tmp
     np.testing.assert_allclose(
         column(exported, "tier_probabilities"), column(now, "tier_probabilities"), atol=1e-4
     )
-    for name in ("model.pt2", "model.mlpackage"):
-        export(model, tmp_path / name, new_rows)
     model.train(world(100, 8, True), warm_start=True)
     assert column(model.predict(new_rows), "tier_predictions").tolist().count("gold") > 30
 
@@ -159,6 +157,17 @@ def test_a_model_of_format_1_goes_on(name, tmp_path):
         output_directory=tmp_path,
     )
     assert statistics["warm_start"] and colonnade.Model.load(tmp_path).predict(rows) == model.predict(rows)
+
+
+@pytest.mark.slow
+def test_a_joined_model_exports_to_core_ml(tmp_path):
+    model = colonnade.Model(
+        config({"tier": "category"}, learners=["network"], combiner={"num_members": 2}), **QUIET
+    )
+    model.train(world(100, 0))
+    model.train(world(100, 1, True), warm_start=True)
+    export(model, tmp_path / "model.mlpackage", world(100, 2, True))  # It checks the file's answers.
+    assert "earlier model" in repr(model) and (tmp_path / "model.mlpackage").is_dir()
 
 
 @pytest.mark.slow

@@ -32,7 +32,11 @@ def _gather(data: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
         return data.index_select(axis, indices)
     if data.ndim == 2 and data.is_floating_point():
         return _take(data, indices)
-    return _take(data.reshape(len(data), -1).float(), indices).reshape(*indices.shape, *data.shape[1:]).to(data.dtype)
+    return (
+        _take(data.reshape(len(data), -1).float(), indices)
+        .reshape(*indices.shape, *data.shape[1:])
+        .to(data.dtype)
+    )
 
 
 def _log_sum_exp(x: Tensor, axes: list[int], keepdims: int) -> Tensor:
@@ -59,7 +63,9 @@ OPERATORS: dict[str, Callable[..., Tensor]] = {
     "Gemm": lambda x, weight, bias=0.0: x @ weight + bias,
     "Identity": lambda x: x,
     "IsNaN": torch.isnan,
-    "LayerNormalization": lambda x, weight, bias, epsilon: functional.layer_norm(x, weight.shape, weight, bias, epsilon),
+    "LayerNormalization": lambda x, weight, bias, epsilon: functional.layer_norm(
+        x, weight.shape, weight, bias, epsilon
+    ),
     "LogSoftmax": lambda x: x.log_softmax(-1),
     "MatMul": torch.matmul,
     "Max": torch.maximum,
@@ -171,7 +177,11 @@ class GraphModule(nn.Module):
             self.register_buffer(f"constant_{at}", torch.tensor(onnx.numpy_helper.to_array(each)))
         self.parts, self.steps = nn.ModuleDict(), []
         shaping = {name for node in graph.node if node.op_type in SHAPED for name in node.input[1:]}
-        self.lists = {each.name: onnx.numpy_helper.to_array(each).tolist() for each in graph.initializer if each.name in shaping}
+        self.lists = {
+            each.name: onnx.numpy_helper.to_array(each).tolist()
+            for each in graph.initializer
+            if each.name in shaping
+        }
         for node in graph.node:
             options = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
             if node.op_type in MODULES:
@@ -182,7 +192,9 @@ class GraphModule(nn.Module):
         values: dict[str, Any] = {
             key: x[:, 0] if x.ndim == 3 and not x.is_floating_point() else x for key, x in inputs.items()
         }
-        values |= {name: getattr(self, f"constant_{at}") for at, name in enumerate(self.constants)} | self.lists
+        values |= {
+            name: getattr(self, f"constant_{at}") for at, name in enumerate(self.constants)
+        } | self.lists
         for kind, given, name, options in self.steps:
             step = self.parts[name] if kind in MODULES else OPERATORS[kind]
             values[name] = step(*(values[each] for each in given), **options)

@@ -124,7 +124,8 @@ def _tolerance(blocks: Values, steps: Values) -> Values:
 def _compare(cells: Values, blocks: Values, steps: Values) -> _Match:
     total, size, squares, filled, terms = blocks.swapaxes(0, 1)
     gap, tolerance, finest = np.abs(cells - total), _tolerance(blocks, steps), steps + 4e-7 * size
-    exact = gap < finest / 2
+    # Where huge cells have cancelled out, their rounding would let any ordinary cell pass for the sum.
+    exact = (gap < finest / 2) & ((np.abs(cells) > finest) | (gap < steps / 2))
     bits = np.log2(np.abs(cells) / np.where(exact, finest, 2 * tolerance))
     sums = (terms > 0) & (exact | ((gap <= tolerance) & (bits > 2)))
     # A sum of gains and losses wanders among ordinary values, and now and then meets one.
