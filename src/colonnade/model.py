@@ -78,7 +78,7 @@ class Model:
         self._fitted = config if isinstance(config, FittedModel) else None
         self._requested = None if config is None or isinstance(config, FittedModel) else resolve(config)
         self._wanted: Wanted | None = None
-        self._folder: Path | None = None  # Where the fitted model was loaded from, or saved by its training.
+        self._folder: Path | None = None  # Where the fitted model was loaded from, or last saved.
         if target is not None:
             from colonnade.features import detect
 
@@ -126,6 +126,7 @@ class Model:
             path: A new or empty folder, or one that holds a model, which is then replaced.
         """
         save(self.fitted, path)
+        self._folder = Path(path).expanduser()
 
     @property
     def config(self) -> dict[str, Any]:

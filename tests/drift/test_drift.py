@@ -110,6 +110,13 @@ def test_the_time_column_is_not_compared_and_repeated_groups_count_as_one():
     assert found["drifted"] == [] and found["not_compared"] == ["since"]
 
 
+def test_a_column_that_varies_within_large_groups_is_still_watched(tmp_path):
+    model, rows = trained(table(3000, 0) | {"store": np.arange(3000) % 20}, group="store"), table(3000, 1)
+    (tmp_path / "report.html").write_text("mine")
+    assert model.drift(rows | {"b": rows["b"] + 0.5}, output_directory=tmp_path)["drifted"] == ["b"]
+    assert (tmp_path / "report.html").read_text() == "mine" and (tmp_path / "drift.html").exists()
+
+
 def test_one_row_is_enough_and_no_profile_is_refused(model):
     assert model.drift(table(1, 0))["drifted"] == []
     with pytest.raises(colonnade.ModelError, match="no profile"):

@@ -109,6 +109,15 @@ def test_a_stopped_run_keeps_its_finished_folds(tmp_path, monkeypatch):
     assert len(run(table, tmp_path / "cut", folds=2, overwrite=True)[0]["folds"]) == 2
 
 
+def test_a_refused_run_removes_nothing(tmp_path):
+    run(customers(100), tmp_path, folds=2, keep=["age", "income", "job", "churn"])
+    before = sorted(tmp_path.rglob("*"))
+    for data, settings in [(tmp_path / "predictions.parquet", {}), (customers(100), {"group": "owner"})]:
+        with pytest.raises(colonnade.ColonnadeError):
+            run(data, tmp_path, overwrite=True, **settings)
+    assert sorted(tmp_path.rglob("*")) == before
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [

@@ -1,5 +1,6 @@
 """Validation by group and by time, and the warning where a default score would flatter."""
 
+import datetime
 import json
 
 import numpy as np
@@ -150,6 +151,14 @@ def test_the_model_learns_what_only_the_newest_rows_show(keys, tmp_path):
     assert model.train(table, time="day", output_directory=tmp_path, resume=True)["rows"]["final"] == 1000
 
 
+@pytest.mark.parametrize("form", ["%d/%m/%Y", "%m/%d/%Y", "%d.%m.%y", "%d-%b-%Y", "%Y%m%d", "%Y-%m-%d %H:%M"])
+def test_dates_are_in_order_however_they_are_written(form):
+    days = [(datetime.date(2023, 12, 1) + datetime.timedelta(each)).strftime(form) for each in range(100)]
+    source = open_source({"day": days[::-1], "x": range(100), "y": [0, 1] * 50})
+    own = resolve(config({"x": "number"}, preprocessing={"time": "day"}))
+    assert read(split_tables(Tables(source), own, 1, True, False).validation, "day") == days[:79:-1]
+
+
 def test_the_latest_rows_that_have_a_target_validate():
     day = np.arange(200)
     source = open_source({"day": day, "y": [None if each >= 100 else each % 2 for each in day]})
@@ -178,7 +187,7 @@ def test_a_column_that_cant_part_the_rows_is_refused(roles, message):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("table", "flag"), [(repeated(), "--group customer"), (wandering(np.arange(400)), "--time date")]
+    ("table", "flag"), [(repeated(40) | {"d": np.random.default_rng(1).normal(size=400)}, "--group customer"), (repeated(400), "--group customer"), (wandering(np.arange(400)), "--time date")]
 )
 def test_a_flattering_score_comes_with_the_other_one_and_the_flag(table, flag, tmp_path, notices):
     colonnade.Model(target="y", **QUIET).train(table, output_directory=tmp_path)

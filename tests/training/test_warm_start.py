@@ -160,6 +160,31 @@ def test_a_model_of_format_1_goes_on(name, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_few_rows_that_are_mostly_of_a_new_class_leave_the_old_classes_their_answers():
+    def rows(count, seed, classes):
+        random = np.random.default_rng(seed)
+        kinds = random.choice(classes, count)
+        return {"a": np.cos(kinds) * 3 + random.normal(size=count), "b": np.sin(kinds) * 3 + random.normal(size=count), "y": kinds}
+
+    model = colonnade.Model(config({"y": "category"}, {"a": "number", "b": "number"}), **QUIET)
+    model.train(rows(1000, 0, range(5)))
+    before = model.evaluate(rows(1000, 1, range(5)))["y"]["accuracy"]
+    model.train(rows(40, 2, [*range(5), *[5] * 15]), warm_start=True)
+    assert model.evaluate(rows(1000, 1, range(5)))["y"]["accuracy"] > before - 0.12
+    assert model.evaluate(rows(200, 3, [5]))["y"]["accuracy"] > 0.4
+
+
+@pytest.mark.slow
+def test_a_model_of_some_months_goes_on_with_one_more_and_sees_no_drift_in_it():
+    inputs = {name: INPUTS[name] for name in ("a", "b", "card", "shop")}
+    model = colonnade.Model(config({"y": "binary"}, inputs, learners="linear"), **QUIET)
+    model.train(world(300, 0) | {"month": [f"0{1 + each % 6}/2024" for each in range(300)]}, time="month")
+    july = world(900, 1) | {"month": ["07/2024"] * 900}
+    model.train(july, warm_start=True)
+    assert model.drift(july)["drifted"] == [] and model.fitted.profile["rows_in_all"] == 1200
+
+
+@pytest.mark.slow
 def test_a_joined_model_exports_to_core_ml(tmp_path):
     model = colonnade.Model(
         config({"tier": "category"}, learners=["network"], combiner={"num_members": 2}), **QUIET
@@ -199,6 +224,8 @@ def test_what_cant_go_on_is_refused(folder):
         (colonnade.Model.load(folder), rows, {"warm_start": True, "rising": "a"}, "doesn't obey"),
         (colonnade.Model.load(folder), rows | {"y": ["p", "q"] * 50}, {"warm_start": True}, "doesn't know"),
         (colonnade.Model.load(folder), rows | {"a": rows["a"] * 1e4}, {"warm_start": True}, "allow_mismatch"),
+        (colonnade.Model.load(folder), rows | {"y": ["yes"] * 100}, {"warm_start": True}, "in all 100 new rows"),
+        (colonnade.Model.load(folder), rows | {"y": ["yse", *rows["y"][1:]]}, {"warm_start": True}, "a typo"),
         (colonnade.Model(target="tier"), rows, {"model_load_path": folder}, "keeps the model's targets"),
         (colonnade.Model(config({"tier": "category"})), rows, {"model_load_path": folder}, "output_features"),
     ]:

@@ -125,7 +125,7 @@ def training_summary(statistics: Mapping[str, Any], config: Mapping[str, Any]) -
     for name, own in learners.items():
         shares = ", ".join(f"{each['learner']} {each['weight']:.0%}" for each in own)
         lines.append(f"The weights{f' for {name}' * (len(learners) > 1)}: {shares}.")
-    lines += filter(None, [held_apart(config), *training_sentences(statistics)])
+    lines += filter(None, [held_apart(config, "warm_start" in statistics), *training_sentences(statistics)])
     if "test" in statistics:
         columns["test"] = statistics["test"]
     return ["\n".join(lines), metrics_table(columns)]

@@ -25,7 +25,9 @@ from colonnade.tables.source import Source
 logger = logging.getLogger("colonnade")
 
 FALSE_ALARMS = 0.01  # How often a table that hasn't moved may have any column named.
-ANSWERED_ROWS, SAMPLE_BYTES, LEANING_CELLS, LEANING_ROWS, FEWEST_ROWS = 20_000, 2**26, 100_000, 500, 50
+FEWEST_ROWS, ANSWERED_ROWS = 50, 20_000
+SAMPLE_BYTES = 2**26
+LEANING_ROWS, LEANING_CELLS = 500, 100_000
 LEAST_SHIFT, LEAST_CERTAINTY = 0.1, 3.5  # In standard deviations of the answers, and in standard errors.
 SEED = 42
 
@@ -41,7 +43,7 @@ def drift(model: FittedModel, compute: Compute, source: Source) -> dict[str, Any
     tallies = {
         each.name: own
         for each in model.layout.inputs
-        if each.table_column != clock and (own := tally_of(each, profile))
+        if source.find(each.table_column) != (clock and source.find(clock)) and (own := tally_of(each, profile))
     }
     pipeline = model.pipeline(compute, source)
     reader, rows = Reader(model.layout.inputs, source), 0
@@ -55,16 +57,17 @@ def drift(model: FittedModel, compute: Compute, source: Source) -> dict[str, Any
         raise DataError(f"{source.name} has no rows to compare.")
     for notice in reader.notices():
         logger.warning(notice)
-    repeats, room = profile.get("rows_per_group", 1.0), model.layout.rows_within(SAMPLE_BYTES)
+    repeats = {each.name: profile["columns"].get(each.name, {}).get("repeats", 1.0) for each in model.layout.inputs}
+    room = model.layout.rows_within(SAMPLE_BYTES)
     with pipeline.predictor.session():
         size = FEWEST_ROWS if pipeline.predictor.is_slow else min(ANSWERED_ROWS, room)
-        answers = _predictions(
-            pipeline.run(pipeline.encode(sample_of(pipeline, size, SEED, 1))), model, repeats
-        )
         leaning = _leaning(pipeline, size)
+        # The answers repeat within a group as far as the columns that they lean on do.
+        usual = max(sum(leaning[each.table_column] * repeats[each.name] for each in model.layout.inputs), 1.0)
+        answers = _predictions(pipeline.run(pipeline.encode(sample_of(pipeline, size, SEED, 1))), model, usual)
     columns = dict[str, Any]()
     for tally in tallies.values():
-        move, column = tally.move(FALSE_ALARMS / len(tallies), repeats), tally.feature.table_column
+        move, column = tally.move(FALSE_ALARMS / len(tallies), repeats[tally.feature.name]), tally.feature.table_column
         found = {"type": tally.feature.type, "distance": move.distance, "moved": move.moved}
         if column not in columns or move.moved:
             columns[column] = found | {"leaning": leaning[column], "shares": list(map(asdict, move.bars))}

@@ -7,12 +7,16 @@ from typing import Any
 import numpy as np
 
 from colonnade.features.base import FeatureType
+from colonnade.features.layout import Layout
 from colonnade.features.notes import Notes
 from colonnade.predict.answers import Answers
 from colonnade.predict.pipeline import EncodedRows, Pipeline
 from colonnade.tables import strings
 
-MOST_COLUMNS, MOST_ROWS, MOST_LINES, POINTS, MOST_LABELS = 6, 500, 5, 15, 10
+MOST_COLUMNS = 6
+FEWEST_ROWS, MOST_ROWS = 5, 500
+MOST_LINES = 5
+POINTS, MOST_LABELS = 15, 10  # On one curve.
 
 
 def dependence(
@@ -27,7 +31,7 @@ def dependence(
     batch = replace(rows.batch, rows=rows.batch.rows[chosen])  # From here on, only its length is read.
     for column in () if layout.joint else ranked:
         features = [each for each in layout.inputs if each.table_column == column]
-        grid = _grid(features[0]) if len(features) == 1 else None
+        grid = _grid(features[0], rows, layout) if len(features) == 1 else None
         if grid is None or len(found) == MOST_COLUMNS:
             continue
         (key, position), means = layout.places[features[0].name], []
@@ -53,7 +57,7 @@ def dependence(
     return found
 
 
-def _grid(feature: Any) -> tuple[list[Any], Any] | None:
+def _grid(feature: Any, rows: EncodedRows, layout: Layout) -> tuple[list[Any], Any] | None:
     """Return the values to try, as they are shown and as cells. They come from the training profile."""
     if feature.type in ("binary", "category") and len(feature.keys) > 1:
         return feature.keys[:MOST_LABELS], strings.array(feature.keys[:MOST_LABELS])
@@ -63,6 +67,11 @@ def _grid(feature: Any) -> tuple[list[Any], Any] | None:
         values = np.unique(feature.scales[0].undo(np.array(feature.scales[0].knots, np.float32)).round())
     else:
         return None
+    # A value that few rows reach would be one of theirs, and the curve there would rest on them alone.
+    (key, position), scale = layout.places[feature.name], feature.scale if feature.type == "number" else feature.scales[0]
+    cells = np.asarray(rows.inputs[key])[:, position].reshape(len(rows.batch), -1)[:, :1]
+    apart = cells - scale.apply(values)
+    values = values[np.minimum((apart >= -1e-4).sum(axis=0), (apart <= 1e-4).sum(axis=0)) >= FEWEST_ROWS]
     if len(values) > POINTS:  # The outermost values may be outliers, which would squeeze the rest together.
         values = values[
             np.unique(np.rint(np.linspace(0.03, 0.97, POINTS) * (len(values) - 1)).astype(np.int64))

@@ -76,6 +76,11 @@ class NumberStatistics(Accumulator):
         at = np.searchsorted(ends, np.arange(1, steps) * ends[-1] / steps, "right")
         common = at[self.histogram.counts[at, 0] * steps >= ends[-1]]
         at = np.setdiff1d(np.concatenate([at, common + 1]), [0, len(values)])
+        kept: list[int] = []
+        for place in at.tolist():  # An edge beside a few rows would give their values away.
+            if min(ends[place - 1] - (ends[kept[-1] - 1] if kept else 0), ends[-1] - ends[place - 1]) >= STEP_ROWS:
+                kept.append(place)
+        at = np.array(kept, np.int64)
         if len(values) == 1:
             margin = 1e-6 * abs(float(values[0])) or 1e-9
             return {"edges": [values[0] - margin, values[0] + margin], "counts": [0, int(ends[-1]), 0]}

@@ -50,7 +50,6 @@ class Sample:
         training: SharedCache,
         validation: SharedCache,
         seed: int,
-        one_fold: bool,
     ) -> "Sample":
         """Draw the rows and deal them into folds. Every rank of a group calls this, and gets the same."""
         room = min(SAMPLE_ROWS, max(SAMPLE_BYTES // max(training.row_bytes, 1), 10 * FEWEST_ROWS))
@@ -58,7 +57,7 @@ class Sample:
         arrays = training.take(numbers)
         targets = [arrays[array_name("target", each.name)] for each in layout.outputs]
         strata = np.reshape(targets[0], (len(numbers), -1))[:, 0]
-        count = fold_count(config, training.rows, one_fold or bool(validation.rows))
+        count = fold_count(config, training.rows, bool(validation.rows))
         dealer, most = deal, ONE_FOLD_PARTS
         if GROUP in arrays:
             groups, dealer = np.asarray(arrays[GROUP]), deal_groups

@@ -68,6 +68,8 @@ def difference(first: Scores, second: Scores) -> dict[str, Any]:
             if ends := paired.interval(figures[1][name] - figures[0][name]):
                 metric = name
                 break
+    if ends and first.metrics[metric]._range == "share":
+        ends = [max(ends[0], -1.0), min(ends[1], 1.0)]
     values = [each[metric] for each in figures]
     # Two ways to compute one model's answers differ in their last digits.
     differs = ends and ends[0] * ends[1] > 0 and not math.isclose(*values, rel_tol=1e-6)
@@ -79,5 +81,6 @@ def difference(first: Scores, second: Scores) -> dict[str, Any]:
         "difference": values[1] - values[0],
         "interval": ends,
         "better": ("second" if second_leads else "first") if differs else None,
+        "losses": [each["loss"] for each in figures] if first.feature.type == second.feature.type == "binary" else None,
         "rows": first.rows,
     }

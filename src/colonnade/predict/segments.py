@@ -2,6 +2,7 @@
 
 import datetime
 import math
+import re
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
@@ -43,7 +44,8 @@ class Segments:
 
     def __init__(self, source: Source, column: str, position: int, scores: Sequence[Scores]) -> None:
         self.column, self.position = column, position
-        self.spelling = ordered_spelling(source, column)
+        is_coded = any(re.match(r"0\d+$", str(each)) for each in source.head([column]).column(0).to_pylist())
+        self.spelling = None if is_coded else ordered_spelling(source, column)  # 00731 is no quantity.
         self.edges: NDArray[np.float64] | None = None
         self.names = [*(self._ranges(source) or self._labels(source)), OTHER, EMPTY]
         self.index = LabelIndex(self.names[:-2])
@@ -100,11 +102,16 @@ class Segments:
         """
         metric, found = headline(whole), []
         sign = 1 if self.scores[0][at].is_higher_better(metric) else -1
+        usual = whole[metric]
+        if metric == "roc_auc":  # Rows of one segment are more alike, and so harder to rank, than any two are.
+            areas = [(own[at].result()[metric], own[at].rows) for own in self.scores if own[at].rows]
+            if areas := [each for each in areas if not math.isnan(each[0])]:
+                usual = np.average([area for area, _ in areas], weights=[rows for _, rows in areas])
         for name, own in zip(self.names, self.scores, strict=True):
             if own[at].rows:
                 figures = own[at].result()
                 ends = interval(figures, metric)
-                worse = bool(ends) and all(sign * end < sign * whole[metric] for end in ends or ())
+                worse = bool(ends) and all(sign * end < sign * usual for end in ends or ())
                 about = {"segment": name, "rows": own[at].rows, "interval": ends, "worse": worse}
                 found.append(about | metrics(figures))
         return sorted(found, key=lambda each: (math.isnan(each[metric]), np.nan_to_num(sign * each[metric])))

@@ -54,7 +54,7 @@ def _summary(run: Findings) -> list[Html]:
     elif not run.importance or own:
         lines.append("No row was held out or tested, so nothing here says how good the model is.")
     if own or run.cross_validation:
-        lines += [held_apart(run.config), *(training_sentences(own) if own else ())]
+        lines += [held_apart(run.config, "warm_start" in own), *(training_sentences(own) if own else ())]
     if run.explained_on:
         lines.append(f"The explanations are from {run.explained_on}.")
     warnings = [tag("p.warning", flattery_sentence(each)) for each in own.get("flattery", ())]

@@ -29,7 +29,9 @@ def plots_of(runs: Sequence[Findings], output: str) -> list[Plot]:
     if len(runs) == 1 and output in runs[0].importance:
         found.append(_importance(own := runs[0].importance[output]))
         curves = own.get("partial_dependence", {}).items()
-        found += [_dependence(at, column, curve, output) for at, (column, curve) in enumerate(curves, 1)]
+        # With one range for all, a column that hardly matters looks flat.
+        ends = [mean for _, curve in curves for line in curve["answers"].values() for mean in line]
+        found += [_dependence(at, column, curve, output, ends) for at, (column, curve) in enumerate(curves, 1)]
     positives = {positive_class(run.outputs[output]) for run in runs}
     # Where the runs have different positive classes, the legends name them instead.
     if len(positives) == 1 and (positive := positives.pop()) is not None:
@@ -78,7 +80,7 @@ def _curves(metric: str, series: Mapping[str, list[Any]], kept: list[int], compa
     return Plot(name, f"Learning curve: {label(metric, 32)}", note, draw, left=52)
 
 
-def _dependence(at: int, column: str, own: Mapping[str, Any], output: str) -> Plot:
+def _dependence(at: int, column: str, own: Mapping[str, Any], output: str, ends: list[float]) -> Plot:
     answers, is_label = own["answers"], own["type"] in ("binary", "category")
     what = "mean prediction" if list(answers) == [output] else "mean probability"
     names = [label(each, 18) for each in own["values"]]
@@ -92,6 +94,9 @@ def _dependence(at: int, column: str, own: Mapping[str, Any], output: str) -> Pl
                 if is_label
                 else axes.plot(x, values, ".-", color=colour)
             )
+        reach = [min(ends), max(ends)]
+        axes.update_datalim([(each, 0) for each in reach] if is_label else [(0, each) for each in reach], updatex=is_label, updatey=not is_label)
+        axes.autoscale_view()
         if is_label:
             axes.set_yticks(places, names)
             axes.set_ylim(len(names) - 0.5, -0.5)

@@ -14,9 +14,11 @@ def span(ends: Sequence[float] | None) -> str:
     return f"{figure(ends[0])} to {figure(ends[1])}" if ends else ""
 
 
-def held_apart(config: Mapping[str, Any]) -> str:
+def held_apart(config: Mapping[str, Any], is_warm: bool = False) -> str:
     """Return which rows a config's group and time hold out, or nothing if it has neither."""
     group, time = (config.get("preprocessing", {}).get(key) for key in ("group", "time"))
+    if is_warm:
+        return f"The earlier model may have trained on the held-out values of {quote(group)}, so for new ones these scores may flatter." * bool(group)
     parts = [f"later by {quote(time)}"] * bool(time) + [f"of unseen values of {quote(group)}"] * bool(group)
     return f"Held-out rows are {' and '.join(parts)}." if parts else ""
 
@@ -55,6 +57,10 @@ def difference_sentence(output: str, own: Mapping[str, Any], names: Sequence[str
         f"On {own['rows']:,} rows, the {own['metric']} of {quote(output)} is {first} for {names[0]} and "
         f"{second} for {names[1]}."
     )
+    if losses := own.get("losses"):  # A model can rank as well as another, and be far off in its probabilities.
+        scores += f" Their losses are {figure(number(losses[0]))} and {figure(number(losses[1]))}."
+    if not own["difference"]:
+        return scores
     if not own["interval"]:
         return f"{scores} These rows can't tell whether that is more than noise."
     change = f"The difference is {figure(own['difference'])} (95% interval {span(own['interval'])})"
@@ -78,7 +84,7 @@ def worst_sentence(column: str, segments: Sequence[Mapping[str, Any]]) -> str:
     """Return the segments of a column whose score is worse than the whole table's by more than noise."""
     worse = [quote(each["segment"]) for each in segments if each["worse"]]
     if not worse:
-        return f"No segment of {quote(column)} is worse than the whole by more than noise."
+        return f"No segment of {quote(column)} is worse than the others by more than noise."
     more = f" and {len(worse) - 5} more" * (len(worse) > 5)
     return f"The model is worst where {quote(column)} is {', '.join(worse[:5])}{more}."
 

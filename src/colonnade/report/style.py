@@ -34,6 +34,7 @@ th,td{{padding:4px 6px;text-align:left;vertical-align:top;border-bottom:1px soli
 td{{overflow-wrap:anywhere;min-width:6em}}
 th{{position:sticky;top:0;background:#fff;color:{MUTED};font-weight:600}}
 .n{{text-align:right;font-variant-numeric:tabular-nums}}
+.n+:not(.n){{padding-left:18px}}
 td.n{{white-space:nowrap;min-width:0}}
 details{{margin:12px 0}}
 summary{{cursor:pointer;font-weight:600}}

@@ -1,8 +1,9 @@
 """Writing report.html from what a run or an evaluation has at hand."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -97,14 +98,14 @@ def write_explanation(folder: RunFolder, model: FittedModel, importance: dict[st
     with hold_folder(folder.path):
         write_json(folder.importance, importance)
         found = Findings(folder.path.name, model.config.to_dict(), importance=importance, explained_on=table)
-        write_report(found, folder.page_for("explanation"))
+        _write_page(folder, "explanation", partial(write_report, found))
 
 
 def write_drift_report(folder: RunFolder, found: dict[str, Any], source: Source) -> None:
     """Write drift.json and its page."""
     with hold_folder(folder.path):
         _write_beside(folder.path / "drift.json", found, source)
-        write_drift(found, source.name, folder.page_for("drift"))
+        _write_page(folder, "drift", partial(write_drift, found, source.name))
 
 
 def write_two_models(
@@ -122,7 +123,13 @@ def write_two_models(
     verdicts = [difference_sentence(output, own, list(models)) for output, own in found.items()]
     with hold_folder(folder.path):
         _write_beside(folder.path / "comparison.json", found, source)
-        write_comparison(runs, folder.page_for("comparison"), verdicts)
+        _write_page(folder, "comparison", partial(write_comparison, runs, verdicts=verdicts))
+
+
+def _write_page(folder: RunFolder, job: str, write: Callable[[Path], None]) -> None:
+    write(path := folder.page_for(job))
+    with path.open("ab") as page:
+        page.write(folder.signature(job))
 
 
 def _write_beside(path: Path, found: dict[str, Any], source: Source) -> None:

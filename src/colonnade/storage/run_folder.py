@@ -26,14 +26,14 @@ class RunFolder:
         self.report = self.path / "report.html"
 
     def page_for(self, job: str) -> Path:
-        """Return where a job such as "drift" writes its page. A training's own report is never replaced."""
-        others = (
-            self.model,
-            self.training_statistics,
-            self.test_statistics,
-            FoldsFolder(self.path).statistics,
-        )
-        return self.path / f"{job}.html" if any(path.exists() for path in others) else self.report
+        """Return where a job such as "drift" writes its page. It replaces no report but its own."""
+        is_free = not self.report.is_file() or self.report.read_bytes().endswith(self.signature(job))
+        return self.report if is_free and not self.model.exists() else self.path / f"{job}.html"
+
+    @staticmethod
+    def signature(job: str) -> bytes:
+        """Return the comment that ends a job's page."""
+        return f"<!-- colonnade {job} -->\n".encode()
 
     def check_apart_from(self, model: Path) -> None:
         """Refuse to write a run where it would change the folder of the model that it starts from."""
@@ -168,7 +168,7 @@ class FoldsFolder:
         """Keep other runs out, and check that this one may write here."""
         _check_one(resume, overwrite)
         with hold_folder(self.path):
-            runs = [own for path in self.path.glob("folds/fold_*") if (own := RunFolder(path)).holds_run]
+            runs = self._runs()
             files = [path for path in self.files if path.exists()]
             if not overwrite and (files or runs) and not (resume and runs):
                 go_on = "Go on with it with --resume, replace" if runs else "Replace"
@@ -176,11 +176,17 @@ class FoldsFolder:
                     f"{self.path} holds an earlier run. {go_on} it with --overwrite, or choose another "
                     "--output_directory."
                 )
-            for run in runs if overwrite else ():
-                shutil.rmtree(run.path)
-            for path in files if overwrite else ():  # They would pass for this run's.
-                path.unlink()
             yield
+
+    def clear(self) -> None:
+        """Remove an earlier cross-validation, whose files would pass for the next one's."""
+        for run in self._runs():
+            shutil.rmtree(run.path)
+        for path in self.files:
+            path.unlink(missing_ok=True)
+
+    def _runs(self) -> list[RunFolder]:
+        return [own for path in self.path.glob("folds/fold_*") if (own := RunFolder(path)).holds_run]
 
 
 def _check_one(resume: bool, overwrite: bool) -> None:

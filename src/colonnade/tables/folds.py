@@ -86,6 +86,16 @@ def count_groups(groups: NDArray[np.int64], folds: int, column: str | None) -> i
     return count
 
 
+def likeness(owners: NDArray[np.int64], values: NDArray[Any]) -> tuple[float, float]:
+    """Return how much the `[rows, n]` values of two rows of one group go together, and its standard error."""
+    sizes = np.bincount(owners)
+    if not (pairs := float(sizes @ (sizes - 1))):
+        return 0.0, 1.0
+    values = (values - values.mean(axis=0)) / np.maximum(values.std(axis=0), 1e-12)
+    products = [np.square(np.bincount(owners, own)).sum() - own @ own for own in values.T]
+    return float(np.mean(products)) / pairs, (2 / pairs) ** 0.5
+
+
 def copies(inputs: Sequence[Array], targets: Sequence[Array]) -> NDArray[np.int64]:
     """Return a number for each row, which the copies of a row share.
 

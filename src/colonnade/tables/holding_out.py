@@ -1,6 +1,5 @@
 """Holding out whole groups or the latest rows, so that a score is that of new groups or later days."""
 
-import re
 from functools import partial
 from typing import Any
 
@@ -8,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from colonnade.errors import DataError, quote
+from colonnade.errors import DataError
 from colonnade.tables.hashing import hash_rows, hash_texts
-from colonnade.tables.parse.arrays import NUMERIC, TEXT, by_distinct, plain
+from colonnade.tables.parse.arrays import NUMERIC, TEXT, by_distinct, matches, plain
 from colonnade.tables.parse.dates import DateParser
 from colonnade.tables.parse.labels import label_key
 from colonnade.tables.parse.numbers import NumberParser
@@ -23,7 +22,7 @@ Keys = NDArray[np.int64]
 
 # With both groups and times, so many of the later rows are those of held-out groups.
 UNSEEN_SHARE = 1 / 3
-_MONTH_DOT_YEAR = re.compile(r"\s*(0?[1-9]|1[0-2])\.(19|20)\d\d\s*")
+_DATED = r".*(\d[/:-]\d|\d[- ]\pL{3}.*\d).*"  # A number with a unit could begin like such a date.
 
 
 def group_keys(cells: pa.Array, rows: NDArray[np.int64]) -> Keys:
@@ -31,6 +30,9 @@ def group_keys(cells: pa.Array, rows: NDArray[np.int64]) -> Keys:
 
     A row with an empty cell is known to share nothing, and so is a group by itself.
     """
+
+    if pa.types.is_nested(cells.type):
+        raise DataError(f"The group column holds {cells.type}, and not labels. Name another column.")
 
     def keys(values: list[Any]) -> NDArray[np.uint64]:
         labels = [label_key(value) or "" for value in values]
@@ -46,17 +48,17 @@ def read_groups(source: Source, column: str) -> Keys:
     return np.concatenate([np.zeros(0, np.int64), *found])
 
 
-def ordered_spelling(source: Source, column: str, date_format: str | None = None) -> Spelling | None:
+def ordered_spelling(source: Source, column: str, date_format: str | None = None, trained: dict[str, Any] | None = None) -> Spelling | None:
     """Return what reads a column as numbers, or else as dates. For a column of anything else, return None."""
     [name] = source.locate([column])
     evidence = Evidence(whole_table(source), [name])
-    sample, context = evidence.sample(name), evidence.context(name, training=True)
+    sample, context = evidence.sample(name), evidence.context(name, trained, training=trained is None)
     if pa.types.is_boolean(sample.type) or pa.types.is_nested(sample.type):
         return None
-    is_text = sample.type.id in TEXT
-    if not date_format and (
-        NumberParser.if_numbers(sample, context) if is_text else sample.type.id in NUMERIC
-    ):
+    is_numbers = sample.type.id in NUMERIC
+    if sample.type.id in TEXT and 2 * matches(sample.drop_null(), _DATED).sum() <= len(sample.drop_null()):
+        is_numbers = NumberParser.if_numbers(sample, context) is not None
+    if is_numbers and not date_format:
         return Spelling.of(evidence, name, NumberParser.detect_in, context)
 
     def detect(cells: Any, own: Any) -> DateParser:
@@ -67,27 +69,10 @@ def ordered_spelling(source: Source, column: str, date_format: str | None = None
     return Spelling.of(evidence, name, detect, context) if is_dates else None
 
 
-def read_times(source: Source, column: str, date_format: str | None) -> NDArray[np.float64]:
-    """Return a number for each row that rises with its time. The column has dates, or numbers of steps."""
-    spelling, found = ordered_spelling(source, column, date_format), [np.zeros(0)]
-    for batch in source.batches([column]):
-        cells = plain(batch.data.column(0))
-        values = spelling.parse(cells, batch.rows).values if spelling else np.full(len(cells), np.nan)
-        if not np.isfinite(values).all():
-            first = int(np.isfinite(values).argmin())
-            raise DataError(
-                f"{source.name}, row {batch.rows[first] + 1}, column {quote(column)}: --time needs a date "
-                f"or a number in every row, but this one has {quote(cells[first].as_py())}. Name another "
-                "column, or mend the cell."
-            )
-        texts = cells.slice(0, 100).to_pylist() if cells.type.id in TEXT and not date_format else []
-        if len(found) == 1 and texts and all(map(_MONTH_DOT_YEAR.fullmatch, texts)):
-            raise DataError(
-                f"{source.name}, column {quote(column)}: {quote(texts[0])} may be a month, but as a number "
-                "it is out of order. Write months as in 2024-03."
-            )
-        found.append(values)
-    return np.concatenate(found)
+def holds_numbers(source: Source, column: str) -> bool:
+    """Return whether a column's cells read as numbers, and not as dates or labels."""
+    spelling = ordered_spelling(source, column)
+    return spelling is not None and isinstance(spelling.first, NumberParser)
 
 
 def whole_groups(groups: Keys, share: float, seed: int, purpose: str) -> Mask:

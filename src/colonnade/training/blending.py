@@ -4,7 +4,7 @@ import json
 import logging
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -62,7 +62,7 @@ def can_blend(config: Config, layout: Layout, rows: int) -> bool:
         )
     if rows < FEWEST_ROWS:
         raise DataError(
-            f"There are {rows} rows, too few rows for folds. Give {FEWEST_ROWS}, or add network to learners."
+            f"There are {rows} rows to train on, too few rows for folds. Give more. Only the network learns from under {FEWEST_ROWS}."
         )
     return True
 
@@ -90,6 +90,7 @@ class Blending:
         epoch_rows: Where classes are evened out, the sorted row numbers of an epoch.
         group: The ranks of the run. All make the same calls, and rank 0 does the work.
         chosen: What an earlier blend chose, where this one is to do the same with more rows.
+        lined: The outputs for which that one's trends also counted within the training range.
     """
 
     def __init__(
@@ -100,9 +101,10 @@ class Blending:
         epoch_rows: NDArray[Any] | None,
         group: Group,
         chosen: Chosen,
+        lined: Collection[str],
     ) -> None:
         self.config, self.layout, self.sample, self.matrix = config, layout, sample, InputMatrix(layout)
-        self.chosen = chosen
+        self.chosen, self.lined = chosen, lined
         self.repeats = np.ones(len(sample.folds.parts), np.float32)
         if epoch_rows is not None:
             first, last = (np.searchsorted(epoch_rows, sample.numbers, side) for side in ("left", "right"))
@@ -131,7 +133,7 @@ class Blending:
         rows = self.sample.folds.trains & (self._shares(output) > 0)
         inputs = {key: array[rows] for key, array in self.sample.inputs.items()}
         # What is left once a line is taken away may be negative, and so has no logarithm.
-        within = scales_to_try(output) == [False]
+        within = scales_to_try(output) == [False] and (not self.chosen or output.name in self.lined)
         return find_trends(self.matrix, inputs, self.sample.of("target", output)[rows], within)
 
     def _trend(self, output: FeatureType) -> Any:

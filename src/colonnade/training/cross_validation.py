@@ -27,6 +27,7 @@ from colonnade.predict.scores import Scores, summarize
 from colonnade.report.findings import Findings
 from colonnade.report.page import write_report
 from colonnade.storage.run_folder import FoldsFolder, RunFolder
+from colonnade.system.atomic import check_apart
 from colonnade.system.group import Group
 from colonnade.system.temporary import temporary_folder
 from colonnade.tables.folds import copies, count_groups, deal, deal_groups
@@ -36,7 +37,7 @@ from colonnade.tables.ragged import Array, Ragged
 from colonnade.tables.source import Source
 from colonnade.tables.splits import TEST, TRAINING, UNUSED, Parts, Subset
 from colonnade.tables.write import open_sink, write_json
-from colonnade.training.encoding import fitted_outputs, read_targets
+from colonnade.training.encoding import fitted_outputs, read_targets, with_classes
 from colonnade.training.fit import TrainingOptions
 from colonnade.training.run import TrainingRun
 from colonnade.training.splitting import GroupsAndTimes, Tables
@@ -73,6 +74,8 @@ class CrossValidation:
                 "preprocessing.split, window_size or horizon. For groups or later rows, use --group or "
                 "--time."
             )
+        for path in self.folder.files if self.folder else ():
+            check_apart(path, self.source.paths)
         if FOLD in self.source.locate(self.keep):
             raise ConfigError(
                 f"keep: the predictions have a column {quote(FOLD)} of their own. Rename yours."
@@ -87,11 +90,16 @@ class CrossValidation:
             place = group.first(lambda: held.enter_context(claim))
             folder = self.folder or FoldsFolder(place)
             outputs = fitted_outputs(self.source, self.config, options.compute)
-            options, pooled, figures = replace(options, fixed=outputs), list[Scores](), []
-            owners = self._owners(known := GroupsAndTimes.read(self.source, self.config), outputs[0])
-            for fold, parts in enumerate(list(self._parts(known, owners)), 1):
+            options = replace(options, fixed=with_classes(outputs))
+            known = GroupsAndTimes.read(self.source, self.config)
+            owners = self._owners(known, outputs[0])
+            all_parts = list(self._parts(known, owners))
+            if options.overwrite:  # Only now, so that a run which is refused leaves the earlier one.
+                group.first(folder.clear)
+            pooled, figures = list[Scores](), []
+            for fold, parts in enumerate(all_parts, 1):
                 logger.info(f"Fold {fold} of {self.folds}.")
-                owners[(owners == fold) & (parts != TEST)] = 0
+                owners[(owners == fold) & (parts != TEST)] = 0  # Later rows of groups that trained.
                 if limit := self.options.time_limit:
                     left = max(limit - (time.monotonic() - start), 1e-3)
                     options = replace(options, time_limit=left / (self.folds - fold + 1))
@@ -110,15 +118,15 @@ class CrossValidation:
         """Return the fold that holds each row out, from 1. Under a time, the earliest rows have 0."""
         if known.times is not None and known.has_target is not None:
             moments, sizes = np.unique(known.times[known.has_target], return_counts=True)
-            if len(moments) <= self.folds:
+            if len(moments) < self.folds + 2:
                 raise DataError(
                     f"The time column {quote(self.config.preprocessing.time)} has {len(moments):,} different "
-                    f"times, and {self.folds} folds need {self.folds + 1}. Ask for fewer folds."
+                    f"times, and {self.folds} folds need {self.folds + 2}. Ask for fewer folds."
                 )
             steps = np.arange(self.folds)
             cuts = np.searchsorted(sizes.cumsum(), (steps + 1) * sizes.sum() / (self.folds + 1))
-            # However uneven the moments are, each fold gets at least one.
-            cuts = np.minimum(np.maximum.accumulate(cuts - steps), len(moments) - 1 - self.folds) + steps
+            # However uneven the moments are, each fold gets one, and the first fold trains on two.
+            cuts = np.clip(np.maximum.accumulate(cuts - steps), 1, len(moments) - 1 - self.folds) + steps
             return np.searchsorted(moments[cuts], known.times)
         targets = read_targets(self.source, output)
         if np.count_nonzero(~np.isnan(targets)) < 2 * self.folds:

@@ -24,11 +24,14 @@ from colonnade.predict.results import check_same_table
 from colonnade.system.background import read_ahead
 from colonnade.system.progress import Progress
 from colonnade.tables.cache import Arrays, Cache
+from colonnade.tables.folds import likeness
 from colonnade.tables.holding_out import group_keys
 from colonnade.tables.parse.arrays import plain, select
 from colonnade.tables.ragged import Ragged
 from colonnade.tables.source import Batch, Source
 from colonnade.tables.spelling import Spelling
+
+PAIRED_ROWS, ROWS_OF_A_GROUP = 20_000, 100
 
 
 class TrainingRows:
@@ -182,10 +185,43 @@ class TrainingRows:
 
 
 def fitted_outputs(source: Source, config: Config, compute: Compute) -> list[FeatureType]:
-    """Return the outputs as fitted on a whole table, so that models of its parts share their classes."""
+    """Return the outputs as fitted on a whole table."""
     outputs = Layout.of(config).outputs
     TrainingRows(source, config, Layout([], outputs), compute).fit()
     return outputs
+
+
+def with_classes(outputs: Sequence[FeatureType]) -> list[FeatureType]:
+    """Return the outputs that models of a table's parts share, so that all of them have every class.
+
+    A number's scale is left to each model, since it would tell of the held-out values.
+    """
+    return [each for each in outputs if each.has_classes or each.stepwise]
+
+
+def repeats_of(cache: SharedCache, layout: Layout) -> dict[str, float]:
+    """Return, for each input, how many rows tell as much of it as one independent row would.
+
+    That is 1 for a column that varies freely within a group, and a group's size for one that is fixed in it.
+    """
+    if (groups := cache.groups()) is None:
+        return {}
+    size = float(np.square(np.unique(groups, return_counts=True)[1]).sum() / len(groups))
+    # In this order a group's rows are together, so that a sample has pairs of them.
+    rows = np.argsort(groups, kind="stable")[:: max(int(size) // ROWS_OF_A_GROUP, 1)][:PAIRED_ROWS]
+    owners, found = np.unique(groups[np.sort(rows)], return_inverse=True)[1], {}
+    for key, features in layout.groups.items():
+        name = array_name("input", key)
+        array = cache.take(np.sort(rows), [name])[name] if features[0].stacked and not layout.joint else None
+        for at, feature in enumerate(features):
+            alike = 1.0
+            if array is not None:
+                cells = np.asarray(array)[:, at].reshape(len(rows), -1)[:, 0].astype(np.float64)
+                cuts: Any = np.nanquantile(cells, [0.2, 0.5, 0.8]) if not np.isnan(cells).all() else []
+                marks = [np.isnan(cells), *(cells > cut for cut in cuts), cells == np.nan_to_num(cells).max()]
+                alike = max(likeness(owners, each[:, None])[0] for each in marks)
+            found[feature.name] = 1 + (size - 1) * min(max(alike, 0), 1)
+    return found
 
 
 def read_targets(source: Source, output: FeatureType, most: int | None = None) -> NDArray[np.float64]:

@@ -46,7 +46,7 @@ from colonnade.learners.neural.plan import (
 )
 from colonnade.learners.neural.predictor import Neural, build_network, runtime_of
 from colonnade.learners.neural.validation import MAX_LOGITS, Validation
-from colonnade.learners.sample import FEWEST_ROWS, INNER_PARTS, Sample
+from colonnade.learners.sample import FEWEST_ROWS, INNER_PARTS, Sample, fold_count
 from colonnade.learners.shared_cache import SharedCache, array_name
 from colonnade.predict.blend import Blend
 from colonnade.predict.decoder import Predictions
@@ -61,7 +61,7 @@ from colonnade.system.group import available_cores
 from colonnade.tables.cache import Cache
 from colonnade.tables.folds import count_groups
 from colonnade.training.blending import Blending, Chosen, can_blend
-from colonnade.training.encoding import EncodedTables, TrainingRows
+from colonnade.training.encoding import EncodedTables, TrainingRows, repeats_of
 from colonnade.training.identity import STATISTICS, EarlierRun, earlier_run, identify, round_to
 from colonnade.training.splitting import Tables
 from colonnade.training.warm.weights import draw_towards
@@ -77,6 +77,7 @@ class Choices(NamedTuple):
     config: Config  # As it was settled.
     epochs: int
     blend: Chosen
+    lined: list[str]  # The number outputs whose learners learned what a straight line left.
 
 
 class Trained(NamedTuple):
@@ -151,10 +152,8 @@ def encode(config: Config, tables: Tables, options: TrainingOptions, caches: Exi
     if tables.test is not None:
         Reader(layout.features, tables.test).check()  # Nor should an ambiguous spelling, or another unit.
     cache = training.encode(caches.enter_context(Cache()), training=True)
-    if (groups := cache.groups()) is not None:  # It says how much less the rows tell than independent ones.
-        profile["rows_per_group"] = float(
-            np.square(np.unique(groups, return_counts=True)[1]).sum() / len(groups)
-        )
+    for name, repeats in repeats_of(cache, layout).items():
+        profile["columns"][name]["repeats"] = repeats
     validation_cache = SharedCache(Cache(), [], group)
     notices = training.notices
     if tables.validation is not None:
@@ -182,13 +181,14 @@ def prepare(config: Config, encoded: EncodedTables, options: TrainingOptions, ca
     identity |= {"model to start from": options.origin} if options.origin else {}
     epoch_rows = rebalanced(cache, layout.outputs[0].name, config.preprocessing, options.seed)
     if config.blends:
-        is_hurried = chosen is not None and deadline_of(config, options) < math.inf
-        sample = Sample.take(config, layout, cache, validation_cache, options.seed, is_hurried)
+        # A second fit with one fold must hold no row out, so copies of some stand in as its validation rows.
+        is_single = chosen and (deadline_of(config, options) < math.inf or fold_count(config, cache.rows, False) == 1)
+        sample = Sample.take(config, layout, cache, cache if is_single else validation_cache, options.seed)
     if chosen:
         config = chosen.config
     else:
-        fold_count = len(sample.folds.held) if sample else 1
-        config = settle(config, layout, cache.rows if epoch_rows is None else len(epoch_rows), fold_count)
+        held = len(sample.folds.held) if sample else 1
+        config = settle(config, layout, cache.rows if epoch_rows is None else len(epoch_rows), held)
         config = ignoring(config, sample.junk(layout)) if sample else config
     layout = layout.under(config) if sample else layout
     if options.start:
@@ -220,9 +220,9 @@ def prepare(config: Config, encoded: EncodedTables, options: TrainingOptions, ca
         "validation": validation_cache.rows,
         "held_out_by_each_member": folds.shape[1],
     }
-    weights = chosen.blend if chosen else {}
+    kept = (chosen.blend, chosen.lined) if chosen else ({}, [])
     blending = (
-        Blending(config, layout, sample, epoch_rows, options.runtime.group, weights) if sample else None
+        Blending(config, layout, sample, epoch_rows, options.runtime.group, *kept) if sample else None
     )
     return Prepared(
         network, batches, held_out, identity, rows, list(dict.fromkeys(encoded.notices)), blending
@@ -406,10 +406,11 @@ def fit(
         "notices": for_files(prepared.notices),
     }
     run = {name: value for name, value in prepared.identity.items() if name != STATISTICS}
+    lined = [name for name, own in blend.trends.items() if any(each.slope for each in own)] if blend else []
     answers = {each.feature.name: each.answers.result() for each in scores if each.answers}
     model = fitted_model(network, config, encoded.profile | {"answers": answers}, run, blend)
     epochs = round(float(np.median(trainer.best_epochs))) if trainer.best_epochs else len(history)
-    return Trained(model, statistics, Choices(network.config, epochs, chosen))
+    return Trained(model, statistics, Choices(network.config, epochs, chosen, lined))
 
 
 def fitted_model(

@@ -14,7 +14,6 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from colonnade.config.config import Config
 from colonnade.config.preprocessing import Preprocessing
@@ -24,6 +23,7 @@ from colonnade.features.detect.hints import hint, words_of
 from colonnade.metrics.figures import headline, interval
 from colonnade.predict.fitted import FittedModel
 from colonnade.system.group import SOLO
+from colonnade.tables.folds import likeness
 from colonnade.tables.hashing import hash_rows
 from colonnade.tables.holding_out import group_keys, ordered_spelling
 from colonnade.tables.source import Source
@@ -34,7 +34,9 @@ from colonnade.training.splitting import GroupsAndTimes, Tables
 
 logger = logging.getLogger("colonnade")
 
-FEWEST_ROWS, MOST_ROWS, MOST_COLUMNS, HELD_OUT_SHARE = 100, 30_000, 20, 0.25
+FEWEST_ROWS, FOLDED_ROWS, MOST_ROWS = 100, 3_000, 30_000
+MOST_COLUMNS = 20
+HELD_OUT_SHARE = 0.25
 FEWEST_GROUPS, LEAST_CERTAINTY = 10, 4.0  # The latter is in standard errors.
 # How much the targets of one entity's rows must go together: in a column that names entities, and in any
 # other.
@@ -127,24 +129,13 @@ def _repeated(model: FittedModel, source: Source, names: list[str]) -> str | Non
     known, best = ~np.isnan(targets), {}
     y = targets[known, None]
     y = (y == np.unique(y)[:FEWEST_GROUPS]).astype(np.float64) if output.activation == "softmax" else y
-    y = (y - y.mean(axis=0)) / np.maximum(y.std(axis=0), 1e-12) if len(y) else y
     for name, cells in zip(names, batch.data.columns, strict=True):
-        owners = np.unique(group_keys(cells, batch.rows)[known], return_inverse=True)[1]
-        likeness, certainty = _likeness(owners, y)
-        if certainty > LEAST_CERTAINTY and likeness > (
-            LEAST_LIKENESS if _names_entities(name) else LEAST_OTHER_LIKENESS
-        ):
-            best[name] = _names_entities(name), likeness
+        distinct, owners = np.unique(group_keys(cells, batch.rows)[known], return_inverse=True)
+        alike, error = likeness(owners, y)
+        least = LEAST_LIKENESS if _names_entities(name) else LEAST_OTHER_LIKENESS
+        if len(distinct) >= FEWEST_GROUPS and alike > max(LEAST_CERTAINTY * error, least):
+            best[name] = _names_entities(name), alike
     return max(best, key=best.__getitem__, default=None)
-
-
-def _likeness(owners: NDArray[np.int64], y: NDArray[np.float64]) -> tuple[float, float]:
-    """Return the correlation of two standardized targets of one group, and that in standard errors."""
-    sizes = np.bincount(owners)
-    if len(sizes) < FEWEST_GROUPS or not (pairs := float(sizes @ (sizes - 1))):
-        return 0.0, 0.0
-    likeness = float(np.mean([np.square(np.bincount(owners, own)).sum() - own @ own for own in y.T])) / pairs
-    return likeness, likeness * math.sqrt(pairs / 2)
 
 
 def _both_scores(
@@ -159,15 +150,7 @@ def _both_scores(
     )
     if not learners:
         return []
-    known = GroupsAndTimes.read(source, config)
-    rows = len(known.times if known.groups is None else known.groups)  # type: ignore[arg-type]
-    # A sample of single rows would hardly repeat an entity, so whole groups are drawn.
-    draws = hash_rows(np.arange(rows) if known.groups is None else known.groups, options.seed, "flattery")
-    apart = np.where(draws / 2.0**64 < MOST_ROWS / rows, TRAINING, UNUSED).astype(np.int8)
-    is_held = hash_rows(np.arange(rows), options.seed, "random rows") / 2.0**64 < HELD_OUT_SHARE
-    at_random = np.where((apart == TRAINING) & is_held, VALIDATION, apart).astype(np.int8)
-    known.hold_out(apart, VALIDATION, HELD_OUT_SHARE, options.seed)
-    usual, honest = (_score(config, source, parts, options) for parts in (at_random, apart))
+    usual, honest = (_score(*each, options) for each in _two_ways(config, source, options.seed))
     found = []
     for scores in model.predictor(options.compute).scores():
         name = scores.feature.name
@@ -187,10 +170,24 @@ def _both_scores(
     return found
 
 
-def _score(
-    config: Config, source: Source, parts: NDArray[np.int8], options: TrainingOptions
-) -> dict[str, Any]:
-    tables = Tables(Subset(source, parts, TRAINING), Subset(source, parts, VALIDATION))
+def _two_ways(config: Config, source: Source, seed: int) -> list[tuple[Config, Tables]]:
+    """Return how to score on random rows, and how on unseen groups or later rows."""
+    known = GroupsAndTimes.read(source, config)
+    rows = len(known.times if known.groups is None else known.groups)  # type: ignore[arg-type]
+    in_folds = replace(config, preprocessing=Preprocessing()), Tables(source)
+    if known.groups is not None and rows <= FOLDED_ROWS:  # A quarter of a few rows would show too little.
+        return [in_folds, (config, Tables(source))]
+    # A sample of single rows would hardly repeat an entity, so whole groups are drawn.
+    draws = hash_rows(np.arange(rows) if known.groups is None else known.groups, seed, "flattery")
+    apart = np.where(draws / 2.0**64 < MOST_ROWS / rows, TRAINING, UNUSED).astype(np.int8)
+    is_held = hash_rows(np.arange(rows), seed, "random rows") / 2.0**64 < HELD_OUT_SHARE
+    at_random = np.where((apart == TRAINING) & is_held, VALIDATION, apart).astype(np.int8)
+    known.hold_out(apart, VALIDATION, HELD_OUT_SHARE, seed)
+    usual, honest = ((config, Tables(Subset(source, each, TRAINING), Subset(source, each, VALIDATION))) for each in (at_random, apart))
+    return [in_folds if rows <= FOLDED_ROWS else usual, honest]
+
+
+def _score(config: Config, tables: Tables, options: TrainingOptions) -> dict[str, Any]:
     statistics = fit(config, tables, options).statistics
     assert statistics is not None
     return statistics["final_validation"]

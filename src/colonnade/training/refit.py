@@ -7,7 +7,8 @@ from dataclasses import replace
 from colonnade.config.config import Config
 from colonnade.config.search.variants import silenced
 from colonnade.errors import DataError
-from colonnade.training.encoding import fitted_outputs
+from colonnade.features.base import HELD_OUT
+from colonnade.training.encoding import fitted_outputs, with_classes
 from colonnade.training.fit import Trained, TrainingOptions, deadline_of, fit
 from colonnade.training.splitting import Tables
 
@@ -28,7 +29,7 @@ def fit_first(config: Config, tables: Tables, options: TrainingOptions) -> Train
     """Train without the validation rows, but with the classes that all rows have."""
     if tables.whole is None:
         return fit(config, tables, options)
-    fixed = options.fixed or fitted_outputs(tables.whole, config, options.compute)
+    fixed = options.fixed or with_classes(fitted_outputs(tables.whole, config, options.compute))
     limit = options.time_limit or config.trainer.time_limit
     return fit(config, tables, replace(options, fixed=fixed, time_limit=limit and limit * FIRST_SHARE))
 
@@ -42,7 +43,7 @@ def refit(first: Trained, config: Config, tables: Tables, options: TrainingOptio
     if tables.whole is None or statistics is None or statistics["stopped"] == "interrupted":
         return first
     logger.info("Training again, on the validation rows too.")
-    fixed = {each.name: each for each in (*options.fixed, *model.layout.outputs)}
+    fixed = {each.name: each for each in (*options.fixed, *with_classes(model.layout.outputs))}
     again = replace(
         options, folder=None, resume=False, callbacks=(), fixed=[*fixed.values()], choices=choices
     )
@@ -64,5 +65,8 @@ def refit(first: Trained, config: Config, tables: Tables, options: TrainingOptio
         return first
     assert final.model.profile is not None and model.profile is not None
     final.model.run, final.model.profile["answers"] = model.run, model.profile["answers"]
+    for own, calibrated in zip(final.model.layout.outputs, model.layout.outputs, strict=True):
+        if HELD_OUT in calibrated.state():  # A number's intervals are in its own units, whatever its scale.
+            own.load_state(own.state() | {HELD_OUT: calibrated.state()[HELD_OUT]})
     statistics["rows"]["final"] = final.statistics["rows"]["training"]
     return Trained(final.model, statistics, choices)

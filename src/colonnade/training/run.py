@@ -23,7 +23,7 @@ from colonnade.tables.write import write_json
 from colonnade.training.fit import Trained, TrainingOptions
 from colonnade.training.flattery import flattery
 from colonnade.training.refit import fit_and_refit
-from colonnade.training.splitting import Tables, split_tables, with_whole
+from colonnade.training.splitting import GroupsAndTimes, Tables, split_tables, with_whole
 from colonnade.training.warm.start import HELD_OUT_SHARE, warm_start
 
 logger = logging.getLogger("colonnade")
@@ -85,7 +85,11 @@ class TrainingRun:
         if self.earlier is None:
             tables = split_tables(given, config, options.seed, has_folds(config), options.needs_test)
             return tables, fit_and_refit(config, tables, options)
-        tables = split_tables(given, config, options.seed, False, options.needs_test, HELD_OUT_SHARE)
+        apart = config
+        if config.preprocessing.time and GroupsAndTimes.read(given.training, config).has_one_time:
+            # A month's new rows are all later than the model's, and none is later than another.
+            apart = replace(config, preprocessing=config.preprocessing.model_copy(update={"time": None}))
+        tables = split_tables(given, apart, options.seed, False, options.needs_test, HELD_OUT_SHARE)
         return tables, warm_start(self.earlier, config, with_whole(tables, given), options)
 
     def _may_flatter(self, statistics: Statistics) -> bool:

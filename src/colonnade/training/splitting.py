@@ -10,6 +10,7 @@ from colonnade.config.config import Config
 from colonnade.config.preprocessing import Preprocessing, Split
 from colonnade.errors import ConfigError, DataError, quote
 from colonnade.features.windows import Windows
+from colonnade.tables.clock import Times
 from colonnade.tables.hashing import lowest_rows
 from colonnade.tables.holding_out import (
     Keys,
@@ -17,7 +18,6 @@ from colonnade.tables.holding_out import (
     latest,
     of_unseen_groups,
     read_groups,
-    read_times,
     whole_groups,
 )
 from colonnade.tables.parse.tokens import blank
@@ -71,7 +71,7 @@ class GroupsAndTimes:
         groups = read_groups(source, group) if group else None
         if not time:
             return cls(source, config, groups, None, None)
-        times = read_times(source, time, _date_format(config, time))
+        times = Times.read(source, time, date_format=_date_format(config, time)).absolute
         batches = source.batches([each.column for each in config.output_features])
         found = (np.any([~blank(own, False) for own in batch.data.columns], axis=0) for batch in batches)
         return cls(source, config, groups, times, np.concatenate([np.zeros(0, np.bool_), *found]))
@@ -92,6 +92,11 @@ class GroupsAndTimes:
             raise self.too_few("group")
         parts[rows[~kept]] = UNUSED
         parts[rows[held]] = part
+
+    @property
+    def has_one_time(self) -> bool:
+        """Whether there is a time column, but all rows with a target are of one moment."""
+        return self.times is not None and len(np.unique(self.times[self.has_target])) < 2
 
     def too_few(self, key: str) -> DataError:
         """Return the error for a "group" or a "time" column that can't part the rows."""

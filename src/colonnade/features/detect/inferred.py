@@ -16,6 +16,7 @@ from colonnade.features.detect.columns import ColumnJudge
 from colonnade.features.detect.leaks import find_leaks
 from colonnade.features.detect.lists import are_tags
 from colonnade.features.detect.table import profile
+from colonnade.tables.holding_out import holds_numbers
 from colonnade.tables.source import Source
 
 logger = logging.getLogger("colonnade")
@@ -52,7 +53,11 @@ class Wanted:
         named = {name: registry.lookup("feature_type", type).name for name, type in types.items()}
         columns: dict[str, Any] = {key: source.locate([own])[0] for key, own in self.roles.columns.items()}
         rising, falling = (source.locate(listed(each)) for each in (self.roles.rising, self.roles.falling))
-        quantities = {name: "number" for name in (*rising, *falling) if name not in (*targets, *exclude)}
+        quantities = {
+            name: "number"  # Even with few values, which would be taken for labels.
+            for name in (*rising, *falling)
+            if name not in (*targets, *exclude) and holds_numbers(source, name)
+        }
         return Wanted(targets, exclude, quantities | named, Roles(**columns, rising=rising, falling=falling))
 
     def config_for(self, source: Source) -> dict[str, Any]:

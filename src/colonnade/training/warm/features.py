@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,12 +35,23 @@ from colonnade.training.encoding import TrainingRows
 logger = logging.getLogger("colonnade")
 
 LABELS_NAMED = 5
+FEWEST_ROWS = 5  # Of a label that makes a binary output a category.
+LEAST_CHANCE = 1e-4
+
+
+class CarriedOver(NamedTuple):
+    """What the earlier model and the new rows together say of the features."""
+
+    config: Config  # The one to train with.
+    fixed: list[FeatureType]  # The features that training takes as they are.
+    rows: int
+    one_sided: list[str]  # The outputs that have one class in all new rows, and so can learn nothing.
 
 
 def carried_over(
     earlier: FittedModel, config: Config, source: Source, compute: Compute, beside: bool
-) -> tuple[Config, list[FeatureType], int]:
-    """Return the config to train with, the features that it takes as they are, and the number of new rows.
+) -> CarriedOver:
+    """Read the new rows, and join their features with the earlier model's.
 
     A binary column that has gained a label becomes a category. A model that trains `beside` the earlier one
     learns its inputs' labels and tokens for itself.
@@ -56,8 +67,9 @@ def carried_over(
         rows = TrainingRows(source, counted, fresh, compute).fit()["rows"]
     new = {each.name: each for each in fresh.features}
     grown = [name for name in binaries if _has_grown(old[name], new[name], beside)]
-    if any(old[name].is_output for name in grown) and any(each.monotonic for each in config.input_features):
-        beside = False  # Categories can't rise or fall, so the new classes are refused below.
+    for name in (each for each in grown if old[each].is_output):
+        _check_may_grow(old[name], new[name], config, beside)
+    one_sided = [each.name for each in earlier.layout.outputs if _is_one_sided(each, new[each.name])]
     config, fixed = _as_categories(config, grown), []
     for feature in Layout.of(config).features:
         before, now = old[feature.name], new[feature.name]
@@ -65,7 +77,32 @@ def carried_over(
             feature.load_state(_state(feature, before, now, beside))
             feature.convention = before.convention
             fixed.append(feature)
-    return config, fixed, rows
+    return CarriedOver(config, fixed, rows, one_sided)
+
+
+def _check_may_grow(old: Any, new: Any, config: Config, beside: bool) -> None:
+    """Refuse to make a binary output a category for a label that may be a typo, or where the model can't."""
+    unknown = _unknown(old, new.keys)
+    rows, gained = sum(new.counts[at] for at in unknown), f"The binary output {quote(old.name)} has gained the label {quote(new.classes[unknown[0]])}"
+    if rows < FEWEST_ROWS:
+        raise DataError(f"{gained}, in {rows} of the new rows. If that is a typo, mend it. If it is a class, give at least {FEWEST_ROWS} rows of it.")
+    if not beside or any(each.monotonic for each in config.input_features):
+        why = "a category can't follow a rising or falling input" if beside else "this network has one logit for it"
+        raise ConfigError(f"{gained}, but {why}. Mend those cells, or train anew.")
+
+
+def _is_one_sided(old: Any, new: Any) -> bool:
+    """Return whether all new rows have one known class. If chance can't explain that, they are refused."""
+    if type(old) not in (Binary, Category) or len(old.keys) < 2 or not isinstance(new, Category):
+        return False
+    classes, rows = set(old.lookup(strings.array(new.keys)).tolist()), sum(new.counts)
+    if len(classes) > 1 or (only := classes.pop()) < 0:
+        return False
+    if (old.counts[only] / sum(old.counts)) ** rows < LEAST_CHANCE:
+        raise DataError(
+            f"The output {quote(old.name)} is {quote(old.classes[only])} in all {rows:,} new rows, from which the model would learn to give no other answer. Give the new rows of every class."
+        )
+    return True
 
 
 def _as_categories(config: Config, names: Sequence[str]) -> Config:
@@ -82,7 +119,7 @@ def _as_categories(config: Config, names: Sequence[str]) -> Config:
     if any(each.name in names for each in config.output_features):  # These keys were about its two labels.
         raw["preprocessing"] |= {"oversample_minority": None, "undersample_majority": None}
         raw["trainer"] |= {"validation_field": None, "validation_metric": None}
-        for each in raw["input_features"]:
+        for each in raw["input_features"]:  # This config may only count the labels.
             each.pop("monotonic", None)
     with silenced():
         return resolve(raw)
@@ -104,7 +141,7 @@ def _has_grown(old: Any, new: Any, beside: bool) -> bool:
 def _state(feature: FeatureType, old: Any, new: Any, beside: bool) -> dict[str, Any]:
     state = old.state()
     if type(feature) in (Binary, Category, Set) and feature.is_output:
-        return _with_new_classes(feature, old, new, beside)
+        return _with_new_classes(feature, old, new)
     if not beside:  # The network's weights are tied to the scales and the codes that it has.
         return state
     if type(feature) is Date:
@@ -112,7 +149,9 @@ def _state(feature: FeatureType, old: Any, new: Any, beside: bool) -> dict[str, 
         cycles = [np.add(*pair).tolist() for pair in zip(old.cycle_counts, new.cycle_counts, strict=True)]
         return state | {"scales": scales, "cycle_counts": cycles}
     if type(feature) is Binary:
-        return state | {"has_missing": old.has_missing or bool(sum(new.reserved_counts))}
+        sides = old.lookup(strings.array(new.keys))
+        counts = [int(np.sum(new.counts, where=sides == side)) for side in (0, 1)]
+        return state | {"counts": counts, "has_missing": old.has_missing or bool(sum(new.reserved_counts))}
     if type(feature) is not Number:
         return state
     codes = {"missing_codes": sorted({*old.missing_codes, *new.missing_codes})}
@@ -140,7 +179,7 @@ def _widened(kept: Scale, other: Scale, typical: Scale) -> Scale:
     )
 
 
-def _with_new_classes(feature: FeatureType, old: Any, new: Any, beside: bool) -> dict[str, Any]:
+def _with_new_classes(feature: FeatureType, old: Any, new: Any) -> dict[str, Any]:
     """The earlier classes keep their places, and the new ones follow."""
     state, is_set = old.state(), isinstance(feature, Set)
     labels, counts = (new.classes, new.vocabulary.counts) if is_set else (new.keys, new.counts)
@@ -154,12 +193,8 @@ def _with_new_classes(feature: FeatureType, old: Any, new: Any, beside: bool) ->
             f"The output {quote(old.name)} has only labels that the model doesn't know: {shown}. To tell "
             f"them from its own, such as {quote(old.classes[0])}, it needs some rows of those too."
         )
-    if feature.type != old.type and not beside:
-        raise ConfigError(
-            f"The binary output {quote(old.name)} has gained {shown}, and this model can't become one of "
-            "categories. Mend those cells, or train anew."
-        )
-    logger.warning(f"The output {quote(old.name)} gains the classes {shown}.")
+    becomes = " It is now a category, which has no threshold." * (feature.type != old.type)
+    logger.warning(f"The output {quote(old.name)} gains the classes {shown}.{becomes}")
     state["counts"] = state["counts"] + [counts[at] for at in unknown]
     if is_set:
         tokens = old.classes + [labels[at] for at in unknown]
@@ -200,6 +235,6 @@ def united(old: Any, new: Any, new_leads: bool) -> FeatureType:
         )
         state |= {key: tokens, "counts": [counts.get(each, 0) for each in tokens]}
     else:
-        state = new.state()
+        state = new.state() | ({"counts": leader.counts} if isinstance(new, Binary) else {})
     feature.load_state(state)
     return feature

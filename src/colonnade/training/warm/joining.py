@@ -41,8 +41,11 @@ def has_graphs(model: FittedModel) -> bool:
     return not own_types and all(model.graph() if part.name == NETWORK else part.graph for part in parts)
 
 
-def joined(earlier: FittedModel, new: FittedModel, shares: Mapping[str, float]) -> FittedModel:
-    """Return the model in which `new` has that share of each output, and answers for the classes it added."""
+def joined(earlier: FittedModel, new: FittedModel, shares: Mapping[str, float], rows: int) -> FittedModel:
+    """Return the model in which `new` has that share of each output, and answers for the classes it added.
+
+    `rows` is the number of new rows.
+    """
     if min(shares.values()) == 1:
         return new
     new_leads = float(np.mean(list(shares.values()))) >= 0.5
@@ -55,7 +58,8 @@ def joined(earlier: FittedModel, new: FittedModel, shares: Mapping[str, float]) 
         for name, weight in ((EARLIER, 1 - share), (NEW, share)):
             if weight:
                 graph = _JoinedGraph(InputMatrix(layout))
-                logits = graph.earlier(earlier, new, at) if name == EARLIER else graph.logits(new, at)
+                shifts = _rarer(earlier.layout.outputs[at], output, share, rows)
+                logits = graph.earlier(earlier, new, at, shifts) if name == EARLIER else graph.op("Add", graph.logits(new, at), shifts)
                 own.append(Part({"type": name}, weight, graph.state(logits, output.output_size)))
         parts[output.name] = own
     # The networks are within the graphs now, so the config must not ask for one.
@@ -65,6 +69,20 @@ def joined(earlier: FittedModel, new: FittedModel, shares: Mapping[str, float]) 
         profile = earlier.profile
     blend = Blend(parts, {name: [] for name in parts})
     return FittedModel(config, layout, new.requested, profile, new.plugins, new.run, blend)
+
+
+def _rarer(old: Any, new: Any, share: float, rows: int) -> Any:
+    """Return what is added to the new model's logits, so that a few rows of a new class don't make it common.
+
+    Such rows are often gathered on purpose. So the new classes count as no more common than an average one,
+    unless the new model's share of the weight supports more.
+    """
+    shifts = np.zeros(new.output_size, np.float32)
+    if new.activation == "softmax" and (added := new.counts[len(old.classes) :]):
+        seen = min(sum(added) / rows, 1 - 1 / (rows + 1))
+        usual = min(seen, max(share * seen, len(added) / len(new.classes)))
+        shifts[len(old.classes) :] = np.log(usual / (1 - usual) * (1 - seen) / seen)
+    return shifts
 
 
 def _calibrated(old: Any, new: Any, new_leads: bool) -> FeatureType:
@@ -83,7 +101,7 @@ def _calibrated(old: Any, new: Any, new_leads: bool) -> FeatureType:
 class _JoinedGraph(MatrixGraph):
     """A graph from the joined features' arrays to one model's logits."""
 
-    def earlier(self, earlier: FittedModel, new: FittedModel, at: int) -> str:
+    def earlier(self, earlier: FittedModel, new: FittedModel, at: int, shifts: Any) -> str:
         """Add the earlier model's logits for one output, in the new model's units and classes."""
         op, logits = self.op, self.logits(earlier, at)
         old: Any = earlier.layout.outputs[at]
@@ -96,7 +114,7 @@ class _JoinedGraph(MatrixGraph):
             return op("Add", op("Mul", logits, np.float32(factor)), np.float32(shift))
         if not old.has_classes or len(old.classes) == len(now.classes):
             return logits
-        known, given = len(old.classes), self.logits(new, at)
+        known, given = len(old.classes), op("Add", self.logits(new, at), shifts)
         if old.type == "binary":
             logits = op("Mul", logits, np.array([0, 1], np.float32))
         if now.activation == "softmax":

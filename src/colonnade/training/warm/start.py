@@ -5,6 +5,7 @@ import json
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,7 @@ TRUSTED_ROWS = 600  # Fewer new rows may have at most their part of this as thei
 WHOLE_SHARE = (
     0.97  # From this share on, the earlier model is dropped, since it costs time at each prediction.
 )
-USUAL_OLD_SHARE = 0.95  # Of all rows, for a model of format 1, which doesn't say how many it had.
+USUAL_GROWTH = 20  # All rows over the new ones, for a model of format 1, which doesn't say how many it had.
 WEIGHED_LOGITS = 200_000
 PLAIN_TYPES = ("number", "binary", "category", "date")
 
@@ -99,19 +100,22 @@ def warm_start(earlier: FittedModel, config: Config, tables: Tables, options: Tr
         )
     if tables.validation is None:
         raise DataError(f"{tables.training.name} has too few rows to learn from and compare on. Give more.")
-    config, fixed, rows = carried_over(earlier, config, tables.whole or tables.training, compute, beside)
+    config, fixed, rows, one_sided = carried_over(earlier, config, tables.whole or tables.training, compute, beside)
     options = replace(options, fixed=fixed, start=None if beside else earlier, origin=_digest(earlier))
     first = fit_first(config, tables, options)
     if first.statistics is None:
         return first
-    known = earlier.profile["rows"] / (earlier.profile["rows"] + rows) if earlier.profile else USUAL_OLD_SHARE
-    least, most = 1 - known, min(max(rows / TRUSTED_ROWS, 1 - known), 1)
+    all_rows = rows + earlier.profile.get("rows_in_all", earlier.profile["rows"]) if earlier.profile else rows * USUAL_GROWTH
+    least = rows / all_rows
+    most = min(max(rows / TRUSTED_ROWS, least), 1)
     shares = dict.fromkeys((each.name for each in config.output_features), most)
     if beside:
-        shares = _best_shares(earlier, first.model, tables.validation, compute, np.linspace(least, most, 21))
+        shares = _best_shares(earlier, first.model, rows, tables.validation, compute, np.linspace(least, most, 21))
+    shares |= dict.fromkeys(one_sided, 0.0)
     final, statistics, _ = refit(first, config, tables, options)
-    join = joined if beside else averaged
+    join: Any = partial(joined, rows=rows) if beside else averaged
     model = join(earlier, final, shares)
+    model.profile = model.profile | {"rows_in_all": all_rows}
     tried = model if final is first.model else join(earlier, first.model, shares)
     with silenced():
         differences, (_, scored) = compare(earlier, tried, compute, tables.validation)
@@ -128,11 +132,11 @@ def _digest(model: FittedModel) -> str:
 
 
 def _best_shares(
-    earlier: FittedModel, new: FittedModel, source: Source, compute: Compute, tried: Any
+    earlier: FittedModel, new: FittedModel, rows: int, source: Source, compute: Compute, tried: Any
 ) -> dict[str, float]:
     """Return, by output, the new model's share at which the held-out rows have the lowest loss."""
     names = [each.name for each in new.layout.outputs]
-    before = joined(earlier, new, dict.fromkeys(names, 0.0))
+    before = joined(earlier, new, dict.fromkeys(names, 0.0), rows)
     (old_logits, _), (new_logits, truths) = (_held_out(each, source, compute) for each in (before, new))
     shares = {}
     for output in new.layout.outputs:
