@@ -3,16 +3,22 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from colonnade.config.config import Config
+import numpy as np
+
+from colonnade.config.config import DEFAULT_PRESET, Config
 from colonnade.config.load import ConfigLike, resolve, with_roles
 from colonnade.config.roles import Names, Roles, listed
 from colonnade.errors import ConfigError, ModelError, quote, require_torch, suggest
 from colonnade.features.windows import views, windowed
+from colonnade.forecasting.forecaster import Forecaster, check_interval, write_table
+from colonnade.forecasting.history import read_history
+from colonnade.forecasting.saved import open_model, save_model
+from colonnade.forecasting.task import Effort, ForecastTask
 from colonnade.metrics.thresholds import check_costs
 from colonnade.predict.fitted import FittedModel, PredictOptions
 from colonnade.predict.pipeline import Pipeline
@@ -21,11 +27,10 @@ from colonnade.predict.results import Destination, Results, run_table
 from colonnade.predict.single_row import SingleRows
 from colonnade.predict.thresholds import Threshold
 from colonnade.storage.folder import locate
-from colonnade.storage.load import load, untrained
+from colonnade.storage.load import ONLY_FORECASTS, load, untrained
 from colonnade.storage.run_folder import FoldsFolder, RunFolder
-from colonnade.storage.save import save
 from colonnade.system import torchrun
-from colonnade.system.group import SOLO, Group
+from colonnade.system.group import SOLO, Group, available_cores
 from colonnade.system.locks import hold_folder
 from colonnade.system.temporary import remove_abandoned_once
 from colonnade.tables.frames import first_rows, like
@@ -37,6 +42,7 @@ if TYPE_CHECKING:
     from colonnade.engine.callbacks import Callback
     from colonnade.features.detect import Wanted
     from colonnade.learners.neural.model_type import ModelType
+    from colonnade.training.forecast_runs import ForecastRun
 
 T = TypeVar("T")
 StrPath = str | os.PathLike[str]
@@ -63,7 +69,7 @@ class Model:
 
     def __init__(
         self,
-        config: ConfigLike | Config | FittedModel | None = None,
+        config: "ConfigLike | Config | FittedModel | Forecaster | None" = None,
         *,
         target: str | Sequence[str] | None = None,
         exclude: str | Sequence[str] = (),
@@ -76,7 +82,13 @@ class Model:
         if (config is None) == (target is None):
             raise ConfigError("Say what to predict, with either a config or target=.")
         self._fitted = config if isinstance(config, FittedModel) else None
-        self._requested = None if config is None or isinstance(config, FittedModel) else resolve(config)
+        self._forecaster = config if isinstance(config, Forecaster) else None
+        self._trained_with: dict[str, Any] | None = (
+            None  # The statistics of a forecaster that `forecast` trained.
+        )
+        self._requested = (
+            None if config is None or isinstance(config, FittedModel | Forecaster) else resolve(config)
+        )
         self._wanted: Wanted | None = None
         self._folder: Path | None = None  # Where the fitted model was loaded from, or last saved.
         if target is not None:
@@ -85,7 +97,7 @@ class Model:
             self._wanted = detect.Wanted(listed(target), listed(exclude), types or {})
         elif len(exclude) or types:
             raise ConfigError("exclude and types go with target. With a config, edit its features.")
-        else:
+        elif self._forecaster is None:
             views(self._config)  # Checks them.
         self._compute = Compute(str(device), threads, workers, progress)
         self._single_rows: dict[tuple[bool, float | None, str], SingleRows] = {}
@@ -115,7 +127,7 @@ class Model:
         Returns:
             The model, ready to predict.
         """
-        model = cls(load(path), device=device, workers=workers, threads=threads, progress=progress)
+        model = cls(open_model(path), device=device, workers=workers, threads=threads, progress=progress)
         model._folder = locate(path) if Path(path).expanduser().is_dir() else None
         return model
 
@@ -125,13 +137,13 @@ class Model:
         Args:
             path: A new or empty folder, or one that holds a model, which is then replaced.
         """
-        save(self.fitted, path)
+        save_model(self._forecaster or self.fitted, path)
         self._folder = Path(path).expanduser()
 
     @property
     def config(self) -> dict[str, Any]:
         """The config with every default filled in. After training, so are those that follow the data."""
-        return self._config.to_dict()
+        return asdict(self._forecaster.task) if self._forecaster else self._config.to_dict()
 
     @property
     def fitted(self) -> FittedModel:
@@ -174,6 +186,14 @@ class Model:
         time: str | None = None,
         rising: Names | None = (),
         falling: Names | None = (),
+        horizon: int | None = None,
+        series: Names | None = (),
+        known: Names | None = (),
+        aggregate: str | None = None,
+        step: str | None = None,
+        gaps: str | None = None,
+        pretrained: str | None = None,
+        preset: str | None = None,
         output_directory: StrPath | None = None,
         random_seed: int = 42,
         time_limit: float | None = None,
@@ -197,6 +217,9 @@ class Model:
             group: A column such as the customer. Validation and test rows are of groups that never train.
             time: A column of dates or numbers. The latest rows validate, and the model then learns them too.
             rising, falling: Number inputs with which the answer may never fall, or never rise.
+            horizon: With `time`, it makes the model a forecaster of so many steps.
+            series, known, aggregate, step, gaps, pretrained: For a forecaster, as for `forecast`.
+            preset: fast, balanced or best. It overrules the config's.
             output_directory: Where the model, its statistics, its report and checkpoints are written.
             random_seed: The same seed gives the same model.
             time_limit: The seconds after which training stops.
@@ -213,14 +236,45 @@ class Model:
             The training statistics, whose `stopped` says why training ended.
         """
         require_torch("Training")
+        if (data is None) == (training_set is None):
+            raise ConfigError("Give the table to train on once: as data (--dataset), or as training_set.")
+        data = training_set if data is None else data
+        task = self._task(time, horizon, series, known, pretrained, aggregate, step, gaps)
+        if task is not None:
+            _refuse(
+                "A forecaster chooses by its own backtests, so it takes no",
+                validation_set=validation_set is not None,
+                group=group,
+                rising=rising,
+                falling=falling,
+                callbacks=callbacks,
+                explain=explain,
+                warm_start=warm_start or model_load_path,
+                workers=not self._is_alone,
+            )
+            if self._forecaster and warm_start is None:
+                raise ConfigError("This model has learned already. To start over, pass warm_start=False.")
+            folder = None if output_directory is None else RunFolder(output_directory)
+            with folder.claimed(resume, overwrite) if folder else ExitStack():
+                trained = self._train_forecaster(data, None, task, (random_seed, preset, time_limit), reading)
+                self._forecaster, self._fitted, self._folder = (
+                    trained.model,
+                    None,
+                    folder.model if folder else None,
+                )
+                if folder:
+                    trained.write(folder, report)
+                if test_set is not None:
+                    trained.statistics["test"] = self.evaluate(
+                        test_set, output_directory=output_directory, report=report, **reading
+                    )
+            return trained.statistics
         from colonnade.training.fit import TrainingOptions
         from colonnade.training.run import TrainingRun
         from colonnade.training.splitting import Tables
         from colonnade.training.warm.start import check_same_columns, config_after
 
         earlier, origin = self._earlier(warm_start, model_load_path, resume)
-        if (data is None) == (training_set is None):
-            raise ConfigError("Give the table to train on once: as data (--dataset), or as training_set.")
         options = TrainingOptions(
             self._compute,
             random_seed,
@@ -233,7 +287,6 @@ class Model:
             report=report,
             explain=explain,
         )
-        data = training_set if data is None else data
         roles = Roles(group, time, rising, falling)
         if earlier is None:
             training, config = self._table_and_config(data, roles, reading)
@@ -249,7 +302,7 @@ class Model:
         held_out = (
             None if each is None else self._open(each, reading, config) for each in (validation_set, test_set)
         )
-        run = TrainingRun(config, Tables(training, *held_out), options, earlier)
+        run = TrainingRun(config.with_preset(preset), Tables(training, *held_out), options, earlier)
         training.locate(config.columns)
         try:
             return self._together(run)
@@ -456,6 +509,26 @@ class Model:
         """
         from colonnade.report.writing import check_explain, write_evaluation
 
+        if self._forecaster:
+            from colonnade.training.forecast_runs import evaluate
+
+            _refuse(
+                "A forecaster's evaluation takes no",
+                threshold=threshold,
+                costs=costs,
+                by=by,
+                group=group,
+                max_batches=max_batches,
+                predictions=predictions or collect_predictions,
+                keep=keep,
+                logits=logits,
+                explain=explain,
+            )
+            source = open_source(data, read_options(reading), self._forecaster.task.columns)
+            into = None if output_directory is None else RunFolder(output_directory)
+            return evaluate(
+                self._forecaster, self._forecaster.read(source), into, report, self._compute.progress
+            )
         check_explain(explain, report and output_directory is not None)
         options = PredictOptions(
             listed(keep), logits, batch_size=batch_size, truths=True, group=group, by=listed(by)
@@ -605,15 +678,42 @@ class Model:
         return like(results.table, first_rows(data, results.rows) if max_rows else data, results.kept)
 
     def forecast(
-        self, data: Any, horizon: int | None = None, *, output: StrPath | None = None, **reading: Any
+        self,
+        data: Any,
+        horizon: int | None = None,
+        *,
+        time: str | None = None,
+        series: Names | None = (),
+        known: Names | None = (),
+        future: Any = None,
+        interval: float | None = None,
+        aggregate: str | None = None,
+        step: str | None = None,
+        gaps: str | None = None,
+        pretrained: str | None = None,
+        preset: str | None = None,
+        random_seed: int = 42,
+        output: StrPath | None = None,
+        output_directory: StrPath | None = None,
+        **reading: Any,
     ) -> Any:
-        """Predict the steps after the last row of each series.
+        """Predict the steps after the last row of each series. An untrained `Model(target=...)` trains first.
 
         Args:
-            data: The series so far, oldest row first.
-            horizon: How many steps. By default, as many as the model was trained for. Later ones follow
-                from its own predictions.
-            output: A Parquet, CSV or JSON Lines file to stream the forecast to.
+            data: The series so far.
+            horizon: How many steps. By default, as many as the model was trained for.
+            time: The column of dates, times or numbers of steps.
+            series: The columns that name a series, where there are several.
+            known: Columns whose future is known, such as a price or a promotion.
+            future: A table of their later values. Or give those in rows of `data` whose target is empty.
+            interval: A share such as 0.8. Each forecast gets bounds that hold so many true values.
+            aggregate: "sum" or "mean", for several rows of one step.
+            step: A unit from "minute" to "year" to gather the rows by. By default the step is found.
+            gaps: Whether a step with no row is "missing", as by default, or "zero".
+            pretrained: A Chronos model to blend in, such as "amazon/chronos-2".
+            preset, random_seed: As for `train`.
+            output: A Parquet, CSV or JSON Lines file to write the forecast to.
+            output_directory: Where a report is written.
             reading: Settings that overrule how a file is read, such as `delimiter` or `sheet`.
 
         Returns:
@@ -621,8 +721,50 @@ class Model:
         """
         from colonnade.forecasting.forecast import Forecast, like_kind
 
-        result = Forecast(self.fitted, self._compute, self._open(data, reading), horizon).run(output)
-        return result if output is not None else like_kind(result, data)
+        if not (self._forecaster or (self._wanted and not self._fitted)):
+            _refuse(
+                "A model with a window in its config takes no",
+                time=time,
+                series=series,
+                known=known,
+                future=future is not None,
+                interval=interval,
+                aggregate=aggregate,
+                step=step,
+                gaps=gaps,
+                pretrained=pretrained,
+                preset=preset,
+            )
+            result = Forecast(self.fitted, self._compute, self._open(data, reading), horizon).run(output)
+            return result if output is not None else like_kind(result, data)
+        from colonnade.report.writing import write_signed
+        from colonnade.training.forecast_runs import tell, write_page
+
+        check_interval(interval)
+        if (model := self._forecaster) is None:
+            require_torch("Training")
+            task = self._task(time, horizon, series, known, pretrained, aggregate, step, gaps or "missing")
+            assert task is not None
+            run = self._train_forecaster(
+                data, future, task, (random_seed, preset, None), reading, checks_future=True
+            )
+            model, history, backtest, told = run.model, run.history, run.backtest, len(run.history.notices)
+            self._forecaster, self._trained_with = model, run.statistics
+        else:
+            model.check(horizon, interval)
+            model.task.check_same(
+                time=time, series=listed(series), known=listed(known), step=step, pretrained=pretrained
+            )
+            options, columns = read_options(reading), model.task.columns
+            later = None if future is None else open_source(future, options, columns[1:])
+            history = model.read(open_source(data, options, columns), later, aggregate=aggregate, gaps=gaps)
+            backtest, told = None, 0
+        table = model.table(history, horizon, interval, self._compute.progress)
+        tell(history, told)
+        if output_directory is not None:
+            with hold_folder((folder := RunFolder(output_directory)).path):
+                write_signed(folder, "forecast", lambda path: write_page(path, model, history, backtest))
+        return like_kind(table, data) if output is None else write_table(table, output, history.paths)
 
     def collect_activations(
         self,
@@ -664,6 +806,8 @@ class Model:
         return weights(network, listed(layers))
 
     def __repr__(self) -> str:
+        if self._forecaster:
+            return repr(self._forecaster)
         if self._wanted and not self._fitted:
             return f"An untrained Colonnade model of {', '.join(map(quote, self._wanted.targets))}."
         from colonnade.features.detect import task_sentence
@@ -681,6 +825,8 @@ class Model:
 
     @property
     def _config(self) -> Config:
+        if self._forecaster:
+            raise ModelError(f"This model {ONLY_FORECASTS}")
         config = self._fitted.config if self._fitted else self._requested
         if config is None:
             raise ModelError("This model infers its config when it trains. Call train first.")
@@ -691,6 +837,50 @@ class Model:
         """Whether this process does all the work of a call."""
         workers = self._compute.workers
         return not torchrun.place() if workers is None else type(workers) is int and workers == 1
+
+    def _task(self, time: Any, horizon: Any, series: Any, known: Any, *settings: Any) -> ForecastTask | None:
+        """Return the task of a forecaster, or None if these arguments of `train` ask for none."""
+        if horizon is None and not (listed(series) or listed(known) or any(settings)):
+            if self._forecaster:
+                return self._forecaster.task.overruled(time=time)
+            return None
+        targets = (
+            self._wanted.targets
+            if self._wanted
+            else [self._forecaster.task.target]
+            if self._forecaster
+            else []
+        )
+        if len(targets) != 1 or (self._wanted and (self._wanted.exclude or self._wanted.types)):
+            raise ConfigError(
+                "A forecaster has one target, and no config, exclude or types: Model(target=COLUMN)."
+            )
+        return ForecastTask(targets[0], time, horizon, listed(series), listed(known), *settings)
+
+    def _train_forecaster(
+        self,
+        data: Any,
+        future: Any,
+        task: ForecastTask,
+        how: tuple[int, str | None, float | None],
+        reading: Mapping[str, Any],
+        checks_future: bool = False,
+    ) -> "ForecastRun":
+        """`how` has the seed, the preset and the time limit."""
+        from colonnade.training.forecast_runs import ForecastRun
+
+        compute, options = self._compute, read_options(reading)
+        effort = Effort(
+            how[0], how[1] or DEFAULT_PRESET, compute.threads or available_cores(), how[2], compute.progress
+        )
+        source = open_source(data, options, task.columns)
+        task = task.within(source)
+        history = read_history(
+            source, task, None, None if future is None else open_source(future, options, task.columns[1:])
+        )
+        if checks_future:  # A missing value shouldn't wait for the training.
+            history.check_future(np.arange(len(history.lengths)), task.horizon)
+        return ForecastRun.train(history, task, effort)
 
     def _earlier(
         self, warm_start: bool | None, path: StrPath | None, resume: bool
@@ -757,3 +947,10 @@ class Model:
             return results
 
         return self._together(job)
+
+
+def _refuse(start: str, **given: Any) -> None:
+    """Raise an error that begins with `start` and names the first of these arguments that is set."""
+    for name, value in given.items():
+        if value:
+            raise ConfigError(f"{start} {name}. Leave it out.")

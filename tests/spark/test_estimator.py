@@ -317,3 +317,25 @@ def test_a_killed_worker_ends_the_fit_which_then_resumes(spark, local, tmp_path)
         assert (tmp_path / "run/checkpoints/latest.safetensors").exists()
         model = estimator.setResume(True).fit(frame)
         assert same_weights(model.toLocal(), trained(TABLE, *CUSTOM, **STEPS), atol=1e-4)
+
+
+def test_a_forecaster_forecasts_each_series_on_the_executors(spark, tmp_path):
+    day = np.tile(np.arange(40), 5)
+    table = pa.table(
+        {
+            "shop.name": np.repeat(list("abcde"), 40),
+            "day": np.datetime64("2024-01-01") + day,
+            "qty": day % 7 + np.arange(200) / 9,
+        }
+    )
+    local = colonnade.Model(target="qty", progress=False)
+    expected = local.forecast(table, 3, time="day", series="shop.name", interval=0.8)
+    local.save(tmp_path / "model")
+    SparkModel.loadFromLocal(tmp_path / "model").setInterval(0.8).save(str(tmp_path / "stage"))
+    found = (
+        SparkModel.load(str(tmp_path / "stage"))
+        .forecast(spark.createDataFrame(table).repartition(3))
+        .toArrow()
+    )
+    ordered = found.take(np.lexsort((found["step"], found["shop.name"].to_pylist())))
+    assert_same(ordered.cast(expected.schema), expected)

@@ -187,7 +187,12 @@ def test_a_column_that_cant_part_the_rows_is_refused(roles, message):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("table", "flag"), [(repeated(40) | {"d": np.random.default_rng(1).normal(size=400)}, "--group customer"), (repeated(400), "--group customer"), (wandering(np.arange(400)), "--time date")]
+    ("table", "flag"),
+    [
+        (repeated(40) | {"d": np.random.default_rng(1).normal(size=400)}, "--group customer"),
+        (repeated(400), "--group customer"),
+        (wandering(np.arange(400)), "--time date"),
+    ],
 )
 def test_a_flattering_score_comes_with_the_other_one_and_the_flag(table, flag, tmp_path, notices):
     colonnade.Model(target="y", **QUIET).train(table, output_directory=tmp_path)

@@ -164,7 +164,11 @@ def test_a_few_rows_that_are_mostly_of_a_new_class_leave_the_old_classes_their_a
     def rows(count, seed, classes):
         random = np.random.default_rng(seed)
         kinds = random.choice(classes, count)
-        return {"a": np.cos(kinds) * 3 + random.normal(size=count), "b": np.sin(kinds) * 3 + random.normal(size=count), "y": kinds}
+        return {
+            "a": np.cos(kinds) * 3 + random.normal(size=count),
+            "b": np.sin(kinds) * 3 + random.normal(size=count),
+            "y": kinds,
+        }
 
     model = colonnade.Model(config({"y": "category"}, {"a": "number", "b": "number"}), **QUIET)
     model.train(rows(1000, 0, range(5)))
@@ -224,7 +228,12 @@ def test_what_cant_go_on_is_refused(folder):
         (colonnade.Model.load(folder), rows, {"warm_start": True, "rising": "a"}, "doesn't obey"),
         (colonnade.Model.load(folder), rows | {"y": ["p", "q"] * 50}, {"warm_start": True}, "doesn't know"),
         (colonnade.Model.load(folder), rows | {"a": rows["a"] * 1e4}, {"warm_start": True}, "allow_mismatch"),
-        (colonnade.Model.load(folder), rows | {"y": ["yes"] * 100}, {"warm_start": True}, "in all 100 new rows"),
+        (
+            colonnade.Model.load(folder),
+            rows | {"y": ["yes"] * 100},
+            {"warm_start": True},
+            "in all 100 new rows",
+        ),
         (colonnade.Model.load(folder), rows | {"y": ["yse", *rows["y"][1:]]}, {"warm_start": True}, "a typo"),
         (colonnade.Model(target="tier"), rows, {"model_load_path": folder}, "keeps the model's targets"),
         (colonnade.Model(config({"tier": "category"})), rows, {"model_load_path": folder}, "output_features"),

@@ -67,6 +67,8 @@ LIST_FLAGS = (
     "--rising",
     "--falling",
     "--by",
+    "--series",
+    "--known",
     "--costs",
 )
 

@@ -16,7 +16,13 @@ from colonnade.cli.terminal import logging_to_stderr, silence, tell
 from colonnade.errors import ColonnadeError, require_torch
 
 MISTAKE, INTERRUPTED, CLOSED_PIPE = 2, 130, 141
-ONLY_IN_FULL = ("torch", "onnx", "scipy", "threadpoolctl")  # Not installed with colonnade-skinny.
+ONLY_IN_FULL = (
+    "torch",
+    "onnx",
+    "scipy",
+    "statsmodels",
+    "threadpoolctl",
+)  # Not installed with colonnade-skinny.
 
 
 def command(function: Callable[..., None]) -> Callable[..., None]:

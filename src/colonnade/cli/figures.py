@@ -13,6 +13,7 @@ from colonnade.report.findings import (
     segment_rows,
     threshold_rows,
 )
+from colonnade.report.forecasts import backtest_sentence, member_rows
 from colonnade.report.sentences import cheapest_sentence, held_apart, span, training_sentences, worst_sentence
 
 MAX_CLASSES_SHOWN, MAX_COLUMNS_SHOWN = 20, 40
@@ -91,6 +92,26 @@ def importance_tables(importance: Metrics) -> list[str]:
         header = ["column", "answer", "lowest mean", "at", "highest mean", "at"]
         tables += [f"With one value in every row:\n{table(header, ends)}"] if ends else []
     return tables
+
+
+def forecaster_summary(statistics: Mapping[str, Any]) -> list[str]:
+    """Return paragraphs that say how a forecaster was trained, and how good its backtests were."""
+    rows, backtests = statistics["rows"], statistics["final_validation"]
+    trained = (
+        f"Trained on {count(rows['training'], 'row')} of {rows['series']:,} series, with a step of "
+        f"{statistics['step']}, in {statistics['seconds']:,.1f} s."
+    )
+    if not backtests:
+        return [
+            f"{trained}\nThe series are too short for a backtest, so nothing says how good the forecasts are."
+        ]
+    figures = next(iter(backtests.values()))
+    columns = {"backtests": backtests} | ({"test": statistics["test"]} if "test" in statistics else {})
+    return [
+        f"{trained}\n{backtest_sentence(figures)}",
+        table(*member_rows(figures, statistics["weights"])),
+        metrics_table(columns),
+    ]
 
 
 def training_summary(statistics: Mapping[str, Any], config: Mapping[str, Any]) -> list[str]:

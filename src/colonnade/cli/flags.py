@@ -86,6 +86,30 @@ class WorkerFlags(DeviceFlags):
     ] = None
 
 
+@dataclass(frozen=True)
+class ForecastFlags:
+    """The flags that describe a table of series, beside `--target` and `--time`."""
+
+    horizon: Annotated[int | None, option("horizon", "N", "How many steps to forecast.", min=1)] = None
+    series: Annotated[list[str] | None, option("series", "COLUMN...", "The columns that name a series.")] = (
+        None
+    )
+    known: Annotated[
+        list[str] | None, option("known", "COLUMN...", "Columns whose future is known, as a price.")
+    ] = None
+    aggregate: Annotated[
+        str | None, option("aggregate", "HOW", "sum or mean, for several rows of one step.")
+    ] = None
+    step: Annotated[
+        str | None,
+        option("step", "UNIT", "Gather the rows by minute, hour, day, week, month, quarter or year."),
+    ] = None
+    gaps: Annotated[str | None, option("gaps", "RULE", "A step with no row is missing, or zero.")] = None
+    pretrained: Annotated[
+        str | None, option("pretrained", "NAME", "A Chronos model to blend in, as amazon/chronos-2.")
+    ] = None
+
+
 # The metavar and help of each field of ReadOptions.
 READING = {
     "format": ("NAME", f"One of {', '.join(FORMATS)}."),

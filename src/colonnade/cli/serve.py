@@ -2,8 +2,10 @@
 
 import logging
 import os
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict
-from typing import Annotated
+from functools import partial
+from typing import Annotated, Any
 
 from colonnade.cli.flags import DeviceFlags, ModelPath, Threshold, option, thresholds
 from colonnade.cli.terminal import say
@@ -41,20 +43,29 @@ def serve(
     from colonnade.serve import listening
     from colonnade.serve.app import create_app
     from colonnade.serve.guards import Capacity
+    from colonnade.storage.folder import is_forecaster
     from colonnade.storage.load import load
     from colonnade.tables.limits import MB
 
-    model = load(model_path).with_threshold(thresholds(threshold))
-    pipeline = model.pipeline(Compute(**asdict(compute)), None, PredictOptions(interval=interval))
-    with pipeline.predictor.session(), listening.bind(host, port) as socket:
+    capacity = Capacity(int(max_body_mb * MB), max_queue)
+    session: AbstractContextManager[Any] = nullcontext()
+    if is_forecaster(model_path):
+        from colonnade.forecasting.saved import load_forecaster
+        from colonnade.serve.forecasts import create_forecast_app
+
+        if threshold:
+            raise ConfigError("threshold: a forecaster has no binary output. Leave the threshold out.")
+        build = partial(create_forecast_app, load_forecaster(model_path), interval)
+    else:
+        model = load(model_path).with_threshold(thresholds(threshold))
+        pipeline = model.pipeline(Compute(**asdict(compute)), None, PredictOptions(interval=interval))
+        build, session = partial(create_app, pipeline), pipeline.predictor.session()
+    with session, listening.bind(host, port) as socket:
         if api_key is None and listening.is_public(socket.getsockname()[0]):
             logger.warning(
                 f"Anyone who can reach {host} can use the model. Set {KEY_VARIABLE} to require a key."
             )
-        app, url = (
-            create_app(pipeline, Capacity(int(max_body_mb * MB), max_queue), api_key),
-            listening.url_of(socket),
-        )
+        app, url = build(capacity, api_key), listening.url_of(socket)
         listening.run(
             app, socket, lambda: say(f"Serving {model_path} at {url}\nIts routes are shown at {url}/docs")
         )

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from colonnade.cli.command import INTERRUPTED
-from colonnade.cli.figures import training_summary
-from colonnade.cli.flags import Preset, RandomSeed, WorkerFlags, option
+from colonnade.cli.figures import forecaster_summary, training_summary
+from colonnade.cli.flags import ForecastFlags, Preset, RandomSeed, WorkerFlags, option
 from colonnade.cli.outputs import Explain, NoReport
 from colonnade.cli.plugins import load_plugins
 from colonnade.cli.sources import Sources
@@ -59,18 +59,23 @@ class RunFlags:
 def train(
     sources: Sources,
     run: RunFlags,
+    flags: ForecastFlags,
     compute: WorkerFlags,
     reading: ReadOptions,
     plugin: list[str] | None,
     quiet: bool,
 ) -> None:
-    """Train a model, from a config or from --target alone."""
-    _run("train", sources, run, compute, reading, plugin, quiet)
+    """Train a model, from a config or from --target alone.
+
+    With --time and --horizon, the model is a forecaster.
+    """
+    _run("train", sources, run, flags, compute, reading, plugin, quiet)
 
 
 def experiment(
     sources: Sources,
     run: RunFlags,
+    flags: ForecastFlags,
     compute: WorkerFlags,
     reading: ReadOptions,
     plugin: list[str] | None,
@@ -80,12 +85,22 @@ def experiment(
 
     Without --test_set or a split in the config, 20% of the rows are set aside for the test.
     """
-    _run("experiment", sources, run, compute, reading, plugin, quiet)
+    _run("experiment", sources, run, flags, compute, reading, plugin, quiet)
 
 
 def _data_and_model(
-    sources: Sources, run: RunFlags, compute: WorkerFlags, reading: ReadOptions, quiet: bool
+    sources: Sources, run: RunFlags, forecasts: bool, compute: WorkerFlags, reading: ReadOptions, quiet: bool
 ) -> tuple[Any, "Model"]:
+    from colonnade.model import Model
+
+    settings: dict[str, Any] = asdict(compute) | {"progress": not quiet}
+    if forecasts:
+        if not sources.target or sources.exclude or sources.type:
+            raise ConfigError(
+                "A forecaster needs --target, --time and --horizon, and reads only the columns that flags "
+                "name. So it takes no --config, --exclude or --type."
+            )
+        return sources.dataset or sources.training_set, Model(target=sources.target, **settings)
     if run.model_load_path is None or sources.config is not None:
         data, config = sources.data_and_config(reading)
     else:
@@ -97,15 +112,15 @@ def _data_and_model(
         data = sources.dataset or sources.training_set
         config = config_after(load(run.model_load_path), sources.target or ())
     from colonnade.config.load import resolve
-    from colonnade.model import Model
 
-    return data, Model(resolve(config).with_preset(run.preset), **asdict(compute), progress=not quiet)
+    return data, Model(resolve(config), **settings)
 
 
 def _run(
     method: str,
     sources: Sources,
     run: RunFlags,
+    flags: ForecastFlags,
     compute: WorkerFlags,
     reading: ReadOptions,
     plugin: list[str] | None,
@@ -121,7 +136,8 @@ def _run(
     # Claimed before the slow imports, a plugin's among them, so that a kill during them can be resumed.
     with nullcontext() if is_follower() else folder.claimed(run.resume, run.overwrite):
         load_plugins(plugin)
-        data, model = _data_and_model(sources, run, compute, reading, quiet)
+        forecasts = any(each is not None for each in asdict(flags).values())
+        data, model = _data_and_model(sources, run, forecasts, compute, reading, quiet)
         from colonnade.tracking import MLflow, TensorBoard
 
         trackers = ((TensorBoard, run.tensorboard), (MLflow, run.mlflow))
@@ -138,7 +154,9 @@ def _run(
             report=not run.no_report,
             explain=run.explain,
             model_load_path=run.model_load_path,
+            preset=run.preset,
             **asdict(sources.roles),
+            **asdict(flags),
             **asdict(reading),
         )
     files = [f"Model:      {folder.model}", f"Statistics: {folder.training_statistics}"]
@@ -146,6 +164,7 @@ def _run(
         files.append(f"Test:       {folder.test_statistics}")
     if not run.no_report and folder.report.is_file():
         files.append(f"Report:     {folder.report}")
-    say(*training_summary(statistics, model.config), "\n".join(files))
+    summary = forecaster_summary(statistics) if forecasts else training_summary(statistics, model.config)
+    say(*summary, "\n".join(files))
     if statistics["stopped"] == "interrupted":
         raise typer.Exit(INTERRUPTED)

@@ -111,7 +111,9 @@ def check_roles(config: Config) -> None:
     """Refuse a group or a time column that is an output, and a direction that means nothing."""
     for key in ("group", "time"):
         name = getattr(config.preprocessing, key)
-        if name and any(each.column.strip().casefold() == name.strip().casefold() for each in config.output_features):
+        if name and any(
+            each.column.strip().casefold() == name.strip().casefold() for each in config.output_features
+        ):
             raise ConfigError(f"{key}: the column {quote(name)} is an output. Name another column.")
     for each in config.input_features:
         if not each.monotonic:

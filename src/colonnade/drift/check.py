@@ -43,7 +43,8 @@ def drift(model: FittedModel, compute: Compute, source: Source) -> dict[str, Any
     tallies = {
         each.name: own
         for each in model.layout.inputs
-        if source.find(each.table_column) != (clock and source.find(clock)) and (own := tally_of(each, profile))
+        if source.find(each.table_column) != (clock and source.find(clock))
+        and (own := tally_of(each, profile))
     }
     pipeline = model.pipeline(compute, source)
     reader, rows = Reader(model.layout.inputs, source), 0
@@ -57,17 +58,24 @@ def drift(model: FittedModel, compute: Compute, source: Source) -> dict[str, Any
         raise DataError(f"{source.name} has no rows to compare.")
     for notice in reader.notices():
         logger.warning(notice)
-    repeats = {each.name: profile["columns"].get(each.name, {}).get("repeats", 1.0) for each in model.layout.inputs}
+    repeats = {
+        each.name: profile["columns"].get(each.name, {}).get("repeats", 1.0) for each in model.layout.inputs
+    }
     room = model.layout.rows_within(SAMPLE_BYTES)
     with pipeline.predictor.session():
         size = FEWEST_ROWS if pipeline.predictor.is_slow else min(ANSWERED_ROWS, room)
         leaning = _leaning(pipeline, size)
         # The answers repeat within a group as far as the columns that they lean on do.
         usual = max(sum(leaning[each.table_column] * repeats[each.name] for each in model.layout.inputs), 1.0)
-        answers = _predictions(pipeline.run(pipeline.encode(sample_of(pipeline, size, SEED, 1))), model, usual)
+        answers = _predictions(
+            pipeline.run(pipeline.encode(sample_of(pipeline, size, SEED, 1))), model, usual
+        )
     columns = dict[str, Any]()
     for tally in tallies.values():
-        move, column = tally.move(FALSE_ALARMS / len(tallies), repeats[tally.feature.name]), tally.feature.table_column
+        move, column = (
+            tally.move(FALSE_ALARMS / len(tallies), repeats[tally.feature.name]),
+            tally.feature.table_column,
+        )
         found = {"type": tally.feature.type, "distance": move.distance, "moved": move.moved}
         if column not in columns or move.moved:
             columns[column] = found | {"leaning": leaning[column], "shares": list(map(asdict, move.bars))}

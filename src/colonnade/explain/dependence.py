@@ -68,7 +68,10 @@ def _grid(feature: Any, rows: EncodedRows, layout: Layout) -> tuple[list[Any], A
     else:
         return None
     # A value that few rows reach would be one of theirs, and the curve there would rest on them alone.
-    (key, position), scale = layout.places[feature.name], feature.scale if feature.type == "number" else feature.scales[0]
+    (key, position), scale = (
+        layout.places[feature.name],
+        feature.scale if feature.type == "number" else feature.scales[0],
+    )
     cells = np.asarray(rows.inputs[key])[:, position].reshape(len(rows.batch), -1)[:, :1]
     apart = cells - scale.apply(values)
     values = values[np.minimum((apart >= -1e-4).sum(axis=0), (apart <= 1e-4).sum(axis=0)) >= FEWEST_ROWS]

@@ -78,7 +78,10 @@ class NumberStatistics(Accumulator):
         at = np.setdiff1d(np.concatenate([at, common + 1]), [0, len(values)])
         kept: list[int] = []
         for place in at.tolist():  # An edge beside a few rows would give their values away.
-            if min(ends[place - 1] - (ends[kept[-1] - 1] if kept else 0), ends[-1] - ends[place - 1]) >= STEP_ROWS:
+            if (
+                min(ends[place - 1] - (ends[kept[-1] - 1] if kept else 0), ends[-1] - ends[place - 1])
+                >= STEP_ROWS
+            ):
                 kept.append(place)
         at = np.array(kept, np.int64)
         if len(values) == 1:

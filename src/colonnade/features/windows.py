@@ -19,6 +19,7 @@ from colonnade.tables.parse import arrays
 from colonnade.tables.parse.number_lists import parse_lists
 from colonnade.tables.parse.numbers import NumberParser
 from colonnade.tables.ragged import Ragged, runs
+from colonnade.tables.row_order import RowOrder, row_order
 from colonnade.tables.source import Batch, Source
 from colonnade.tables.spelling import Evidence, Spelling
 from colonnade.tables.splits import Parts, SeriesNumbers
@@ -62,10 +63,10 @@ def views(config: Config) -> dict[str, View]:
                     )
     found = {view.name: view for view in map(View.of, config.input_features) if view}
     found |= {view.name: view for view in map(View.of, config.output_features) if view}
-    if found and (config.preprocessing.group or config.preprocessing.time):
+    if found and config.preprocessing.group:
         raise ConfigError(
             "A model with a window_size or a horizon is validated on the last rows of each series, so it "
-            "takes no group or time. Name its series in preprocessing.series_column."
+            "takes no group. Name its series in preprocessing.series_column."
         )
     if config.preprocessing.series_column and not found:
         raise ConfigError(
@@ -114,6 +115,14 @@ class Windows(Source):
         return any(self.parser(name) for name in self.names if name in self.views)
 
     @cached_property
+    def placed(self) -> RowOrder | None:
+        """Where the rows belong by the table's clock, if that isn't as they stand."""
+        preprocessing = self.config.preprocessing
+        return (
+            row_order(self.source, preprocessing.series_column, preprocessing.time) if self.slides else None
+        )
+
+    @cached_property
     def schema(self) -> pa.Schema:
         return self.schema_of(self.names)
 
@@ -154,7 +163,8 @@ class Windows(Source):
     def all_notices(self) -> list[str]:
         counted = [notes.notice(where) for where, notes in self._notes.items() if notes.counts]
         spelling = [notice for parser in self._parsers.values() if parser for notice in parser.notices()]
-        return self.source.all_notices() + spelling + counted
+        placed = vars(self).get("placed")
+        return self.source.all_notices() + spelling + counted + ([placed.notice] if placed else [])
 
     def _base(self, name: str) -> str:
         return self.source.locate([self.views[name].column])[0] if name in self.views else name
@@ -209,6 +219,11 @@ class Windows(Source):
         grouping = self.source.locate([series]) if series and sliding else []
         width = sum(view.past + view.ahead for view in sliding.values())
         rows = max(min(rows, PIECE_VALUES // max(width, 1)), 1)
+        if sliding and self.placed:
+            yield from self._gathered(
+                columns, sliding, self.source.batches(bases, rows=rows, with_others=with_others)
+            )
+            return
         slider, numbers = _Slider(sliding, self.parts), SeriesNumbers(self.name, series)
         notes = {self._base(name): Notes() for name in sliding}
         for batch in self.source.batches([*bases, *grouping], rows=rows, with_others=with_others):
@@ -217,6 +232,28 @@ class Windows(Source):
             yield from slider.push(_renamed(batch, columns), own, numbers.of(batch, -1 if grouping else None))
         yield from slider.flush(waiting=0)
         self._notes |= {self._where(column): each for column, each in notes.items()}
+
+    def _gathered(
+        self, columns: list[str], sliding: dict[str, View], batches: Iterator[Batch]
+    ) -> Iterator[Batch]:
+        """A row's neighbours in time may be anywhere in the file, so viewed columns are held in memory."""
+        placed, values = self.placed, {}
+        assert placed is not None
+        for column in dict.fromkeys(map(self._base, sliding)):
+            notes = self._notes[self._where(column)] = Notes()
+            values[column] = np.full(len(placed.series), np.nan)
+            values[column][placed.cells] = np.concatenate(
+                [self._read(each, 0, notes) for each in self.source.batches([column])]
+            )
+        spans = np.diff(placed.cells[placed.order], append=len(placed.series))
+        slider = _Slider(sliding, None if self.parts is None else np.repeat(self.parts[placed.order], spans))
+        slider.series = placed.series
+        for batch in (_renamed(each, columns) for each in batches):
+            data, cells = batch.data, placed.cells[batch.first : batch.first + len(batch)]
+            for name, view in sliding.items():
+                window = to_window(slider.slide(values[self._base(name)], view, cells))
+                data = data.set_column(columns.index(name), name, window)
+            yield replace(batch, data=data)
 
     def _read(self, batch: Batch, position: int, notes: Notes) -> NDArray[np.float64]:
         cells, parser = batch.data.column(position), self._parsers[batch.data.schema.names[position]]
@@ -272,14 +309,15 @@ class _Slider:
             data = batch.data
             places = np.arange(len(data)) + len(self.series) - held
             for name, view in self.views.items():
-                window = to_window(self._slide(self.values[name], view, places))
+                window = to_window(self.slide(self.values[name], view, places))
                 data = data.set_column(data.schema.names.index(name), name, window)
             spent = max(int(places[-1]) + 1 - self.past, 0)
             self.values = {name: values[spent:] for name, values in self.values.items()}
             self.series, self.first = self.series[spent:], self.first + spent
             yield replace(batch, data=data)
 
-    def _slide(self, values: NDArray[np.float64], view: View, places: NDArray[np.int64]) -> Ragged:
+    def slide(self, values: NDArray[np.float64], view: View, places: NDArray[np.int64]) -> Ragged:
+        """Return what the view sees of the values from each of these places."""
         parts = np.zeros(len(values), np.int8)
         if self.parts is not None:
             parts = self.parts.take(self.first + np.arange(len(values)), mode="clip")

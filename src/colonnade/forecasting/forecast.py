@@ -1,4 +1,4 @@
-"""The steps that come after the last row of each series."""
+"""The steps after the last row of each series, from a model whose config has a window and a horizon."""
 
 import logging
 import os
@@ -13,7 +13,7 @@ from colonnade.config.config import Config
 from colonnade.errors import ConfigError, DataError, ModelError, quote
 from colonnade.features.base import to_arrow
 from colonnade.features.types.timeseries import MAX_STEPS, last
-from colonnade.features.windows import View, to_window, views
+from colonnade.features.windows import View, Windows, to_window, views
 from colonnade.predict.fitted import FittedModel, PredictOptions
 from colonnade.predict.predictor import Compute, check_count
 from colonnade.tables.frames import like
@@ -96,6 +96,16 @@ class Forecast:
         return result
 
     def _last_rows(self) -> Iterator[Batch]:
+        placed = self.source.placed if isinstance(self.source, Windows) else None
+        if placed is None:
+            yield from self._last_in_file()
+            return
+        is_last = np.diff(placed.series, append=-1)[placed.cells] != 0
+        for batch in self.source.batches(self.pipeline.reader.names, rows=self.pipeline.predictor.batch_size):
+            if (ends := is_last[batch.first : batch.first + len(batch)]).any():
+                yield Batch(select(batch.data, ends), batch.rows[ends])
+
+    def _last_in_file(self) -> Iterator[Batch]:
         numbers, position = (
             SeriesNumbers(self.source.name, self.series),
             [*self.pipeline.kept.values(), None][0],

@@ -81,6 +81,8 @@ def difference(first: Scores, second: Scores) -> dict[str, Any]:
         "difference": values[1] - values[0],
         "interval": ends,
         "better": ("second" if second_leads else "first") if differs else None,
-        "losses": [each["loss"] for each in figures] if first.feature.type == second.feature.type == "binary" else None,
+        "losses": [each["loss"] for each in figures]
+        if first.feature.type == second.feature.type == "binary"
+        else None,
         "rows": first.rows,
     }

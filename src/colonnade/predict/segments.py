@@ -103,7 +103,9 @@ class Segments:
         metric, found = headline(whole), []
         sign = 1 if self.scores[0][at].is_higher_better(metric) else -1
         usual = whole[metric]
-        if metric == "roc_auc":  # Rows of one segment are more alike, and so harder to rank, than any two are.
+        if (
+            metric == "roc_auc"
+        ):  # Rows of one segment are more alike, and so harder to rank, than any two are.
             areas = [(own[at].result()[metric], own[at].rows) for own in self.scores if own[at].rows]
             if areas := [each for each in areas if not math.isnan(each[0])]:
                 usual = np.average([area for area, _ in areas], weights=[rows for _, rows in areas])

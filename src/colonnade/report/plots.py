@@ -31,7 +31,9 @@ def plots_of(runs: Sequence[Findings], output: str) -> list[Plot]:
         curves = own.get("partial_dependence", {}).items()
         # With one range for all, a column that hardly matters looks flat.
         ends = [mean for _, curve in curves for line in curve["answers"].values() for mean in line]
-        found += [_dependence(at, column, curve, output, ends) for at, (column, curve) in enumerate(curves, 1)]
+        found += [
+            _dependence(at, column, curve, output, ends) for at, (column, curve) in enumerate(curves, 1)
+        ]
     positives = {positive_class(run.outputs[output]) for run in runs}
     # Where the runs have different positive classes, the legends name them instead.
     if len(positives) == 1 and (positive := positives.pop()) is not None:
@@ -95,7 +97,11 @@ def _dependence(at: int, column: str, own: Mapping[str, Any], output: str, ends:
                 else axes.plot(x, values, ".-", color=colour)
             )
         reach = [min(ends), max(ends)]
-        axes.update_datalim([(each, 0) for each in reach] if is_label else [(0, each) for each in reach], updatex=is_label, updatey=not is_label)
+        axes.update_datalim(
+            [(each, 0) for each in reach] if is_label else [(0, each) for each in reach],
+            updatex=is_label,
+            updatey=not is_label,
+        )
         axes.autoscale_view()
         if is_label:
             axes.set_yticks(places, names)

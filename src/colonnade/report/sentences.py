@@ -18,7 +18,10 @@ def held_apart(config: Mapping[str, Any], is_warm: bool = False) -> str:
     """Return which rows a config's group and time hold out, or nothing if it has neither."""
     group, time = (config.get("preprocessing", {}).get(key) for key in ("group", "time"))
     if is_warm:
-        return f"The earlier model may have trained on the held-out values of {quote(group)}, so for new ones these scores may flatter." * bool(group)
+        return (
+            f"The earlier model may have trained on the held-out values of {quote(group)}, so for new ones "
+            "these scores may flatter." * bool(group)
+        )
     parts = [f"later by {quote(time)}"] * bool(time) + [f"of unseen values of {quote(group)}"] * bool(group)
     return f"Held-out rows are {' and '.join(parts)}." if parts else ""
 
@@ -57,7 +60,9 @@ def difference_sentence(output: str, own: Mapping[str, Any], names: Sequence[str
         f"On {own['rows']:,} rows, the {own['metric']} of {quote(output)} is {first} for {names[0]} and "
         f"{second} for {names[1]}."
     )
-    if losses := own.get("losses"):  # A model can rank as well as another, and be far off in its probabilities.
+    if losses := own.get(
+        "losses"
+    ):  # A model can rank as well as another, and be far off in its probabilities.
         scores += f" Their losses are {figure(number(losses[0]))} and {figure(number(losses[1]))}."
     if not own["difference"]:
         return scores

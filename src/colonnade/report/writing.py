@@ -66,7 +66,7 @@ class Report:
         `which` names the rows of `source` in words, for the page.
         """
         found, compute = self.findings, compute.within(SOLO)
-        with _survived("The report has no explanations"):
+        with survived("The report has no explanations"):
             self.folder.importance.unlink(missing_ok=True)  # An older one would pass for this one.
             pipeline = self.model.pipeline(compute, source, PredictOptions(truths=True))
             found.importance, found.explained_on = importance(pipeline, SEED), which
@@ -77,7 +77,7 @@ class Report:
 
     def write(self) -> None:
         """Write the page. If that fails, warn, and remove any older page."""
-        with _survived(f"{self.folder.report} was not written"):
+        with survived(f"{self.folder.report} was not written"):
             write_report(self.findings, self.folder.report)
             return
         with suppress(OSError):  # An older one would pass for this one.
@@ -85,7 +85,8 @@ class Report:
 
 
 @contextmanager
-def _survived(what: str) -> Iterator[None]:
+def survived(what: str) -> Iterator[None]:
+    """Log a failure within the block as a warning that begins with `what`, and go on."""
     try:
         yield
     except Exception as error:
@@ -98,14 +99,14 @@ def write_explanation(folder: RunFolder, model: FittedModel, importance: dict[st
     with hold_folder(folder.path):
         write_json(folder.importance, importance)
         found = Findings(folder.path.name, model.config.to_dict(), importance=importance, explained_on=table)
-        _write_page(folder, "explanation", partial(write_report, found))
+        write_signed(folder, "explanation", partial(write_report, found))
 
 
 def write_drift_report(folder: RunFolder, found: dict[str, Any], source: Source) -> None:
     """Write drift.json and its page."""
     with hold_folder(folder.path):
         _write_beside(folder.path / "drift.json", found, source)
-        _write_page(folder, "drift", partial(write_drift, found, source.name))
+        write_signed(folder, "drift", partial(write_drift, found, source.name))
 
 
 def write_two_models(
@@ -123,13 +124,15 @@ def write_two_models(
     verdicts = [difference_sentence(output, own, list(models)) for output, own in found.items()]
     with hold_folder(folder.path):
         _write_beside(folder.path / "comparison.json", found, source)
-        _write_page(folder, "comparison", partial(write_comparison, runs, verdicts=verdicts))
+        write_signed(folder, "comparison", partial(write_comparison, runs, verdicts=verdicts))
 
 
-def _write_page(folder: RunFolder, job: str, write: Callable[[Path], None]) -> None:
+def write_signed(folder: RunFolder, job: str, write: Callable[[Path], None]) -> None:
+    """Have a job's page written where it replaces no other report, and sign it as that job's."""
     write(path := folder.page_for(job))
-    with path.open("ab") as page:
-        page.write(folder.signature(job))
+    if path.is_file():
+        with path.open("ab") as page:
+            page.write(folder.signature(job))
 
 
 def _write_beside(path: Path, found: dict[str, Any], source: Source) -> None:

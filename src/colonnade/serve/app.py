@@ -3,6 +3,7 @@
 import json
 import logging
 import time
+from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
@@ -31,25 +32,26 @@ MAX_NOTICES = 10
 _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=values.text).encode
 
 
-class Predict:
-    """The route /predict or /batch_predict, as a bare ASGI app.
+class JsonRoute(ABC):
+    """A route as a bare ASGI app, since FastAPI's own handling would cost more than a prediction."""
 
-    FastAPI's own handling of a request would cost more than its prediction.
-    """
+    def __init__(self, path: str, capacity: Capacity, metrics: Metrics) -> None:
+        self.path, self.capacity, self.metrics = path, capacity, metrics
 
-    def __init__(self, path: str, batcher: Batcher, capacity: Capacity, metrics: Metrics) -> None:
-        self.path, self.many = path, path == "/batch_predict"
-        self.batcher, self.answerer = batcher, batcher.answerer
-        self.capacity, self.metrics = capacity, metrics
+    @abstractmethod
+    async def answer(
+        self, headers: dict[bytes, bytes], admission: Admission, receive: Receive
+    ) -> tuple[Any, list[str]]:
+        """Return the answer's content, and the notices for its header."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         start, headers = time.perf_counter(), [(b"content-type", b"application/json")]
         try:
             with Admission(self.capacity) as admission:
-                content, oddities = await self._answer(dict(scope["headers"]), admission, receive)
+                content, notices = await self.answer(dict(scope["headers"]), admission, receive)
             status, body = 200, _encode(content).encode()
-            if oddities and (notices := _notices(oddities)):
-                headers.append((b"colonnade-notices", _encode(notices).encode()))
+            if notices:
+                headers.append((b"colonnade-notices", _encode(notices[:MAX_NOTICES]).encode()))
         except Exception as error:
             status, message = _failure(error)
             body = _encode({"error": message}).encode()
@@ -59,9 +61,17 @@ class Predict:
         await send({"type": "http.response.start", "status": status, "headers": headers})
         await send({"type": "http.response.body", "body": body})
 
-    async def _answer(
+
+class Predict(JsonRoute):
+    """The route /predict or /batch_predict."""
+
+    def __init__(self, path: str, batcher: Batcher, capacity: Capacity, metrics: Metrics) -> None:
+        super().__init__(path, capacity, metrics)
+        self.batcher, self.answerer, self.many = batcher, batcher.answerer, path == "/batch_predict"
+
+    async def answer(
         self, headers: dict[bytes, bytes], admission: Admission, receive: Receive
-    ) -> tuple[Any, list[Oddity]]:
+    ) -> tuple[Any, list[str]]:
         body = await admission.body(receive, int(headers.get(b"content-length", 0)))
         content_type = headers.get(b"content-type", b"").decode("latin-1")
         form = bodies.is_form(body, content_type)
@@ -69,12 +79,14 @@ class Predict:
         outputs = self.answerer.outputs
         if not self.many:
             answers, oddities = await self.batcher.predict([self.answerer.row(given)], len(body))
-            return dict(zip(outputs, answers[0], strict=True)), oddities
+            return dict(zip(outputs, answers[0], strict=True)), _notices(oddities)
         rows = self._rows(bodies.form_rows(given) if form else given)
         answers, oddities = await self.batcher.predict(rows, len(body)) if rows else ([], [])
         if form:
-            return {"index": list(range(len(answers))), "columns": outputs, "data": answers}, oddities
-        return [dict(zip(outputs, answer, strict=True)) for answer in answers], oddities
+            return {"index": list(range(len(answers))), "columns": outputs, "data": answers}, _notices(
+                oddities
+            )
+        return [dict(zip(outputs, answer, strict=True)) for answer in answers], _notices(oddities)
 
     def _rows(self, given: Any) -> list[Row]:
         bodies.check_rows(given)
@@ -89,9 +101,7 @@ class Predict:
 
 def _notices(oddities: list[Oddity]) -> list[str]:
     """Word the odd cells for the answer's header. A cell that was sent as null is no news to the sender."""
-    return [f"{name[:60]}: {kind}" for name, kind in dict.fromkeys(oddities) if kind != "missing"][
-        :MAX_NOTICES
-    ]
+    return [f"{name[:60]}: {kind}" for name, kind in dict.fromkeys(oddities) if kind != "missing"]
 
 
 def _failure(error: Exception) -> tuple[int, str]:
@@ -103,6 +113,24 @@ def _failure(error: Exception) -> tuple[int, str]:
         return 422, str(error)
     logger.error("A request failed in the model.", exc_info=error)
     return 500, "The model failed on this request. The server's log has the cause."
+
+
+def plain_app(metrics: Metrics, api_key: str | None, lifespan: Any = None) -> FastAPI:
+    """Build an app with the routes that every server has, behind the key if there is one."""
+    # FastAPI's own pages load their scripts from other hosts.
+    app = FastAPI(title="Colonnade", version=__version__, docs_url=None, redoc_url=None, lifespan=lifespan)
+
+    @app.get("/health", summary="Whether the server answers")
+    async def health() -> Response:
+        return Response(b'{"status":"ok"}', media_type="application/json")
+
+    @app.get("/metrics", summary="Prometheus metrics", response_class=Response)
+    async def prometheus() -> Response:
+        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    if api_key is not None:
+        app.add_middleware(RequireKey, key=api_key)
+    return app
 
 
 def create_app(pipeline: Pipeline, capacity: Capacity, api_key: str | None) -> FastAPI:
@@ -125,17 +153,7 @@ def create_app(pipeline: Pipeline, capacity: Capacity, api_key: str | None) -> F
         with thread:
             yield
 
-    # FastAPI's own pages load their scripts from other hosts.
-    app = FastAPI(title="Colonnade", version=__version__, docs_url=None, redoc_url=None, lifespan=lifespan)
-
-    @app.get("/health", summary="Whether the server answers")
-    async def health() -> Response:
-        return Response(b'{"status":"ok"}', media_type="application/json")
-
-    @app.get("/metrics", summary="Prometheus metrics", response_class=Response)
-    async def prometheus() -> Response:
-        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
-
+    app = plain_app(metrics, api_key, lifespan)
     schema.describe(app.openapi(), answerer, api_key is not None)
     document = app.openapi()
     app.openapi = lambda: document  # type: ignore[method-assign]
@@ -146,6 +164,4 @@ def create_app(pipeline: Pipeline, capacity: Capacity, api_key: str | None) -> F
 
     for path in ("/batch_predict", "/predict"):
         app.router.routes.insert(0, Route(path, Predict(path, batcher, capacity, metrics), methods=["POST"]))
-    if api_key is not None:
-        app.add_middleware(RequireKey, key=api_key)
     return app

@@ -11,18 +11,21 @@ from pyspark.sql import DataFrame, functions, types
 
 from colonnade.errors import DataError, ModelError, quote
 from colonnade.features.windows import views
+from colonnade.forecasting.forecaster import Forecaster
+from colonnade.forecasting.saved import open_model, save_model
 from colonnade.model import Model
 from colonnade.predict.fitted import FittedModel
 from colonnade.predict.predictor import Compute
 from colonnade.spark import columns
 from colonnade.spark.broadcast import Sender
+from colonnade.spark.forecasts import forecast
 from colonnade.spark.params import HasReading, HasUseGpu, param
 from colonnade.spark.persistence import Files, Saved
 from colonnade.spark.sampling import first_rows
 from colonnade.spark.scoring import Scorer, merged_statistics
 from colonnade.spark.wording import naming_params
-from colonnade.storage.load import from_files, load
-from colonnade.storage.save import save, to_files
+from colonnade.storage.load import ONLY_FORECASTS, from_files
+from colonnade.storage.save import to_files
 from colonnade.tables.batches import to_bytes
 from colonnade.tables.options import read_options
 
@@ -44,7 +47,7 @@ class SparkModel(ml.Model, HasUseGpu, HasReading, Saved):
     statistics: dict[str, Any] | None = None  # Of the training, where it comes from `fit`.
 
     @classmethod
-    def _of(cls, fitted: FittedModel, statistics: dict[str, Any] | None = None) -> Self:
+    def _of(cls, fitted: FittedModel | Forecaster, statistics: dict[str, Any] | None = None) -> Self:
         model = cls()
         model._sender, model.statistics = Sender(fitted), statistics
         return model
@@ -59,7 +62,7 @@ class SparkModel(ml.Model, HasUseGpu, HasReading, Saved):
         Returns:
             The model as a Spark stage.
         """
-        return cls._of(load(path))
+        return cls._of(open_model(path))
 
     def saveToLocal(self, path: str | os.PathLike[str]) -> None:
         """Write an ordinary model folder, which `colonnade.Model.load` and the commands open.
@@ -67,11 +70,11 @@ class SparkModel(ml.Model, HasUseGpu, HasReading, Saved):
         Args:
             path: The folder, on the driver's disk.
         """
-        save(self._fitted, path)
+        save_model(self._held, path)
 
     def toLocal(self) -> Model:
         """Return a copy of the model as a `colonnade.Model`, for use without Spark."""
-        return Model(self._from_files(self._files(), "the model")._fitted)
+        return Model(self._from_files(self._files(), "the model")._held)
 
     def getInterval(self) -> float | None:
         """Return the share of true values that the bounds should hold, or None for no bounds."""
@@ -86,14 +89,20 @@ class SparkModel(ml.Model, HasUseGpu, HasReading, Saved):
         return self.setParams(interval=value)
 
     def _files(self) -> Files:
-        return to_files(self._fitted)
+        return to_files(self._held, save_model)
 
     @classmethod
     def _from_files(cls, files: Files, path: str) -> Self:
-        return cls._of(from_files(files, path))
+        return cls._of(from_files(files, path, open_model))
 
     @property
     def _fitted(self) -> FittedModel:
+        if isinstance(held := self._held, Forecaster):
+            raise ModelError(f"This model {ONLY_FORECASTS}")
+        return held
+
+    @property
+    def _held(self) -> FittedModel | Forecaster:
         if self._sender is None:
             raise ModelError("This SparkModel is empty. Get one from Estimator.fit, load or loadFromLocal.")
         return self._sender.value
@@ -140,6 +149,27 @@ class SparkModel(ml.Model, HasUseGpu, HasReading, Saved):
             scorer.evaluate, "state binary"
         )
         return merged_statistics(pipeline, [row[0] for row in rows.collect()])
+
+    @naming_params()
+    def forecast(self, dataset: DataFrame, horizon: int | None = None) -> DataFrame:
+        """Forecast each series of a DataFrame, on the executors, with a model trained with a horizon.
+
+        Args:
+            dataset: The history, in any order. Rows whose target is null give the known columns' future.
+            horizon: How many steps. By default, as many as the model was trained for.
+
+        Returns:
+            The rows that `Model.forecast` gives, in no order.
+        """
+        columns.check_frame(dataset, "SparkModel.forecast")
+        if not isinstance(model := self._held, Forecaster):
+            raise ModelError(
+                "This model wasn't trained with --time and --horizon. For its answer to each row, use "
+                "transform."
+            )
+        assert self._sender is not None
+        sent = self._sender.broadcast_model(dataset.sparkSession)
+        return forecast(model, sent, dataset, horizon, self.getInterval(), read_options(self.getReading()))
 
     def _names(self, dataset: DataFrame, truths: bool) -> list[str]:
         config = self._fitted.config

@@ -13,6 +13,7 @@ from colonnade.version import __version__
 
 MANIFEST, CONFIG, FEATURES, WEIGHTS = "manifest.json", "config.json", "features.json", "weights.safetensors"
 REQUESTED, PROFILE, GRAPH = "requested_config.json", "profile.json", "graph.onnx"
+FORECASTER = "forecaster"  # The `kind` in the manifest of a model that was trained with a horizon.
 BLEND, LEARNERS = "blend.json", "learners.safetensors"
 FILES = (
     CONFIG,
@@ -71,6 +72,14 @@ def locate(path: str | os.PathLike[str]) -> Path:
 def read_manifest(folder: Path) -> Any:
     """Return the value of a model's manifest, unchecked."""
     return json.loads((folder / MANIFEST).read_bytes())
+
+
+def is_forecaster(path: str | os.PathLike[str]) -> bool:
+    """Return whether this is the folder of a forecaster or of its run. Opening it reports any damage."""
+    try:
+        return read_manifest(locate(path)).get("kind") == FORECASTER
+    except (ModelError, OSError, ValueError, AttributeError, RecursionError):
+        return False
 
 
 def read_contents(folder: Path) -> Contents:

@@ -1,7 +1,9 @@
 """Opening a saved model. No code from its folder is run."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
@@ -28,6 +30,7 @@ from colonnade.storage.folder import (
     WEIGHTS,
     Contents,
     damaged,
+    is_forecaster,
     locate,
     read_contents,
     read_manifest,
@@ -35,12 +38,18 @@ from colonnade.storage.folder import (
 from colonnade.storage.migrate import migrate
 from colonnade.system.temporary import temporary_folder
 
+ONLY_FORECASTS = (
+    "forecasts whole series, and has no answer for a single row. Use forecast, evaluate or serve."
+)
+
 
 def load(path: str | os.PathLike[str]) -> FittedModel:
     """Open the model in a folder or in its run's folder, or that of a config file which needs no training."""
     if Path(path).suffix.lower() in (".yaml", ".yml") and Path(path).expanduser().is_file():
         return untrained(resolve(path))
     folder, has_plugins = locate(path), False
+    if is_forecaster(folder):
+        raise ModelError(f"The model in {folder} {ONLY_FORECASTS}")
     try:
         contents = read_contents(folder)
         has_plugins = bool(contents.manifest["plugins"])
@@ -122,12 +131,12 @@ def untrained(config: Config) -> FittedModel:
     return FittedModel(config, layout, config.to_dict(), plugins=config.plugins(), _learned=learned)
 
 
-def from_files(files: dict[str, bytes], origin: str) -> FittedModel:
+def from_files(files: dict[str, bytes], origin: str, read: Callable[[Path], Any] = load) -> Any:
     """Open a model from the contents of its files, by name. Errors call their folder `origin`."""
     with temporary_folder() as folder:
         for name in files.keys() & {MANIFEST, *FILES}:
             Path(folder, name).write_bytes(files[name])
         try:
-            return load(folder)
+            return read(Path(folder))
         except ModelError as error:
             raise ModelError(str(error).replace(str(folder), origin)) from error

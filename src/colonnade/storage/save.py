@@ -4,6 +4,7 @@ import copyreg
 import json
 import os
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -55,11 +56,11 @@ def save(model: FittedModel, path: str | os.PathLike[str]) -> None:
     folder = Path(path).expanduser()
     check_replaceable(folder)
     with atomic_folder(folder) as temporary:
-        _write(temporary / CONFIG, model.config.to_dict())
-        _write(temporary / REQUESTED, model.requested)
+        write_document(temporary / CONFIG, model.config.to_dict())
+        write_document(temporary / REQUESTED, model.requested)
         try:
-            _write(temporary / FEATURES, model.layout.state(), indent=None)
-            _write(temporary / PROFILE, model.profile, indent=None)
+            write_document(temporary / FEATURES, model.layout.state(), indent=None)
+            write_document(temporary / PROFILE, model.profile, indent=None)
         except (TypeError, ValueError) as error:
             raise ComponentError(
                 f"A feature type's state() must be plain, finite JSON values: {error}."
@@ -70,16 +71,16 @@ def save(model: FittedModel, path: str | os.PathLike[str]) -> None:
             (temporary / GRAPH).write_bytes(graph.content)
         if model.blend:
             document, arrays = model.blend.to_saved()
-            _write(temporary / BLEND, document)
+            write_document(temporary / BLEND, document)
             (temporary / LEARNERS).write_bytes(safetensors.numpy.save(arrays))
         checksums = {name: checksum(temporary / name) for name in FILES if (temporary / name).exists()}
-        _write(temporary / MANIFEST, _manifest(model, checksums))
+        write_document(temporary / MANIFEST, _manifest(model, checksums))
 
 
-def to_files(model: FittedModel) -> dict[str, bytes]:
+def to_files(model: Any, write: Callable[[Any, Path], None] = save) -> dict[str, bytes]:
     """Return the contents of the model's files, by name."""
     with temporary_folder() as folder:
-        save(model, Path(folder, "model"))
+        write(model, Path(folder, "model"))
         return {path.name: path.read_bytes() for path in Path(folder, "model").iterdir()}
 
 
@@ -87,7 +88,8 @@ def to_files(model: FittedModel) -> dict[str, bytes]:
 copyreg.pickle(FittedModel, lambda model: (from_files, (to_files(model), "the model that was sent")))
 
 
-def _write(path: Path, value: Any, indent: int | None = 1) -> None:
+def write_document(path: Path, value: Any, indent: int | None = 1) -> None:
+    """Write one of a model's JSON files, with the same bytes on every system."""
     path.write_text(json.dumps(value, indent=indent, allow_nan=False) + "\n", encoding="ascii", newline="\n")
 
 

@@ -1,4 +1,4 @@
-"""A table's clock: reading its times, finding the step between them, and counting steps in either direction."""
+"""A table's clock: reading its times, finding the step between them, and counting steps."""
 
 import re
 from dataclasses import dataclass
@@ -65,7 +65,13 @@ class Times:
     convention: dict[str, Any] | None = None
 
     @classmethod
-    def read(cls, source: Source, column: str, trained: dict[str, Any] | None = None, date_format: str | None = None) -> Self:
+    def read(
+        cls,
+        source: Source,
+        column: str,
+        trained: dict[str, Any] | None = None,
+        date_format: str | None = None,
+    ) -> Self:
         """Read a column, or raise a `DataError` at the first cell that is no time."""
         kind = source.schema_of(source.locate([column])).types[0]
         period = None if date_format else _period(source, column)
@@ -79,14 +85,20 @@ class Times:
             if not np.isfinite(own).all():
                 first = int(np.isfinite(own).argmin())
                 raise DataError(
-                    f"{source.name}, row {batch.rows[first] + 1}, column {quote(column)}: --time needs a date or a number in every row, but this one has {quote(cells[first].as_py())}. Name another column, or mend the cell."
+                    f"{source.name}, row {batch.rows[first] + 1}, column {quote(column)}: --time needs a "
+                    f"date or a number in every row, but this one has {quote(cells[first].as_py())}. Name "
+                    "another column, or mend the cell."
                 )
             local = _without_zone(cells) if spelling and are_dates else None
-            values.append(own if local is None or spelling is None else spelling.parse(local, batch.rows).values)
+            values.append(
+                own if local is None or spelling is None else spelling.parse(local, batch.rows).values
+            )
             shifts.append(np.zeros(0) if local is None else values[-1] - own)
         times, zones = np.concatenate(values), np.concatenate(shifts)
         convention = spelling.first.convention() if spelling else None
-        return cls(times, kind, are_dates, zones if 0 < len(zones) == len(times) else None, period, convention)
+        return cls(
+            times, kind, are_dates, zones if 0 < len(zones) == len(times) else None, period, convention
+        )
 
     @property
     def absolute(self) -> Floats:
@@ -103,8 +115,15 @@ class Times:
         if self.period:
             parts = {name: own.astype(np.int64).tolist() for name, own in calendar(values).items()}
             rows = zip(parts["year"], parts["month"], parts["day"], strict=True)
-            texts = pa.array([self.period.format(year=y, month=m, day=d, quarter=(m + 2) // 3) for y, m, d in rows], pa.string())
-            return texts if not self.period.format(year=1, month=1, day=1, quarter=1).isdigit() else texts.cast(pa.int64() if is_text else self.kind)
+            texts = pa.array(
+                [self.period.format(year=y, month=m, day=d, quarter=(m + 2) // 3) for y, m, d in rows],
+                pa.string(),
+            )
+            return (
+                texts
+                if not self.period.format(year=1, month=1, day=1, quarter=1).isdigit()
+                else texts.cast(pa.int64() if is_text else self.kind)
+            )
         if not self.are_dates:
             whole = clock.size == round(clock.size) and (self.values == self.values.round()).all()
             return pa.array(values.round().astype(np.int64) if whole else values.round(9))
@@ -123,7 +142,14 @@ def _period(source: Source, column: str) -> str | None:
     if not (cells.type.id in TEXT or pa.types.is_integer(cells.type)):
         return None
     texts = [str(each).strip() for each in cells.to_pylist() if each is not None and str(each).strip()]
-    return next((form for form, pattern in _PERIODS.items() if texts and all(re.fullmatch(pattern, each) for each in texts)), None)
+    return next(
+        (
+            form
+            for form, pattern in _PERIODS.items()
+            if texts and all(re.fullmatch(pattern, each) for each in texts)
+        ),
+        None,
+    )
 
 
 def _read_periods(cells: pa.Array, period: str) -> Floats:
@@ -195,23 +221,44 @@ class Clock:
             return None
         gaps = np.diff(values)[follows]
         if not times.are_dates:
-            return cls("number", _usual(np.array([float(f"{each:.6g}") for each in np.unique(gaps)])[np.unique(gaps, return_inverse=True)[1]]))
+            return cls(
+                "number",
+                _usual(
+                    np.array([float(f"{each:.6g}") for each in np.unique(gaps)])[
+                        np.unique(gaps, return_inverse=True)[1]
+                    ]
+                ),
+            )
         if np.quantile(gaps, 0.25, method="lower") < 22 * 3600:
             usual = float(np.median(gaps))
             rounding = 60 if usual >= 240 else 1 if usual >= 1 else 1e-3  # A logger's times jitter.
             return cls("second", _usual(np.maximum(np.rint(gaps / rounding), 1) * rounding))
         days, apart = values // DAY, np.rint(gaps / DAY)
         months, usual = _months(days), _usual(apart)
-        anchors = [each for each in ("last day", "last workday", "first workday") if (days == _day_in(months, each)).mean() > 0.9]
+        anchors = [
+            each
+            for each in ("last day", "last workday", "first workday")
+            if (days == _day_in(months, each)).mean() > 0.9
+        ]
         same_day = np.ptp(days - _first_days(months)) == 0
-        if apart.min() >= 25 and (anchors or same_day or (apart % usual).any()) and np.diff(months)[follows].all():
-            return cls("month", _usual(np.diff(months)[follows]), anchor="same day" if same_day and anchors[:1] != ["last day"] else [*anchors, "same day"][0])
+        if (
+            apart.min() >= 25
+            and (anchors or same_day or (apart % usual).any())
+            and np.diff(months)[follows].all()
+        ):
+            return cls(
+                "month",
+                _usual(np.diff(months)[follows]),
+                anchor="same day" if same_day and anchors[:1] != ["last day"] else [*anchors, "same day"][0],
+            )
         distinct = np.unique(days)
         weekdays = "".join(str(int(each in (distinct + 3) % 7)) for each in range(7))
         is_plain = len(distinct) >= (8 if weekdays in (WORKDAYS, "1111110") else 40)
-        return cls("day", 1, weekdays) if usual < 7 and weekdays != EVERY_DAY and is_plain else cls("day", usual)
+        return (
+            cls("day", 1, weekdays) if usual < 7 and weekdays != EVERY_DAY and is_plain else cls("day", usual)
+        )
 
-    def floored(self, values: Floats) -> Floats:
+    def floored(self, values: Floats) -> NDArray[Any]:
         """Return the start of the step that each time lies in. Weeks start on Monday."""
         if self.unit == "month":
             return _first_days(_months(values // DAY) // self.size * self.size) * float(DAY)
@@ -231,13 +278,15 @@ class Clock:
         counted = np.busday_count(np.minimum(first, last), np.maximum(first, last), self.weekdays)
         return np.sign(days) * counted + 0.5 * ~np.is_busday(last, self.weekdays)
 
-    def later(self, start: Floats, steps: NDArray[Any]) -> Floats:
+    def later(self, start: Floats, steps: NDArray[Any]) -> NDArray[Any]:
         """Return the times that lie so many steps after each start, or before it."""
         if self.unit in ("number", "second") or (self.unit == "day" and self.weekdays == EVERY_DAY):
             return start + steps * self.size * (DAY if self.unit == "day" else 1)
         days, rest = np.divmod(start, DAY)
         if self.unit == "day":
-            return np.busday_offset(_dates(days), steps, "backward", self.weekdays).astype(np.int64) * DAY + rest
+            return (
+                np.busday_offset(_dates(days), steps, "backward", self.weekdays).astype(np.int64) * DAY + rest
+            )
         months = (_months(days) + steps * self.size).astype(np.int64)
         if self.anchor != "same day":
             return _day_in(months, self.anchor) * DAY + rest
@@ -258,15 +307,29 @@ class Clock:
 
     def __str__(self) -> str:
         if self.weekdays != EVERY_DAY:
-            return "a business day" if self.weekdays == WORKDAYS else f"a day, on {self.weekdays.count('1')} days a week"
-        sizes = [(size, name) for name, (unit, size) in STEPS.items() if unit == self.unit and self.size % size == 0]
+            return (
+                "a business day"
+                if self.weekdays == WORKDAYS
+                else f"a day, on {self.weekdays.count('1')} days a week"
+            )
+        sizes = [
+            (size, name)
+            for name, (unit, size) in STEPS.items()
+            if unit == self.unit and self.size % size == 0
+        ]
         size, name = max(sizes, default=(1, "second" * (self.unit == "second")))
         count = self.size / size
-        return f"{'an' if name == 'hour' else 'a'} {name}" if count == 1 and name else f"{count:g} {name}{'s' * bool(name)}".strip()
+        return (
+            f"{'an' if name == 'hour' else 'a'} {name}"
+            if count == 1 and name
+            else f"{count:g} {name}{'s' * bool(name)}".strip()
+        )
 
 
 def _usual(gaps: NDArray[Any]) -> float:
     """Return the commonest gap, or a smaller one of which it is a multiple, where most steps are skipped."""
     distinct, counts = np.unique(gaps, return_counts=True)
     ratios = distinct[counts.argmax()] / distinct
-    return float(distinct[(np.abs(ratios - ratios.round()) < 1e-6) & (ratios > 0.5) & (counts >= counts.max() / 4)][0])
+    return float(
+        distinct[(np.abs(ratios - ratios.round()) < 1e-6) & (ratios > 0.5) & (counts >= counts.max() / 4)][0]
+    )

@@ -48,7 +48,9 @@ def read_groups(source: Source, column: str) -> Keys:
     return np.concatenate([np.zeros(0, np.int64), *found])
 
 
-def ordered_spelling(source: Source, column: str, date_format: str | None = None, trained: dict[str, Any] | None = None) -> Spelling | None:
+def ordered_spelling(
+    source: Source, column: str, date_format: str | None = None, trained: dict[str, Any] | None = None
+) -> Spelling | None:
     """Return what reads a column as numbers, or else as dates. For a column of anything else, return None."""
     [name] = source.locate([column])
     evidence = Evidence(whole_table(source), [name])

@@ -62,7 +62,8 @@ def can_blend(config: Config, layout: Layout, rows: int) -> bool:
         )
     if rows < FEWEST_ROWS:
         raise DataError(
-            f"There are {rows} rows to train on, too few rows for folds. Give more. Only the network learns from under {FEWEST_ROWS}."
+            f"There are {rows} rows to train on, too few rows for folds. Give more. Only the network learns "
+            f"from under {FEWEST_ROWS}."
         )
     return True
 

@@ -16,6 +16,7 @@ from colonnade.features.base import FeatureType
 from colonnade.features.layout import Layout
 from colonnade.features.profile import profile_of
 from colonnade.features.reader import Reader, check_matched
+from colonnade.features.types.timeseries import Timeseries, usual_changes
 from colonnade.learners.shared_cache import GROUP, WEIGHT, SharedCache, array_name
 from colonnade.metrics.accumulator import Accumulator
 from colonnade.predict.batch_sizes import read_rows
@@ -31,6 +32,7 @@ from colonnade.tables.ragged import Ragged
 from colonnade.tables.source import Batch, Source
 from colonnade.tables.spelling import Spelling
 
+LEAST_EVENING = 1e-6
 PAIRED_ROWS, ROWS_OF_A_GROUP = 20_000, 100
 
 
@@ -138,6 +140,22 @@ class TrainingRows:
         notes = {name: column.notes for name, column in reader.columns.items()}
         return profile_of(self.layout, self.total - self.dropped, own, notes)
 
+    def _evening(self, inputs: dict[str, Any]) -> NDArray[np.float64] | None:
+        """For several series, return weights under which a small one's errors count as a large one's do."""
+        forecast = {each.view.column for each in self.layout.outputs if each.view}
+        for feature in self.layout.inputs if self.config.preprocessing.series_column else ():
+            if (
+                isinstance(feature, Timeseries)
+                and feature.view
+                and feature.view.column in forecast
+                and feature.size == 1
+                and feature.format_version >= 2
+            ):
+                window = inputs[self.layout.places[feature.name][0]]
+                changes = np.maximum(usual_changes(window) / feature.change[0], 1)
+                return np.where(window.lengths > 2, 1 / np.square(changes), LEAST_EVENING).clip(LEAST_EVENING)
+        return None
+
     def encode(self, cache: Cache, training: bool) -> SharedCache:
         """Encode the rows into `cache`. Unless they are `training` rows, `drop_row` leaves none out."""
         named = self.config.preprocessing.group
@@ -147,6 +165,8 @@ class TrainingRows:
         for batch, cells, weights, counts in self._batches(reader, "Encoding", drops=training):
             inputs = reader.inputs(self.layout, batch, cells)
             self.layout.measure(inputs)
+            if (evening := self._evening(inputs)) is not None:
+                weights = evening if weights is None else weights * evening
             arrays: Arrays = {array_name("input", key): array for key, array in inputs.items()}
             for feature in self.layout.outputs:
                 name = feature.name

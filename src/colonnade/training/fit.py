@@ -182,7 +182,9 @@ def prepare(config: Config, encoded: EncodedTables, options: TrainingOptions, ca
     epoch_rows = rebalanced(cache, layout.outputs[0].name, config.preprocessing, options.seed)
     if config.blends:
         # A second fit with one fold must hold no row out, so copies of some stand in as its validation rows.
-        is_single = chosen and (deadline_of(config, options) < math.inf or fold_count(config, cache.rows, False) == 1)
+        is_single = chosen and (
+            deadline_of(config, options) < math.inf or fold_count(config, cache.rows, False) == 1
+        )
         sample = Sample.take(config, layout, cache, cache if is_single else validation_cache, options.seed)
     if chosen:
         config = chosen.config
@@ -221,9 +223,7 @@ def prepare(config: Config, encoded: EncodedTables, options: TrainingOptions, ca
         "held_out_by_each_member": folds.shape[1],
     }
     kept = (chosen.blend, chosen.lined) if chosen else ({}, [])
-    blending = (
-        Blending(config, layout, sample, epoch_rows, options.runtime.group, *kept) if sample else None
-    )
+    blending = Blending(config, layout, sample, epoch_rows, options.runtime.group, *kept) if sample else None
     return Prepared(
         network, batches, held_out, identity, rows, list(dict.fromkeys(encoded.notices)), blending
     )

@@ -183,7 +183,10 @@ def _two_ways(config: Config, source: Source, seed: int) -> list[tuple[Config, T
     is_held = hash_rows(np.arange(rows), seed, "random rows") / 2.0**64 < HELD_OUT_SHARE
     at_random = np.where((apart == TRAINING) & is_held, VALIDATION, apart).astype(np.int8)
     known.hold_out(apart, VALIDATION, HELD_OUT_SHARE, seed)
-    usual, honest = ((config, Tables(Subset(source, each, TRAINING), Subset(source, each, VALIDATION))) for each in (at_random, apart))
+    usual, honest = (
+        (config, Tables(Subset(source, each, TRAINING), Subset(source, each, VALIDATION)))
+        for each in (at_random, apart)
+    )
     return [in_folds if rows <= FOLDED_ROWS else usual, honest]
 
 

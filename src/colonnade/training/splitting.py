@@ -223,28 +223,33 @@ def _along_time(given: Tables, windows: Windows, seed: int, own_folds: bool, nee
     """Neighbouring rows share most of their values, so rows are held out in whole stretches."""
     source, config = windows.source, windows.config
     split, column = config.preprocessing.split, config.preprocessing.series_column
-    series, horizon = series_of(source, column), max(view.ahead for view in windows.views.values())
+    placed, horizon = windows.placed, max(view.ahead for view in windows.views.values())
+    series = placed.series[placed.cells[placed.order]] if placed else series_of(source, column)
+    order = placed.order if placed else np.arange(len(series))
     validation = VALIDATION_SHARE if given.validation is None else 0.0
     if split is None:
         test = TEST_SHARE if needs_test and given.test is None else 0.0
-        return in_order(series, [1 - validation - test, validation, test], horizon)
+        return in_order(series, [1 - validation - test, validation, test], horizon)[np.argsort(order)]
     if split.type in ("random", "stratify") or (split.type == "hash" and split.column != column):
         raise ConfigError(
             f"preprocessing.split: a {split.type} split would put a held-out row's values in the windows and "
             "horizons of the training rows around it. Remove it to hold out the last rows, or set its type "
             "to ordered, datetime or fixed, or to hash on the series_column."
         )
-    parts = divide(source, config.preprocessing, seed, _date_format(config))
+    if split.type == "ordered":
+        parts = in_order(series, split.probabilities or ())
+    else:
+        parts = divide(source, config.preprocessing, seed, _date_format(config))[order]
     if split.type == "datetime" and (back := (parts[1:] < parts[:-1]) & (series[1:] == series[:-1])).any():
         raise DataError(
-            f"{source.name}, row {back.argmax() + 2}, column {quote(split.column)}: time goes back here. "
-            "Sort the rows by time, oldest first. If there are several series, set "
+            f"{source.name}, row {order[back.argmax() + 1] + 1}, column {quote(split.column)}: time goes "
+            "back here. Sort the rows by time, oldest first. If there are several series, set "
             "preprocessing.series_column."
         )
     if validation and own_folds and not (parts == VALIDATION).any():  # The members' folds are random rows.
         training = parts == TRAINING
         parts[training] = in_order(series[training], [1 - validation, validation, 0], horizon)
-    return parts
+    return parts[np.argsort(order)]
 
 
 def _check_horizons(tables: Tables, windows: Windows) -> None:

@@ -17,6 +17,7 @@ from colonnade.features.types.vector import BySize, Fill, Scaling, Vector, read_
 from colonnade.features.windows import View, is_window
 from colonnade.metrics.accumulator import Accumulator
 from colonnade.metrics.column_moments import BOUND, ColumnMoments
+from colonnade.metrics.histogram import Histogram
 from colonnade.registry import register_feature_type
 from colonnade.tables.parse.number_lists import parse_lists
 from colonnade.tables.parse.parsed import Context
@@ -29,6 +30,9 @@ Strategy = Annotated[
     Field(description="auto: a gap is the line between its neighbours."),
 ]
 Steps = Annotated[int | None, Field(ge=0, le=MAX_STEPS)]
+
+
+CALM_CELLS = 1024
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,7 @@ class SeriesStatistics(BySize):
         super().__init__()
         self.changes: dict[int, ColumnMoments] = defaultdict(ColumnMoments)
         self.limit, self.longest = limit, 1
+        self.calm = Histogram(CALM_CELLS)  # The usual change within each list that changes at all.
 
     def update(self, cells: Series) -> None:  # type: ignore[override]
         for channels in np.unique(cells.widths[(cells.lengths > 0) & (cells.widths > 0)]).tolist():
@@ -67,6 +72,8 @@ class SeriesStatistics(BySize):
             values = np.clip(steps.values, -BOUND, BOUND)
             self.moments[channels].update(values)
             self.changes[channels].update(np.diff(values, axis=0)[np.diff(steps.owners) == 0])
+            if channels == 1:
+                self.calm.update((sizes := usual_changes(steps.with_values(values[:, 0])))[sizes > 0])
             self.longest = max(self.longest, int(steps.lengths.max()))
 
     def merge(self, other: Self) -> None:
@@ -74,6 +81,7 @@ class SeriesStatistics(BySize):
         for channels, changes in other.changes.items():
             self.changes[channels].merge(changes)
         self.longest = max(self.longest, other.longest)
+        self.calm.merge(other.calm)
 
 
 @register_feature_type("timeseries")
@@ -148,6 +156,9 @@ class Timeseries(Vector):
         bounds = self.scaled(np.array([moments.minimum, moments.maximum]))
         self.lowest, self.highest = np.where(moments.count > 0, bounds, 0.0).tolist()
         change = np.hypot(changes.mean, changes.std) / self.spread
+        if self.window_size and self.size == 1 and self.format_version >= 2 and len(statistics.calm.values):
+            # A large series' changes would otherwise make a small one look flat.
+            change = np.minimum(change, 3 * statistics.calm.quantiles([0.05]) / self.spread)
         self.change = np.where(change > 1e-12, change, np.ones(self.size)).tolist()
 
     def _fit_output(self, statistics: "_Horizons") -> None:
@@ -209,6 +220,14 @@ class _Horizons(BySize):
         super().merge(other)
         self.steps.merge(other.steps)
         self.nested |= other.nested
+
+
+def usual_changes(steps: Ragged) -> NDArray[np.float64]:
+    """Return each row's mean absolute change from one step to the next, or 0 if it has none."""
+    changes, owners = np.abs(np.diff(steps.values.astype(np.float64))), steps.owners
+    counted = (np.diff(owners) == 0) & ~np.isnan(changes)
+    sums, counts = (np.bincount(owners[1:][counted], own, len(steps)) for own in (changes[counted], None))
+    return sums / np.maximum(counts, 1)
 
 
 def last(steps: Ragged, limit: int) -> Ragged:

@@ -83,11 +83,21 @@ def carried_over(
 def _check_may_grow(old: Any, new: Any, config: Config, beside: bool) -> None:
     """Refuse to make a binary output a category for a label that may be a typo, or where the model can't."""
     unknown = _unknown(old, new.keys)
-    rows, gained = sum(new.counts[at] for at in unknown), f"The binary output {quote(old.name)} has gained the label {quote(new.classes[unknown[0]])}"
+    rows, gained = (
+        sum(new.counts[at] for at in unknown),
+        f"The binary output {quote(old.name)} has gained the label {quote(new.classes[unknown[0]])}",
+    )
     if rows < FEWEST_ROWS:
-        raise DataError(f"{gained}, in {rows} of the new rows. If that is a typo, mend it. If it is a class, give at least {FEWEST_ROWS} rows of it.")
+        raise DataError(
+            f"{gained}, in {rows} of the new rows. If that is a typo, mend it. If it is a class, give at "
+            f"least {FEWEST_ROWS} rows of it."
+        )
     if not beside or any(each.monotonic for each in config.input_features):
-        why = "a category can't follow a rising or falling input" if beside else "this network has one logit for it"
+        why = (
+            "a category can't follow a rising or falling input"
+            if beside
+            else "this network has one logit for it"
+        )
         raise ConfigError(f"{gained}, but {why}. Mend those cells, or train anew.")
 
 
@@ -100,7 +110,8 @@ def _is_one_sided(old: Any, new: Any) -> bool:
         return False
     if (old.counts[only] / sum(old.counts)) ** rows < LEAST_CHANCE:
         raise DataError(
-            f"The output {quote(old.name)} is {quote(old.classes[only])} in all {rows:,} new rows, from which the model would learn to give no other answer. Give the new rows of every class."
+            f"The output {quote(old.name)} is {quote(old.classes[only])} in all {rows:,} new rows, from "
+            "which the model would learn to give no other answer. Give the new rows of every class."
         )
     return True
 

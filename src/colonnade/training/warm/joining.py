@@ -59,7 +59,11 @@ def joined(earlier: FittedModel, new: FittedModel, shares: Mapping[str, float], 
             if weight:
                 graph = _JoinedGraph(InputMatrix(layout))
                 shifts = _rarer(earlier.layout.outputs[at], output, share, rows)
-                logits = graph.earlier(earlier, new, at, shifts) if name == EARLIER else graph.op("Add", graph.logits(new, at), shifts)
+                logits = (
+                    graph.earlier(earlier, new, at, shifts)
+                    if name == EARLIER
+                    else graph.op("Add", graph.logits(new, at), shifts)
+                )
                 own.append(Part({"type": name}, weight, graph.state(logits, output.output_size)))
         parts[output.name] = own
     # The networks are within the graphs now, so the config must not ask for one.

@@ -100,17 +100,25 @@ def warm_start(earlier: FittedModel, config: Config, tables: Tables, options: Tr
         )
     if tables.validation is None:
         raise DataError(f"{tables.training.name} has too few rows to learn from and compare on. Give more.")
-    config, fixed, rows, one_sided = carried_over(earlier, config, tables.whole or tables.training, compute, beside)
+    config, fixed, rows, one_sided = carried_over(
+        earlier, config, tables.whole or tables.training, compute, beside
+    )
     options = replace(options, fixed=fixed, start=None if beside else earlier, origin=_digest(earlier))
     first = fit_first(config, tables, options)
     if first.statistics is None:
         return first
-    all_rows = rows + earlier.profile.get("rows_in_all", earlier.profile["rows"]) if earlier.profile else rows * USUAL_GROWTH
+    all_rows = (
+        rows + earlier.profile.get("rows_in_all", earlier.profile["rows"])
+        if earlier.profile
+        else rows * USUAL_GROWTH
+    )
     least = rows / all_rows
     most = min(max(rows / TRUSTED_ROWS, least), 1)
     shares = dict.fromkeys((each.name for each in config.output_features), most)
     if beside:
-        shares = _best_shares(earlier, first.model, rows, tables.validation, compute, np.linspace(least, most, 21))
+        shares = _best_shares(
+            earlier, first.model, rows, tables.validation, compute, np.linspace(least, most, 21)
+        )
     shares |= dict.fromkeys(one_sided, 0.0)
     final, statistics, _ = refit(first, config, tables, options)
     join: Any = partial(joined, rows=rows) if beside else averaged
