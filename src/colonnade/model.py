@@ -16,7 +16,7 @@ from colonnade.config.roles import Names, Roles, listed
 from colonnade.errors import ConfigError, ModelError, quote, require_torch, suggest
 from colonnade.features.windows import views, windowed
 from colonnade.forecasting.forecaster import Forecaster, check_interval, write_table
-from colonnade.forecasting.history import read_history
+from colonnade.forecasting.reading import read_history
 from colonnade.forecasting.saved import open_model, save_model
 from colonnade.forecasting.task import Effort, ForecastTask
 from colonnade.metrics.thresholds import check_costs
@@ -719,7 +719,7 @@ class Model:
         Returns:
             One row for each series and step, as `predict` returns its rows.
         """
-        from colonnade.forecasting.forecast import Forecast, like_kind
+        from colonnade.forecasting.window_configs import WindowForecast, like_kind
 
         if not (self._forecaster or (self._wanted and not self._fitted)):
             _refuse(
@@ -735,7 +735,9 @@ class Model:
                 pretrained=pretrained,
                 preset=preset,
             )
-            result = Forecast(self.fitted, self._compute, self._open(data, reading), horizon).run(output)
+            result = WindowForecast(self.fitted, self._compute, self._open(data, reading), horizon).run(
+                output
+            )
             return result if output is not None else like_kind(result, data)
         from colonnade.report.writing import write_signed
         from colonnade.training.forecast_runs import tell, write_page

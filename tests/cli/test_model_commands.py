@@ -62,7 +62,7 @@ def test_evaluate_prints_what_it_writes(run, using):
     out = run("evaluate", *using, "--output_directory", "out", "--save_predictions").out
     written = json.loads(Path("out/test_statistics.json").read_text())
     rows = [line.split() for line in out.splitlines()]
-    assert ["churn", "accuracy", f"{written['churn']['accuracy']:.4f}"] in rows
+    assert ["churn", "accuracy", f"{written['churn']['accuracy']:.4f}"] in [row[:3] for row in rows]
     assert ["churn", "rows", "precision", "recall", "f1"] in rows
     assert written["churn"]["accuracy"] > 0.8 and pq.read_table("out/predictions.parquet").num_rows == 200
 

@@ -14,7 +14,7 @@ import pytest
 from helpers import column, features
 
 import colonnade
-from colonnade.forecasting.history import read_history
+from colonnade.forecasting.reading import read_history
 from colonnade.forecasting.task import Effort, ForecastTask
 from colonnade.tables.open import open_source
 from colonnade.training import forecasts
@@ -151,6 +151,17 @@ def test_short_noisy_counts_beat_the_last_season_and_stay_above_zero(monkeypatch
     assert 0.74 <= ((counts[:, 26:] >= lower) & (counts[:, 26:] <= upper)).mean() <= 0.86
     scores = model.evaluate(table(30))["qty"]
     assert scores["mean_absolute_error"] == pytest.approx(np.abs(middle - counts[:, 26:]).mean(), rel=1e-5)
+
+
+def test_growth_by_shares_and_a_short_line_go_on():
+    step = np.arange(60)
+    truth = 1000 * 1.02**step * np.where(step % 12 == 11, 1.5, 1)
+    months = (np.datetime64("2021-01") + step[:48]).astype(str)
+    noisy = truth[:48] * np.random.default_rng(0).normal(1, 0.01, 48)
+    found = untrained().forecast({"month": months, "qty": noisy}, 12, time="month")
+    np.testing.assert_allclose(column(found, "qty_predictions"), truth[48:], rtol=0.08)
+    found = untrained().forecast({"year": 2013 + step[:12], "qty": 100 + 10 * step[:12]}, 3, time="year")
+    np.testing.assert_allclose(column(found, "qty_predictions"), [220, 230, 240], atol=5)
 
 
 def test_known_columns_move_the_forecast():

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from colonnade import DataError
-from colonnade.forecasting.history import read_history
+from colonnade.forecasting.reading import read_history
 from colonnade.forecasting.seasons import find_seasons
 from colonnade.forecasting.task import ForecastTask
 from colonnade.tables.clock import Clock
@@ -23,7 +23,7 @@ def read(table, future=None, **task):
 
 def next_times(history):
     times = history.time_of(np.zeros(2, np.int64), history.lengths[0] + np.arange(2))
-    return history.times.written(times, history.form.clock).to_pylist()
+    return history.times.written(times, history.form.clock.unit).to_pylist()
 
 
 @pytest.mark.parametrize(
@@ -57,6 +57,14 @@ def test_the_times_go_on_as_pandas_would(frequency, zone):
         (
             ["2024-03-30T00:00+01:00", "2024-03-31T00:00+01:00", "2024-04-01T00:00+02:00"],
             [dt.date(2024, 4, 2), dt.date(2024, 4, 3)],
+        ),
+        ([202310.0, 202311.0, 202312.0], [202401, 202402]),
+        ([202350, 202351, 202352], [202401, 202402]),
+        (["Oct-24", "Nov-24", "Dec-24"], ["Jan-25", "Feb-25"]),
+        (["2023-12-30", "2024-01-30", "2024-02-29"], [dt.date(2024, 3, 30), dt.date(2024, 4, 30)]),
+        (
+            ["2024-01-17 00:00:00+01", "2024-01-18 00:00:00+01", "2024-01-19 00:00:00+01"],
+            [dt.date(2024, 1, 20), dt.date(2024, 1, 21)],
         ),
         (["2021", "2022", "2023"], [2024, 2025]),
         ([10, 20, 30], [40, 50]),
@@ -106,6 +114,21 @@ def test_rows_of_one_step_are_an_error_unless_they_are_to_be_gathered():
     assert read(orders, aggregate="sum", step="month").of(0).tolist() == [3, 3, 4]
     with pytest.raises(DataError, match="--step"):
         read(orders, aggregate="sum")
+
+
+def test_an_item_that_stopped_selling_has_zeros_up_to_the_tables_end():
+    table = {"item": ["a", "a", "b", "b", "b"], "t": [1, 2, 1, 2, 5], "y": [3, 4, 1, 1, 1]}
+    history = read(table, series=["item"], gaps="zero")
+    assert history.last.tolist() == [5, 5] and history.of(0).tolist() == [3, 4, 0, 0, 0]
+
+
+def test_a_week_that_isnt_over_is_forecast_and_not_summed():
+    days = pd.date_range("2024-01-05", "2024-02-15")  # From a Friday to a Thursday.
+    history = read({"t": list(days.astype(str)), "y": [1] * len(days)}, aggregate="sum", step="week")
+    np.testing.assert_array_equal(history.of(0), [np.nan, 7, 7, 7, 7, 7])
+    assert next_times(history)[0] == dt.date(2024, 2, 12) and "part of its last step" in " ".join(
+        history.notices
+    )
 
 
 def test_the_future_of_known_columns_comes_from_either_place():

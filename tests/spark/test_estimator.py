@@ -128,6 +128,7 @@ def test_messages_name_params_and_no_flags(classic, local, caplog, tmp_path):
 @pytest.mark.parametrize("kind", [Estimator, SparkModel, LogisticRegression, LogisticRegressionModel])
 def test_each_param_has_a_setter_that_sets_it_alone_and_a_getter(kind):
     values = {"config": config(), "reading": {"decimal": ","}, "solver": "sgd", "outputDirectory": "run"}
+    values |= {"group": "shop", "time": "day"}
     values |= dict.fromkeys(("useGpu", "resume"), True)
     values |= dict.fromkeys(("fitIntercept", "standardization"), False)
     values |= dict.fromkeys(("seed", "numTrainWorkers", "maxIter", "batchSize"), 3)

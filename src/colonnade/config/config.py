@@ -64,7 +64,10 @@ class Config:
             **({"preset": self.preset} if self.combiner else {}),
             **({"learners": self._listed_learners()} if self.combiner else {}),
             **self.model_options,
-            "input_features": [each.model_dump(mode="json") for each in self.input_features],
+            "input_features": [
+                each.model_dump(mode="json", exclude=None if each.monotonic else {"monotonic"})
+                for each in self.input_features
+            ],
             "output_features": [each.model_dump(mode="json") for each in self.output_features],
             **({"combiner": dict(self.combiner)} if self.combiner else {}),
             "trainer": self.trainer.model_dump(mode="json"),

@@ -14,7 +14,8 @@ from colonnade.forecasting.history import History
 from colonnade.forecasting.lags import Cases, Lags
 from colonnade.forecasting.members import LAST_SEASON
 from colonnade.metrics.confidence import Spread
-from colonnade.tables.clock import Floats, Integers
+from colonnade.tables.clock import Integers
+from colonnade.tables.times import Floats
 
 logger = logging.getLogger("colonnade")
 
@@ -30,6 +31,7 @@ class Backtest:
     cases: Cases
     members: dict[str, Floats]
     blend: Floats
+    fits_intervals: bool = False  # Then their coverage of it would prove nothing.
 
     def __post_init__(self) -> None:
         self.truths = self.cases.truths(self.lags.history)
@@ -54,7 +56,7 @@ class Backtest:
             "mean_absolute_error": _mean(np.abs(misses)),
             "root_mean_squared_error": _mean(misses**2) ** 0.5,
         }
-        if model.intervals:
+        if model.intervals and not self.fits_intervals:
             lower, upper = model.bounds(self.lags, self.cases, self.blend, LEVEL)
             inside = (self.truths >= lower) & (self.truths <= upper)
             figures["coverage_80"] = _mean(1.0 * inside[~np.isnan(self.truths - self.blend)])
@@ -101,7 +103,9 @@ class Backtest:
             )
             case, own = self.cases[[at]], self.blend[[at]]
             bounds = model.bounds(self.lags, case, own, LEVEL) if model.intervals else ()
-            line = lines_of(model, history, each) | {"backtest": _line(history, case, [own, *bounds])}
+            line = lines_of(model, history, each) | {
+                "backtest": _line(history, case, [own, *bounds], history.lengths[each] - 1 - case.origins[0])
+            }
             found.append(line | {"why": why, "mase": _mean(errors[self.cases.series == each])})
         return found
 
@@ -134,11 +138,11 @@ def lines_of(model: Forecaster, history: History, series: int) -> dict[str, Any]
     return found | {"forecast": _line(history, case, own)}
 
 
-def _line(history: History, case: Cases, found: list[Floats]) -> dict[str, Any]:
-    steps = case.steps[0]
+def _line(history: History, case: Cases, found: list[Floats], most: int | None = None) -> dict[str, Any]:
+    steps = case.steps[0][:most]
     times = history.time_of(np.full(len(steps), case.series[0]), case.origins[0] + steps)
     return {"times": times} | {
-        key: own[0] for key, own in zip(("values", "lower", "upper"), found, strict=False)
+        key: own[0][:most] for key, own in zip(("values", "lower", "upper"), found, strict=False)
     }
 
 

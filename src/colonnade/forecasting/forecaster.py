@@ -11,15 +11,16 @@ import pyarrow as pa
 
 from colonnade.errors import ConfigError, quote
 from colonnade.forecasting import members
-from colonnade.forecasting.history import Form, History, read_history
+from colonnade.forecasting.history import Form, History
 from colonnade.forecasting.intervals import Intervals
 from colonnade.forecasting.lags import Cases, Lags
+from colonnade.forecasting.reading import read_history
 from colonnade.forecasting.task import ForecastTask
 from colonnade.predict.graph import Graph
 from colonnade.predict.predictor import check_count
 from colonnade.system.progress import Progress
-from colonnade.tables.clock import Floats, Times
 from colonnade.tables.source import Source
+from colonnade.tables.times import Floats, Times
 from colonnade.tables.write import open_sink
 
 logger = logging.getLogger("colonnade")
@@ -55,9 +56,11 @@ class Forecaster:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"graphs": {name: Graph(own.content) for name, own in self.graphs.items()}}
 
-    def read(self, source: Source, future: Source | None = None, **settings: Any) -> History:
+    def read(
+        self, source: Source, future: Source | None = None, until: float = -np.inf, **settings: Any
+    ) -> History:
         """Read a table as the one that trained was. `settings` overrule the task's, such as `aggregate`."""
-        return read_history(source, self.task.overruled(**settings), self.form, future)
+        return read_history(source, self.task.overruled(**settings), self.form, future, until)
 
     def lags(self, history: History) -> Lags:
         """Return what reads a history for this forecaster's members."""
@@ -133,7 +136,7 @@ class Forecaster:
             )
         owners, steps = np.repeat(series, horizon), cases.steps.ravel()
         times = history.times.written(
-            history.time_of(owners, history.lengths[owners] - 1 + steps), self.form.clock
+            history.time_of(owners, history.lengths[owners] - 1 + steps), self.form.clock.unit
         )
         columns = {
             name: own.take(owners)
@@ -151,7 +154,7 @@ class Forecaster:
         times = Times.read(sample, task.time, self.form.conventions.get(self.task.time))
         fields = [
             *sample.schema_of(task.series),
-            (self.task.time, times.written(times.values[:1], self.form.clock).type),
+            (self.task.time, times.written(times.values[:1], self.form.clock.unit).type),
         ]
         fields.append((STEP + "_" * (STEP in (*task.series, self.task.time)), pa.int64()))
         suffixes = ("predictions", "lower", "upper")[: 3 if interval else 1]

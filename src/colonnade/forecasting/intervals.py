@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from colonnade.tables.clock import Floats
+from colonnade.tables.times import Floats
 
 LEVELS = np.linspace(0, 1, 201)
 FEWEST_ERRORS, POOLED_ERRORS = 5, 100

@@ -15,8 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colonnade.forecasting.history import History
-from colonnade.tables.clock import Floats, Integers
+from colonnade.tables.clock import Integers
 from colonnade.tables.parse.dates import calendar
+from colonnade.tables.times import Floats
 
 LONGEST_WINDOW, SHORT_SEASON, REACH = 512, 24, 30.0
 SHRINK = 4.0  # The linear learner reads its columns only up to a few units from their middle.
@@ -110,6 +111,10 @@ class Lags:
         scale = np.nan_to_num(_mean(np.stack(sizes, axis=1))) * (1 - doubt) + 0.1 * np.abs(level) * doubt * (
             doubt > 1e-3
         )
+        for at in np.flatnonzero(scale == 0):  # An item that hasn't sold for long may sell again.
+            scale[at] = np.abs(np.diff(past := self.past(cases.series[at], cases.origins[at]))).sum() / max(
+                len(past), 1
+            )
         return level[:, None], scale[:, None]
 
     def columns(self, cases: Cases) -> Columns:

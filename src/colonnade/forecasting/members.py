@@ -11,7 +11,7 @@ from colonnade.errors import ConfigError, missing_extra, require_torch
 from colonnade.forecasting.lags import SHRINK, Cases, Columns, Lags
 from colonnade.predict.graph import Graph
 from colonnade.system import hub
-from colonnade.tables.clock import Floats
+from colonnade.tables.times import Floats
 
 LAST_SEASON, THETA, ETS, LINEAR, TREES, PRETRAINED = (
     "last season",
@@ -22,6 +22,7 @@ LAST_SEASON, THETA, ETS, LINEAR, TREES, PRETRAINED = (
     "pretrained",
 )
 FEWEST_VALUES, FITTED_VALUES, FITTED_SEASONS, LONGEST_ETS_SEASON = 10, 200, 12, 12
+STEADY_TREND = 0.97  # A damping at its upper bound asks for none.
 PRETRAINED_VALUES, PRETRAINED_BATCH = 2048, 16
 GROUP = "number"  # The one input of the learners' graphs.
 
@@ -41,7 +42,14 @@ def theta(past: Floats, season: int, horizon: int) -> Floats:
 
 
 def ets(past: Floats, season: int, horizon: int) -> Floats:
-    """Forecast by exponential smoothing, with a damped trend if that lowers the AICc.
+    """Forecast by exponential smoothing: of the logarithms, where the series moves by shares of its level."""
+    if _grows_by_shares(past, season):
+        return np.exp(_smoothed(np.log(past), season, horizon))
+    return _smoothed(past, season, horizon)
+
+
+def _smoothed(past: Floats, season: int, horizon: int) -> Floats:
+    """It has a damped or a steady trend if that lowers the AICc.
 
     A long season has too many states to fit, so it is taken out beforehand, and put back.
     """
@@ -49,7 +57,7 @@ def ets(past: Floats, season: int, horizon: int) -> Floats:
     from statsmodels.tsa.seasonal import STL
 
     pattern, options = np.zeros(horizon), dict[str, Any]()
-    if 1 < season <= LONGEST_ETS_SEASON and len(past) >= max(3 * season, 20):
+    if 1 < season <= LONGEST_ETS_SEASON and len(past) >= max(2 * season, FEWEST_VALUES + season + 2):
         options = {"seasonal": "add", "seasonal_periods": season}
     elif season > LONGEST_ETS_SEASON and len(past) > 2 * season:
         own = (
@@ -67,13 +75,32 @@ def ets(past: Floats, season: int, horizon: int) -> Floats:
         )
         past, pattern = (past - own)[-FITTED_VALUES:], np.resize(own[-season:], horizon)
     center, spread = past.mean(), past.std() or 1.0  # Its optimizer stops by absolute changes.
-    fits = [
-        ETSModel((past - center) / spread, initialization_method="heuristic", **options, **trend).fit(
-            disp=False, maxiter=30
-        )
-        for trend in ({}, {"trend": "add", "damped_trend": True})
-    ]
+
+    def fitted(**trend: Any) -> Any:
+        model = ETSModel((past - center) / spread, initialization_method="heuristic", **options, **trend)
+        return model.fit(disp=False, maxiter=30)
+
+    fits = [fitted(), damped := fitted(trend="add", damped_trend=True)]
+    if damped.aicc < fits[0].aicc and damped.damping_trend > STEADY_TREND:
+        fits.append(fitted(trend="add"))
     return center + spread * np.asarray(min(fits, key=lambda each: each.aicc).forecast(horizon)) + pattern
+
+
+def _grows_by_shares(past: Floats, season: int) -> bool:
+    """Return whether the logarithms change more evenly than the values, by the likelihood of that."""
+    if past.min() <= 0 or past.max() < 1.3 * past.min():
+        return False
+    lag = season if len(past) > 2 * season else 1
+    plain, logged = (np.diff(each[lag:] - each[:-lag]).std() for each in (past, np.log(past)))
+    return bool(logged * np.exp(np.log(past).mean()) < 0.95 * plain)
+
+
+def _from_few(past: Floats, horizon: int) -> Floats:
+    """Go on with the line through a few values if they keep close to one, and else with their last level."""
+    steps = np.arange(len(past))
+    if len(past) < 4 or not np.ptp(past) or np.corrcoef(steps, past)[0, 1] ** 2 < 0.9:
+        return np.full(horizon, past[-3:].mean())
+    return past[-1] + np.polyfit(steps, past, 1)[0] * np.arange(1, horizon + 1)
 
 
 def _each(method: Callable[[Floats, int, int], Floats], lags: Lags, cases: Cases) -> Floats:
@@ -85,7 +112,7 @@ def _each(method: Callable[[Floats, int, int], Floats], lags: Lags, cases: Cases
             continue
         found[at] = last_season(past, season, horizon)
         if method is not last_season and len(past) < FEWEST_VALUES:
-            found[at] = past[-3:].mean()
+            found[at] = _from_few(past, horizon)
         elif method is not last_season and np.ptp(past) > 0:
             with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
                 own = method(past, season, horizon)

@@ -4,13 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from colonnade.tables.clock import Clock, Floats
+from colonnade.tables.clock import Clock
+from colonnade.tables.times import Floats
 
 MOST_SERIES, MOST_VALUES, LONGEST, FEWEST_CYCLES = 200, 3_000, 400, 3
 LEAST_LIKENESS, BESIDE_CALENDAR = (
     0.2,
     0.45,
 )  # The autocorrelation at a season: alone, and where the clock has one.
+LONGEST_MAIN = 1_500  # Each forecast reads the whole of a main season.
 LEAST_RISE, NEARLY = 0.4, 0.8
 
 
@@ -19,7 +21,8 @@ def find_seasons(series: Sequence[Floats], clock: Clock) -> list[float]:
 
     They are those of the calendar, and any other that the values plainly have.
     """
-    natural = clock.seasons
+    natural = [each for each in clock.seasons if each <= LONGEST_MAIN or each < max(map(len, series))]
+    natural = [1.0, *natural] if natural and natural[0] > LONGEST_MAIN else natural
     own = _strongest(
         series[:: -(-len(series) // MOST_SERIES)], BESIDE_CALENDAR if natural else LEAST_LIKENESS
     )

@@ -24,7 +24,10 @@ def member_rows(
     """Return the header and the rows of a table of each member's error and weight, and the blend's error."""
     members = figures["overall_stats"]["by_member"]
     rows = [[name, number(own), f"{weights.get(name, 0):.0%}"] for name, own in members.items()]
-    return ["member", "mase", "weight"], [*rows, ["the blend", number(figures["mase"]), ""]]
+    return ["member", "mase", "weight"], [
+        *rows,
+        ["the blend, weighed as it went", number(figures["mase"]), ""],
+    ]
 
 
 def backtest_sentence(figures: Mapping[str, Any]) -> str:

@@ -1,14 +1,19 @@
 """Forecasting on Spark: the rows of each series are brought together, and forecast where they are."""
 
+from dataclasses import replace
+
+import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame, functions, types
 
 from colonnade.forecasting.forecaster import Forecaster
+from colonnade.forecasting.reading import clock_of
 from colonnade.spark import columns
 from colonnade.spark.broadcast import BroadcastModel
 from colonnade.tables.open import open_source
 from colonnade.tables.options import ReadOptions
 from colonnade.tables.source import Source
+from colonnade.tables.times import Times
 
 BUCKETS = 256  # A bucket's series share one call, which costs far less than a call for each.
 SAMPLE_ROWS = 1_000
@@ -28,15 +33,27 @@ def forecast(
     plain = frame.select(*(columns.column(name).alias(f"c{at}") for at, name in enumerate(names)))
     sample = _source(plain.limit(SAMPLE_ROWS).toArrow(), names, options)
     schema = model.schema(sample, interval)
+    # What holds for the whole table is settled here, so that it doesn't depend on which series share a
+    # bucket.
+    past = plain.where(plain["c0"].isNotNull()) if task.known else plain
+    moments = _source(past.select("c1").distinct().toArrow(), names[1:2], options)
+    times = Times.read(moments, task.time, model.form.conventions.get(task.time))
+    clock = clock_of(moments, task, times, np.zeros(len(times.values), np.int64), model.form)
+    until = (
+        -np.inf if task.step and task.aggregate == "sum" else float(times.on(clock.unit).max(initial=-np.inf))
+    )
+    options = replace(options, allow_mismatch=True)
     wanted, fields = columns.for_spark(schema)
 
     def answer(rows: pa.Table) -> pa.Table:
         own = sent.open()
-        found = own.table(own.read(_source(rows, names, options)), horizon, interval)
+        found = own.table(own.read(_source(rows, names, options), until=until), horizon, interval)
         return found.rename_columns(wanted.names).cast(wanted)
 
     keys = [f"c{at}" for at in range(2, 2 + len(task.series))]
-    buckets = functions.pmod(functions.xxhash64(*keys, functions.lit(0)), functions.lit(BUCKETS))
+    # Whether the first and the last of gathered steps are whole shows only in all series together.
+    count = 1 if task.step and task.aggregate == "sum" else BUCKETS
+    buckets = functions.pmod(functions.xxhash64(*keys, functions.lit(0)), functions.lit(count))
     grouped = plain.withColumn("bucket", buckets).groupBy("bucket")
     return grouped.applyInArrow(answer, types.StructType(fields)).toDF(*schema.names)
 

@@ -1,22 +1,14 @@
-"""A table's clock: reading its times, finding the step between them, and counting steps."""
+"""A table's clock: finding the step between its times, and counting steps."""
 
-import re
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from colonnade.errors import DataError, quote
-from colonnade.tables.holding_out import ordered_spelling
-from colonnade.tables.parse.arrays import TEXT, by_distinct, plain
 from colonnade.tables.parse.date_text import DAY
-from colonnade.tables.parse.dates import DateParser, calendar
-from colonnade.tables.source import Source
+from colonnade.tables.times import Floats, Times
 
-Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 Unit = Literal["number", "second", "day", "month"]
 
@@ -30,145 +22,8 @@ STEPS: dict[str, tuple[Unit, int]] = {
     "year": ("month", 12),
 }
 EVERY_DAY, WORKDAYS = "1111111", "1111100"
+LAST_DAY, FIRST_WORKDAY, LAST_WORKDAY = 31, 32, 33  # As days of a month.
 OFF_STEP, MOST_OFF = 0.3, 0.05  # A time may lie so far from its step, and so many may lie further.
-_YEAR, _MONTH = r"(?P<year>(?:19|20)\d\d)", r"(?P<month>0[1-9]|1[0-2])"
-# Spellings of periods that aren't dates anywhere else, each with how a later period is written.
-_PERIODS = {
-    "{year}{month:02}": rf"{_YEAR}{_MONTH}",
-    "{year}{month:02}{day:02}": rf"{_YEAR}{_MONTH}(?P<day>0[1-9]|[12]\d|3[01])",
-    **{f"{{year}}{mark}{{month:02}}": rf"{_YEAR}[{mark}]{_MONTH}" for mark in "-/M"},
-    **{f"{{month:02}}{mark}{{year}}": rf"(?P<month>0?[1-9]|1[0-2])[{mark}]{_YEAR}" for mark in "/-."},
-    **{f"{{year}}{mark}Q{{quarter}}": rf"{_YEAR}{mark}Q(?P<quarter>[1-4])" for mark in ("", "-", " ")},
-    "Q{quarter} {year}": rf"Q(?P<quarter>[1-4]) {_YEAR}",
-}
-_ZONE = r"(:\d\d(?:\.\d+)?)\s*(?:Z|[+-]\d\d:?\d\d)\s*$"
-
-
-@dataclass
-class Times:
-    """A column of times, as numbers or as seconds on the wall clock, and how to write more of them.
-
-    Args:
-        values: One for each row.
-        kind: The column's Arrow type.
-        are_dates: Whether the values are seconds since 1970.
-        shifts: Where the cells have a time zone, the seconds by which each is ahead of UTC.
-        period: For a spelling such as 2024-03, its format.
-        convention: How the column was spelled, for reading another table of its kind.
-    """
-
-    values: Floats
-    kind: pa.DataType
-    are_dates: bool
-    shifts: Floats | None = None
-    period: str | None = None
-    convention: dict[str, Any] | None = None
-
-    @classmethod
-    def read(
-        cls,
-        source: Source,
-        column: str,
-        trained: dict[str, Any] | None = None,
-        date_format: str | None = None,
-    ) -> Self:
-        """Read a column, or raise a `DataError` at the first cell that is no time."""
-        kind = source.schema_of(source.locate([column])).types[0]
-        period = None if date_format else _period(source, column)
-        spelling = None if period else ordered_spelling(source, column, date_format, trained)
-        are_dates = bool(period or (spelling and isinstance(spelling.first, DateParser)))
-        values, shifts = [np.zeros(0)], [np.zeros(0)]
-        for batch in source.batches([column]):
-            cells = plain(batch.data.column(0))
-            own = _read_periods(cells, period) if period else np.full(len(cells), np.nan)
-            own = spelling.parse(cells, batch.rows).values if spelling else own
-            if not np.isfinite(own).all():
-                first = int(np.isfinite(own).argmin())
-                raise DataError(
-                    f"{source.name}, row {batch.rows[first] + 1}, column {quote(column)}: --time needs a "
-                    f"date or a number in every row, but this one has {quote(cells[first].as_py())}. Name "
-                    "another column, or mend the cell."
-                )
-            local = _without_zone(cells) if spelling and are_dates else None
-            values.append(
-                own if local is None or spelling is None else spelling.parse(local, batch.rows).values
-            )
-            shifts.append(np.zeros(0) if local is None else values[-1] - own)
-        times, zones = np.concatenate(values), np.concatenate(shifts)
-        convention = spelling.first.convention() if spelling else None
-        return cls(
-            times, kind, are_dates, zones if 0 < len(zones) == len(times) else None, period, convention
-        )
-
-    @property
-    def absolute(self) -> Floats:
-        """The values, in UTC where that is known."""
-        return self.values if self.shifts is None else self.values - self.shifts
-
-    def on(self, clock: "Clock") -> Floats:
-        """Return the values that a clock counts. Hours go by UTC where that is known, so none comes twice."""
-        return self.absolute if clock.unit == "second" else self.values
-
-    def written(self, values: Floats, clock: "Clock") -> pa.Array:
-        """Return times, as `on` gives them, in this column's type. Most text becomes dates or timestamps."""
-        is_text = self.kind.id in TEXT
-        if self.period:
-            parts = {name: own.astype(np.int64).tolist() for name, own in calendar(values).items()}
-            rows = zip(parts["year"], parts["month"], parts["day"], strict=True)
-            texts = pa.array(
-                [self.period.format(year=y, month=m, day=d, quarter=(m + 2) // 3) for y, m, d in rows],
-                pa.string(),
-            )
-            return (
-                texts
-                if not self.period.format(year=1, month=1, day=1, quarter=1).isdigit()
-                else texts.cast(pa.int64() if is_text else self.kind)
-            )
-        if not self.are_dates:
-            whole = clock.size == round(clock.size) and (self.values == self.values.round()).all()
-            return pa.array(values.round().astype(np.int64) if whole else values.round(9))
-        moments = pa.array((values * 1e3).round().astype(np.int64) * 1000, pa.timestamp("us"))
-        if self.shifts is not None and clock.unit == "second":
-            moments = moments.cast(pa.timestamp("us", "UTC"))
-        elif zone := getattr(self.kind, "tz", None):
-            moments = pc.assume_timezone(moments, zone, ambiguous="earliest", nonexistent="latest")
-        if not is_text:
-            return moments.cast(self.kind, safe=False)
-        return moments if clock.unit == "second" or (self.values % DAY).any() else moments.cast(pa.date32())
-
-
-def _period(source: Source, column: str) -> str | None:
-    cells = source.head([column]).column(0)
-    if not (cells.type.id in TEXT or pa.types.is_integer(cells.type)):
-        return None
-    texts = [str(each).strip() for each in cells.to_pylist() if each is not None and str(each).strip()]
-    return next(
-        (
-            form
-            for form, pattern in _PERIODS.items()
-            if texts and all(re.fullmatch(pattern, each) for each in texts)
-        ),
-        None,
-    )
-
-
-def _read_periods(cells: pa.Array, period: str) -> Floats:
-    def seconds(cell: Any) -> float:
-        if not (match := re.fullmatch(_PERIODS[period], str(cell).strip())):
-            return np.nan
-        parts = {name: int(own) for name, own in match.groupdict().items()}
-        month = (parts["year"] - 1970) * 12 + parts.get("month", 3 * parts.get("quarter", 0) - 2) - 1
-        return float((_first_days(np.array(month)) + parts.get("day", 1) - 1) * DAY)
-
-    return by_distinct(cells, lambda distinct: list(map(seconds, distinct)), np.float64)
-
-
-def _without_zone(cells: pa.Array) -> pa.Array | None:
-    if getattr(cells.type, "tz", None):
-        return pc.local_timestamp(cells)
-    if cells.type.id in TEXT and re.search(_ZONE, cells[0].as_py()):
-        return pc.replace_substring_regex(cells, _ZONE, r"\1")
-    return None
 
 
 def _months(days: NDArray[Any]) -> Integers:
@@ -183,13 +38,32 @@ def _dates(days: NDArray[Any]) -> NDArray[np.datetime64]:
     return np.asarray(days).astype(np.int64).astype("datetime64[D]")
 
 
-def _day_in(months: Integers, anchor: str) -> Integers:
-    """Return the day of each month that an anchor such as "last workday" stands for."""
-    days = _first_days(months + 1) - 1 if anchor.startswith("last") else _first_days(months)
-    if anchor.endswith("workday"):
-        roll: Any = "backward" if anchor.startswith("last") else "forward"
-        return np.busday_offset(_dates(days), 0, roll, WORKDAYS).astype(np.int64)
-    return days
+def _day_in(months: Integers, day: Any) -> Integers:
+    """Return a day of each month: that with this number, or the last, or one of the two workdays."""
+    first, last = _first_days(months), _first_days(months + 1) - 1
+    first_workday = np.busday_offset(_dates(first), 0, "forward", WORKDAYS).astype(np.int64)
+    last_workday = np.busday_offset(_dates(last), 0, "backward", WORKDAYS).astype(np.int64)
+    numbered = np.minimum(first + day - 1, last)
+    return np.where(
+        day == FIRST_WORKDAY, first_workday, np.where(day == LAST_WORKDAY, last_workday, numbered)
+    )
+
+
+def days_of_month(values: Floats, owners: Integers) -> Integers:
+    """Return the day of the month that each series' times keep to, as `Clock.later` takes it."""
+    days = (values // DAY).astype(np.int64)
+    months, rows = _months(days), np.bincount(owners)
+    highest = np.zeros(len(rows), np.int64)
+    np.maximum.at(highest, owners, days - _first_days(months) + 1)
+    tried = np.array(
+        [
+            np.full(len(rows), LAST_DAY),
+            highest,
+            *(np.full(len(rows), each) for each in (FIRST_WORKDAY, LAST_WORKDAY)),
+        ]
+    )
+    kept = np.array([np.bincount(owners, days == _day_in(months, each[owners])) for each in tried])
+    return np.take_along_axis(tried, kept.argmax(axis=0)[None], axis=0)[0] if len(rows) else highest
 
 
 @dataclass(frozen=True)
@@ -200,13 +74,11 @@ class Clock:
         unit: What is counted.
         size: How many of those a step takes.
         weekdays: A 1 for each day from Monday on that has a step.
-        anchor: Where steps are months: "last day", "last workday", "first workday", or else "same day".
     """
 
     unit: Unit
     size: float
     weekdays: str = EVERY_DAY
-    anchor: str = "same day"
 
     @classmethod
     def find(cls, times: Times, owners: Integers) -> Self | None:
@@ -221,42 +93,23 @@ class Clock:
             return None
         gaps = np.diff(values)[follows]
         if not times.are_dates:
-            return cls(
-                "number",
-                _usual(
-                    np.array([float(f"{each:.6g}") for each in np.unique(gaps)])[
-                        np.unique(gaps, return_inverse=True)[1]
-                    ]
-                ),
-            )
+            distinct, places = np.unique(gaps, return_inverse=True)
+            return cls("number", _usual(np.array([float(f"{each:.6g}") for each in distinct])[places]))
         if np.quantile(gaps, 0.25, method="lower") < 22 * 3600:
-            usual = float(np.median(gaps))
-            rounding = 60 if usual >= 240 else 1 if usual >= 1 else 1e-3  # A logger's times jitter.
-            return cls("second", _usual(np.maximum(np.rint(gaps / rounding), 1) * rounding))
+            return cls("second", _usual_seconds(gaps))
         days, apart = values // DAY, np.rint(gaps / DAY)
-        months, usual = _months(days), _usual(apart)
-        anchors = [
-            each
-            for each in ("last day", "last workday", "first workday")
-            if (days == _day_in(months, each)).mean() > 0.9
-        ]
-        same_day = np.ptp(days - _first_days(months)) == 0
-        if (
-            apart.min() >= 25
-            and (anchors or same_day or (apart % usual).any())
-            and np.diff(months)[follows].all()
-        ):
-            return cls(
-                "month",
-                _usual(np.diff(months)[follows]),
-                anchor="same day" if same_day and anchors[:1] != ["last day"] else [*anchors, "same day"][0],
-            )
+        usual, months = _usual(apart), np.diff(_months(days))[follows]
+        # Two months are 28 or 30 days apart now and then, as the steps of another clock always are.
+        keeps_a_day = (
+            days == _day_in(_months(days), days_of_month(values, np.zeros(len(days), np.int64)))
+        ).all()
+        if apart.min() >= 25 and months.all() and (keeps_a_day or (apart % usual).any()):
+            return cls("month", _usual(months))
         distinct = np.unique(days)
         weekdays = "".join(str(int(each in (distinct + 3) % 7)) for each in range(7))
-        is_plain = len(distinct) >= (8 if weekdays in (WORKDAYS, "1111110") else 40)
-        return (
-            cls("day", 1, weekdays) if usual < 7 and weekdays != EVERY_DAY and is_plain else cls("day", usual)
-        )
+        fewest = {WORKDAYS: 6, "1111110": 8}.get(weekdays, 20)  # On fewer days, one may be absent by chance.
+        is_weekly = usual < 7 and weekdays != EVERY_DAY and len(distinct) >= fewest
+        return cls("day", 1, weekdays) if is_weekly else cls("day", usual)
 
     def floored(self, values: Floats) -> NDArray[Any]:
         """Return the start of the step that each time lies in. Weeks start on Monday."""
@@ -278,8 +131,8 @@ class Clock:
         counted = np.busday_count(np.minimum(first, last), np.maximum(first, last), self.weekdays)
         return np.sign(days) * counted + 0.5 * ~np.is_busday(last, self.weekdays)
 
-    def later(self, start: Floats, steps: NDArray[Any]) -> NDArray[Any]:
-        """Return the times that lie so many steps after each start, or before it."""
+    def later(self, start: Floats, steps: NDArray[Any], day: Any = None) -> NDArray[Any]:
+        """Return the times that lie so many steps after each start. Months keep to any `day` of it."""
         if self.unit in ("number", "second") or (self.unit == "day" and self.weekdays == EVERY_DAY):
             return start + steps * self.size * (DAY if self.unit == "day" else 1)
         days, rest = np.divmod(start, DAY)
@@ -287,11 +140,10 @@ class Clock:
             return (
                 np.busday_offset(_dates(days), steps, "backward", self.weekdays).astype(np.int64) * DAY + rest
             )
-        months = (_months(days) + steps * self.size).astype(np.int64)
-        if self.anchor != "same day":
-            return _day_in(months, self.anchor) * DAY + rest
-        same = _first_days(months) + days - _first_days(_months(days))
-        return np.minimum(same, _first_days(months + 1) - 1) * DAY + rest
+        day = days - _first_days(_months(days)) + 1 if day is None else day
+        return (
+            _day_in((_months(days) + steps * self.size).astype(np.int64), day).astype(np.int64) * DAY + rest
+        )
 
     @property
     def seasons(self) -> list[float]:
@@ -324,6 +176,15 @@ class Clock:
             if count == 1 and name
             else f"{count:g} {name}{'s' * bool(name)}".strip()
         )
+
+
+def _usual_seconds(gaps: Floats) -> float:
+    """Return the step of gaps that are under a day. Where they jitter, it is a round one."""
+    usual = _usual(gaps.round(3))
+    if usual and (gaps.round(3) == usual).mean() > 0.5:
+        return usual
+    rounding = 60 if np.median(gaps) >= 240 else 1 if np.median(gaps) >= 1 else 1e-3
+    return _usual(np.maximum(np.rint(gaps / rounding), 1) * rounding)
 
 
 def _usual(gaps: NDArray[Any]) -> float:

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from colonnade.errors import DataError, quote
-from colonnade.tables.clock import OFF_STEP, Clock, Integers, Times
+from colonnade.tables.clock import OFF_STEP, Clock, Integers
 from colonnade.tables.holding_out import Mask, holds_numbers, read_groups
 from colonnade.tables.source import Source
+from colonnade.tables.times import Times
 
 CLOCK_NAMES = (
     "date",
@@ -24,6 +25,7 @@ CLOCK_NAMES = (
     "day",
     "hour",
 )
+CYCLES, LONGEST_CYCLE = ("quarter", "month", "week", "day", "hour"), 54
 MOST_COLUMNS, LEAST_FILLED = 30, 0.5
 
 
@@ -67,8 +69,12 @@ def row_order(source: Source, series_column: str | None, time: str | None) -> Ro
         same = np.diff(owners[order]) == 0
         as_written = np.diff(times.absolute[np.argsort(owners, kind="stable")])[same]
         goes_back = (as_written < 0).sum() > 10 * (as_written > 0).sum()
+        # A month or a week starts over each year, so a number of it that wraps around is no clock.
+        wraps = (as_written < 0).any() and (as_written > 0).any() and column.strip().casefold() in CYCLES
+        if wraps and not (named or times.are_dates) and np.ptp(times.values) < LONGEST_CYCLE:
+            continue
         if (np.diff(times.absolute[order])[same] == 0).any():
-            if named or (goes_back and times.are_dates):
+            if named or (goes_back and (times.are_dates or column.strip().casefold() == "year")):
                 doubt = doubt or (None if (as_written >= 0).all() else where)
             continue
         steps = _steps(times, owners, order, same)
@@ -93,7 +99,7 @@ def _steps(times: Times, owners: Integers, order: Integers, same: Mask) -> Integ
     """Return the steps from each row to the next in time, or None if the times keep to no clock."""
     if (clock := Clock.find(times, owners)) is None or not same.any():
         return None
-    values = times.on(clock)[order]
+    values = times.on(clock.unit)[order]
     exact = np.where(same, clock.between(values[:-1], values[1:]), 1)
     steps = np.rint(exact).astype(np.int64)
     is_even = (np.abs(exact - steps) <= OFF_STEP).all() and steps.min() >= 1

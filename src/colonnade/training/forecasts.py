@@ -37,16 +37,17 @@ from colonnade.learners.linear import LinearLearner
 from colonnade.learners.trees.learner import TreesLearner
 from colonnade.predict.blend import GRAPH
 from colonnade.predict.graph import Graph
-from colonnade.tables.clock import Floats, Integers
+from colonnade.tables.clock import Integers
 from colonnade.tables.folds import Folds
 from colonnade.tables.hashing import hash_rows
+from colonnade.tables.times import Floats
 
 logger = logging.getLogger("colonnade")
 
 ROWS = {"fast": 25_000, "balanced": 80_000, "best": 250_000}  # The most that the learners are given.
 STEPS_OF_A_CASE, FEWEST_ROWS, FEWEST_TREE_ROWS, BAGGED_ROWS = 6, 60, 300, 8_000
 LINEAR_REACH = 6.0  # Larger errors count as this, so that a spike doesn't bend the line.
-MOST_FITTED_SERIES = 1_000  # Theta and ETS take a fifth of a second for each series, at every forecast.
+MOST_FITTED_SERIES = 1_000  # Theta and ETS take about a tenth of a second for each series, at every forecast.
 QUICK_CASES = 1_500
 # Before any backtest, a member has so many of the blend's picks. The backtests add up to `PICKS` more.
 FIRST_PICKS = {LAST_SEASON: 0, THETA: 1, ETS: 1, LINEAR: 1, TREES: 2, PRETRAINED: 8}
@@ -71,7 +72,7 @@ def train_forecaster(
         names = [name for name in names if name in earlier.graphs or name not in (LINEAR, TREES)]
         lags = earlier.lags(history)
         found = earlier.by_member(names, lags, cases, "Backtesting", effort.progress)
-        backtest = Backtest(lags, cases, found, found[LAST_SEASON])
+        backtest = Backtest(lags, cases, found, found[LAST_SEASON], fits_intervals=True)
         backtest.blend, weights = _blend_in_turn(backtest), _weights(backtest, np.True_)
         scale = np.concatenate([lags.level_and_scale(each)[1] for each in cases.chunks()])
         intervals = Intervals.fit(backtest.truths, backtest.blend, scale, earlier.floors(lags, cases))

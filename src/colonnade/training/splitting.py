@@ -10,7 +10,6 @@ from colonnade.config.config import Config
 from colonnade.config.preprocessing import Preprocessing, Split
 from colonnade.errors import ConfigError, DataError, quote
 from colonnade.features.windows import Windows
-from colonnade.tables.clock import Times
 from colonnade.tables.hashing import lowest_rows
 from colonnade.tables.holding_out import (
     Keys,
@@ -35,6 +34,7 @@ from colonnade.tables.splits import (
     sample,
     series_of,
 )
+from colonnade.tables.times import Times
 
 logger = logging.getLogger("colonnade")
 

@@ -13,6 +13,7 @@ from colonnade.config.load import resolve
 from colonnade.features import windows
 from colonnade.features.synthesize import synthesize
 from colonnade.tables.open import open_source
+from colonnade.tables.row_order import row_order
 from colonnade.training.splitting import Tables, split_tables
 
 PAST, AHEAD = 12, 3
@@ -161,15 +162,31 @@ def test_a_model_says_why_it_cant_forecast(model):
     [
         ({"split": "random"}, 200, "a random split would put"),
         ({"split": {"type": "hash", "column": "day"}}, 200, "a hash split would put"),
-        ({"split": {"type": "datetime", "column": "day"}}, 200, "row 41, column 'day': time goes back"),
-        (SHOPS, 200, "row 3, column 'shop': the series 0 goes on"),
+        (
+            {"split": {"type": "datetime", "column": "day"}},
+            200,
+            "column 'day': .* their order can't be found",
+        ),
         ({}, 8, "too few rows"),
     ],
 )
 def test_rows_that_would_leak_are_refused(preprocessing, rows, message):
-    data = {"y": wave(0, rows), "day": DAYS[::-1][:rows], "shop": np.arange(rows) % 2}
+    data = {"y": wave(0, rows), "day": np.repeat(DAYS[::-1], 2 if "order" in message else 1)[:rows]}
     with pytest.raises(colonnade.ColonnadeError, match=message):
         trained(data, INPUTS, OUTPUTS, preprocessing=preprocessing)
+
+
+def test_with_no_clock_the_rows_of_a_series_must_be_together():
+    with pytest.raises(colonnade.DataError, match="row 3, column 'shop': the series 0 goes on"):
+        trained({"y": wave(0, 200), "shop": np.arange(200) % 2}, INPUTS, OUTPUTS, preprocessing=SHOPS)
+
+
+def test_a_month_that_starts_over_is_no_clock():
+    months = np.arange(6, 18)
+    table = {"year": 2023 + months // 12, "month": months % 12 + 1, "y": months}
+    assert row_order(open_source(table), None, None) is None
+    with pytest.raises(colonnade.DataError, match="oldest first"):
+        row_order(open_source({name: own[::-1] for name, own in table.items()}), None, None)
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ logger = logging.getLogger("colonnade")
 STEP = "step"
 
 
-class Forecast:
+class WindowForecast:
     """Predicts `horizon` steps past the last row of each series, as one row for each series and step.
 
     Past its own horizon, the model reads its earlier predictions as if they were observed values.
