@@ -51,12 +51,17 @@ Path("cells.csv").write_text(
     "text,llm,vision,audio,y\n" + "a,a,dot.ppm,hum.wav,0\nb,b,dot.ppm,hum.wav,1\n" * 20
 )
 command(*training("vision", {"type": "image"}))  # Pillow comes with matplotlib.
+Path("steps.csv").write_text("hour,y\n" + "".join(f"{step},{step % 7}\n" for step in range(60)))
+FORECAST = ["forecast", "--dataset", "steps.csv", "--target", "y", "--time", "hour", "--horizon", "3"]
+command(*FORECAST, "--output", "next.parquet")
+assert pq.read_table("next.parquet").num_rows == 3
 pretrained = {"type": "auto_transformer", "pretrained_model_name_or_path": "some/encoder"}
 COMMANDS = {
     "excel": ["inspect", "--dataset", "book.xlsx"],
     "text": training("text", {"type": "text", "encoder": pretrained}),
     "audio": training("audio", {"type": "audio"}),
     "llm": training("llm", {"type": "text"}, model_type="llm", base_model="some/llm"),
+    "chronos": [*FORECAST, "--pretrained", "some/forecaster", "--output", "other.parquet"],
     "onnx": ["export", *MODEL, *TEST, "--format", "onnx", "--output", "model.onnx"],
     "coreml": ["export", *MODEL, *TEST, "--format", "coreml", "--output", "model.mlpackage"],
     "serve": ["serve", *MODEL],
