@@ -89,7 +89,7 @@ def test_ctrl_c_leaves_a_usable_model_and_a_run_to_resume(run, tmp_path, trainin
 @pytest.mark.parametrize(
     "moment",
     [
-        ("import", "torch"),
+        ("import", "torch._utils"),  # importlib raises no audit event for torch itself.
         ("os.rename", "latest.safetensors", 1),
         ("os.rename", "latest.safetensors", 3),
         ("os.rename", "model"),

@@ -15,7 +15,7 @@ def test_the_report_has_the_text_metrics_and_no_row(tmp_path):
     statistics = trained(train=given | {"explain": True}, prompt={"examples": [example]}).statistics
     page = Page(tmp_path / "report.html")
     for metric in ("exact_match", "rougeL_fmeasure", "bleu"):
-        assert page.row(metric) == [f"{statistics['test']['answer'][metric]:.4f}"]
+        assert page.row(metric)[0] == f"{statistics['test']['answer'][metric]:.4f}"
     assert page.plots == ["importance"]
     written = page.text + (tmp_path / "training_statistics.json").read_text()
     questions = [*rows(3, 1)["question"], *rows(4, 2)["question"], example["question"]]

@@ -16,18 +16,27 @@ from colonnade.report.findings import Findings
 from colonnade.report.page import write_report
 
 CHURN = {"churn": "binary"}
-BINARY_PLOTS = ["confusion_matrix", "roc_curve", "precision_recall_curve", "calibration", "thresholds"]
+BINARY_PLOTS = [
+    "confusion_matrix",
+    "roc_curve",
+    "precision_recall_curve",
+    "calibration",
+    "thresholds",
+    "gains",
+]
 LEARNING = ["learning_curve", "learning_curve_metric"]
 
 
 @pytest.mark.slow
 def test_the_page_shows_the_test_beside_a_baseline_and_what_was_read(folder):
     page, test = Page(folder / "report.html"), json.loads((folder / "test_statistics.json").read_text())
-    assert page.plots[:8] == [*BINARY_PLOTS, *LEARNING, "importance"]
+    assert page.plots[:9] == [*BINARY_PLOTS, *LEARNING, "importance"]
     assert {"predicted_against_actual", "residuals"} <= set(page.plots)
     churn = customers(100, seed=1)["churn"]
     commonest = max(map(churn.count, set(churn))) / 100
-    assert page.row("accuracy") == [f"{test['churn']['accuracy']:.4f}", f"{commonest:.4f}"]
+    low, high = test["churn"]["overall_stats"]["confidence_intervals"]["accuracy"]
+    shown = [f"{test['churn']['accuracy']:.4f}", f"{low:.4f} to {high:.4f}", f"{commonest:.4f}"]
+    assert page.row("accuracy") == shown
     [columns] = [at for at, row in enumerate(page.rows) if row[:2] == ["column", "type"]]
     counts = {row[0]: row[2:] for row in page.rows[columns:]}
     assert (counts["age"], counts["job"], counts["income"]) == (["1", "0"], ["0", "2"], ["0", "0"])
@@ -94,7 +103,7 @@ def test_every_output_type_gets_its_metrics(tmp_path, caplog):
     for name in outputs:
         assert f"{test[name]['loss']:.4f}" in shown, name
     assert {"error_by_place", "residuals", "importance"} <= set(page.plots)
-    assert page.row("token_accuracy")[1] == f"{test['tags']['overall_stats']['commonest_token_share']:.4f}"
+    assert page.row("token_accuracy")[-1] == f"{test['tags']['overall_stats']['commonest_token_share']:.4f}"
     assert "report" not in caplog.text
 
 
@@ -175,4 +184,4 @@ def test_the_commands_name_the_report_and_take_its_flags(run, tmp_path):
     run(*evaluate, "--no_report")
     assert not list(tmp_path.glob("results/[ri]*"))
     assert "importance.json" in run(*evaluate, "--explain").out
-    assert Page(tmp_path / "results/report.html").plots[-1] == "importance"
+    assert {"importance", "dependence_1"} <= set(Page(tmp_path / "results/report.html").plots)

@@ -13,8 +13,15 @@ from colonnade.report.findings import (
     segment_rows,
     threshold_rows,
 )
-from colonnade.report.forecasts import backtest_sentence, member_rows
-from colonnade.report.sentences import cheapest_sentence, held_apart, span, training_sentences, worst_sentence
+from colonnade.report.sentences import (
+    backtest_sentence,
+    cheapest_sentence,
+    held_apart,
+    member_rows,
+    span,
+    training_sentences,
+    worst_sentence,
+)
 
 MAX_CLASSES_SHOWN, MAX_COLUMNS_SHOWN = 20, 40
 

@@ -15,7 +15,6 @@ from colonnade.cli.plugins import load_plugins
 from colonnade.cli.sources import Sources
 from colonnade.cli.terminal import say
 from colonnade.errors import ConfigError, require_torch
-from colonnade.storage.folder import locate
 from colonnade.storage.run_folder import RunFolder
 from colonnade.system.atomic import check_apart
 from colonnade.system.torchrun import is_follower
@@ -132,6 +131,8 @@ def _run(
     for path in (folder.training_statistics, folder.test_statistics, folder.importance, folder.report):
         check_apart(path, sources.paths(run.validation_set, run.test_set))
     if run.model_load_path is not None:
+        from colonnade.storage.folder import locate
+
         folder.check_apart_from(locate(run.model_load_path))
     # Claimed before the slow imports, a plugin's among them, so that a kill during them can be resumed.
     with nullcontext() if is_follower() else folder.claimed(run.resume, run.overwrite):

@@ -79,6 +79,7 @@ class Declared(Subject):
             "format_version": recipe.FORMAT_VERSION,
             "colonnade_version": __version__,
             "series_column": self.network.config.preprocessing.series_column,
+            "time_column": self.network.config.preprocessing.time,
             "inputs": [
                 port.entry() | recipe.describe(feature)
                 for port, feature in zip(self.inputs, layout.inputs, strict=True)

@@ -73,9 +73,8 @@ def with_windows(source: Source, metadata: Mapping[str, Any]) -> Source:
     """Return the table with the inputs' windows over earlier rows, without resolving a whole config."""
     specs = [_spec(entry) for entry in metadata["inputs"]]
     series = metadata["series_column"] if any(map(View.of, specs)) else None
-    config: Any = SimpleNamespace(
-        input_features=specs, output_features=[], preprocessing=SimpleNamespace(series_column=series)
-    )
+    preprocessing = SimpleNamespace(series_column=series, time=metadata.get("time_column"), group=None)
+    config: Any = SimpleNamespace(input_features=specs, output_features=[], preprocessing=preprocessing)
     return windowed(source, config)
 
 

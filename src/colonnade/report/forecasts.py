@@ -8,7 +8,7 @@ import numpy as np
 from colonnade.metrics.figures import interval, number
 from colonnade.report.canvas import Plot, label, legend, name_axes
 from colonnade.report.markup import Html, card, figure, section, table, tag, write_page
-from colonnade.report.sentences import span
+from colonnade.report.sentences import backtest_sentence, member_rows, span
 from colonnade.report.style import BLUE, COLOURS, FAINT, INK
 from colonnade.system.atomic import StrPath
 
@@ -16,31 +16,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MASE = "MASE is the mean error, as a multiple of the series' usual change over one season. Lower is better."
-
-
-def member_rows(
-    figures: Mapping[str, Any], weights: Mapping[str, float]
-) -> tuple[list[str], list[list[Any]]]:
-    """Return the header and the rows of a table of each member's error and weight, and the blend's error."""
-    members = figures["overall_stats"]["by_member"]
-    rows = [[name, number(own), f"{weights.get(name, 0):.0%}"] for name, own in members.items()]
-    return ["member", "mase", "weight"], [
-        *rows,
-        ["the blend, weighed as it went", number(figures["mase"]), ""],
-    ]
-
-
-def backtest_sentence(figures: Mapping[str, Any]) -> str:
-    """Return how good a forecaster's backtests were, beside repeating the last season."""
-    stats, (own, plain) = (
-        figures["overall_stats"],
-        (number(figures[key]) for key in ("mase", "last_season_mase")),
-    )
-    made = f"In {stats['forecasts']:,} backtests on {stats['series']:,} series"
-    if not plain > 0:
-        return f"{made}, the mean error was {figure(number(figures['mean_absolute_error']))}."
-    side = "below" if own <= plain else "above"
-    return f"{made}, the error was {abs(1 - own / plain):.0%} {side} that of repeating the last season."
 
 
 def write_forecasts(

@@ -113,3 +113,28 @@ def drift_sentences(found: Mapping[str, Any]) -> list[str]:
     if found["not_compared"]:
         lines.append(f"Not compared: {', '.join(map(quote, found['not_compared']))}.")
     return lines
+
+
+def member_rows(
+    figures: Mapping[str, Any], weights: Mapping[str, float]
+) -> tuple[list[str], list[list[Any]]]:
+    """Return the header and the rows of a table of each member's error and weight, and the blend's error."""
+    members = figures["overall_stats"]["by_member"]
+    rows = [[name, number(own), f"{weights.get(name, 0):.0%}"] for name, own in members.items()]
+    return ["member", "mase", "weight"], [
+        *rows,
+        ["the blend, weighed as it went", number(figures["mase"]), ""],
+    ]
+
+
+def backtest_sentence(figures: Mapping[str, Any]) -> str:
+    """Return how good a forecaster's backtests were, beside repeating the last season."""
+    stats, (own, plain) = (
+        figures["overall_stats"],
+        (number(figures[key]) for key in ("mase", "last_season_mase")),
+    )
+    made = f"In {stats['forecasts']:,} backtests on {stats['series']:,} series"
+    if not plain > 0:
+        return f"{made}, the mean error was {figure(number(figures['mean_absolute_error']))}."
+    side = "below" if own <= plain else "above"
+    return f"{made}, the error was {abs(1 - own / plain):.0%} {side} that of repeating the last season."

@@ -63,8 +63,10 @@ def test_the_loss_and_its_gradients_equal_those_of_transformers(kind):
 def test_rows_without_an_answer_are_predicted_and_not_scored():
     model, holed = trained(), DATA | {"answer": [None, " ", *DATA["answer"][2:]]}
     expected = model.evaluate({name: cells[2:] for name, cells in DATA.items()})["answer"]
+    details = expected.pop("overall_stats")
     for size in (1, 5):
         statistics, table = model.evaluate(holed, batch_size=size, collect_predictions=True)
+        assert statistics["answer"].pop("overall_stats") == details
         assert statistics["answer"] == pytest.approx(expected, rel=1e-4)
         assert table["answer_predictions"] == model.predict(DATA)["answer_predictions"]
 
