@@ -40,7 +40,7 @@ def test_the_report_draws_offline_on_a_desk_and_a_phone(folder):
         for width in (1280, 360):
             page.set_viewport_size({"width": width, "height": 800})
             plots = page.eval_on_selector_all(".plot svg", DRAWN)
-            assert len(plots) == 21 and all(280 < size < 420 and marks for size, marks in plots), plots
+            assert len(plots) == 37 and all(280 < size < 420 and marks for size, marks in plots), plots
             assert page.evaluate("document.documentElement.scrollWidth") == width
         assert HOSTILE in page.locator("td").all_inner_texts()
         assert LABELS["low"] in page.locator(".confusion_matrix text").all_text_contents()
