@@ -14,8 +14,10 @@ def test_the_report_has_the_text_metrics_and_no_row(tmp_path):
     example = {"question": "Ada Quill sings", "answer": "yes"}
     statistics = trained(train=given | {"explain": True}, prompt={"examples": [example]}).statistics
     page = Page(tmp_path / "report.html")
+    scores = statistics["test"]["answer"]
     for metric in ("exact_match", "rougeL_fmeasure", "bleu"):
-        assert page.row(metric)[0] == f"{statistics['test']['answer'][metric]:.4f}"
+        ends = scores["overall_stats"]["confidence_intervals"].get(metric, ())
+        assert page.row(metric) == [f"{scores[metric]:.4f}", " to ".join(f"{end:.4f}" for end in ends)]
     assert page.plots == ["importance"]
     written = page.text + (tmp_path / "training_statistics.json").read_text()
     questions = [*rows(3, 1)["question"], *rows(4, 2)["question"], example["question"]]

@@ -184,4 +184,6 @@ def test_the_commands_name_the_report_and_take_its_flags(run, tmp_path):
     run(*evaluate, "--no_report")
     assert not list(tmp_path.glob("results/[ri]*"))
     assert "importance.json" in run(*evaluate, "--explain").out
-    assert {"importance", "dependence_1"} <= set(Page(tmp_path / "results/report.html").plots)
+    plots = Page(tmp_path / "results/report.html").plots
+    assert [plot for plot in plots if not plot.startswith("dependence")][-1] == "importance"
+    assert plots[-1] == "dependence_5"
