@@ -1,6 +1,6 @@
 """A model's features, and how their arrays are grouped."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,6 +12,7 @@ from colonnade.errors import ComponentError, quote
 from colonnade.features.base import FORMAT_VERSION, FeatureType
 from colonnade.features.notes import Notes
 from colonnade.registry import lookup
+from colonnade.system.group import Group
 from colonnade.tables.ragged import ANY_LENGTH, Array, Ragged
 
 JOINT = "joint"  # The one group of inputs that are encoded together.
@@ -41,6 +42,15 @@ def encode_column(feature: FeatureType, cells: Any, notes: Notes) -> Array:
 
 class Joint(Protocol):
     """Encodes all inputs together, as an LLM's prompt does."""
+
+    # Columns that only training reads, such as rejected answers. A batch has their truths among its targets.
+    extras: list[FeatureType]
+
+    def fit(self, batches: Iterable[tuple[dict[str, Any], Any]], group: Group) -> None:
+        """Learn from whole training rows, if need be: each batch's cells, and a mask of those that count."""
+
+    def adopt(self, fitted: Any) -> None:
+        """Take over what another of its kind has learned or loaded."""
 
     def encode(self, cells: Mapping[str, Any], notes: Mapping[str, Notes]) -> dict[str, Array]:
         """Return a batch's arrays by group, from each input's cells and the notes that count its odd ones."""
@@ -105,6 +115,9 @@ class Layout:
         layout.forms = dict(self.forms)
         for own, fitted in zip(layout.features, self.features, strict=True):
             vars(own).update(vars(fitted) | {"spec": own.spec})
+        if layout.joint:
+            layout.joint.adopt(self.joint)
+            layout.architectures = dict(self.architectures)
         return layout
 
     def encode(self, cells: Mapping[str, Any], notes: Mapping[str, Notes]) -> dict[str, Array]:
@@ -125,6 +138,11 @@ class Layout:
     @property
     def features(self) -> list[FeatureType]:
         return self.inputs + self.outputs
+
+    @property
+    def extras(self) -> list[FeatureType]:
+        """The columns that training reads beside the features."""
+        return self.joint.extras if self.joint else []
 
     def is_ragged(self, group: str) -> bool:
         """Return whether the rows of this group differ in length."""

@@ -218,6 +218,8 @@ def _makers(config: Config) -> dict[str, _Maker]:
         for spec, each in zip(specs, Layout.of(config).features, strict=True)
     ]
     uses += _in_time(config)
+    for extra in Layout.of(config).extras:
+        uses.append((extra.spec.column, _labels(ANY, [0, 1] if extra.type == "binary" else list(FILLERS))))
     if config.trainer.weight_column:
         uses.append((config.trainer.weight_column, _labels(WEIGHT, [0.5, 1.0, 2.0])))
     if (split := config.preprocessing.split) and split.column:

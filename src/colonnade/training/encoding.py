@@ -49,9 +49,9 @@ class TrainingRows:
         self.total = self.dropped = 0
         self.notices: list[str] = []
 
-    def _reader(self, group: str | None = None) -> Reader:
+    def _reader(self, group: str | None = None, more: Sequence[FeatureType] = ()) -> Reader:
         extra = [each for each in (self.weight_column, group) if each]
-        return Reader(self.layout.features, self.source, extra, training=True)
+        return Reader([*self.layout.features, *more], self.source, extra, training=True)
 
     def _batches(
         self, reader: Reader, title: str, drops: bool
@@ -136,6 +136,9 @@ class TrainingRows:
             statistics[feature.name] = self.group.merge(statistics[feature.name], feature.statistics)
         for feature in (each for each in self.layout.features if each.name not in given):
             feature.fit(statistics[owners[feature.name]], from_text=not self.source.typed)
+        if self.layout.joint:  # The table is read again only if the joint takes these batches.
+            batches = self._batches(self._reader(), "Sampling", drops=True)
+            self.layout.joint.fit(((cells, counts) for _, cells, _, counts in batches), self.group)
         own = {each.name: statistics[owners[each.name]] for each in self.layout.features}
         notes = {name: column.notes for name, column in reader.columns.items()}
         return profile_of(self.layout, self.total - self.dropped, own, notes)
@@ -159,7 +162,7 @@ class TrainingRows:
     def encode(self, cache: Cache, training: bool) -> SharedCache:
         """Encode the rows into `cache`. Unless they are `training` rows, `drop_row` leaves none out."""
         named = self.config.preprocessing.group
-        reader, blocks = self._reader(group := named and self.source.find(named)), []
+        reader, blocks = self._reader(group := named and self.source.find(named), self.layout.extras), []
         class_weights = {feature.name: feature.class_weights() for feature in self.layout.outputs}
         usable = dict.fromkeys(class_weights, 0)
         for batch, cells, weights, counts in self._batches(reader, "Encoding", drops=training):
@@ -182,6 +185,9 @@ class TrainingRows:
                     ("share", share.astype(np.float32)),
                 ):
                     arrays[array_name(role, name)] = array
+            for extra in self.layout.extras:
+                own = extra.truth(cells[extra.name], reader.columns[extra.name].notes, training)
+                arrays[array_name("target", extra.name)] = own
             if weights is not None:
                 arrays[WEIGHT] = weights
             if named:  # In a validation set that lacks the column, each row is a group by itself.

@@ -384,6 +384,7 @@ def fit(
                 blend, scores, learners = blending.finish()
             final = summarize(scores) if scores else {}
             chosen = blending.choices(blend) if blending and blend and not options.choices else {}
+        network._after_fit()
         for feature in network.layout.outputs:
             if doubt := feature.calibration_notice(prepared.held_out is not None):
                 logger.warning(doubt)

@@ -50,6 +50,15 @@ class Prompts:
         self.fine_tunes = getattr(config.trainer, "type", None) == "finetune"
         self.constrained = any(output.output.decoder.get(key) is not None for key in ("regex", "json_schema"))
 
+        self.extras: list[FeatureType] = []
+
+    def fit(self, batches: Any, group: Any) -> None:
+        """Read no rows, since a prompt needs none."""
+
+    def adopt(self, fitted: "Prompts") -> None:
+        """Take over the base that a saved model named."""
+        self.base.saved = fitted.base.saved
+
     def state(self) -> dict[str, Any]:
         """Return what a saved model keeps: its base, its style and its frame."""
         return {

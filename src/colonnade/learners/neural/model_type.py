@@ -71,6 +71,9 @@ class ModelType(EnsembleTask):
         own_step = type(self).training_step is not ModelType.training_step
         return own_step or any(weight.requires_grad for weight in self.parameters())
 
+    def _after_fit(self) -> None:
+        """Let go of what only training and its last validation needed."""
+
     def _row_work(self) -> int:
         """About how many multiply-adds a row takes."""
         return sum(weight.numel() for weight in dense_parameters(self))
