@@ -88,7 +88,7 @@ _HOMES = {
     "Trainer": "engine.trainer",
     "add_loss": "learners.neural.layers.auxiliary",
 } | {name: "registry" for name in __all__ if name.startswith("register_")}
-_SUBPACKAGES = ("export", "sklearn", "spark", "testing", "tracking", "tune")
+_SUBPACKAGES = ("export", "lightning", "sklearn", "spark", "testing", "tracking", "tune")
 __getattr__ = on_first_use(__name__, _HOMES | dict.fromkeys(_SUBPACKAGES, ""))
 
 

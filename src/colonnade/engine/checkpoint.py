@@ -73,6 +73,26 @@ def _unpack(value: Any, tensor: Callable[[str], torch.Tensor]) -> Any:
     return (list if kind == "list" else tuple)(_unpack(item, tensor) for item in content)
 
 
+def write_state(state: Mapping[str, Any], path: Path) -> None:
+    """Write a tree of plain values and tensors to a safetensors file, whole or not at all."""
+    tensors: dict[str, torch.Tensor] = {}
+    metadata = {"format_version": str(FORMAT_VERSION), "state": json.dumps(_pack(state, tensors))}
+    with atomic_file(path) as temporary:
+        save_tensors(tensors, temporary, metadata)
+
+
+def read_state(path: Path) -> dict[str, Any]:
+    """Return what `write_state` wrote."""
+    try:
+        with safe_open(path, "pt") as file:
+            metadata = file.metadata() or {}
+            if int(metadata["format_version"]) > FORMAT_VERSION:
+                raise TrainingError(f"{path} was written by a newer Colonnade. Upgrade to resume it.")
+            return _unpack(json.loads(metadata["state"]), file.get_tensor)
+    except (SafetensorError, OSError, KeyError, ValueError) as error:
+        raise TrainingError(f"The checkpoint {path} is damaged ({error}). Start the run anew.") from error
+
+
 class Checkpoints:
     """Writes and reads the one checkpoint that the run in the folder `root` keeps.
 
@@ -109,10 +129,7 @@ class Checkpoints:
     def save(self, state: Mapping[str, Any]) -> None:
         """Replace the checkpoint, whole or not at all, and set the time of the next."""
         start = time.monotonic()
-        tensors: dict[str, torch.Tensor] = {}
-        metadata = {"format_version": str(FORMAT_VERSION), "state": json.dumps(_pack(state, tensors))}
-        with atomic_file(self.path) as temporary:
-            save_tensors(tensors, temporary, metadata)
+        write_state(state, self.path)
         now = time.monotonic()
         self.next_time = now + min(max((now - start) / COST_SHARE, SHORTEST_GAP), LONGEST_GAP)
 
@@ -124,17 +141,4 @@ class Checkpoints:
                 "was stopped, or start anew without resume."
             )
         self._drop_leftovers()
-        if not self.path.exists():
-            return None
-        try:
-            with safe_open(self.path, "pt") as file:
-                metadata = file.metadata() or {}
-                if int(metadata["format_version"]) > FORMAT_VERSION:
-                    raise TrainingError(
-                        f"{self.path} was written by a newer Colonnade. Upgrade to resume it."
-                    )
-                return _unpack(json.loads(metadata["state"]), file.get_tensor)
-        except (SafetensorError, OSError, KeyError, ValueError) as error:
-            raise TrainingError(
-                f"The checkpoint {self.path} is damaged ({error}). Start the run anew."
-            ) from error
+        return read_state(self.path) if self.path.exists() else None

@@ -40,6 +40,7 @@ class Evaluation:
     ) -> None:
         self.trainer, self.task, self.loader, self.in_fit = trainer, task, loader, in_fit
         self.group = trainer.runtime.group
+        self.limit: int | None = None  # The most batches to take from the loader.
         self.predictions = PredictionFiles(path, shuffles(loader), warn=not in_fit)
         if self.group.size > 1:
             self.predictions = GatheredPredictions(self.predictions, self.group)
@@ -60,11 +61,14 @@ class Evaluation:
 
     def predict(self) -> list[Any]:
         """Return what `predict_step` gave for each batch, or write that to the file if there is one."""
-        kept, cpu = {}, torch.device("cpu")
         with self._entered():
-            for index, result in self._results("predict"):
-                if result is not None and not self.predictions.take_result(result):
-                    kept[index] = result if self.trainer.runtime.device == cpu else moved(result, cpu)
+            return self._predicted()
+
+    def _predicted(self) -> list[Any]:
+        kept, cpu = {}, torch.device("cpu")
+        for index, result in self._results("predict"):
+            if result is not None and not self.predictions.take_result(result):
+                kept[index] = result if self.trainer.runtime.device == cpu else moved(result, cpu)
         whole = {index: result for own in self.group.gather(kept) for index, result in own.items()}
         return [whole[index] for index in sorted(whole)]
 
@@ -78,14 +82,17 @@ class Evaluation:
         ):
             yield
 
+    def _step(self, part: str, batch: Any, index: int) -> Any:
+        return getattr(self.task, f"{part}_step")(self.trainer.runtime.move(batch), index)
+
     def _results(self, part: str) -> Iterator[tuple[int, Any]]:
-        step, stage, move = getattr(self.task, f"{part}_step"), self.stage, self.trainer.runtime.move
+        stage = self.stage
         show = self.trainer.settings.progress and not self.in_fit and self.group.leads
-        with Progress(part.capitalize(), length(self.loader), show) as bar:
-            for index, batch in dealt(self.loader, self.group):
+        with Progress(part.capitalize(), self.limit or length(self.loader), show) as bar:
+            for index, batch in dealt(self.loader, self.group, self.limit):
                 self.group.check()
                 stage.rows, self.predictions.batch = count_rows(batch) or 1, index
-                yield index, step(move(batch), index)
+                yield index, self._step(part, batch, index)
                 self.predictions.end_batch()
                 bar.advance(stage.rows * self.group.size, self.group.size)
         stage.rows = 1

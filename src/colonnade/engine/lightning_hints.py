@@ -1,4 +1,4 @@
-"""Clear refusals of what Lightning has and Colonnade does not, so that nothing is ignored in silence."""
+"""Refusals of Lightning's spellings outside `colonnade.lightning`, so that none is ignored in silence."""
 
 import functools
 import inspect
@@ -26,6 +26,7 @@ _INSTEAD = {
     "enable_checkpointing": "default_root_dir=, without which no checkpoint is written",
     "logger": "a Callback, or the history that fit returns",
 }
+_PORT = "For Lightning's own names, import colonnade.lightning in its place."
 _HOOK = re.compile(
     r"on_(fit|train|validation|test|predict|sanity_check|before|after|save|load)_\w+|on_exception"
     r"|(training|validation|test)_(step|epoch)_end|optimizer_(step|zero_grad)|lr_scheduler_step"
@@ -42,7 +43,7 @@ def known_keywords(method: Callable[P, R]) -> Callable[P, R]:
     def checked(*arguments: P.args, **keywords: P.kwargs) -> R:
         for name in keywords:
             if name not in names:
-                fix = f"Use {_INSTEAD[name]}." if name in _INSTEAD else suggest(name, names)
+                fix = f"Use {_INSTEAD[name]}. {_PORT}" if name in _INSTEAD else suggest(name, names)
                 raise ConfigError(f"{title} has no argument {quote(name)}. {fix}")
         return method(*arguments, **keywords)
 
@@ -52,15 +53,17 @@ def known_keywords(method: Callable[P, R]) -> Callable[P, R]:
 def check_hooks(owner: object, base: type) -> None:
     """Refuse a method that is named like a hook, and would never be called."""
     kind = type(owner)
+    if any(each.__module__.startswith("colonnade.lightning.") for each in kind.__mro__):
+        raise TrainingError(f"{kind.__name__} is written for colonnade.lightning.Trainer. Use that Trainer.")
     for name in dir(kind):
         if _HOOK.fullmatch(name) and not hasattr(base, name):
             hooks = [each for each in dir(base) if each.startswith("on_")]
             raise TrainingError(
                 f"{kind.__name__}.{name} would never be called: a {base.__name__} has no such hook. "
-                f"Rename or remove it. {suggest(name, hooks)}"
+                f"Rename or remove it. {suggest(name, hooks)} {_PORT}"
             )
     if not getattr(owner, "automatic_optimization", True):
         raise TrainingError(
             f"{kind.__name__} turns automatic_optimization off, but the Trainer always steps the optimizers. "
-            "Remove that line, and return the loss from training_step."
+            f"Remove that line, and return the loss from training_step. {_PORT}"
         )

@@ -40,14 +40,12 @@ def for_followers(data: Any) -> Any:
     return data if data is None or by_row or is_data_module(data) or is_indexed(data) else []
 
 
-def set_up(owner: Any, stage: str, group: Group) -> None:
-    """Call a task's or a data module's `prepare_data`, once on each host, and then its `setup`."""
+def prepare(owner: Any, group: Group) -> None:
+    """Call a task's or a data module's `prepare_data`, once on each host, and wait for it."""
     if hasattr(owner, "prepare_data"):
         if not group.local_rank:
             owner.prepare_data()
         group.gather(None)
-    if hasattr(owner, "setup"):
-        owner.setup(stage)
 
 
 def loader_of(data: Any, part: str, batch_size: int) -> Iterable[Any]:
@@ -146,13 +144,17 @@ def start_workers(loader: Any) -> None:
 
 
 class Epochs:
-    """Iterates a training loader epoch by epoch, and can go on from a checkpoint within an epoch."""
+    """Iterates a training loader epoch by epoch, and can go on from a checkpoint within an epoch.
 
-    def __init__(self, loader: Iterable[Any], runtime: Runtime) -> None:
+    With a `limit`, an epoch ends after so many batches.
+    """
+
+    def __init__(self, loader: Iterable[Any], runtime: Runtime, limit: int | None = None) -> None:
         self.loader, self.runtime, self.samplers = loader, runtime, _samplers(loader)
         cuts = runtime.group.size > 1 and not isinstance(loader, Shared)
         self.own = Cut(loader, runtime.group) if cuts else loader  # This rank's part of it.
-        self.count: int | None = runtime.group.broadcast(length(loader))
+        self.limit = limit
+        self.count: int | None = runtime.group.broadcast(length(loader)) if limit is None else limit
         found = (getattr(owner, "generator", None) for owner in (loader, *self.samplers))
         self.generators = [each for each in found if isinstance(each, torch.Generator)]
         self.start_state: dict[str, Any] = {}  # The random state that this epoch's order came from.
@@ -170,6 +172,10 @@ class Epochs:
 
     def iterate(self, epoch: int, start: int) -> Iterator[Any]:
         """Return this rank's batches of an epoch, from the one numbered `start` on."""
+        batches = self._from(epoch, start)
+        return batches if self.limit is None else islice(batches, max(self.limit - start, 0))
+
+    def _from(self, epoch: int, start: int) -> Iterator[Any]:
         if not start:
             self.mark()
         if isinstance(self.own, Seekable):

@@ -39,7 +39,10 @@ class Fit:
         loader: The training batches.
         held_out: The validation batches, if there are any.
         identity: What a resumed run must share with its checkpoint, besides what is compared anyway.
+        limit: The most batches that an epoch takes from the loader. None is all.
     """
+
+    stepper_class = Stepper
 
     def __init__(
         self,
@@ -49,14 +52,15 @@ class Fit:
         loader: Iterable[Any],
         held_out: Iterable[Any] | None,
         identity: Mapping[str, Any],
+        limit: int | None = None,
     ) -> None:
         self.trainer, self.task, self.stage, self.held_out = trainer, task, stage, held_out
         self.settings = settings = trainer.settings
         self.group = trainer.runtime.group
         start_equal(task, trainer.runtime)
         self.deadline = time.monotonic() + (settings.time_limit or math.inf)
-        self.epochs = Epochs(loader, trainer.runtime)
-        self.stepper = Stepper(task, stage, trainer.runtime, settings)
+        self.epochs = Epochs(loader, trainer.runtime, limit)
+        self.stepper = self.stepper_class(task, stage, trainer.runtime, settings)
         self.average = Average(task, settings.average_decay)
         self.best = Best(task, settings.mode == "max")
         self.interrupts = Interrupts()
@@ -78,7 +82,7 @@ class Fit:
         else:
             if self.checkpoints:
                 self.group.first(self.checkpoints.reset)
-            notify(trainer, "on_fit_start", self.task)
+            self._announce_fit(resumed=False)
         del state  # It holds a copy of the weights.
         total, show = trainer.estimated_stepping_batches, self.settings.progress and self.group.leads
         stop = None if self.position else self._ended()
@@ -111,6 +115,9 @@ class Fit:
             self._save(self.checkpoints)
         return stop
 
+    def _announce_fit(self, resumed: bool) -> None:
+        notify(self.trainer, "on_fit_start", self.task)
+
     def _announce_epoch(self) -> None:
         self.task.on_train_epoch_start()
         notify(self.trainer, "on_train_epoch_start", self.task)
@@ -125,13 +132,10 @@ class Fit:
         while step := list(islice(batches, settings.accumulate_grad_batches)):
             turns.let_others_in()
             outputs = self.stepper.step(step, trainer.global_step + 1)
-            trainer.global_step += 1
+            trainer.global_step += self.stepper.steps_per_call
             self.position += len(step)
             self.average.update(trainer.global_step)
-            if trainer.callbacks:
-                for (index, batch), output in zip(step, outputs, strict=True):
-                    shown = batch.batch if isinstance(batch, Filler) else batch
-                    notify(trainer, "on_train_batch_end", self.task, output, shown, index)
+            self._after_step(step, outputs, bar)
             bar.advance(self.stepper.rows, 1)
             self.seconds = time.monotonic() - start
             stop, due = self._signals()
@@ -141,6 +145,15 @@ class Fit:
             if stop and (stop == "completed" or self.position != self.epochs.count):
                 return stop
         return None
+
+    def _after_step(self, step: list[tuple[int, Any]], outputs: list[Any], bar: Progress) -> None:
+        if self.trainer.callbacks:
+            for (index, batch), output in zip(step, outputs, strict=True):
+                shown = batch.batch if isinstance(batch, Filler) else batch
+                notify(self.trainer, "on_train_batch_end", self.task, output, shown, index)
+
+    def _asked_to_stop(self) -> bool:
+        return bool(self.trainer.should_stop)
 
     def _out_of_steps(self) -> bool:
         trainer, settings = self.trainer, self.settings
@@ -161,7 +174,7 @@ class Fit:
         due = bool(checkpoints and self.group.leads and checkpoints.due(trainer.global_step))
         late = time.monotonic() >= self.deadline
         interrupted, late, asked, due = self.group.any(
-            [self.interrupts.seen, late, bool(trainer.should_stop), due]
+            [self.interrupts.seen, late, self._asked_to_stop(), due]
         )
         return "interrupted" if interrupted else "time_limit" if late else "callback" if asked else None, due
 
@@ -183,9 +196,16 @@ class Fit:
                     raise TrainingError(f"monitor: nothing logs {quote(monitor)}. {suggest(monitor, values)}")
                 self.best.update(values[monitor], epoch)
                 bar.note += f", {'validation' if monitor in validation else monitor} {values[monitor]:.4g}"
+        self._record_epoch(training, validation)
+        self.stepper.advance("epoch", epoch, values)
+        notify(trainer, "on_train_epoch_end", self.task)
+        trainer.current_epoch, self.position = epoch, 0
+
+    def _record_epoch(self, training: dict[str, float], validation: dict[str, float]) -> None:
+        trainer = self.trainer
         trainer.history.append(
             {
-                "epoch": epoch,
+                "epoch": trainer.current_epoch + 1,
                 "step": trainer.global_step,
                 "seconds": self.seconds,
                 "learning_rate": self.stepper.learning_rate,
@@ -193,9 +213,6 @@ class Fit:
                 "validation": validation,
             }
         )
-        self.stepper.advance("epoch", epoch, values)
-        notify(trainer, "on_train_epoch_end", self.task)
-        trainer.current_epoch, self.position = epoch, 0
 
     def _identity(self) -> dict[str, Any]:
         """Return what a resumed run must share with its checkpoint, by the name that the error gives it."""
@@ -214,11 +231,15 @@ class Fit:
         }
 
     def _save(self, checkpoints: Checkpoints) -> None:
+        if (state := self._gathered_state()) is not None:
+            checkpoints.save(state)
+
+    def _gathered_state(self) -> dict[str, Any] | None:
+        """Return all that a resumed run needs on rank 0, and None elsewhere. Every rank must call this."""
         trainer = self.trainer
         logs = [each.over(self.group).entries for each in (self.stage.log, self.stage.losses)]
         randoms = self.group.gather([trainer.runtime.random_state(), self.epochs.start_state])
-        if self.group.leads:
-            checkpoints.save(self._state() | {"logs": logs, "random": randoms})
+        return self._state() | {"logs": logs, "random": randoms} if self.group.leads else None
 
     def _state(self) -> dict[str, Any]:
         trainer = self.trainer
@@ -249,7 +270,7 @@ class Fit:
         trainer.current_epoch, trainer.global_step, self.position, self.seconds = state["position"]
         trainer.history, trainer.callback_metrics = state["history"], state["metrics"]
         # The opening hooks set up what no checkpoint holds. Whatever else they change is loaded over.
-        notify(trainer, "on_fit_start", self.task)
+        self._announce_fit(resumed=True)
         if self.position:
             self._announce_epoch()
         if trainer.current_epoch:

@@ -7,7 +7,7 @@ from itertools import chain
 from typing import Any
 
 import torch
-from torch.optim import LBFGS
+from torch.optim import LBFGS, Optimizer
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from colonnade.engine.batches import count_rows, leaves
@@ -15,7 +15,7 @@ from colonnade.engine.distributed.replicas import add_gradients, lone_row
 from colonnade.engine.distributed.shares import Filler
 from colonnade.engine.logs import Log
 from colonnade.engine.runtime import Runtime
-from colonnade.engine.schedules import optimizers_of
+from colonnade.engine.schedules import Schedule, optimizers_of
 from colonnade.engine.settings import Settings
 from colonnade.engine.task import Stage, Task
 from colonnade.engine.weights import all_finite, dense_parameters
@@ -29,9 +29,11 @@ class DivergedError(TrainingError):
 class Stepper:
     """Takes a task's optimizer steps. All its optimizers step together, on one loss."""
 
+    steps_per_call = 1  # What a call of `step` adds to the Trainer's `global_step`.
+
     def __init__(self, task: Task, stage: Stage, runtime: Runtime, settings: Settings) -> None:
         self.task, self.stage, self.runtime, self.settings = task, stage, runtime, settings
-        self.optimizers, self.schedules = optimizers_of(task.configure_optimizers())
+        self.optimizers, self.schedules = self._configure()
         # Frozen weights too, since a hook may thaw them later.
         groups = [group["params"] for each in self.optimizers for group in each.param_groups]
         self.weights = list({id(each): each for each in chain(task.parameters(), *groups)}.values())
@@ -40,18 +42,25 @@ class Stepper:
         self.uses_lbfgs = any(isinstance(each, LBFGS) for each in self.optimizers)
         self.rows = 0  # In the last step, on all ranks.
 
+    def _configure(self) -> tuple[list[Optimizer], list[Schedule]]:
+        return optimizers_of(self.task.configure_optimizers())
+
     def step(self, batches: Sequence[tuple[int, Any]], step: int) -> list[Any]:
         """Take one step on the numbered batches, and return what `training_step` gave for each."""
         start = self.runtime.random_state() if self.uses_lbfgs else {}
         loss, outputs = self._gradients(batches, step)
         if loss is not None:
             for optimizer in self.optimizers:
-                if isinstance(optimizer, LBFGS):
-                    optimizer.step(self._closure(batches, start, loss))
-                else:
-                    optimizer.step()
+                tries_points = isinstance(optimizer, LBFGS)
+                self._update(optimizer, self._closure(batches, start, loss) if tries_points else None)
             self.advance("step", step, {})
         return outputs
+
+    def _update(self, optimizer: Optimizer, closure: Any) -> None:
+        if closure is None:
+            optimizer.step()
+        else:
+            optimizer.step(closure)
 
     def _closure(self, batches: Sequence[tuple[int, Any]], start: Mapping[str, Any], first: float) -> Any:
         """Return the closure with which L-BFGS tries points. Each sees the same dropout, and logs nothing."""
@@ -77,7 +86,7 @@ class Stepper:
             weight.grad = None
         group, failure = self.runtime.group, None
         total, total_weight, outputs, self.rows = 0.0, 0.0, [], 0
-        whole = len(batches) == 1 and group.size == 1  # Then the mean loss needs no weighing.
+        whole = not self._weighs(len(batches))
         for index, batch in batches:
             if isinstance(batch, Filler):
                 with self._unlogged():
@@ -92,7 +101,7 @@ class Stepper:
             if step is not None and not math.isfinite(value):
                 failure = failure or self.diverged(f"The loss is {value}", step, batch)
                 continue
-            (loss if whole else loss * share).backward()
+            self._backward(loss if whole else loss * share)
             total, total_weight = total + value * share, total_weight + share
             self.stage.losses.add("loss", value, "mean", share)
         if group.size > 1:
@@ -106,16 +115,30 @@ class Stepper:
             return None, outputs
         if not whole and (gradients := self._gradient_values()):
             torch._foreach_div_(gradients, total_weight)
+        return total / total_weight + self._finish_gradients(), outputs
+
+    def _weighs(self, batches: int) -> bool:
+        """Return whether each loss is weighted by its rows. One whole batch's mean needs no weighing."""
+        return batches > 1 or self.runtime.group.size > 1
+
+    def _backward(self, loss: torch.Tensor) -> None:
+        loss.backward()
+
+    def _finish_gradients(self) -> float:
+        """Add the penalty's gradients, clip the sum, and return the penalty."""
         penalty = self._penalise() if (self.settings.l1 or self.settings.l2) and self.dense else 0.0
         if self.clips and (gradients := self._gradient_values()):
             self._clip(gradients)
-        return total / total_weight + penalty, outputs
+        return penalty
 
     def _run(self, batch: Any, index: int) -> Any:
         self.stage.rows = count_rows(batch) or 1
         lone = self.stage.rows == 1 and self.runtime.group.size > 1
         with self.runtime.autocast(), lone_row(self.task) if lone else nullcontext():
-            return self.task.training_step(self.runtime.move(batch), index)
+            return self._training_step(batch, index)
+
+    def _training_step(self, batch: Any, index: int) -> Any:
+        return self.task.training_step(self.runtime.move(batch), index)
 
     @contextmanager
     def _unlogged(self) -> Iterator[None]:

@@ -14,7 +14,7 @@ from colonnade.engine.callbacks import Callback, notify
 from colonnade.engine.distributed.workers import check_workers, together
 from colonnade.engine.evaluation import Evaluation
 from colonnade.engine.lightning_hints import check_hooks, known_keywords
-from colonnade.engine.loaders import for_followers, is_data_module, length, loader_of, set_up
+from colonnade.engine.loaders import for_followers, is_data_module, length, loader_of, prepare
 from colonnade.engine.loop import Fit
 from colonnade.engine.runtime import Runtime, switched_mode
 from colonnade.engine.settings import Call, Settings, State
@@ -107,7 +107,7 @@ class Trainer:
                     f"Trainer: callbacks holds {quote(callback)}. Give instances of colonnade.Callback. For "
                     "early stopping and checkpoints, set monitor, patience and default_root_dir."
                 )
-            check_hooks(callback, Callback)
+            self._check_hooks(callback)
         self.state = State()
         self.task: Task | None = None
         self._data_module: Any = None  # That of the last fit.
@@ -127,6 +127,9 @@ class Trainer:
     def world_size(self) -> int:
         """During a call, the number of workers."""
         return self.runtime.group.size
+
+    def _check_hooks(self, owner: Task | Callback) -> None:
+        check_hooks(owner, Task if isinstance(owner, Task) else Callback)
 
     def _reset(self) -> None:
         self.current_epoch = 0
@@ -292,6 +295,12 @@ class Trainer:
         finally:
             self.runtime = alone
 
+    def _set_up(self, fn: Call, task: Task, data: Any) -> None:
+        for owner in [data, task] if data is not task and is_data_module(data) else [task]:
+            prepare(owner, self.runtime.group)
+            if hasattr(owner, "setup"):
+                owner.setup(fn)
+
     @contextmanager
     def _running(self, fn: Call, task: Task | None, data: Any) -> Iterator[tuple[Task, Any]]:
         """Set up the task and the data, yield them, and keep `state` up to date through the call."""
@@ -303,16 +312,14 @@ class Trainer:
                 f"Trainer.{fn} takes a colonnade.Task first, not a {type(task).__name__}. "
                 "Subclass Task, or pass the data as data=."
             )
-        check_hooks(task, Task)
+        self._check_hooks(task)
         data = task if data is None and is_data_module(task) else data
         state = self.state
         outer = state.fn if state.status == "running" else None  # A callback may test during a fit.
         state.fn, state.status = fn, "running"
         try:
             with self.runtime.session(self.settings.seed):
-                if data is not task and is_data_module(data):
-                    set_up(data, fn, self.runtime.group)
-                set_up(task, fn, self.runtime.group)
+                self._set_up(fn, task, data)
                 yield task.to(self.runtime.device), data
             state.status = "finished"
         except BaseException as error:

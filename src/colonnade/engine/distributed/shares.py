@@ -92,7 +92,8 @@ class _Sampler:
             yield rows[own_rows(len(rows), *self.group.shard)]
 
 
-def _loader(loader: DataLoader[Any], sampler: Iterable[Any]) -> DataLoader[Any]:
+def resampled(loader: DataLoader[Any], sampler: Iterable[Any]) -> DataLoader[Any]:
+    """Return a loader like this one, whose batches hold the rows that `sampler` lists."""
     kept = ("num_workers", "collate_fn", "pin_memory", "timeout", "worker_init_fn", "multiprocessing_context")
     kept += ("generator", "prefetch_factor", "persistent_workers")  # type: ignore[assignment]
     return DataLoader(loader.dataset, batch_sampler=sampler, **{name: getattr(loader, name) for name in kept})
@@ -105,7 +106,7 @@ class Cut:
         check_whole(loader)
         self.whole, self.group = loader, group
         self.sampler = _Sampler(loader.batch_sampler, group) if is_indexed(loader) else None
-        self.own = self.sampler and _loader(loader, self.sampler)
+        self.own = self.sampler and resampled(loader, self.sampler)
         self.persistent_workers = getattr(self.own, "persistent_workers", False)
 
     def __iter__(self) -> Iterator[Any]:
@@ -170,9 +171,10 @@ class _EveryNth:
     items: Iterable[Any]
     start: int
     step: int
+    stop: int | None
 
     def __iter__(self) -> Iterator[Any]:
-        return islice(self.items, self.start, None, self.step)
+        return islice(self.items, self.start, self.stop, self.step)
 
 
 def _rounds(batches: Iterable[Any], size: int) -> Iterator[list[Any]]:
@@ -181,18 +183,21 @@ def _rounds(batches: Iterable[Any], size: int) -> Iterator[list[Any]]:
         yield items
 
 
-def dealt(loader: Any, group: Group) -> Iterator[tuple[int, Any]]:
-    """Return this rank's whole batches of an evaluation, each with its number among all batches."""
+def dealt(loader: Any, group: Group, limit: int | None = None) -> Iterator[tuple[int, Any]]:
+    """Return this rank's whole batches of an evaluation, each with its number among all batches.
+
+    With a `limit`, only the loader's first so many batches are dealt.
+    """
     if group.size == 1:
-        return enumerate(loader)
+        return enumerate(islice(loader, limit))
     check_whole(loader)
     if isinstance(loader, Shared):
-        rounds = _rounds(loader, group.size)  # type: ignore[arg-type]
+        rounds = _rounds(islice(loader, limit), group.size)  # type: ignore[call-overload]
         return (items[group.rank] for items in rounds if group.rank < len(items))
     if is_indexed(loader):
         whole = loader.batch_sampler
         if type(whole) is not BatchSampler or type(whole.sampler) is not SequentialSampler:
             whole = list(_announced(whole, group))  # All at once, since here the ranks don't keep step.
-        own = _EveryNth(whole, *group.shard)
-        return zip(count(group.rank, group.size), _loader(loader, own))
-    return _scattered(_rounds(loader, group.size) if group.leads else (), group)
+        own = _EveryNth(whole, *group.shard, limit)
+        return zip(count(group.rank, group.size), resampled(loader, own))
+    return _scattered(_rounds(islice(loader, limit), group.size) if group.leads else (), group)
