@@ -259,15 +259,15 @@ def test_saving_replaces_only_when_told_to(spark, local, tmp_path):
 
 
 def test_a_cross_validator_picks_the_better_config_and_is_saved(spark, tmp_path):
-    frame = spark.createDataFrame(TABLE).withColumn("y", (functions.col("churn") == "Yes").cast("int"))
+    frame = spark.createDataFrame(TABLE)
     blind, seeing = (
-        config(inputs, {"y": "binary"}) for inputs in ({"income": "number"}, {"job": "category"})
+        config(inputs, {"churn": "binary"}) for inputs in ({"income": "number"}, {"job": "category"})
     )
     estimator = Estimator()
     search = CrossValidator(
         estimator=estimator,
         estimatorParamMaps=ParamGridBuilder().addGrid(estimator.config, [blind, seeing]).build(),
-        evaluator=BinaryClassificationEvaluator(rawPredictionCol="y_probabilities_1", labelCol="y"),
+        evaluator=BinaryClassificationEvaluator(),
         numFolds=2,
         parallelism=2,
     )
@@ -279,6 +279,7 @@ def test_a_cross_validator_picks_the_better_config_and_is_saved(spark, tmp_path)
     loaded = CrossValidatorModel.load(str(tmp_path / "fitted"))
     assert loaded.avgMetrics == search.avgMetrics
     assert same_weights(loaded.bestModel.toLocal(), search.bestModel.toLocal())
+    assert loaded.transform(frame).columns[-3:] == ["prediction", "rawPrediction", "label"]
 
 
 def test_mistakes_are_named_and_the_session_lives_on(spark, local):

@@ -128,8 +128,10 @@ def test_sgd_nears_the_optimum(classes):
     "change",
     [{"batchSize": 7}, {"learningRate": 0.1}, {"momentum": 0.0}, {"seed": -1}, {"maxIter": 2}, {"tol": 0.9}],
 )
-def test_each_param_of_sgd_has_an_effect(change):
-    rows, base = frame(*sample()), {"solver": "sgd", "maxIter": 12, "batchSize": 64}
+@pytest.mark.parametrize("standardization", [None, True])
+def test_each_param_of_sgd_has_an_effect(change, standardization):
+    rows = frame(*sample())
+    base = {"solver": "sgd", "maxIter": 12, "batchSize": 64, "standardization": standardization}
     first, again, other = (
         numbers(LogisticRegression(**own).fit(rows)) for own in (base, base, base | change)
     )
@@ -179,6 +181,8 @@ def test_transform_adds_columns_to_a_copy():
     assert (chances(model, rows[5:6]) == chances(model, rows)[5]).all()
     assert list(model.transform(rows[:0])) == list(scored)
     assert list(model.transform(rows, {model.probabilityCol: ""})) == [*rows, "guess"]
+    margins = np.stack(model.transform(rows, {model.rawPredictionCol: "raw"})["raw"])
+    np.testing.assert_allclose(margins, np.log(odds)[:, None] * [-1, 1])
     with pytest.raises(DataError, match="'guess' already"):
         model.transform(scored)
     with pytest.raises(ConfigError, match="both 'guess'"):

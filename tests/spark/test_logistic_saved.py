@@ -34,6 +34,14 @@ def test_a_model_of_the_first_format_predicts_as_it_did(folder, tmp_path):
         np.testing.assert_allclose(np.stack(scored["probability"]), np.stack(EXPECTED["probability"]))
 
 
+def test_an_estimator_of_the_first_format_still_standardizes(tmp_path):
+    LogisticRegression(learningRate=0.1).saveToLocal(tmp_path)
+    assert not LogisticRegression.loadFromLocal(tmp_path).isSet("standardization")
+    rewrite(tmp_path, format_version=1)
+    loaded = LogisticRegression.loadFromLocal(tmp_path)
+    assert loaded.isSet("standardization") and loaded.getStandardization()
+
+
 def test_an_estimator_keeps_its_uid_and_which_params_are_set(tmp_path):
     estimator = LogisticRegression(regParam=0.1, numTrainWorkers=2, probabilityCol="")
     estimator.saveToLocal(tmp_path)
@@ -79,7 +87,7 @@ def forge(folder):
         (lambda folder: (folder / WEIGHTS).write_bytes(b"x"), "damaged: .* has changed"),
         (lambda folder: (folder / MANIFEST).write_text("[1"), "damaged: logistic"),
         (lambda folder: rewrite(folder, params={"tol": "x"}), "damaged: .*tol"),
-        (lambda folder: rewrite(folder, format_version=2), "newer .* Upgrade"),
+        (lambda folder: rewrite(folder, format_version=3), "newer .* Upgrade"),
         (forge, "damaged: .* doesn't hold"),
     ],
 )

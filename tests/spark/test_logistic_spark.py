@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from pyspark.ml import Pipeline, classification, connect
-from pyspark.ml.evaluation import BinaryClassificationEvaluator
+from pyspark.ml.evaluation import BinaryClassificationEvaluator, MulticlassClassificationEvaluator
 from pyspark.ml.feature import SQLTransformer
 from pyspark.ml.linalg import DenseVector, SparseVector, VectorUDT
-from pyspark.ml.tuning import CrossValidator
+from pyspark.ml.tuning import CrossValidator, CrossValidatorModel
 from pyspark.sql import types
+from sklearn import metrics
 
 from colonnade.errors import ConfigError, DataError
 from colonnade.spark import LogisticRegression, LogisticRegressionModel, barrier
@@ -49,7 +50,7 @@ def numbers(model):
     [
         {"featuresCol": "an.array"},
         {"numTrainWorkers": 2, "regParam": 0.02, "elasticNetParam": 0.5},
-        {"numTrainWorkers": 2, "batchSize": 50, "learningRate": 0.01, "maxIter": 2},
+        {"numTrainWorkers": 2, "batchSize": 50, "learningRate": 0.01, "maxIter": 2, "standardization": True},
     ],
 )
 def test_a_fit_is_that_on_pandas(spark, settings, monkeypatch, tmp_path):
@@ -87,8 +88,11 @@ def test_transform_gives_what_it_gives_on_pandas(spark):
     rows = table(3)
     model, frame = LogisticRegression().fit(rows), on(spark, rows)
     scored, expected = model.transform(frame), model.transform(rows)
-    assert scored.dtypes == [*frame.dtypes, ("prediction", "bigint"), ("probability", "array<double>")]
+    added = [("prediction", "double"), ("probability", "array<double>"), ("rawPrediction", "vector")]
+    assert scored.dtypes == frame.dtypes + added
     found = scored.collect()
+    margins = np.stack(rows["an.array"]) @ numbers(model)[:, :-1].T + numbers(model)[:, -1]
+    np.testing.assert_allclose([row["rawPrediction"].toArray() for row in found], margins, atol=1e-12)
     assert [row["features"] for row in found] == rows["features"].tolist()
     assert [row["prediction"] for row in found] == expected["prediction"].tolist()
     np.testing.assert_allclose(
@@ -134,18 +138,41 @@ def test_spark_saves_and_loads_both(spark, tmp_path):
     assert loaded.getPredictionCol() == "guess" and (numbers(loaded) == numbers(model)).all()
 
 
-def test_a_cross_validator_tunes_it_in_a_pipeline(spark):
+def test_a_cross_validator_tunes_it_with_a_stock_evaluator_and_is_saved(spark, tmp_path):
     estimator = LogisticRegression(elasticNetParam=1)
-    score = SQLTransformer(statement="SELECT *, probability[1] AS rawPrediction FROM __THIS__")
     tuner = CrossValidator(
-        estimator=Pipeline(stages=[estimator, score]),
+        estimator=estimator,
         estimatorParamMaps=[{estimator.regParam: 10.0}, {estimator.regParam: 0.01}],
         evaluator=BinaryClassificationEvaluator(),
         numFolds=2,
     )
     tuned = tuner.fit(on(spark, table()[:300]))
     assert tuned.avgMetrics[0] == 0.5 and tuned.avgMetrics[1] > 0.7
-    assert tuned.bestModel.stages[0].getRegParam() == 0.01
+    tuned.save(str(tmp_path / "tuned"))
+    best = CrossValidatorModel.load(str(tmp_path / "tuned")).bestModel
+    assert best.getRegParam() == 0.01 and (numbers(best) == numbers(tuned.bestModel)).all()
+
+
+def test_stock_evaluators_give_scikit_learns_figures(classic, caplog):
+    rows = table()[:90]
+    model, frame = LogisticRegression().fit(rows), on(classic, rows)
+    local, scored = model.transform(rows), model.transform(frame)
+    area = metrics.roc_auc_score(rows["label"], np.stack(local["probability"])[:, 1])
+    assert BinaryClassificationEvaluator().evaluate(scored) == pytest.approx(area)
+    f1 = metrics.f1_score(rows["label"], local["prediction"], average="weighted")
+    assert MulticlassClassificationEvaluator().evaluate(scored) == pytest.approx(f1)
+
+    names = {model.predictionCol: "p", model.probabilityCol: "q"}
+    assert model.transform(scored, names).columns == [*scored.columns, "p", "q"]
+    assert "'rawPrediction' already" in caplog.text
+    assert model.transform(scored, names | {model.rawPredictionCol: "r"}).columns[-1] == "r"
+
+
+def test_a_later_stage_may_add_a_raw_prediction_of_its_own(spark):
+    own = SQLTransformer(statement="SELECT *, probability[0] AS rawPrediction FROM __THIS__")
+    model, frame = LogisticRegression().fit(table()), on(spark, table()[:90])
+    scored = Pipeline(stages=[model, own]).fit(frame).transform(frame)
+    assert BinaryClassificationEvaluator().evaluate(scored) < 0.3
 
 
 def test_the_deprecated_pipeline_takes_it():

@@ -13,6 +13,9 @@ from colonnade.tables.open import open_source
 from colonnade.tables.source import Source
 
 NAME = "the Spark DataFrame"
+# Of two columns with one name, Spark reads the one without this mark. So a later stage can add a
+# `rawPrediction` of its own, as with "SELECT *, probability[1] AS rawPrediction".
+GIVES_WAY = {"__is_duplicate": "true"}
 
 
 def check_frame(frame: Any, method: str) -> None:
@@ -48,6 +51,11 @@ def column(name: str) -> Column:
     return functions.col("`" + name.replace("`", "``") + "`")
 
 
+def has_column(frame: DataFrame, name: str) -> bool:
+    """Return whether the frame has a column of this name in any letter case, as Spark matches names."""
+    return name.lower() in map(str.lower, frame.columns)
+
+
 def is_vector(frame: DataFrame, name: str) -> bool:
     """Return whether the column holds MLlib's vectors."""
     return isinstance(frame.schema[name].dataType, VectorUDT)
@@ -69,13 +77,17 @@ def select(frame: DataFrame, names: Sequence[str]) -> DataFrame:
     return frame.select(*plainly(frame, names))
 
 
+def numbered(frame: DataFrame) -> DataFrame:
+    """Add each row's `place`, which holds its partition and its position there."""
+    return frame.withColumn("place", functions.monotonically_increasing_id())
+
+
 def in_blocks(frame: DataFrame, workers: int, bits: int) -> DataFrame:
     """Repartition the frame to one partition for each worker, and add each row's `place` in it.
 
     Rows move in blocks of `2 ** bits` neighbours. Dealing them in turn would make Spark sort them first.
     """
-    numbered = frame.withColumn("place", functions.monotonically_increasing_id())
-    return numbered.repartition(workers, functions.shiftright("place", bits))
+    return numbered(frame).repartition(workers, functions.shiftright("place", bits))
 
 
 _TYPES: Mapping[Any, types.DataType] = {

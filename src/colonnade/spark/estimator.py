@@ -22,7 +22,7 @@ from colonnade.predict.predictor import Compute
 from colonnade.spark.barrier import run_barrier
 from colonnade.spark.columns import check_frame, locate
 from colonnade.spark.model import SparkModel
-from colonnade.spark.params import HasNumTrainWorkers, HasReading, HasUseGpu, param, to_json
+from colonnade.spark.params import HasEvaluatorCols, HasNumTrainWorkers, HasReading, HasUseGpu, param, to_json
 from colonnade.spark.persistence import Saved
 from colonnade.spark.training_rows import TrainingTable, spread
 from colonnade.spark.wording import naming_params, warn
@@ -43,7 +43,7 @@ def _to_config(value: Any) -> dict[str, Any]:
     return to_json(read_config(value) if isinstance(value, str | os.PathLike) else dict(value))
 
 
-class Estimator(ml.Estimator, HasNumTrainWorkers, HasUseGpu, HasReading, Saved):
+class Estimator(ml.Estimator, HasNumTrainWorkers, HasUseGpu, HasReading, HasEvaluatorCols, Saved):
     """Trains a config's model in barrier tasks, on the batches that one local process would see.
 
     `fit` takes a Spark DataFrame, and returns a `SparkModel`. Each argument is a Param with a getter and a
@@ -59,6 +59,8 @@ class Estimator(ml.Estimator, HasNumTrainWorkers, HasUseGpu, HasReading, Saved):
         reading: How text cells are read, such as `{"decimal": ","}`.
         outputDirectory: The folder for checkpoints, which every executor must see.
         resume: Go on with the run in `outputDirectory`.
+        evaluatorCols: Have the model add `prediction`, `rawPrediction` and `label`, which MLlib's evaluators
+            read. The default is True.
     """
 
     __module__ = "colonnade.spark"  # Spark saves the class's path.
@@ -84,9 +86,11 @@ class Estimator(ml.Estimator, HasNumTrainWorkers, HasUseGpu, HasReading, Saved):
         reading: Mapping[str, Any] | None = None,
         outputDirectory: str | os.PathLike[str] | None = None,
         resume: bool | None = None,
+        evaluatorCols: bool | None = None,
     ) -> None:
         super().__init__()
-        self._setDefault(seed=42, resume=False)
+        self._setDefault(seed=42, resume=False, evaluatorCols=True)
+        self.setParams(evaluatorCols=evaluatorCols)
         self.setParams(config=config, numTrainWorkers=numTrainWorkers, seed=seed, useGpu=useGpu)
         self.setParams(
             reading=reading, outputDirectory=outputDirectory, resume=resume, group=group, time=time

@@ -7,7 +7,7 @@ from typing import Any, Self
 import pyarrow as pa
 from pyspark import ml
 from pyspark.ml.param import TypeConverters
-from pyspark.sql import DataFrame, functions, types
+from pyspark.sql import Column, DataFrame, functions, types
 
 from colonnade.errors import DataError, ModelError, quote
 from colonnade.features.windows import views
@@ -18,8 +18,9 @@ from colonnade.predict.fitted import FittedModel
 from colonnade.predict.predictor import Compute
 from colonnade.spark import columns
 from colonnade.spark.broadcast import Sender
+from colonnade.spark.evaluator_columns import EvaluatorColumns
 from colonnade.spark.forecasts import forecast
-from colonnade.spark.params import HasReading, HasUseGpu, param
+from colonnade.spark.params import HasEvaluatorCols, HasReading, HasUseGpu, param
 from colonnade.spark.persistence import Files, Saved
 from colonnade.spark.sampling import first_rows
 from colonnade.spark.scoring import Scorer, merged_statistics
@@ -30,11 +31,11 @@ from colonnade.tables.batches import to_bytes
 from colonnade.tables.options import read_options
 
 
-class SparkModel(ml.Model, HasUseGpu, HasReading, Saved):
+class SparkModel(ml.Model, HasUseGpu, HasReading, HasEvaluatorCols, Saved):
     """A trained model, whose `transform` adds the prediction columns to a Spark DataFrame.
 
-    Get one from `Estimator.fit`, `load` or `loadFromLocal`. Its Params are `interval`, `useGpu` and
-    `reading`.
+    Get one from `Estimator.fit`, `load` or `loadFromLocal`. Its Params are `interval`, `useGpu`,
+    `reading` and `evaluatorCols`.
     """
 
     __module__ = "colonnade.spark"  # Spark saves the class's path.
@@ -113,12 +114,15 @@ class SparkModel(ml.Model, HasUseGpu, HasReading, Saved):
         names = self._names(dataset, truths=False)
         scorer = self._scorer(dataset, names, self.getInterval())
         pipeline, _ = scorer.pipeline(self._fitted, Compute("cpu"), truths=False)
-        added, fields = columns.for_spark(pipeline.schema)
+        extra = EvaluatorColumns.of(self._fitted, dataset) if self.getEvaluatorCols() else None
+        doubles = extra.answers if extra else []
+        schema = pa.schema([*pipeline.schema, *((name, pa.float64()) for name in doubles)])
+        added, fields = columns.for_spark(schema)
         for name in set(dataset.columns) & set(pipeline.schema.names):
             raise DataError(f"{columns.NAME} has a column {quote(name)} already. Drop or rename it.")
 
         def predict(cells: Iterator[pa.Array]) -> Iterator[pa.Array]:
-            return scorer.predict(added, cells)
+            return scorer.predict(added, extra, cells)
 
         # A function of the model's columns alone, so that the others never leave the JVM.
         function = functions.arrow_udf(predict, types.StructType(fields))
@@ -126,9 +130,23 @@ class SparkModel(ml.Model, HasUseGpu, HasReading, Saved):
             function, dataset = function.asNondeterministic(), dataset.coalesce(1)
         answers = f"answers of {self.uid}"
         scored = dataset.withColumn(answers, function(functions.struct(*columns.plainly(dataset, names))))
-        named = zip(added.names, pipeline.schema.names, strict=True)
-        own = (columns.column(answers)[plain].alias(name) for plain, name in named)
-        return scored.select("*", *own).drop(answers)
+        own = [
+            columns.column(answers)[plain].alias(name, metadata=columns.GIVES_WAY if name in doubles else {})
+            for plain, name in zip(added.names, schema.names, strict=True)
+        ]
+        return scored.select("*", *own, *self._label(dataset, extra)).drop(answers)
+
+    def _label(self, dataset: DataFrame, extra: EvaluatorColumns | None) -> list[Column]:
+        """Return the evaluators' label column, if one is added. Spark computes it only where it is read."""
+        if extra is None or extra.target is None:
+            return []
+        scorer = self._scorer(dataset, [extra.target])
+
+        def labels(cells: Iterator[pa.Array]) -> Iterator[pa.Array]:
+            return scorer.labels(extra, cells)
+
+        label = functions.arrow_udf(labels, types.DoubleType())(columns.column(extra.target))
+        return [label.alias(extra.label, metadata=columns.GIVES_WAY)]
 
     @naming_params()
     def evaluate(self, dataset: DataFrame) -> dict[str, dict[str, Any]]:

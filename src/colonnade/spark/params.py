@@ -61,6 +61,30 @@ class HasUseGpu(StageParams):
         return self.setParams(useGpu=value)
 
 
+class HasEvaluatorCols(StageParams):
+    """Gives a stage the Param `evaluatorCols`, which is False by default."""
+
+    evaluatorCols = param(
+        "evaluatorCols", "Add the columns that MLlib's evaluators read by default.", TypeConverters.toBoolean
+    )
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._setDefault(evaluatorCols=False)
+
+    def getEvaluatorCols(self) -> bool:
+        """Return whether `transform` adds `prediction`, `rawPrediction` and `label`."""
+        return self.getOrDefault(self.evaluatorCols)
+
+    def setEvaluatorCols(self, value: bool) -> Self:
+        """Set `evaluatorCols`, and return this stage.
+
+        Args:
+            value: Whether `transform` adds the columns that MLlib's evaluators read by default.
+        """
+        return self.setParams(evaluatorCols=value)
+
+
 def _to_workers(value: Any) -> int:
     if (count := TypeConverters.toInt(value)) < 1:
         raise ValueError("It must be 1 or more.")

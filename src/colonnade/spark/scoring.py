@@ -10,6 +10,7 @@ import pyarrow as pa
 from pyspark import TaskContext
 
 from colonnade.errors import ConfigError, DataError, require_torch
+from colonnade.features.reader import Reader
 from colonnade.features.windows import windowed
 from colonnade.metrics.snapshots import merged, snapshot
 from colonnade.predict.fitted import FittedModel, PredictOptions
@@ -18,6 +19,7 @@ from colonnade.predict.predictor import Compute
 from colonnade.predict.scores import summarize
 from colonnade.spark.broadcast import BroadcastModel
 from colonnade.spark.columns import NAME
+from colonnade.spark.evaluator_columns import EvaluatorColumns
 from colonnade.spark.wording import warn
 from colonnade.tables import values
 from colonnade.tables.batches import from_bytes
@@ -30,6 +32,8 @@ class Partition(Source):
 
     So every partition reads a spelling such as 1,234 in the same way.
     """
+
+    has_order = False
 
     def __init__(self, sample: pa.RecordBatch, options: ReadOptions) -> None:
         self.name, self.options = NAME, options
@@ -80,12 +84,28 @@ class Scorer:
         partition.stream = batches
         return pipeline
 
-    def predict(self, added: pa.Schema, cells: Iterator[pa.StructArray]) -> Iterator[pa.StructArray]:
-        """Yield a struct of predictions, with the schema `added`, for the structs of input cells."""
+    def predict(
+        self, added: pa.Schema, extra: EvaluatorColumns | None, cells: Iterator[pa.StructArray]
+    ) -> Iterator[pa.StructArray]:
+        """Yield a struct of predictions, with the schema `added`, for the structs of input cells.
+
+        The `extra` answers are its last fields.
+        """
         pipeline = self._start((each.flatten() for each in cells), truths=False)
         for rows in _run(pipeline):
-            yield pipeline.decode(rows).rename_columns(added.names).cast(added).to_struct_array()
+            arrays = pipeline.decode(rows).columns
+            arrays += extra.answer_arrays(rows.answers[extra.output]) if extra else []
+            yield pa.record_batch(arrays, names=added.names).cast(added).to_struct_array()
         warn(f"In partition {TaskContext.get().partitionId()}: {notice}" for notice in pipeline.notices())
+
+    def labels(self, extra: EvaluatorColumns, cells: Iterator[pa.Array]) -> Iterator[pa.Array]:
+        """Yield the evaluators' label for each cell of the output's column, which is all of `sample`."""
+        (feature,) = self.broadcast_model.open().layout.outputs
+        partition = Partition(from_bytes(self.sample), self.options)
+        reader = Reader([feature], partition)
+        partition.stream = ([each] for each in cells)
+        for batch in partition.batches(reader.names):
+            yield extra.label_array(feature, reader.columns[feature.name].cells(batch))
 
     def evaluate(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """Score a partition, and yield one row with the states of its accumulators, unless it is empty."""

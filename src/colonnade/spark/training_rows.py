@@ -31,6 +31,8 @@ class TrainingTable(Source):
     together.
     """
 
+    has_order = False
+
     def __init__(
         self,
         batches: Iterator[pa.RecordBatch],

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields
 
-from colonnade.errors import ColonnadeError
+from colonnade.errors import ColonnadeError, quote
 from colonnade.tables.options import ReadOptions
 
 logger = logging.getLogger("colonnade")
@@ -27,6 +27,14 @@ def warn(notices: Iterable[str]) -> None:
     """Log each notice as a warning, with Params in place of flags."""
     for notice in notices:
         logger.warning(_FLAG.sub(_as_param, notice))
+
+
+def warn_of_taken(name: str, fix: str) -> None:
+    """Warn that a column for MLlib's evaluators is left out, because the frame has one of its name."""
+    logger.warning(
+        f"The DataFrame has a column {quote(name)} already, so an evaluator would read that one and not this "
+        f"model's. {fix}"
+    )
 
 
 @contextmanager

@@ -13,7 +13,6 @@ from colonnade.spark.logistic import frames
 from colonnade.spark.logistic.fitting import fit_in_task, fit_locally
 from colonnade.spark.logistic.model import LogisticRegressionModel
 from colonnade.spark.logistic.options import Names, Options
-from colonnade.spark.logistic.params import SGD_PARAMS
 from colonnade.spark.logistic.saved import SavedLogistic
 
 logger = logging.getLogger("colonnade")
@@ -30,20 +29,23 @@ class LogisticRegression(ml.Estimator, SavedLogistic):
         labelCol: The column of classes, which are numbered from 0.
         predictionCol: The column to add for the likeliest class.
         probabilityCol: The column to add for the probabilities. Empty leaves it out.
+        rawPredictionCol: The column to add for a vector of margins, which MLlib's binary evaluator reads.
         weightCol: The column of the rows' weights. Empty weighs all alike.
         fitIntercept: Fit an intercept, which is never penalized.
         regParam: The strength of the penalty.
         elasticNetParam: The penalty's mix: 0 is L2, and 1 is L1.
-        standardization: Penalize the coefficients that the standardized features would have.
-        solver: lbfgs, sgd, or auto, which takes sgd when one of its Params is set.
+        standardization: Penalize the coefficients that the standardized features would have. Set to True,
+            it also has sgd step on standardized features.
+        solver: lbfgs, sgd, or auto, which takes sgd when one of its Params is set. Without a penalty or
+            `standardization=True`, sgd takes the steps of `pyspark.ml.connect`.
         maxIter: The most iterations of lbfgs, or epochs of sgd.
         tol: The tolerance for convergence.
         numTrainWorkers: The barrier tasks that fit together, or for a pandas frame, the local processes.
         useGpu: Fit on each worker's GPU.
-        batchSize: For sgd, the rows in a step, on all workers together.
-        learningRate: For sgd, the size of a step, on standardized features.
+        batchSize: For sgd, the rows in a step: on each worker, or where it standardizes, on all together.
+        learningRate: For sgd, the size of a step.
         momentum: For sgd, the share of the last step that carries over to the next.
-        seed: For sgd, the seed of the rows' order.
+        seed: For sgd, the seed of the first point, or where it standardizes, of the rows' order.
     """
 
     __module__ = "colonnade.spark"  # Spark saves the class's path.
@@ -57,6 +59,7 @@ class LogisticRegression(ml.Estimator, SavedLogistic):
         labelCol: str | None = None,
         predictionCol: str | None = None,
         probabilityCol: str | None = None,
+        rawPredictionCol: str | None = None,
         weightCol: str | None = None,
         fitIntercept: bool | None = None,
         regParam: float | None = None,
@@ -77,7 +80,7 @@ class LogisticRegression(ml.Estimator, SavedLogistic):
         self.setParams(**{each.name: arguments[each.name] for each in self.params})
 
     def _chosen_solver(self) -> str:
-        solver, given = self.getSolver(), ", ".join(name for name in SGD_PARAMS if self.isSet(name))
+        solver, given = self.getSolver(), ", ".join(self._sgd_params())
         if solver == "lbfgs" and given:
             raise ConfigError(
                 f"LogisticRegression: solver='lbfgs' has no use for {given}. Unset it, or use solver='sgd'."
@@ -88,8 +91,10 @@ class LogisticRegression(ml.Estimator, SavedLogistic):
         return "sgd" if given else "lbfgs"
 
     def _options(self, on_spark: bool) -> Options:
+        like_connect, workers = self._like_connect(), self.getNumTrainWorkers()
+        dealt_to = workers if like_connect and workers > 1 else 0
         return Options(
-            Names(self.getFeaturesCol(), self.getLabelCol(), self.getWeightCol(), on_spark),
+            Names(self.getFeaturesCol(), self.getLabelCol(), self.getWeightCol(), on_spark, dealt_to),
             solver=self._chosen_solver(),
             intercept=self.getFitIntercept(),
             l1=self.getRegParam() * self.getElasticNetParam(),
@@ -101,6 +106,8 @@ class LogisticRegression(ml.Estimator, SavedLogistic):
             learning_rate=self.getLearningRate(),
             momentum=self.getMomentum(),
             seed=self.getSeed(),
+            like_connect=like_connect,
+            stops_early=not like_connect or self.isSet("tol"),
         )
 
     def _fit(self, dataset: Any) -> LogisticRegressionModel:
@@ -115,6 +122,12 @@ class LogisticRegression(ml.Estimator, SavedLogistic):
             logger.warning(notice)
         if fitted.converged:
             logger.info(f"{options.solver} converged after {fitted.iterations} iterations.")
+        elif options.like_connect:
+            logger.warning(
+                f"sgd reached maxIter={options.max_iter} before it converged. It takes pyspark.ml.connect's "
+                "steps, on unscaled features. To converge, raise maxIter, set standardization=True, or use "
+                "lbfgs."
+            )
         else:
             logger.warning(
                 f"{options.solver} reached maxIter={options.max_iter} before it converged. Raise maxIter, "

@@ -14,7 +14,7 @@ from colonnade.spark.logistic import lbfgs
 from colonnade.spark.logistic.examples import read_examples
 from colonnade.spark.logistic.objective import LogisticObjective
 from colonnade.spark.logistic.options import Options
-from colonnade.spark.logistic.scaling import standardize
+from colonnade.spark.logistic.scaling import standardize, unscaled
 from colonnade.spark.logistic.scoring import Coefficients
 from colonnade.system.group import Group
 
@@ -33,7 +33,9 @@ def fit(options: Options, batches: Iterable[pa.RecordBatch], runtime: Runtime) -
     """Fit on this worker's batches, together with the other workers. Only rank 0's result counts."""
     with runtime.session():
         examples = read_examples(batches, options.names, runtime)
-        scaling = standardize(examples, options, runtime.group)
+        scaling = (
+            unscaled(examples) if options.like_connect else standardize(examples, options, runtime.group)
+        )
         objective = LogisticObjective(examples, scaling, options, runtime.group)
         if options.solver == "sgd":
             from colonnade.spark.logistic import sgd  # A fresh worker loads the Trainer only if it is used.
@@ -41,7 +43,7 @@ def fit(options: Options, batches: Iterable[pa.RecordBatch], runtime: Runtime) -
             point, iterations, converged = sgd.solve(objective, runtime)
         else:
             point, iterations, converged = lbfgs.solve(objective)
-    return Fitted(_unscaled(point, objective), iterations, converged, _notices(objective))
+    return Fitted(_coefficients(point, objective), iterations, converged, _notices(objective))
 
 
 def fit_in_task(options: Options, batches: Iterable[pa.RecordBatch], compute: Compute) -> Fitted:
@@ -49,7 +51,7 @@ def fit_in_task(options: Options, batches: Iterable[pa.RecordBatch], compute: Co
     return fit(options, batches, Runtime.choose(compute.device, compute.threads).within(compute.group))
 
 
-def _unscaled(point: Tensor, objective: LogisticObjective) -> Coefficients:
+def _coefficients(point: Tensor, objective: LogisticObjective) -> Coefficients:
     options, scaling = objective.options, objective.scaling
     weight, bias = point[:, :-1] * scaling.factors, point[:, -1] - point[:, :-1] @ scaling.center
     if len(point) > 1:  # Adding the same to every class changes nothing, so MLlib reports those of mean 0.

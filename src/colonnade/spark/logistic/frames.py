@@ -14,7 +14,7 @@ from pyspark.ml.linalg import DenseVector, SparseVector
 from pyspark.sql import Column, DataFrame, functions, types
 
 from colonnade.errors import DataError, quote, suggest
-from colonnade.spark.columns import column, in_blocks, is_vector
+from colonnade.spark.columns import column, in_blocks, is_vector, numbered
 from colonnade.spark.logistic.options import Names
 from colonnade.spark.logistic.vectors import DENSE
 
@@ -71,13 +71,18 @@ def _spark_numbers(frame: DataFrame, name: str, setting: str) -> Column:
 
 def spark_examples(frame: DataFrame, names: Names, workers: int) -> DataFrame:
     """Return a Spark frame's training rows in the layout of `FIELDS`, in one partition for each worker."""
+    if names.dealt_to:
+        # Spark deals rows by their bytes, so these columns alone give each worker pyspark.ml.connect's rows.
+        settings = {"featuresCol": names.features, "labelCol": names.label, "weightCol": names.weight}
+        read = dict.fromkeys(_find(frame, name, setting) for setting, name in settings.items() if name)
+        frame = frame.select(*map(column, read)).repartition(workers)
     columns = [
         *spark_vectors(frame, names.features),
         _spark_numbers(frame, names.label, "labelCol"),
         _spark_numbers(frame, names.weight, "weightCol") if names.weight else functions.lit(1.0),
     ]
     plain = frame.select(*(each.alias(field) for each, field in zip(columns, FIELDS[:-1], strict=True)))
-    return in_blocks(plain, workers, BLOCK_BITS)
+    return numbered(plain) if names.dealt_to else in_blocks(plain, workers, BLOCK_BITS)
 
 
 def _lists(parts: list[Any], dtype: type, missing: Any = None) -> pa.Array:

@@ -1,19 +1,23 @@
 """`LogisticRegressionModel`: fitted coefficients as a Spark stage."""
 
+from itertools import combinations
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pyarrow as pa
 import safetensors.numpy
 from pyspark import ml
+from pyspark.ml.functions import array_to_vector
 from pyspark.ml.linalg import DenseMatrix, DenseVector
 from pyspark.sql import DataFrame, functions
 
 from colonnade.errors import ConfigError, DataError, ModelError, quote
+from colonnade.spark.columns import GIVES_WAY, has_column
 from colonnade.spark.logistic import frames
 from colonnade.spark.logistic.options import Names
 from colonnade.spark.logistic.saved import SavedLogistic
 from colonnade.spark.logistic.scoring import Coefficients, score
+from colonnade.spark.wording import warn_of_taken
 
 if TYPE_CHECKING:
     import torch
@@ -110,37 +114,53 @@ class LogisticRegressionModel(ml.Model, SavedLogistic):
 
     def _transform(self, dataset: Any) -> Any:
         local = frames.is_pandas(dataset, "LogisticRegressionModel.transform")
-        added = {"prediction": self.getPredictionCol(), "probability": self.getProbabilityCol()}
-        if added["prediction"].lower() == added["probability"].lower():
-            raise ConfigError(
-                f"predictionCol and probabilityCol are both {quote(added['prediction'])}. Change one."
-            )
-        added = {field: name for field, name in added.items() if name}
+        added = self._added(dataset, local)
+        for (field, name), (other, its_name) in combinations(added.items(), 2):
+            if name.lower() == its_name.lower():
+                raise ConfigError(f"{field}Col and {other}Col are both {quote(name)}. Change one.")
         for field, name in added.items():
-            if name in dataset.columns or (not local and name.lower() in map(str.lower, dataset.columns)):
+            if name in dataset.columns or (not local and has_column(dataset, name)):
                 raise DataError(
                     f"The DataFrame has a column {quote(name)} already. Drop or rename it, or set {field}Col."
                 )
         return self._on_pandas(dataset, added) if local else self._on_spark(dataset, added)
 
+    def _added(self, dataset: Any, local: bool) -> dict[str, str]:
+        """Return the name of each column to add, by its field of `Coefficients.predict`."""
+        added = {"prediction": self.getPredictionCol(), "probability": self.getProbabilityCol()}
+        raw = self.getRawPredictionCol()
+        if not self.isSet("rawPredictionCol"):  # It is there for MLlib's evaluators, and gives way.
+            if local or not added["probability"] or raw.lower() in map(str.lower, added.values()):
+                raw = ""
+            elif has_column(dataset, raw):
+                warn_of_taken(raw, "Set rawPredictionCol, here and on the evaluator.")
+                raw = ""
+        return {field: name for field, name in (added | {"rawPrediction": raw}).items() if name}
+
     def _on_pandas(self, frame: Any, added: dict[str, str]) -> Any:
         names = Names(self.getFeaturesCol())
-        classes, chances = self._linear.predict(
-            frames.pandas_vectors(frame, names), names.features, names.row
-        )
+        answers = self._linear.predict(frames.pandas_vectors(frame, names), names.features, names.row)
         result = frame.copy(deep=False)
-        result[added["prediction"]] = classes
-        if "probability" in added:
-            result[added["probability"]] = np.fromiter(chances, object, len(chances))
+        for field, name in added.items():
+            own = answers[field]
+            result[name] = own if own.ndim == 1 else np.fromiter(own, object, len(own))
         return result
 
     def _on_spark(self, frame: DataFrame, added: dict[str, str]) -> DataFrame:
         """Add the columns with a UDF, so that only the features go to Python and only the answers return."""
-        linear, name, both = self._linear, self.getFeaturesCol(), "probability" in added
+        linear, name, fields = self._linear, self.getFeaturesCol(), list(added)
 
         def answer(values: pa.Array, indices: pa.Array, sizes: pa.Array) -> pa.Array:
-            return score(linear, name, both, [values, indices, sizes])
+            return score(linear, name, fields, [values, indices, sizes])
 
-        kinds = "prediction bigint, probability array<double>" if both else "prediction bigint"
+        kinds = ", ".join(
+            f"{field} {'double' if field == 'prediction' else 'array<double>'}" for field in fields
+        )
         answers = functions.arrow_udf(answer, f"struct<{kinds}>")(*frames.spark_vectors(frame, name))
-        return frame.select("*", *(answers[field].alias(own) for field, own in added.items()))
+        columns = [
+            array_to_vector(answers[field]).alias(own, metadata=GIVES_WAY)
+            if field == "rawPrediction"
+            else answers[field].alias(own)
+            for field, own in added.items()
+        ]
+        return frame.select("*", *columns)

@@ -13,16 +13,22 @@ class Names:
     label: str = ""
     weight: str = ""
     on_spark: bool = False
+    dealt_to: int = 0  # The number of partitions that `repartition` dealt the rows to, if it did.
 
     def row(self, place: int) -> str:
         """Describe the row at this place in the frame, as in "row 3 of partition 1"."""
         partition, row = divmod(int(place), 2**PLACE_BITS)
-        return f"row {row + 1:,} of partition {partition}" if self.on_spark else f"row {row + 1:,}"
+        after = f" after repartition({self.dealt_to})" if self.dealt_to else ""
+        return f"row {row + 1:,} of partition {partition}{after}" if self.on_spark else f"row {row + 1:,}"
 
 
 @dataclass(frozen=True)
 class Options:
-    """The estimator's Params as plain values, with the penalty split into `l1` and `l2`."""
+    """The estimator's Params as plain values, with the penalty split into `l1` and `l2`.
+
+    With `like_connect`, sgd takes the very steps that `pyspark.ml.connect` does, on the features as they are.
+    Without `stops_early`, it runs all its epochs.
+    """
 
     names: Names
     solver: str
@@ -36,3 +42,5 @@ class Options:
     learning_rate: float
     momentum: float
     seed: int
+    like_connect: bool
+    stops_early: bool

@@ -66,6 +66,9 @@ class LogisticParams(HasNumTrainWorkers, HasUseGpu):
     probabilityCol, getProbabilityCol, setProbabilityCol = _declare(
         "probabilityCol", _NAME_OR_EMPTY, "The column to add for the probabilities. Empty leaves it out."
     )
+    rawPredictionCol, getRawPredictionCol, setRawPredictionCol = _declare(
+        "rawPredictionCol", _NAME_OR_EMPTY, "The column to add for a vector of margins. Empty leaves it out."
+    )
     fitIntercept, getFitIntercept, setFitIntercept = _declare(
         "fitIntercept", _FLAG, "Fit an intercept, which is never penalized."
     )
@@ -74,7 +77,7 @@ class LogisticParams(HasNumTrainWorkers, HasUseGpu):
         "elasticNetParam", _SHARE, "The penalty's mix: 0 is L2, and 1 is L1."
     )
     standardization, getStandardization, setStandardization = _declare(
-        "standardization", _FLAG, "Penalize the coefficients that the standardized features would have."
+        "standardization", _FLAG, "Penalize standardized features. Set to True, it has sgd step on them too."
     )
     solver, getSolver, setSolver = _declare(
         "solver", _SOLVER, "lbfgs, sgd, or auto, which takes sgd when one of its Params is set."
@@ -83,19 +86,29 @@ class LogisticParams(HasNumTrainWorkers, HasUseGpu):
         "maxIter", _COUNT, "The most iterations of lbfgs, or epochs of sgd."
     )
     tol, getTol, setTol = _declare("tol", _AMOUNT, "The tolerance for convergence.")
-    batchSize, getBatchSize, setBatchSize = _declare(
-        "batchSize", _COUNT, "For sgd: the rows in a step, on all workers together."
-    )
+    batchSize, getBatchSize, setBatchSize = _declare("batchSize", _COUNT, "For sgd: the rows in a step.")
     learningRate, getLearningRate, setLearningRate = _declare(
-        "learningRate", _RATE, "For sgd: the size of a step, on standardized features."
+        "learningRate", _RATE, "For sgd: the size of a step."
     )
     momentum, getMomentum, setMomentum = _declare("momentum", _DECAY, "For sgd: the momentum.")
-    seed, getSeed, setSeed = _declare("seed", _WHOLE, "For sgd: decides the order of the rows.")
+    seed, getSeed, setSeed = _declare("seed", _WHOLE, "For sgd: decides the first point, or the rows' order.")
 
     def __init__(self) -> None:
         super().__init__()
         self._setDefault(featuresCol="features", labelCol="label", weightCol="")
-        self._setDefault(predictionCol="prediction", probabilityCol="probability")
+        self._setDefault(
+            predictionCol="prediction", probabilityCol="probability", rawPredictionCol="rawPrediction"
+        )
         self._setDefault(fitIntercept=True, regParam=0.0, elasticNetParam=0.0, standardization=True)
         self._setDefault(solver="auto", maxIter=100, tol=1e-6)
         self._setDefault(batchSize=32, learningRate=0.001, momentum=0.9, seed=0)
+
+    def _sgd_params(self) -> list[str]:
+        """Return the names of the Params that are set and that only sgd reads."""
+        return [name for name in SGD_PARAMS if self.isSet(name)]
+
+    def _like_connect(self) -> bool:
+        """Whether these Params ask for sgd, and for nothing that `pyspark.ml.connect`'s sgd lacks."""
+        sgd = self.getSolver() == "sgd" or (self.getSolver() == "auto" and bool(self._sgd_params()))
+        standardizes = self.isSet("standardization") and self.getStandardization()
+        return sgd and not standardizes and not self.getRegParam()

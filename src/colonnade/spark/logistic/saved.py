@@ -14,7 +14,7 @@ from colonnade.spark.persistence import Files, Saved
 from colonnade.system.atomic import atomic_folder
 from colonnade.version import __version__
 
-FORMAT, FORMAT_VERSION = "colonnade-logistic-regression", 1
+FORMAT, FORMAT_VERSION = "colonnade-logistic-regression", 2
 MANIFEST, WEIGHTS = "logistic.json", "coefficients.safetensors"
 
 
@@ -117,6 +117,8 @@ class SavedLogistic(LogisticParams, Saved):
             cls._check(manifest, path)
             stage._resetUid(manifest["uid"])
             stage.setParams(**manifest["params"])
+            if manifest["format_version"] == 1 and stage._like_connect():  # Its sgd always standardized.
+                stage.setParams(standardization=True)
             checksum = manifest["sha256"][WEIGHTS] if cls._has_weights else None
         except ConfigError as error:
             raise damaged(str(error).rstrip(".")) from None

@@ -1,4 +1,4 @@
-"""Both solvers work on standardized features, whatever the penalty is measured on."""
+"""The solvers work on standardized features, whatever the penalty is measured on."""
 
 from dataclasses import dataclass
 
@@ -54,6 +54,12 @@ def _deviations(examples: Examples, means: Tensor) -> Tensor:
     zeros = weights.sum() - torch.zeros_like(means).index_add_(0, matrix.columns, own)
     zeros *= torch.bincount(matrix.columns, minlength=len(means)) < len(examples)
     return sums + torch.stack([-zeros * means, zeros * means**2])
+
+
+def unscaled(examples: Examples) -> Scaling:
+    """Return the scaling that leaves the features as they are."""
+    none = examples.weights.new_zeros(examples.width)
+    return Scaling(none, torch.ones_like(none), none, none)
 
 
 def standardize(examples: Examples, options: Options, group: Group) -> Scaling:

@@ -1,12 +1,12 @@
 """Predictions from coefficients. It needs no torch, so a fresh Python worker starts quickly."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
-from colonnade.spark.logistic.vectors import Numbers, Positions, Vectors, read_vectors
+from colonnade.spark.logistic.vectors import Numbers, Vectors, read_vectors
 
 
 @dataclass(frozen=True)
@@ -27,28 +27,33 @@ class Coefficients:
         rows, products = vectors.rows(), (each[vectors.columns] * vectors.values for each in self.weight)
         return np.stack([np.bincount(rows, each, len(vectors)) for each in products], 1) + self.bias
 
-    def predict(
-        self, arrays: list[pa.Array], name: str, row: Callable[[int], str]
-    ) -> tuple[Positions, Numbers]:
-        """Return each row's likeliest class, and all classes' probabilities.
+    def predict(self, arrays: list[pa.Array], name: str, row: Callable[[int], str]) -> dict[str, np.ndarray]:
+        """Return the rows' `prediction`, and each class's `probability` and `rawPrediction`.
 
         `read_vectors` documents the arguments.
         """
         logits = self._logits(read_vectors(arrays, name, row, (self.weight.shape[1], "the model")))
-        if len(self.bias) == 1:
-            logits = np.concatenate([np.zeros_like(logits), logits], 1)
+        margins = logits
+        if len(self.bias) == 1:  # As in MLlib, class 0's margin is the negative of the log odds.
+            margins, logits = np.hstack([-logits, logits]), np.hstack([np.zeros_like(logits), logits])
         odds = np.exp(logits - logits.max(1, keepdims=True))
-        return logits.argmax(1), odds / odds.sum(1, keepdims=True)
+        chances = odds / odds.sum(1, keepdims=True)
+        return {"prediction": logits.argmax(1), "probability": chances, "rawPrediction": margins}
 
 
-def score(linear: Coefficients, name: str, probabilities: bool, arrays: list[pa.Array]) -> pa.Array:
-    """Predict one of Spark's batches, and return a struct of `prediction` and, if asked, `probability`."""
-    classes, chances = linear.predict(arrays, name, lambda _: "a row")
-    fields = {"prediction": _array(classes, pa.int64())}
-    if probabilities:
-        offsets = _array(np.arange(len(classes) + 1, dtype=np.int32) * linear.classes, pa.int32())
-        fields["probability"] = pa.ListArray.from_arrays(offsets, _array(chances.ravel(), pa.float64()))
-    return pa.StructArray.from_arrays(list(fields.values()), list(fields))
+def score(linear: Coefficients, name: str, fields: Collection[str], arrays: list[pa.Array]) -> pa.Array:
+    """Predict one of Spark's batches, and return these fields of `predict` as a struct of doubles."""
+    answers = linear.predict(arrays, name, lambda _: "a row")
+    return pa.StructArray.from_arrays([_doubles(answers[field]) for field in fields], list(fields))
+
+
+def _doubles(values: np.ndarray) -> pa.Array:
+    """Return a double for each value of a vector, or a list of doubles for each row of a matrix."""
+    flat = _array(values.astype(np.float64, copy=False).ravel(), pa.float64())
+    if values.ndim == 1:
+        return flat
+    offsets = np.arange(len(values) + 1, dtype=np.int32) * values.shape[1]
+    return pa.ListArray.from_arrays(_array(offsets, pa.int32()), flat)
 
 
 def _array(values: np.ndarray, kind: pa.DataType) -> pa.Array:

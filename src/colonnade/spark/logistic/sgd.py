@@ -15,6 +15,7 @@ from colonnade.engine.stepper import DivergedError
 from colonnade.engine.task import Task
 from colonnade.engine.trainer import Trainer
 from colonnade.errors import TrainingError
+from colonnade.spark.logistic import like_connect
 from colonnade.spark.logistic.objective import LogisticObjective, losses
 from colonnade.spark.logistic.options import PLACE_BITS
 from colonnade.spark.logistic.vectors import Positions
@@ -64,10 +65,13 @@ class Descent(Task):
 
     def __init__(self, objective: LogisticObjective, rows: int, steps: int) -> None:
         super().__init__()
-        self.objective, self.point = objective, torch.nn.Parameter(objective.start())
-        self.rows = rows
+        self.objective, self.rows, options = objective, rows, objective.options
+        start, self.rate = objective.start(), options.learning_rate
+        if options.like_connect:
+            start, self.rate = like_connect.start(objective), like_connect.learning_rate(objective)
+        self.point = torch.nn.Parameter(start)
         # Momentum overshoots, so epochs of few steps get worse for a while on the way down.
-        self.patience = PATIENCE * max(1, 1 / (1 - objective.options.momentum) / steps)
+        self.patience = PATIENCE * max(1, 1 / (1 - options.momentum) / steps)
         self.best, self.waited = math.inf, 0
 
     def training_step(self, batch: Tensor, batch_idx: int) -> Tensor | None:
@@ -80,7 +84,7 @@ class Descent(Task):
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         options = self.objective.options
-        optimizer = torch.optim.SGD([self.point], options.learning_rate, options.momentum)
+        optimizer = torch.optim.SGD([self.point], self.rate, options.momentum)
         if options.l1 or options.l2:
             optimizer.register_step_post_hook(self._shrink)
         return optimizer
@@ -89,7 +93,7 @@ class Descent(Task):
     def _shrink(self, *_: Any) -> None:
         """Take the penalties' proximal step, which is stable however strong they are for one feature."""
         objective, point = self.objective, self.point
-        rate = objective.options.learning_rate / (1 - objective.options.momentum)
+        rate = self.rate / (1 - objective.options.momentum)
         point.copy_(
             point.sign() * (point.abs() - rate * objective.l1).clamp(min=0) / (1 + rate * objective.l2)
         )
@@ -100,14 +104,19 @@ class Descent(Task):
         value = objective(self.point)[0] + objective.l1_penalty(self.point)
         self.waited = 0 if value < self.best * (1 - objective.options.tol) else self.waited + 1
         self.best = min(self.best, value)
-        self.trainer.should_stop = self.waited >= self.patience
+        self.trainer.should_stop = objective.options.stops_early and self.waited >= self.patience
 
 
 def solve(objective: LogisticObjective, runtime: Runtime) -> tuple[Tensor, int, bool]:
     """Minimize the objective, and return the last point, the epochs, and whether they converged."""
     options, examples, group = objective.options, objective.examples, runtime.group
-    batches = Batches(*_numbered(examples.places, group), options.batch_size, options.seed)
-    task = Descent(objective, sum(group.gather(len(examples))), len(batches))
+    rows = sum(group.gather(len(examples)))
+    batches: Batches | like_connect.BatchesInOrder
+    if options.like_connect:
+        batches = like_connect.BatchesInOrder(examples.places, rows, group.size, options.batch_size)
+    else:
+        batches = Batches(*_numbered(examples.places, group), options.batch_size, options.seed)
+    task = Descent(objective, rows, len(batches))
     trainer = Trainer(max_epochs=options.max_iter, device=runtime.device, workers=1, progress=False)
     trainer.runtime = replace(trainer.runtime, group=group)  # The workers are there already.
     try:
