@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 import colonnade
 from colonnade.errors import ConfigError, DataError
 from colonnade.export import export
-from colonnade.learners.llm.adapters import TYPES
+from colonnade.learners.llm.adapters import MERGEABLE
 
 pytestmark = pytest.mark.slow
 
@@ -142,14 +142,21 @@ def test_a_checkpoint_holds_only_the_adapter_and_resumes_exactly(tmp_path):
     assert all("lora_" in name for name in load_file(tmp_path / "model/weights.safetensors"))
 
 
+SIZED = {  # The defaults of these are too large for a tiny model.
+    "oft": {"r": 4},
+    "miss": {"r": 4},
+    "vera": {"r": 8},
+    "fourierft": {"n_frequency": 20},
+    "waveft": {"n_frequency": 20},
+    "c3a": {"block_size": 8},
+    "vblora": {"num_vectors": 8, "vector_length": 8},
+}
 ADAPTERS = [
-    *({"type": kind} for kind in TYPES if kind not in ("oft", "miss", "fourierft", "vera")),
-    {"type": "oft", "r": 4},
-    {"type": "miss", "r": 4},
-    {"type": "vera", "r": 8},
-    {"type": "fourierft", "n_frequency": 20},
+    *({"type": kind} | SIZED.get(kind, {}) for kind in MERGEABLE),
     LORA | {"use_dora": True, "use_rslora": True, "target_modules": ["q_proj"], "modules_to_save": ["norm"]},
     LORA | {"init_lora_weights": "pissa"},
+    LORA | {"init_lora_weights": "loftq"},
+    LORA | {"init_lora_weights": "eva"},
 ]
 
 

@@ -56,6 +56,16 @@ PLAIN = {
     "input_features": [{"name": "x", "type": "text"}],
     "output_features": [{"name": "y", "type": "text"}],
 }
+MERGED = {"postprocessor": {"merge_adapter_into_base_model": True}}
+REGEX = {"type": "regex", "value": "a+"}
+ALIGNED = PLAIN | {
+    "base_model": "llama-2-7b-chat",
+    "prompt": {"retrieval": {"type": "semantic", "k": 3, "model_name": "paraphrase-MiniLM-L3-v2"}},
+    "adapter": MERGED,
+    "model_parameters": {"rope_scaling": {"type": "linear", "factor": 2}, "neftune_noise_alpha": 5},
+    "defaults": {"text": {"preprocessing": {"lowercase": True}, "loss": {"weight": 2}}},
+    "trainer": {"type": "dpo", "beta": 0.3},
+}
 
 
 def output(kind="text", **keys):
@@ -67,7 +77,7 @@ def validator():
     return Draft202012Validator(config_schema())
 
 
-@pytest.mark.parametrize("given", [yaml.safe_load(FINE_TUNE), yaml.safe_load(ZERO_SHOT), PLAIN])
+@pytest.mark.parametrize("given", [yaml.safe_load(FINE_TUNE), yaml.safe_load(ZERO_SHOT), PLAIN, ALIGNED])
 def test_a_config_renders_to_itself_and_fits_the_schema(given, validator, caplog):
     rendered = resolve(given).to_dict()
     caplog.clear()
@@ -87,10 +97,62 @@ def test_ludwigs_keys_are_honoured_or_get_a_notice(caplog):
 
 @pytest.mark.parametrize(
     "change, kind",
-    [({}, "none"), ({"adapter": "lora"}, "finetune"), ({"trainer": {"epochs": 1}}, "finetune")],
+    [
+        ({}, "none"),
+        ({"adapter": {"pretrained_adapter_weights": "some/adapter"}}, "none"),
+        ({"adapter": "lora"}, "finetune"),
+        ({"trainer": {"epochs": 1}}, "finetune"),
+    ],
 )
 def test_the_trainer_type_follows_from_what_is_asked(change, kind):
     assert resolve(PLAIN | change).trainer.type == kind
+
+
+def test_short_names_are_written_out_unless_they_are_folders(tmp_path, monkeypatch):
+    options = resolve(ALIGNED).model_options
+    assert options["base_model"] == "meta-llama/Llama-2-7b-chat-hf"
+    assert options["prompt"]["retrieval"]["model_name"] == "sentence-transformers/paraphrase-MiniLM-L3-v2"
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "llama-2-7b-chat").mkdir()
+    (tmp_path / "llama-2-7b-chat/config.json").touch()
+    assert resolve(ALIGNED).model_options["base_model"] == "llama-2-7b-chat"
+
+
+def test_defaults_reach_the_features_of_their_type_and_yield_to_a_features_own_keys():
+    shared = {"preprocessing": {"lowercase": True, "max_sequence_length": 9}, "decoder": {"regex": "a+"}}
+    config = resolve(
+        PLAIN
+        | {
+            "input_features": [
+                {"name": "x", "preprocessing": {"lowercase": False}},
+                {"name": "n", "type": "number"},
+            ],
+            "prompt": {"template": "{x} {n} {other}"},
+            "defaults": {"text": shared | {"loss": {"weight": 2}}},
+        }
+    )
+    [answer] = config.output_features
+    found = [
+        (each.preprocessing["lowercase"], each.preprocessing["max_sequence_length"])
+        for each in (*config.input_features, answer)
+    ]
+    assert found == [(False, 9), (False, None), (True, 9), (False, None)]
+    assert (answer.decoder["regex"], answer.loss["weight"]) == ("a+", 2)
+
+
+def test_kto_reads_pairs_beside_a_chosen_answer_and_labels_beside_any_other():
+    plain, paired = (
+        resolve(PLAIN | output(column=column) | {"trainer": {"type": "kto", "kto_beta": 0.5}}).trainer
+        for column in ("response", "chosen")
+    )
+    assert (plain.label_column, plain.rejected_column, plain.beta) == ("label", None, 0.5)
+    assert (paired.label_column, paired.rejected_column) == (None, "rejected")
+
+
+def test_of_named_adapters_the_active_one_is_the_adapter(caplog):
+    named = {"adapters": {"small": {"r": 2}, "large": {"r": 32}}, "active": "large"}
+    assert resolve(PLAIN | {"adapters": named}).model_options["adapter"]["r"] == 32
+    assert "'small' will have no effect" in caplog.text
 
 
 TYPOS = [
@@ -98,22 +160,65 @@ TYPOS = [
         {"generation": {"max_new_token": 5}},
         "generation.max_new_token: unknown key. Did you mean 'max_new_tokens'",
     ),
-    ({"prompt": {"retrieval": {"type": "semantic"}}}, "prompt.retrieval: unknown key"),
-    ({"model_parameters": {"rope_scaling": {}}}, "model_parameters: unknown key"),
+    ({"prompt": {"retrieval": {"type": "nearest"}}}, "prompt.retrieval.type: should be"),
+    ({"model_parameters": {"rope_scale": {}}}, "model_parameters.rope_scale: unknown key"),
     ({"quantization": {"bits": 3}}, "quantization.bits: should be 4 or 8"),
-    ({"trainer": {"type": "dpo"}}, "trainer.type: should be 'none' or 'finetune'"),
+    ({"trainer": {"type": "grpo"}}, "trainer.type: grpo needs a function that rewards"),
     ({"preprocessing": {"global_max_length": 5}}, "preprocessing.global_max_length: unknown key"),
     ({"input_features": [{"name": "x", "type": "image"}]}, "input_features[0].type: should be"),
     (output("number"), "output_features[0].type: an LLM's output is text, category or binary"),
     (output(decoder={"regexp": "a"}), "output_features[0].decoder.regexp: unknown key"),
-    (output("category", decoder={"match": {"a": {"type": "regex", "value": "a+"}}}), "decoder.match.a.type"),
+    (
+        output("category", decoder={"match": {"a": {"type": "json_schema", "value": "a"}}}),
+        "decoder.match.a.type",
+    ),
 ]
 CLASHES = [
     ({"base_model": None}, "base_model: should be"),
     ({"combiner": "concat"}, "combiner: the model type 'llm' has no combiner"),
-    ({"defaults": {"text": {}}}, "defaults: an LLM"),
-    ({"adapter": "prompt_tuning"}, "adapter.type: 'prompt_tuning' is not supported"),
-    ({"adapter": {"postprocessor": {"merge_adapter_into_base_model": True}}}, "export --format transformers"),
+    (
+        {"defaults": {"text": {"preprocessing": {"lower": True}}}},
+        "defaults.text.preprocessing.lower: unknown",
+    ),
+    ({"adapter": "boft"}, "adapter.type: 'boft' is not supported. peft compiles"),
+    ({"adapter": {"init_lora_weights": "corda"}}, "adapter.init_lora_weights: corda changes"),
+    ({"adapter": {"eva_config": {"rho": 2}}}, "adapter.eva_config is for init_lora_weights: eva"),
+    ({"adapter": MERGED, "quantization": {}}, "export --format transformers"),
+    ({"adapter": MERGED | {"type": "p_tuning"}}, "p_tuning changes no weight"),
+    ({"adapter": {"type": "ia3", "loraplus_lr_ratio": 4}}, "loraplus_lr_ratio is for the type lora"),
+    ({"adapter": {"pretrained_adapter_weights": "a", "merge": {}}}, "adapter.merge: list two or more"),
+    (
+        {"adapter": {"pretrained_adapter_weights": ["a", "b"], "merge": {"weights": [1]}}},
+        "one for each of the 2",
+    ),
+    ({"adapter": "lora", "adapters": {"adapters": {"a": {}}}}, "adapters: give this section or adapter"),
+    ({"adapters": {"adapters": {"a": {}}, "active": "b"}}, "adapters.active: there is no 'b'"),
+    (
+        {"adapters": {"adapters": {"a": {}, "b": {}}, "merge": {"sources": ["a", "b"]}, "active": "merged"}},
+        "adapters.adapters.a: to be merged, it must be a trained LoRA",
+    ),
+    ({"prompt": {"retrieval": {"k": 2}}}, "prompt.retrieval.type: this key is required"),
+    (
+        {"prompt": {"retrieval": {"type": "random", "index_name": "a"}}},
+        "prompt.retrieval.index_name: the index",
+    ),
+    ({"prompt": {"retrieval": {"type": "random", "model_name": "a"}}}, "model_name is for the type semantic"),
+    ({"model_parameters": {"rope_scaling": {"factor": 2}}}, "rope_scaling.rope_type: this key is required"),
+    ({"model_parameters": {"neftune_noise_alpha": 5}}, "neftune_noise_alpha is for training"),
+    ({"trainer": {"epochs": 1, "beta": 0.2}}, "trainer.beta is for trainer.type dpo or orpo or kto"),
+    ({"trainer": {"type": "dpo", "kto_beta": 0.2}}, "trainer.kto_beta: unknown key"),
+    ({"trainer": {"type": "dpo", "dpo_beta": 0.2, "beta": 0.3}}, "trainer.beta and trainer.dpo_beta differ"),
+    ({"trainer": {"type": "orpo", "rejected_column": "X"}}, "trainer.rejected_column: 'X' is a feature"),
+    ({"trainer": {"type": "kto", "batch_size": 1}}, "trainer.batch_size: kto compares"),
+    (output("binary") | {"trainer": {"type": "dpo"}}, "it needs a text output"),
+    (
+        output("binary", decoder={"match": {"a": REGEX | {"value": "("}, "b": "b"}}),
+        "match.a.value is not a regex",
+    ),
+    (
+        output("binary", decoder={"match": {"a": REGEX, "b": "b"}, "fallback_label": "c"}),
+        "decoder.fallback_label: 'c' is not a label",
+    ),
     ({"adapter": "lora", "trainer": {"type": "none"}}, "adapter: with trainer.type none"),
     ({"trainer": {"type": "none", "epochs": 9}}, "trainer.epochs: with trainer.type none"),
     (

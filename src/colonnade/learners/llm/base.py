@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 
@@ -50,36 +50,27 @@ def _without_kernels(section: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in section.items() if "implementation" not in key}
 
 
-class Base:
-    """Finds and loads the pretrained model that `base_model` names. Nothing is read until it is asked for."""
+class Pinned:
+    """A pretrained model on the hub or in a folder, of which a saved model needs the very same revision.
 
-    def __init__(self, options: Mapping[str, Any]) -> None:
-        self.options, self.name = options, options["base_model"]
+    Nothing is read until it is asked for.
+    """
+
+    key: ClassVar[str]  # The config's key that names it.
+
+    def __init__(self, name: str, revision: str | None = None) -> None:
+        self.name, self.revision = name, revision
         self.saved: dict[str, Any] | None = None
 
-    def state(self, whole: bool) -> dict[str, Any]:
-        """Return what a saved model keeps of its base: where it is, and its revision.
-
-        With `whole`, it also holds the files that make the base unnecessary, unless the base has code of its
-        own.
-        """
-        if self.saved is not None:
-            return self.saved
-        has_code = any(
-            type(each).__module__.startswith("transformers_modules") for each in (self.config, self.tokenizer)
-        )
-        has_code = has_code or (self.trusted and hasattr(self.config, "auto_map"))
-        return self.origin | ({"files": self._own_files} if whole and not has_code else {})
-
     def refused(self, problem: str) -> ColonnadeError:
-        """Return the error to raise for a problem with the base, which ends a sentence after its name."""
+        """Return the error to raise for a problem with the model, which ends a sentence after its name."""
         kind = ConfigError if self.saved is None else ModelError
-        return kind(f"base_model: {quote(self.name, 200)} {problem}")
+        return kind(f"{self.key}: {quote(self.name, 200)} {problem}")
 
     @cached_property
     def origin(self) -> dict[str, Any]:
-        """Where the base is: its `folder`, which is None for the hub, and its `revision`."""
-        saved, asked = self.saved, self.options["base_model_revision"]
+        """Where the model is: its `folder`, which is None for the hub, and its `revision`."""
+        saved, asked = self.saved, self.revision
         if saved is not None and ("files" in saved or saved["folder"] is None):
             return saved
         places = [Path(each).expanduser() for each in (saved and saved["folder"], self.name) if each]
@@ -115,13 +106,8 @@ class Base:
 
     @property
     def trusted(self) -> bool:
-        """Whether the base's own code may run.
-
-        A config may come from someone else's saved folder, so the environment must name the model too.
-        """
-        if "files" in self.origin:
-            return False
-        return self.options["trust_remote_code"] and os.environ.get(TRUST_VARIABLE) == self.name
+        """Whether the model's own code may run."""
+        return False
 
     @contextmanager
     def _reading(self, part: str = "model") -> Iterator[Any]:
@@ -137,6 +123,8 @@ class Base:
                 raise self.refused(
                     "needs code of its own, which would run on this machine. If you trust it, set "
                     f"trust_remote_code: true, and put its name in the variable {TRUST_VARIABLE}."
+                    if self.key == Base.key
+                    else "needs code of its own, which is never run. Choose another model."
                 ) from None
             reason = " ".join(str(error).split("\n")[0].split())[:300]
             raise self.refused(
@@ -158,6 +146,41 @@ class Base:
             yield origin["folder"], settings
         else:
             yield self.name, settings | {"revision": origin["revision"]}
+
+
+class Base(Pinned):
+    """Finds and loads the pretrained model that `base_model` names."""
+
+    key = "base_model"
+
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        super().__init__(options["base_model"], options["base_model_revision"])
+        self.options = options
+        self.rope_scaling = (options.get("model_parameters") or {}).get("rope_scaling")
+
+    def state(self, whole: bool) -> dict[str, Any]:
+        """Return what a saved model keeps of its base: where it is, and its revision.
+
+        With `whole`, it also holds the files that make the base unnecessary, unless the base has code of its
+        own.
+        """
+        if self.saved is not None:
+            return self.saved
+        has_code = any(
+            type(each).__module__.startswith("transformers_modules") for each in (self.config, self.tokenizer)
+        )
+        has_code = has_code or (self.trusted and hasattr(self.config, "auto_map"))
+        return self.origin | ({"files": self._own_files} if whole and not has_code else {})
+
+    @property
+    def trusted(self) -> bool:
+        """Whether the base's own code may run.
+
+        A config may come from someone else's saved folder, so the environment must name the model too.
+        """
+        if "files" in self.origin:
+            return False
+        return self.options["trust_remote_code"] and os.environ.get(TRUST_VARIABLE) == self.name
 
     @cached_property
     def tokenizer(self) -> Any:
@@ -182,7 +205,16 @@ class Base:
         )
         if config.is_encoder_decoder or not causal:
             raise self.refused(f"is a {names[0]}, and not a causal language model.")
+        if self.rope_scaling:
+            self._scale_rope(config.get_text_config(), self.rope_scaling)
         return config
+
+    def _scale_rope(self, config: Any, scaling: Mapping[str, Any]) -> None:
+        own = getattr(config, "rope_parameters", None) or {}
+        if own.get("rope_type") not in ("default", "linear", "dynamic"):
+            has = "scales its rotary positions in a way of its own" if own else "has no rotary positions"
+            raise self.refused(f"{has}. Remove model_parameters.rope_scaling.")
+        config.rope_parameters = {key: value for key, value in own.items() if key != "type"} | dict(scaling)
 
     @cached_property
     def generation_config(self) -> Any:
@@ -214,6 +246,7 @@ class Base:
             kind = library.AutoModelForCausalLM
             if "files" in self.origin:
                 return kind.from_config(config, dtype=dtype, **settings).eval()
+            settings |= {"config": config} if self.rope_scaling else {}
             model, report = kind.from_pretrained(
                 place, dtype=dtype, output_loading_info=True, **settings, **self._quantization(library)
             )

@@ -27,6 +27,7 @@ from colonnade.tables.spelling import Parser
 
 # So that 256 rows are read at a time: enough to sort by length, and few enough to lose in a crash.
 ROW_BYTES = 2**16
+VERDICTS = {"true": 1.0, "yes": 1.0, "1": 1.0, "false": 0.0, "no": 0.0, "0": 0.0}
 
 
 class Field(FeatureType):
@@ -71,6 +72,9 @@ class Response(Written):
     texts: Any = None  # None where nothing was generated, as after most epochs.
     unfinished: Any = None
     forced: Ragged | None = None  # The likeliest token at each step of the truth.
+    # While preference tuning validates: each row's loss and margin, which are NaN where it has no preference.
+    preference_losses: Any = None
+    margins: Any = None
 
 
 @dataclass
@@ -158,6 +162,17 @@ class Answered(Field):
             "prompt_tokens": to_arrow(answer.response.prompt_tokens),
             "output_tokens": to_arrow(answer.response.codes.lengths),
         }
+
+
+class Verdict(Field):
+    """KTO's column that says whether each row's answer is a good one. Its truth is 1, 0 or NaN."""
+
+    def truth(self, cells: pa.Array, notes: Notes, training: bool) -> NDArray[np.float32]:
+        texts = [text.lower() for text in self.texts(cells, fills=False)]
+        truth = np.array([VERDICTS.get(text, np.nan) for text in texts], np.float32)
+        unknown = np.isnan(truth) & np.array([bool(text) for text in texts], np.bool_)
+        notes.add("neither true nor false, so the row is left out of the loss", unknown)
+        return truth
 
 
 class _Listed:

@@ -16,6 +16,7 @@ Rows = Sequence[Sequence[int]]
 
 MIN_SHARED = 32  # Tokens that a shared start must save, to be worth a call of its own.
 MAX_LOGITS = 2**27
+VIRTUAL = 2**30  # The id of the first learned token, which is beyond any vocabulary.
 _wanted: ContextVar[Tensor | None] = ContextVar("wanted", default=None)
 
 
@@ -50,14 +51,21 @@ class Past:
 class Runner:
     """Calls a causal model of transformers on rows of token ids.
 
-    `recomputes` says that it trains with gradient checkpointing, under which it can't use a cache.
+    Args:
+        model: The model, with any adapter's layers in it.
+        trains_whole_rows: Whether training must read each row in one call, as with gradient checkpointing.
+        learned: The peft model, if its adapter learns tokens that go before every prompt.
     """
 
-    def __init__(self, model: Any, recomputes: bool) -> None:
+    def __init__(self, model: Any, trains_whole_rows: bool, learned: Any = None) -> None:
         from transformers import DynamicCache, DynamicLayer
 
         self.model, self.size = model, model.config.get_text_config().vocab_size
-        self.recomputes = recomputes
+        self.trains_whole_rows, self.learned = trains_whole_rows, learned
+        # Prefix tuning learns its tokens' keys and values. The others learn embeddings, which these ids get.
+        self.has_prefix = bool(learned) and learned.active_peft_config.peft_type == "PREFIX_TUNING"
+        count = learned.active_peft_config.num_virtual_tokens if learned and not self.has_prefix else 0
+        self.opening = list(range(VIRTUAL, VIRTUAL + count))
         names = inspect.signature(model.forward).parameters
         self.cache_key = next(
             (key for key in ("cache", "past_key_values", "cache_params") if key in names), ""
@@ -73,7 +81,11 @@ class Runner:
             and getattr(model.config, "_attn_implementation", None) in ("sdpa", "eager")
             and layers == {DynamicLayer}
         )
-        model.get_output_embeddings().register_forward_pre_hook(_pick)
+        # Dynamic scaling gives a token other positions in a longer call, so a start can't be read apart.
+        rope = getattr(model.config.get_text_config(), "rope_parameters", None) or {}
+        self.shares_starts = self.is_plain and rope.get("rope_type") != "dynamic"
+        if _pick not in (head := model.get_output_embeddings())._forward_pre_hooks.values():
+            head.register_forward_pre_hook(_pick)
 
     def padded(self, rows: Rows, left: bool) -> tuple[Tensor, Tensor]:
         """Pad rows on the left or right, and return their ids and the mask of the real tokens."""
@@ -94,13 +106,31 @@ class Runner:
             more[self.cache_key] = cache
         token = _wanted.set(wanted)
         try:
-            result = self.model(input_ids=ids, return_dict=True, **more)
+            result = self.model(**self._given(ids), return_dict=True, **more)
         finally:
             _wanted.reset(token)
         logits = result.logits
         # Some models don't call their head as a module, so `_pick` never ran and every step has logits.
         logits = logits[wanted] if logits.shape[:2] == wanted.shape else logits[0]
         return logits.float(), result.get(self.cache_key)
+
+    def _given(self, ids: Tensor) -> dict[str, Tensor]:
+        """Return the tokens as the model takes them: as ids, or as embeddings if some may be learned ones."""
+        if not self.opening:
+            return {"input_ids": ids}
+        is_learned = ids >= VIRTUAL
+        own = self.model.get_input_embeddings()(ids.masked_fill(is_learned, 0))
+        if is_learned.any():
+            learned = self.learned.get_prompt(1)[0].to(own.dtype)
+            own = torch.where(is_learned[..., None], learned[(ids - VIRTUAL).clamp(min=0)], own)
+        return {"inputs_embeds": own}
+
+    def _prefix(self, rows: int) -> Past | None:
+        """Return what prefix tuning has learned as the past of so many rows, or None without it."""
+        if not self.has_prefix:
+            return None
+        count = self.learned.active_peft_config.num_virtual_tokens
+        return Past(self.learned.get_prompt(rows), torch.ones(rows, count, device=self.model.device).bool())
 
     def read(self, ids: Tensor, mask: Tensor, past: Past | None) -> tuple[Tensor, Past]:
         """Read these tokens after `past`, and return the logits of each row's next token and the new past."""
@@ -117,15 +147,15 @@ class Runner:
         """Read once what all prompts start with, such as the task. Return its length and its past."""
         steps = zip(*(row[:-1] for row in prompts), strict=False)
         shared = sum(1 for _ in takewhile(lambda step: len(set(step)) == 1, steps))
-        # Layers that are recomputed take no cache.
-        recomputes = self.model.training and self.recomputes
-        if not self.is_plain or recomputes or shared * (len(prompts) - 1) < MIN_SHARED:
-            return 0, None
-        _, past = self.read(*self.padded([prompts[0][:shared]], left=True), None)
+        whole_rows = not self.shares_starts or (self.model.training and self.trains_whole_rows)
+        if whole_rows or shared * (len(prompts) - 1) < MIN_SHARED:
+            return 0, self._prefix(len(prompts))
+        _, past = self.read(*self.padded([prompts[0][:shared]], left=True), self._prefix(1))
         return shared, past.select(torch.zeros(len(prompts), dtype=torch.long, device=self.model.device))
 
     def start(self, prompts: Rows) -> tuple[Tensor, Past]:
         """Read the prompts, and return the logits of each one's next token and the past."""
+        prompts = [[*self.opening, *row] for row in prompts]
         shared, past = self._read_shared(prompts)
         return self.read(*self.padded([row[shared:] for row in prompts], left=True), past)
 
@@ -135,6 +165,7 @@ class Runner:
         For every token of the answers, end to end, it returns its log probability and the likeliest token in
         its place.
         """
+        prompts = [[*self.opening, *row] for row in prompts]
         rows = [[*prompt, *answer[:-1]] for prompt, answer in zip(prompts, answers, strict=True)]
         shared, past = self._read_shared(prompts)
         ids, mask = self.padded([row[shared:] for row in rows], left=False)
@@ -149,7 +180,7 @@ class Runner:
             "cache": past and past.cache,
             "use_cache": past is not None,
         }
-        logits, _ = self.call(ids, wanted, steps, **settings)
+        logits, _ = self.call(ids, wanted, steps + (mask.shape[1] - ids.shape[1] - shared), **settings)
         targets = torch.tensor(
             [token for row in answers for token in row], dtype=torch.long, device=ids.device
         )

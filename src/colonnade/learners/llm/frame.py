@@ -12,7 +12,8 @@ from colonnade.learners.llm.template import Parts, Slot
 from colonnade.learners.llm.tokens import LlmTokenizer
 
 _MARK = re.compile("\ue000([0-9]+)\ue001")  # Stands for a part while the chat template runs.
-Example = tuple[Mapping[str, str], str]  # Cells by input, and the answer.
+# Cells by input, and the answer. An example that is retrieved for each row has slots in their place.
+Example = tuple[Mapping[str, str | Slot], str | Slot]
 
 
 @dataclass(frozen=True)
@@ -102,9 +103,12 @@ def build(
         fills.append(fill)
         return f"\ue000{len(fills) - 1}\ue001"
 
-    def written(parts: Parts, cells: Mapping[str, str] | None = None) -> str:
+    def filled(slot: Slot, cell: str | Slot) -> str | Slot:
+        return Slot(cell.name, slot.format) if isinstance(cell, Slot) else slot.shown(cell)
+
+    def written(parts: Parts, cells: Mapping[str, str | Slot] | None = None) -> str:
         return "".join(
-            own if isinstance(own, str) else mark(own if cells is None else own.shown(cells[own.name]))
+            own if isinstance(own, str) else mark(own if cells is None else filled(own, cells[own.name]))
             for own in parts
         )
 

@@ -10,7 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from colonnade.errors import ConfigError
 from colonnade.features.layout import Layout
+from colonnade.learners.llm.adapters import MERGEABLE
 from colonnade.learners.llm.tokens import to_ids
 from colonnade.learners.neural.predictor import build_network
 from colonnade.system import hub
@@ -26,6 +28,11 @@ def write_merged(network: Any, folder: Path, codes: Tensor | None) -> dict[str, 
     The check compares the next token's probabilities after the prompts in `codes`, or after a blank prompt.
     """
     options = network.config.model_options
+    if options["adapter"] and (kind := options["adapter"]["type"]) not in MERGEABLE:
+        raise ConfigError(
+            f"The adapter {kind} changes no weight, so it can't be merged into a model that plain "
+            "transformers runs. Keep the saved model, or train an adapter such as lora."
+        )
     if options["quantization"]:
         logger.warning("The export has the base's weights unquantized, so its answers may differ a little.")
     config = replace(network.config, model_options=options | {"quantization": None})

@@ -11,6 +11,15 @@ from colonnade.config.validation import Section
 Cell = str | bool | int | float
 
 
+class Retrieval(Section):
+    """How each row's few-shot examples are picked from the training rows."""
+
+    type: Literal["random", "semantic"] | None = None
+    k: NonNegativeInt = Field(default=0, description="The number of examples. Default: 1.")
+    model_name: str | None = Field(default=None, min_length=1, description="The model that embeds the rows.")
+    index_name: str | None = Field(default=None, description="Refused: the saved model holds the index.")
+
+
 class Prompt(Section):
     """How a row becomes a prompt."""
 
@@ -18,6 +27,7 @@ class Prompt(Section):
     task: str | None = Field(default=None, description="An instruction, before the first row or example.")
     system: str | None = Field(default=None, description="The system message.")
     examples: list[dict[str, Cell | None]] = Field(default=[], description="Rows with their answers.")
+    retrieval: Retrieval | None = None
     chat_template: bool | Literal["auto"] = Field(
         default="auto", description="auto: if the model has one, and the template has no special token."
     )
@@ -43,6 +53,60 @@ class GenerationOptions(Section):
     no_repeat_ngram_size: NonNegativeInt = 0
 
 
+class RopeScaling(Section):
+    """Stretches the rotary positions, so that the model reads `factor` times as many tokens."""
+
+    rope_type: Literal["linear", "dynamic"] | None = None
+    type: Literal["linear", "dynamic"] | None = Field(default=None, description="The old name of rope_type.")
+    factor: float | None = Field(default=None, gt=1)
+
+
+class ModelParameters(Section):
+    """Changes to the base model."""
+
+    rope_scaling: RopeScaling | None = None
+    neftune_noise_alpha: NonNegativeFloat | None = Field(
+        default=None, description="NEFTune's noise on the embeddings, in training."
+    )
+
+
+class Postprocessor(Section):
+    """What becomes of the adapter when training ends."""
+
+    merge_adapter_into_base_model: bool = False
+    progressbar: bool = False
+
+
+class Merge(Section):
+    """How several trained LoRA adapters become one. The keys mean what they do in peft."""
+
+    weights: list[float] | None = Field(default=None, description="One for each adapter. Default: all 1.")
+    combination_type: Literal[
+        "linear", "cat", "svd", "ties", "dare_linear", "dare_ties", "magnitude_prune"
+    ] = "linear"
+    density: float = Field(
+        default=0.5, gt=0, le=1, description="The share that is kept, where any is pruned."
+    )
+
+
+class Eva(Section):
+    """The options of `init_lora_weights: eva`, which mean what they do in peft."""
+
+    rho: float = Field(default=2.0, ge=1)
+    tau: float = Field(default=0.99, ge=0, lt=1)
+    use_label_mask: bool = True
+    label_mask_value: int = Field(default=-100, lt=0)
+    whiten: bool = False
+    adjust_scaling_factors: bool = True
+
+
+class Loftq(Section):
+    """The options of `init_lora_weights: loftq`, which mean what they do in peft."""
+
+    loftq_bits: Literal[4, 8] = 4
+    loftq_iter: PositiveInt = 1
+
+
 class Adapter(Section):
     """A peft adapter to fine-tune. Further keys are the options of peft's config for the type."""
 
@@ -53,6 +117,27 @@ class Adapter(Section):
     alpha: PositiveFloat | None = None
     dropout: Fraction | None = None
     target_modules: list[str] | str | None = Field(default=None, description="Default: every linear layer.")
+    pretrained_adapter_weights: str | list[str] | None = Field(
+        default=None, min_length=1, description="A trained adapter to start from, or several to merge."
+    )
+    merge: Merge | None = None
+    postprocessor: Postprocessor | None = None
+    loraplus_lr_ratio: PositiveFloat | None = Field(default=None, description="The rate of B over that of A.")
+
+
+class NamedMerge(Merge):
+    """A merge of named adapters, in Ludwig's spelling."""
+
+    name: str = "merged"
+    sources: list[str] = Field(min_length=2)
+
+
+class NamedAdapters(Section):
+    """Several adapters by name, of which one is used, in Ludwig's spelling."""
+
+    adapters: dict[str, Adapter] = Field(min_length=1)
+    active: str | None = Field(default=None, description="Default: the first.")
+    merge: NamedMerge | None = None
 
 
 class Quantization(Section):
@@ -69,10 +154,19 @@ class Quantization(Section):
 class LlmTrainerConfig(TrainerConfig):
     """An LLM's `trainer`: the usual keys, and whether to fine-tune at all."""
 
-    type: Literal["none", "finetune"] | None = Field(
+    type: Literal["none", "finetune", "dpo", "orpo", "kto"] | None = Field(
         default=None, description="Default: finetune with an adapter or a key of training, else none."
     )
     enable_gradient_checkpointing: bool = Field(default=False, description="Less memory, and more time.")
+    beta: PositiveFloat | None = Field(default=None, description="Of dpo, orpo and kto. Default: 0.1.")
+    rejected_column: str | None = Field(default=None, min_length=1, description="Default: rejected.")
+    label_column: str | None = Field(
+        default=None, min_length=1, description="For kto without pairs: whether each answer is a good one."
+    )
+    dpo_loss_type: Literal["sigmoid", "ipo"] | None = None
+    dpo_label_smoothing: float | None = Field(default=None, ge=0, le=0.5)
+    desirable_weight: PositiveFloat | None = Field(default=None, description="For kto. Default: 1.")
+    undesirable_weight: PositiveFloat | None = Field(default=None, description="For kto. Default: 1.")
 
 
 class Rows(Preprocessing):
@@ -112,21 +206,22 @@ class Input(Section):
 class Writer(Section):
     """A text output's `decoder`."""
 
-    type: Literal["generator", "text_extractor"] = "generator"
+    type: Literal["generator", "text_extractor", "text_parser"] = "generator"
     regex: str | None = Field(default=None, min_length=1, description="The whole answer matches this.")
     json_schema: dict[str, Any] | None = Field(default=None, description="The answer is JSON that fits this.")
 
 
 class Match(Section):
-    """The words that stand for a label, in Ludwig's spelling."""
+    """The words that stand for a label, or a pattern that finds it in generated text."""
 
-    type: Literal["contains"] = "contains"
+    type: Literal["contains", "regex"] = "contains"
     value: str = Field(min_length=1)
 
 
 class Chooser(Section):
     """A category or binary output's `decoder`."""
 
-    type: Literal["category_extractor", "classifier"] = "category_extractor"
+    type: Literal["category_extractor", "category_parser", "classifier"] = "category_extractor"
     labels: list[Cell] | None = Field(default=None, description="Default: those of the training rows.")
     match: dict[Any, Match | str] = Field(default={}, description="By label, the words that stand for it.")
+    fallback_label: Cell | None = Field(default=None, description="For a text in which no pattern is found.")

@@ -1,6 +1,7 @@
 """An LLM's one output in the config: text that it writes, or labels that it chooses from."""
 
 import logging
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +10,7 @@ from colonnade.config.features import TOKEN_LOSS, FeatureResolver, OutputConfig,
 from colonnade.config.validation import mapping, typed, validated
 from colonnade.errors import ConfigError, quote, suggest
 from colonnade.learners.llm import constraints
+from colonnade.learners.llm.matching import has_patterns
 from colonnade.learners.llm.options import Chooser, GenerationOptions, LlmPreprocessing, Match, Writer
 from colonnade.tables.parse.labels import label_key
 
@@ -22,7 +24,7 @@ TEXT_METRICS = ("exact_match", "rouge1_fmeasure", "rouge2_fmeasure", "rougeL_fme
 def resolve(entry: Any, options: dict[str, Any], resolver: FeatureResolver) -> OutputConfig:
     """Check the config's entry for the output, and return it with its defaults.
 
-    For an output of labels, it also resets `options["generation"]`, which has no effect there.
+    For an output whose labels are scored, it also resets `options["generation"]`, which has no effect there.
     """
     section = mapping(entry, PATH)
     if (kind := section.get("type")) not in tuple(LOSSES):
@@ -41,13 +43,13 @@ def resolve(entry: Any, options: dict[str, Any], resolver: FeatureResolver) -> O
         )
     else:
         vocabulary = reading.pop("vocab", None)
-        for path, own in (("decoder", decoder), ("preprocessing", reading)):
-            if own.pop("fallback_label", None) is not None:
-                logger.warning(f"{PATH}.{path}.fallback_label is never needed: every answer is a label.")
+        fallback = reading.pop("fallback_label", None)
+        if fallback is not None and decoder.setdefault("fallback_label", fallback) != fallback:
+            raise ConfigError(f"{PATH}: its two fallback_label keys differ. Keep the decoder's.")
         output = resolver.output(section | {"loss": loss, "preprocessing": reading}, PATH)
         output.decoder = _chooser(decoder, vocabulary, output)
         plain = GenerationOptions(do_sample=False).model_dump(mode="json")
-        if options["generation"] != plain:
+        if options["generation"] != plain and not has_patterns(output.decoder):
             logger.warning(f"generation has no effect on a {kind} output, whose labels are scored.")
             options["generation"] = plain
     _check_plain(output, resolver.output({"name": output.name, "type": kind}, PATH))
@@ -91,8 +93,7 @@ def _chooser(decoder: dict[str, Any], vocabulary: Any, output: OutputConfig) -> 
         raise ConfigError(f"{path}.labels and preprocessing.vocab differ. Keep one of them.")
     own = validated(Chooser, decoder, path)
     wording = {
-        label_key(label) or "": words.value if isinstance(words, Match) else words
-        for label, words in own.match.items()
+        label_key(label) or "": _match(words, f"{path}.match.{label}") for label, words in own.match.items()
     }
     labels = own.labels if own.labels is not None else list(own.match) or None
     if labels is not None:
@@ -105,4 +106,24 @@ def _chooser(decoder: dict[str, Any], vocabulary: Any, output: OutputConfig) -> 
         for key, value in output.preprocessing.items():
             if value not in (None, False, "auto", "drop_row") and key != "fallback_true_label":
                 raise ConfigError(f"{PATH}.preprocessing.{key} can't go with a list of labels. Remove one.")
-    return {"type": own.type, "labels": labels, "match": wording}
+    resolved = {"type": own.type, "labels": labels, "match": wording}
+    if own.fallback_label is None:
+        return resolved
+    if not has_patterns(resolved):
+        logger.warning(f"{path}.fallback_label is never needed: every answer is a label.")
+        return resolved
+    if label_key(own.fallback_label) not in keys:
+        choices = suggest(str(own.fallback_label), map(str, keys))
+        raise ConfigError(f"{path}.fallback_label: {quote(own.fallback_label)} is not a label. {choices}")
+    return resolved | {"fallback_label": own.fallback_label}
+
+
+def _match(given: Match | str, path: str) -> str | dict[str, str]:
+    """Return a label's words, or its pattern as a section."""
+    if isinstance(given, str) or given.type == "contains":
+        return given if isinstance(given, str) else given.value
+    try:
+        re.compile(given.value)
+    except re.error as error:
+        raise ConfigError(f"{path}.value is not a regex: {error}.") from None
+    return given.model_dump()

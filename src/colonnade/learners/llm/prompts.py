@@ -1,6 +1,6 @@
 """Rows as the tokens of their prompts, cut to leave room for the answer."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from functools import cached_property
 from typing import Any
@@ -12,11 +12,14 @@ from colonnade.errors import ConfigError, quote, suggest
 from colonnade.features.base import FeatureType
 from colonnade.features.layout import JOINT
 from colonnade.features.notes import Notes
-from colonnade.learners.llm import frame
+from colonnade.learners.llm import adapters, frame, pretrained_adapters, retrieval
 from colonnade.learners.llm.base import Base
-from colonnade.learners.llm.features import Answered, Field, labelled
+from colonnade.learners.llm.features import Answered, Field, Verdict, labelled
+from colonnade.learners.llm.matching import has_patterns
+from colonnade.learners.llm.options import LlmPreprocessing
 from colonnade.learners.llm.template import Slot
 from colonnade.learners.llm.tokens import LlmTokenizer, to_codes
+from colonnade.system.group import Group
 from colonnade.tables import strings
 from colonnade.tables.parse.labels import label_key
 from colonnade.tables.ragged import Array, Ragged
@@ -26,6 +29,7 @@ UNSTATED_LIMIT = 2048
 ANSWER_SHARE = 0.75  # The most that is set aside for the answer, of what the fixed text leaves.
 MAX_TOKEN_LENGTH = 64  # In characters. It bounds how much of a huge cell is tokenized.
 MAX_LABELS = 2000
+START_ROWS = 512  # An adapter that starts from the training rows sees this many.
 
 
 def arrange(config: Config) -> tuple[Sequence[FeatureType], list[FeatureType], "Prompts"]:
@@ -47,30 +51,100 @@ class Prompts:
     def __init__(self, config: Config, fields: list[Field], output: Any) -> None:
         self.config, self.options, self.fields, self.output = config, config.model_options, fields, output
         self.base = Base(self.options)
-        self.fine_tunes = getattr(config.trainer, "type", None) == "finetune"
+        self.fine_tunes = getattr(config.trainer, "type", "none") != "none"
         self.constrained = any(output.output.decoder.get(key) is not None for key in ("regex", "json_schema"))
+        self.extras = self._preference_columns()
+        self.retrieves = self.options["prompt"]["retrieval"]
+        self.retriever: retrieval.Retriever | None = None
+        self.sample: list[retrieval.Row] = []  # Training rows, for an adapter to start from.
+        self.is_merged = False  # Whether the adapter has become part of the base's weights.
+        # The slots of each retrieved example. No column's name has a new line and stands in a template.
+        self.example_slots = [
+            [*(f"{at}\n{each.name}" for each in fields), f"{at}\n"]
+            for at in range(self.retrieves["k"] if self.retrieves else 0)
+        ]
 
-        self.extras: list[FeatureType] = []
+    def _preference_columns(self) -> list[FeatureType]:
+        """Return the feature of the rejected answers, or of KTO's verdicts, where the trainer names one."""
+        spec, trainer = self.output.spec, self.config.trainer
+        if column := getattr(trainer, "label_column", None):
+            own = {"type": "binary", "preprocessing": LlmPreprocessing().model_dump()}
+            return [Verdict(spec.model_copy(update={"name": column, "column": column} | own))]
+        if column := getattr(trainer, "rejected_column", None):
+            rejected = Answered(spec.model_copy(update={"name": column, "column": column}))
+            rejected.prompts, rejected.fill = self, ""
+            return [rejected]
+        return []
 
-    def fit(self, batches: Any, group: Any) -> None:
-        """Read no rows, since a prompt needs none."""
+    def fit(self, batches: Iterable[tuple[dict[str, Any], Any]], group: Group) -> None:
+        """Keep a sample of the training rows, if examples are retrieved or the adapter starts from them."""
+        if self.retrieves or "eva_config" in (self.options["adapter"] or {}):
+            most = retrieval.MAX_ROWS if self.retrieves else START_ROWS
+            rows = retrieval.sample(self._answered_rows(batches), most, group)
+            self.sample = rows[:START_ROWS]
+            self.retriever = retrieval.Retriever(self.retrieves, rows) if self.retrieves else None
+
+    def _answered_rows(self, batches: Iterable[tuple[dict[str, Any], Any]]) -> Iterator[list[retrieval.Row]]:
+        output = self.output
+        for cells, counts in batches:
+            if isinstance(output, Answered):
+                answers = output.texts(cells[output.name])
+            else:
+                labels, known = output.target(output.truth(cells[output.name], Notes(), True))
+                answers = [
+                    self.wording[int(at)] if has else "" for at, has in zip(labels, known, strict=True)
+                ]
+            rows = zip(*(each.texts(cells[each.name]) for each in self.fields), answers, strict=True)
+            bound = self.limit * MAX_TOKEN_LENGTH
+            yield [
+                tuple(text[:bound] for text in row)
+                for row, has in zip(rows, counts, strict=True)
+                if has and row[-1]
+            ]
+
+    def sampled_pairs(self) -> list[tuple[list[int], list[int]]]:
+        """Return the tokens of the prompt and of the answer, for each training row that `fit` kept."""
+        prompts = [ids for ids, _ in self._prompts([row[:-1] for row in self.sample])]
+        pairs = zip(prompts, self.sample, strict=True)
+        return [(ids, self.answer(row[-1])[: self.answer_room(len(ids))]) for ids, row in pairs]
 
     def adopt(self, fitted: "Prompts") -> None:
-        """Take over the base that a saved model named."""
-        self.base.saved = fitted.base.saved
+        """Take over the rows that were kept, and what a saved model said of its base."""
+        self.base.saved, self.is_merged = fitted.base.saved, fitted.is_merged
+        self.retriever, self.sample = fitted.retriever, fitted.sample
+        if "virtual_tokens" in vars(fitted):
+            self.virtual_tokens = fitted.virtual_tokens
 
     def state(self) -> dict[str, Any]:
-        """Return what a saved model keeps: its base, its style and its frame."""
+        """Return what a saved model keeps: its base, its style, its frame and any rows to retrieve."""
         return {
-            "base": self.base.state(whole=self.fine_tunes and not self.options["adapter"]),
+            "base": self.base.state(
+                whole=self.is_merged or (self.fine_tunes and not self.options["adapter"])
+            ),
             "style": asdict(self.style),
             "frame": self.frame.state(),  # A chat template may hold today's date.
+            "is_merged": self.is_merged,
+            "virtual_tokens": self.virtual_tokens,
+            "retriever": self.retriever and self.retriever.state(),
         }
 
     def load_state(self, state: dict[str, Any]) -> None:
-        """Take the base, style and frame from what `state` returned."""
+        """Restore what `state` returned."""
         self.base.saved = state["base"]
         self.style, self.frame = frame.Style(**state["style"]), frame.PromptFrame.of_state(state["frame"])
+        self.is_merged, self.virtual_tokens = state.get("is_merged", False), state.get("virtual_tokens", 0)
+        if self.retrieves:
+            self.retriever = retrieval.Retriever.of_state(self.retrieves, state["retriever"])
+
+    @cached_property
+    def virtual_tokens(self) -> int:
+        """How many learned tokens the adapter puts before every prompt."""
+        adapter = self.options["adapter"]
+        if not adapter or adapter["type"] not in adapters.VIRTUAL:
+            return 0
+        for name in adapters.sources(adapter):
+            return int(pretrained_adapters.read_options(name, adapter)["num_virtual_tokens"])
+        return int(adapter["num_virtual_tokens"])
 
     @cached_property
     def tokens(self) -> LlmTokenizer:
@@ -86,11 +160,13 @@ class Prompts:
     @cached_property
     def frame(self) -> frame.PromptFrame:
         """The text that all prompts share, with slots for a row's cells."""
-        examples = []
+        examples: list[frame.Example] = []
         for at, example in enumerate(self.options["prompt"]["examples"]):
             cells = {each.name: _example_text(each, example) for each in self.fields}
             examples.append((cells, self._example_answer(example, f"prompt.examples[{at}]")))
         names = [each.name for each in self.fields]
+        for *slots, answer in self.example_slots:
+            examples.append((dict(zip(names, map(Slot, slots), strict=True)), Slot(answer)))
         return frame.build(self.base, self.style.chat, self.options["prompt"], names, self.wording, examples)
 
     def _example_answer(self, example: Mapping[str, Any], path: str) -> str:
@@ -110,7 +186,7 @@ class Prompts:
             self.output.output.decoder["match"],
             zip(self.output.keys, self.output.classes, strict=True),
         )
-        return [match.get(key, written) for key, written in labels]
+        return [own if isinstance(own := match.get(key), str) else written for key, written in labels]
 
     @cached_property
     def labels(self) -> list[list[int]]:
@@ -148,14 +224,19 @@ class Prompts:
         """The most tokens that a prompt and its answer may take together."""
         own = self.base.config.get_text_config()
         stated = getattr(own, "max_position_embeddings", None) or getattr(own, "max_seq_len", None)
+        if stated and self.base.rope_scaling:
+            stated = int(stated * self.base.rope_scaling["factor"])
         asked = getattr(self.config.preprocessing, "global_max_sequence_length", None)
         if asked and stated and asked > stated:
             raise ConfigError(f"{LIMIT_KEY}: the model reads at most {stated:,} tokens. Lower it.")
-        return asked or stated or UNSTATED_LIMIT
+        return (asked or stated or UNSTATED_LIMIT) - self.virtual_tokens
 
     def blank(self) -> list[int]:
         """Return the prompt's tokens for a row with no values."""
-        return self._ids({each.name: "" for each in self.fields})
+        return self._ids(self._blank_cells())
+
+    def _blank_cells(self) -> dict[str, str]:
+        return {own.name: "" for own in self.frame.fills if isinstance(own, Slot)}
 
     @cached_property
     def _fixed(self) -> int:
@@ -167,6 +248,10 @@ class Prompts:
         free = self.limit - self._fixed
         if self.labels:
             least = wanted = max(map(len, self.labels))
+            if has_patterns(self.output.output.decoder):
+                wanted = max(
+                    min(self.options["generation"]["max_new_tokens"], int(free * ANSWER_SHARE)), least
+                )
         else:
             least, longest = 1, max(self.options["generation"]["max_new_tokens"], self.output.longest)
             wanted = max(min(longest, int(free * ANSWER_SHARE)), 1)
@@ -202,13 +287,14 @@ class Prompts:
         """A row's tokens, and by input the reason for which it was cut."""
         cut, bound = {}, self.room * MAX_TOKEN_LENGTH
         too_long = f"cut to fit the prompt into {self.room:,} tokens"
-        for field in self.fields:
-            name = field.name
-            if len(cells[name]) > bound:
-                cells[name], cut[name] = cells[name][:bound], too_long
-            if field.limit and len(ends := self.tokens.ends(cells[name])) > field.limit:
-                cells[name] = _head(cells[name], ends, field.limit)
-                cut[name] = f"cut to max_sequence_length, {field.limit:,} tokens"
+        limits = [*(each.limit for each in self.fields), getattr(self.output, "limit", None)]
+        for names in ([each.name for each in self.fields], *self.example_slots):
+            for name, limit in zip(names, limits, strict=False):
+                if len(cells[name]) > bound:
+                    cells[name], cut[name] = cells[name][:bound], too_long
+                if limit and len(ends := self.tokens.ends(cells[name])) > limit:
+                    cells[name] = _head(cells[name], ends, limit)
+                    cut[name] = f"cut to max_sequence_length, {limit:,} tokens"
         ids = self._ids(cells)
         if len(ids) <= self.room:
             return ids, cut
@@ -223,14 +309,20 @@ class Prompts:
             ids = self._ids(kept)
         return ids, cut | {name: too_long for name in cells if kept[name] != cells[name]}
 
+    def _prompts(self, rows: Sequence[tuple[str, ...]]) -> list[tuple[list[int], dict[str, str]]]:
+        """Return what `_fitted` gives for the text of each row's inputs, with any retrieved examples."""
+        names = [*(each.name for each in self.fields), *(name for own in self.example_slots for name in own)]
+        if self.retriever:
+            rows = [sum(own, row) for row, own in zip(rows, self.retriever.examples(rows), strict=True)]
+        return [self._fitted(dict(zip(names, row, strict=True))) for row in rows]
+
     def encode(self, cells: Mapping[str, Any], notes: Mapping[str, Notes]) -> dict[str, Array]:
         """Return each row's prompt as codes, from cells by input. Cells that had to be cut go in `notes`."""
-        names, columns = zip(
-            *((each.name, each.texts(cells[each.name])) for each in self.fields), strict=True
-        )
-        rows = [self._fitted(dict(zip(names, row, strict=True))) for row in zip(*columns, strict=True)]
-        for name, reason in sorted({pair for _, cut in rows for pair in cut.items()}):
+        rows = self._prompts(list(zip(*(each.texts(cells[each.name]) for each in self.fields), strict=True)))
+        for name, reason in sorted({pair for _, cut in rows for pair in cut.items() if pair[0] in notes}):
             notes[name].add(reason, np.array([cut.get(name) == reason for _, cut in rows]))
+        examples_cut = [any(name not in notes for name in cut) for _, cut in rows]
+        notes[self.fields[0].name].add("given retrieved examples that had to be cut", np.array(examples_cut))
         return {JOINT: to_codes([ids for ids, _ in rows])}
 
     def check(self, truth: Any, inputs: Mapping[str, Any], notes: Notes) -> None:
@@ -241,17 +333,23 @@ class Prompts:
 
     def shown(self, ids: Sequence[int]) -> str:
         """Return a prompt as text for the log, from its first cell to its last."""
-        slots = [at for at, own in enumerate(self.frame.fills) if isinstance(own, Slot)]
-        texts = self.frame.texts({each.name: "" for each in self.fields})
+        names, fills = {each.name for each in self.fields}, self.frame.fills
+        slots = [at for at, own in enumerate(fills) if isinstance(own, Slot) and own.name in names]
+        # What lies around the row's cells is known only as far as the nearest retrieved example.
+        texts = self.frame.texts(dict.fromkeys(self._blank_cells(), "\ue001") | dict.fromkeys(names, ""))
         before, after = (
-            self.tokens.text(
-                self.tokens.marked(self.frame.joined(own).partition("\ue000")[side]), special=True
-            )
+            self.frame.joined(own).partition("\ue000")[side]
             for at, side in ((slots[0], 0), (slots[-1], 2))
             for own in [[*texts[:at], "\ue000", *texts[at + 1 :]]]
         )
-        whole = self.tokens.text(ids, special=True)
-        return whole[whole.index(before) + len(before) if before in whole else 0 :].removesuffix(after)
+        before, after = (
+            self.tokens.text(self.tokens.marked(own), special=True)
+            for own in (before.rpartition("\ue001")[2], after.partition("\ue001")[0])
+        )
+        whole = self.tokens.text(ids, special=True).removesuffix(after)
+        return (
+            (whole.rpartition if self.retriever else whole.partition)(before)[2] or whole if before else whole
+        )
 
 
 def _head(text: str, ends: list[int], tokens: int) -> str:

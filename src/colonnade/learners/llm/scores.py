@@ -11,13 +11,14 @@ from colonnade.predict.scores import RowLoss, Scores
 from colonnade.tables.ragged import Ragged, runs
 
 FORCED = ("token_accuracy", "sequence_accuracy", "perplexity")  # They need no generated text.
+PREFERENCE = ("preference_accuracy", "reward_margin")
 
 
 class TextScores(Scores):
     """Scores an LLM's text output.
 
     The loss is a mean over tokens. The metrics in `FORCED` are computed by teacher forcing, and every other
-    is given arrays of strings.
+    is given arrays of strings. While preference tuning validates, the loss is its own, as a mean over rows.
     """
 
     generated = 0  # Rows that had text.
@@ -25,6 +26,8 @@ class TextScores(Scores):
     def __init__(self, feature: Any, row_loss: RowLoss, overall: bool = False) -> None:
         super().__init__(feature, row_loss)
         self.confidence = Confidence() if overall else None
+        self.preferences = np.zeros(len(PREFERENCE))  # Their weighted sums.
+        self.compares = False
 
     def fresh(self) -> "TextScores":
         return TextScores(self.feature, self.row_loss, self.confidence is not None)
@@ -34,8 +37,17 @@ class TextScores(Scores):
     ) -> None:
         response, feature = answer.response, self.feature
         counts = response.likelihoods.lengths
-        share = counts * (1.0 if weights is None else weights.astype(np.float64))
-        self.loss += float(response.losses @ share)
+        share, losses = (
+            np.ones(len(counts)) if weights is None else weights.astype(np.float64),
+            response.losses,
+        )
+        if response.margins is None:
+            share = share * counts
+        else:
+            share, margins = share * ~np.isnan(response.margins), np.nan_to_num(response.margins)
+            losses, self.compares = np.nan_to_num(response.preference_losses), True
+            self.preferences += np.stack([margins > 0, margins]) @ share
+        self.loss += float(losses @ share)
         self.weight += float(share.sum())
         if not (known := feature.known(truth)).any():
             return
@@ -58,9 +70,13 @@ class TextScores(Scores):
     def merge(self, other: "TextScores") -> None:
         super().merge(other)
         self.generated += other.generated
+        self.preferences += other.preferences
+        self.compares |= other.compares
 
     def result(self) -> dict[str, Any]:
         result = super().result()
         if self.weight and not self.generated:
-            return {name: value for name, value in result.items() if name in ("loss", *FORCED)}
+            result = {name: value for name, value in result.items() if name in ("loss", *FORCED)}
+        if self.weight and self.compares:
+            result |= dict(zip(PREFERENCE, (self.preferences / self.weight).tolist(), strict=True))
         return result
