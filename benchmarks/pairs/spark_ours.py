@@ -9,7 +9,7 @@ import numpy as np
 from pyspark.ml.evaluation import BinaryClassificationEvaluator, MulticlassClassificationEvaluator
 from pyspark.ml.functions import array_to_vector
 from pyspark.ml.tuning import CrossValidator, ParamGridBuilder
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
 from sklearn.datasets import load_breast_cancer, load_iris
 from sklearn.metrics import accuracy_score, log_loss
 from sklearn.model_selection import train_test_split
@@ -21,7 +21,7 @@ spark = SparkSession.builder.master("local[2]").config("spark.ui.enabled", "fals
 spark.sparkContext.setLogLevel("OFF")
 
 
-def frames(x, y):
+def frames(x: np.ndarray, y: np.ndarray) -> list[DataFrame]:
     rows = list(zip(x.tolist(), y.tolist(), strict=True))
     parts = train_test_split(rows, test_size=0.3, random_state=0)
     return [spark.createDataFrame(part, "features array<double>, label long") for part in parts]
