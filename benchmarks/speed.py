@@ -10,6 +10,7 @@ import logging
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
+from types import SimpleNamespace
 
 import pyarrow.csv
 import torch
@@ -36,13 +37,15 @@ def epoch(table: pyarrow.Table, folder: Path, repeats: int) -> None:
         network, ready = prepared.network, list(prepared.batches)
         start = {name: weight.clone() for name, weight in network.state_dict().items()}
 
+        run = SimpleNamespace(estimated_stepping_batches=len(ready))
+
         def ours() -> None:
             network.load_state_dict(start)
             fit.make_trainer(prepared, options).fit(network, prepared.batches, prepared.held_out)
 
         def bare() -> None:
             network.train().load_state_dict(start)
-            optimizers, schedules = configure(network, network.config.trainer, len(ready))
+            optimizers, schedules = configure(network, network.config, run)
             for batch in ready:
                 logits = network.member_logits(batch)["y"].flatten()
                 functional.binary_cross_entropy_with_logits(logits, batch.targets["y"]).backward()

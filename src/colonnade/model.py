@@ -99,6 +99,10 @@ class Model:
             raise ConfigError("exclude and types go with target. With a config, edit its features.")
         elif self._forecaster is None:
             views(self._config)  # Checks them.
+        if workers is None and self._requested and self._requested.workers:
+            from colonnade.training.backend import workers_that_fit
+
+            workers = workers_that_fit(self._requested.workers, str(device))
         self._compute = Compute(str(device), threads, workers, progress)
         self._single_rows: dict[tuple[bool, float | None, str], SingleRows] = {}
         if not (self._compute.allows_cpu and self._is_alone):

@@ -3,6 +3,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import yaml
 
 from colonnade.config.load import resolve
 from colonnade.config.schema import config_schema
@@ -55,3 +56,11 @@ def test_components_are_filtered_by_kind_name_and_type(run, refused):
     assert all(each["kind"] == "encoder" and "category" in each["feature_types"] for each in found)
     assert "delta  number > 0  (default 1.0)" in run("components", "huber").out
     assert "Did you mean 'encoder'?" in refused("components", "encodr")
+
+
+def test_upgrade_config_writes_todays_spelling(run, tmp_path):
+    features = "input_features: [{name: x, type: numerical}]\noutput_features: [{name: y, type: binary}]\n"
+    (tmp_path / "old.yaml").write_text(features + "training: {epochs: 3}")
+    run("upgrade_config", "--config", "old.yaml", "--output", "new.yaml")
+    new = yaml.safe_load((tmp_path / "new.yaml").read_text())
+    assert new == yaml.safe_load(features.replace("numerical", "number") + "trainer: {epochs: 3}")

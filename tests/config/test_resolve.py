@@ -157,7 +157,7 @@ def with_outputs(*outputs, **sections):
         (small(output={"type": "number"}, preprocessing={"oversample_minority": 0.5}), "of type binary"),
         (small(defaults={"date": {"loss": "huber"}}), "defaults.date.loss: unknown key"),
         (small(defaults={"binary": {"encoder": {"sise": 1}}}), "defaults.binary.encoder.sise: unknown key"),
-        (small(backend="ray"), "backend.type: 'ray' is not supported"),
+        (small(backend="dask"), "backend.type: 'dask' is not supported"),
     ],
 )
 def test_refusals_name_the_place(config, words):

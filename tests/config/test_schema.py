@@ -75,7 +75,7 @@ def test_it_rejects_a_typo_in_any_key(validator):
         small(trainer={"optimizer": {"type": "sgd", "betas": [0.9, 0.9]}}),
         small(trainer={"learning_rate_scheduler": {"decai": "linear"}}),
         small(preprocessing={"split": "randon"}),
-        small(backend="ray"),
+        small(backend="dask"),
     ],
 )
 def test_it_rejects_the_values_that_we_reject(validator, config):

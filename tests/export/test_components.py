@@ -46,6 +46,18 @@ CASES = {
         SMALL,
     ),
     "media": ({"i": "image", "a": "audio"}, BINARY, {"type": "concat"}),
+    "ludwig": (
+        {
+            "n": {
+                "type": "number",
+                "preprocessing": {"outlier_strategy": "fill_with_mean", "outlier_threshold": 1},
+            },
+            "c": encoded("category", "hash", num_hash_buckets=2),
+            "d": encoded("date", "wave"),
+        },
+        {"y": {"type": "category", "loss": "corn"}},
+        {"type": "tabtransformer", "num_layers": 1, "norm": "ghost"},
+    ),
     "tabnet": (TABLE, BINARY, {"type": "tabnet", "num_steps": 1}),
     "ft_transformer": (TABLE, BINARY, {"type": "ft_transformer", "num_layers": 1}),
 }

@@ -12,7 +12,7 @@ from helpers import INPUTS, LINEAR, SMALL, assert_same, column, customers, same_
 from colonnade import Callback, DataError, Model, TrainingError
 from colonnade.config.trainer import OPTIMIZERS, Scheduler
 from colonnade.learners.neural import loaders
-from colonnade.learners.neural.optimization import rate_factor
+from colonnade.learners.neural.schedules import rate_factor
 
 DATA = customers(120)
 SPEND = {"spend": "number"}

@@ -13,7 +13,14 @@ import typer
 from colonnade.cli.collect import collect_activations, collect_weights
 from colonnade.cli.command import command
 from colonnade.cli.compare import compare
-from colonnade.cli.configs import components, export_schema, init_config, render_config, validate
+from colonnade.cli.configs import (
+    components,
+    export_schema,
+    init_config,
+    render_config,
+    upgrade_config,
+    validate,
+)
 from colonnade.cli.cross_validate import cross_validate
 from colonnade.cli.distill import distill
 from colonnade.cli.drift import drift
@@ -50,6 +57,7 @@ COMMANDS: tuple[Callable[..., None], ...] = (
     init_config,
     validate,
     render_config,
+    upgrade_config,
     components,
     export_schema,
     synthesize_dataset,

@@ -76,6 +76,14 @@ def render_config(config: ConfigPath, output: Output = None) -> None:
     deliver(to_yaml(resolve(config).to_dict()), output, [config])
 
 
+def upgrade_config(config: ConfigPath, output: Output = None) -> None:
+    """Print a Ludwig config of any age in today's spelling."""
+    from colonnade.config.files import read_config, to_yaml
+    from colonnade.config.ludwig.spellings import upgraded
+
+    deliver(to_yaml(upgraded(read_config(config))), output, [config])
+
+
 def export_schema(output: Output = None) -> None:
     """Print the config's JSON Schema, for editors."""
     from colonnade.config.schema import config_schema

@@ -17,6 +17,8 @@ from colonnade.registry import Component, find, lookup
 DEFAULT_PRESET = "balanced"
 NETWORK = "network"  # The learner that the keys `combiner` and `trainer` describe.
 
+SELDOM_SET = ("monotonic", "augmentation")  # Keys of an input that are written only where they are set.
+
 # Multiples of the members and of the steps, where they are "auto".
 PRESETS = {"fast": 0.5, DEFAULT_PRESET: 1, "best": 2}
 
@@ -34,6 +36,8 @@ class Config:
     preprocessing: Preprocessing
     preset: str = DEFAULT_PRESET
     learners: list[dict[str, Any]] = field(default_factory=lambda: [{"type": NETWORK}])
+    # What a `backend` section asks for. It says how to run and not what to learn, so it isn't saved.
+    workers: int | None = field(default=None, compare=False)
 
     @property
     def has_network(self) -> bool:
@@ -65,7 +69,7 @@ class Config:
             **({"learners": self._listed_learners()} if self.combiner else {}),
             **self.model_options,
             "input_features": [
-                each.model_dump(mode="json", exclude=None if each.monotonic else {"monotonic"})
+                each.model_dump(mode="json", exclude={key for key in SELDOM_SET if not getattr(each, key)})
                 for each in self.input_features
             ],
             "output_features": [each.model_dump(mode="json") for each in self.output_features],

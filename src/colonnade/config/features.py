@@ -1,12 +1,14 @@
 """The entries of `input_features` and `output_features`."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
+from colonnade.config.augmentation import Augmentations, resolve_augmentation
 from colonnade.config.components import resolve_component, resolve_options, without_machinery
 from colonnade.config.ludwig import without_ludwig_defaults
+from colonnade.config.trainer import Share
 from colonnade.config.validation import Section, check_keys, join, mapping, overlay, typed, validated
 from colonnade.errors import ConfigError, quote
 from colonnade.registry import Component, lookup
@@ -15,7 +17,6 @@ PARTS = ("preprocessing", "encoder", "decoder", "loss")
 OPTIONAL = ("column", "dependencies")  # Null stands for the default.
 TOKEN_LOSS = "sequence_softmax_cross_entropy"
 Reduce = Literal["sum", "mean", "avg", "max", "last", "concat", "attention", "none"] | None
-Share = Annotated[float, Field(ge=0, le=1)]
 Goal = Literal["f1", "accuracy", "balanced_accuracy"]
 
 
@@ -27,6 +28,12 @@ class FeatureConfig(Section):
     column: str = Field(default="", description="The table's column, where it is not `name`.")
     preprocessing: dict[str, Any] = Field(default_factory=dict)
 
+    @property
+    def neighbour_fill(self) -> str | None:
+        """The missing-value strategy, if it is one that reads other rows."""
+        strategy = self.preprocessing.get("missing_value_strategy")
+        return strategy if strategy in ("ffill", "bfill") else None
+
 
 class InputConfig(FeatureConfig):
     """A column that the model reads."""
@@ -36,6 +43,7 @@ class InputConfig(FeatureConfig):
     monotonic: Literal["rising", "falling"] | None = Field(
         default=None, description="As this number grows, the answer never falls, or never rises."
     )
+    augmentation: Augmentations = Field(default=False, description="Random changes to an image in training.")
 
 
 class OutputConfig(FeatureConfig):
@@ -117,6 +125,9 @@ class FeatureResolver:
         section, kind = self._start(given, path, InputConfig)
         section["encoder"] = self._part(kind, "encoder", section, path, output=False, asked=asked)
         section["preprocessing"] = self._part(kind, "preprocessing", section, path, output=False, asked=asked)
+        section["augmentation"] = resolve_augmentation(
+            section.get("augmentation"), kind, f"{path}.augmentation"
+        )
         return validated(InputConfig, section, path)
 
     def output(self, given: Any, path: str) -> OutputConfig:
@@ -155,9 +166,7 @@ class FeatureResolver:
         return output
 
     def _start(self, given: Any, path: str, schema: type[FeatureConfig]) -> tuple[dict[str, Any], Component]:
-        section = without_ludwig_defaults(
-            without_machinery(mapping(given, path), path), schema, path, "feature"
-        )
+        section = without_machinery(mapping(given, path), path)
         section = {key: value for key, value in section.items() if not (key in OPTIONAL and value is None)}
         for key in ("name", "column", "tied", "source"):
             if isinstance(section.get(key), int):
@@ -216,7 +225,7 @@ def _own_keys(kind: Component, options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _nested(schema: type[FeatureConfig]) -> set[str]:
-    return schema.model_fields.keys() & {*PARTS, "metrics"}
+    return schema.model_fields.keys() & {*PARTS, "metrics", "augmentation"}
 
 
 def resolve_metric(given: Any, feature_type: str, path: str) -> dict[str, Any]:

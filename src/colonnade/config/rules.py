@@ -87,14 +87,69 @@ def check_dependencies(config: Config) -> None:
         raise ConfigError(f"output_features: the dependencies form a circle, {circle}. Remove one.") from None
 
 
+def check_entities(config: Config) -> None:
+    """Refuse a comparator whose two sides aren't the inputs, each on one side."""
+    if not config.combiner or config.combiner["type"] != "comparator":
+        return
+    names = [each.name for each in config.input_features]
+    sides = {key: config.combiner[key] or [] for key in ("entity_1", "entity_2")}
+    for key, side in sides.items():
+        for name in (name for name in side if name not in names):
+            raise ConfigError(f"combiner.{key}: no input is named {quote(name)}. {suggest(name, names)}")
+    first, second = comparator_sides(names, *sides.values())
+    if not (first and second) or sorted(first + second) != sorted(names):
+        raise ConfigError(
+            "combiner.entity_1: list each input once, here or in entity_2, and leave neither empty."
+        )
+
+
+def comparator_sides(
+    names: list[str], first: list[str] | None, second: list[str] | None
+) -> tuple[list[str], list[str]]:
+    """Return the inputs on a comparator's two sides. A side that isn't given has all the others."""
+    first = first or ([name for name in names if name not in second] if second else names[:1])
+    return first, second or [name for name in names if name not in first]
+
+
+def check_filling(config: Config) -> None:
+    """Refuse a way to fill cells that would make up true answers, or break another part of the config."""
+    fills = {each.column: own for each in config.input_features if (own := each.neighbour_fill)}
+    for index, output in enumerate(config.output_features):
+        if output.neighbour_fill:
+            raise ConfigError(
+                f"output_features[{index}].preprocessing.missing_value_strategy: {output.neighbour_fill} "
+                "would score the model against other rows' answers. Remove it, and such rows are left out."
+            )
+    for index, each in enumerate(config.input_features):
+        path = f"input_features[{index}].preprocessing"
+        if each.neighbour_fill != fills.get(each.column):
+            raise ConfigError(
+                f"{path}.missing_value_strategy: another input fills the column {quote(each.column)} by "
+                f"{fills[each.column]}. Give both the same strategy."
+            )
+        if each.neighbour_fill and config.preprocessing.series_column:
+            raise ConfigError(
+                f"{path}.missing_value_strategy: {each.neighbour_fill} would carry values from one series "
+                "into another. Choose another strategy."
+            )
+        if each.monotonic and each.preprocessing.get("outlier_strategy"):
+            raise ConfigError(
+                f"{path}.outlier_strategy: the answer couldn't keep {each.monotonic}. Remove it."
+            )
+
+
 def check_training(config: Config) -> None:
     """Refuse loss weights, a `bucketing_field` or class balancing that don't fit the features."""
     outputs, preprocessing = config.output_features, config.preprocessing
     if not any(output.loss["weight"] for output in outputs):
         raise ConfigError("output_features: every loss.weight is 0, so nothing would be learned. Raise one.")
     for output in outputs:
+        if output.loss["type"] == "corn" and config.model_type != "ecd":
+            raise ConfigError("The loss corn is for the model type ecd.")
         if output.loss["type"] in DEVIANCES and (config.model_type, output.type) != ("ecd", "number"):
             raise ConfigError(f"The loss {output.loss['type']} is for a number output of the model type ecd.")
+    if config.trainer.compression and config.model_type == "llm":
+        raise ConfigError("trainer.compression is for exports that an LLM doesn't have. Use `quantization`.")
     inputs, field = [each.name for each in config.input_features], config.trainer.bucketing_field
     if field is not None and field not in inputs:
         raise ConfigError(
@@ -143,6 +198,13 @@ def resolve_validation(config: Config) -> None:
     """Settle which value picks the best epoch: by default, the total loss."""
     trainer, outputs = config.trainer, {output.name: output for output in config.output_features}
     metric = trainer.validation_metric = trainer.validation_metric or "loss"
+    schedule = trainer.learning_rate_scheduler
+    watched = schedule.reduce_eval_metric, schedule.reduce_eval_split
+    if schedule.reduce_on_plateau and watched[0] != "loss" and watched != (metric, "validation"):
+        raise ConfigError(
+            "trainer.learning_rate_scheduler.reduce_eval_metric: other than the loss, it can only be the "
+            "trainer's validation_metric, with reduce_eval_split: validation."
+        )
     field = trainer.validation_field
     if field is None and metric != "loss":
         having = [name for name, each in outputs.items() if _measures(each, metric)]

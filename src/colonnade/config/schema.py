@@ -11,9 +11,10 @@ from colonnade.config.components import MACHINERY
 from colonnade.config.config import DEFAULT_PRESET, NETWORK, PRESETS
 from colonnade.config.features import TYPE_KEYS, InputConfig, LossWeights, OutputConfig
 from colonnade.config.files import NAME_KEYS, OPTIONAL_NAME_KEYS
+from colonnade.config.ludwig.stand_ins import BACKEND_KEYS, BACKENDS
 from colonnade.config.preprocessing import Preprocessing, Split
 from colonnade.config.protocols import own_sections
-from colonnade.config.resolve import BACKEND_KEYS, DEFAULT_MODEL_TYPE, KEYS
+from colonnade.config.resolve import DEFAULT_MODEL_TYPE, KEYS
 from colonnade.config.trainer import OPTIMIZERS, Rate, TrainerConfig
 from colonnade.registry import Component, Kind, components
 
@@ -123,7 +124,7 @@ class _Builder:
                 own |= {key: NULL for key in TYPE_KEYS if key not in kind.cls.output_defaults}
             cases.append(_when("type", {"const": kind.name}, {"properties": own}))
             fields |= {key: {} for key in own if key not in TYPE_KEYS}
-        fields["type"] = {"enum": [kind.name for kind in kinds]}
+        fields |= {"type": {"enum": [kind.name for kind in kinds]}, "active": {"type": "boolean"}}
         if output:
             fields["dependencies"] |= {"type": ["array", "null"], "items": NAME}
         entry = _section(fields) | {"type": "object", "required": ["name", "type"], "allOf": cases}
@@ -182,8 +183,8 @@ class _Builder:
             for kind in components("feature_type")
         }
         learner = {"anyOf": [_typed({NETWORK: _section({"type": {}}, False)}), self.choice("learner")]}
-        local = {"const": "local"}
-        backend = _section({key: {} for key in BACKEND_KEYS} | {"type": local}, False)
+        backends = {"enum": list(BACKENDS)}
+        backend = _section({key: {} for key in BACKEND_KEYS} | {"type": backends}, False)
         return {
             "$schema": "https://json-schema.org/draft/2020-12/schema",
             "title": "Colonnade config",
@@ -196,7 +197,7 @@ class _Builder:
                 "learners": {"anyOf": [learner, {"type": "array", "minItems": 1, "items": learner}]},
                 "combiner": self.choice("combiner"),
                 "defaults": _section(defaults, False),
-                "backend": {"anyOf": [backend, local]},
+                "backend": {"anyOf": [backend, backends]},
             },
             "allOf": [
                 *(_when("model_type", {"const": name}, own) for name, own in model_types.items()),

@@ -1,16 +1,18 @@
 """The `trainer` section."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from colonnade.config.compression import Method, parse
 from colonnade.config.ludwig import without_ludwig_defaults
 from colonnade.config.validation import Section, mapping, one_of, overlay, typed, validated
 from colonnade.errors import ConfigError
 
 Auto = Literal["auto"]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
+Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class Optimizer(Section):
@@ -55,6 +57,27 @@ class RmsProp(Decaying):
     centered: bool = False
 
 
+class Adagrad(Decaying):
+    """The options of Adagrad."""
+
+    initial_accumulator_value: NonNegativeFloat = 0.0
+    lr_decay: NonNegativeFloat = 0.0
+    eps: PositiveFloat = 1e-10
+
+
+class Adadelta(Decaying):
+    """The options of Adadelta."""
+
+    rho: Fraction = 0.9
+    eps: PositiveFloat = 1e-6
+
+
+class NAdam(RAdam):
+    """The options of NAdam."""
+
+    momentum_decay: NonNegativeFloat = 4e-3
+
+
 class MuonOptions(Decaying):
     """The options of the Muon optimizer."""
 
@@ -84,6 +107,10 @@ OPTIMIZERS: dict[str, type[Optimizer]] = {
     "adam": Adam,
     "adamw": Adam,
     "radam": RAdam,
+    "adamax": RAdam,
+    "nadam": NAdam,
+    "adagrad": Adagrad,
+    "adadelta": Adadelta,
     "adafactor": Decaying,
     "rmsprop": RmsProp,
     "muon": MuonOptions,
@@ -91,14 +118,25 @@ OPTIMIZERS: dict[str, type[Optimizer]] = {
     "lbfgs": Lbfgs,
 }
 # Optimizers whose steps are on another scale than Adam's, which a combiner's own rate is meant for.
-OWN_RATES = {"sgd": 0.03, "adafactor": 0.01, "rmsprop": 1e-3, "lbfgs": 1.0}
+OWN_RATES = {"sgd": 0.03, "adafactor": 0.01, "rmsprop": 1e-3, "lbfgs": 1.0, "adagrad": 0.03, "adadelta": 1.0}
 BLIND_RATE = 1e-3  # The learning rate of L-BFGS with no line search, which diverges at full steps.
+
+
+DECAY_KEYS = {
+    "cosine": ("t_0", "t_mult", "eta_min"),
+    "polynomial": ("polynomial_power", "polynomial_end_lr"),
+    "inverse_sqrt": ("inverse_sqrt_warmup_steps",),
+    "one_cycle": ("pct_start", "div_factor", "final_div_factor"),
+    "wsd": ("wsd_warmup_fraction", "wsd_stable_fraction", "wsd_decay_fraction"),
+}
 
 
 class Scheduler(Section):
     """How the learning rate warms up and decays during training."""
 
-    decay: Literal["linear", "exponential", "cosine"] | None = None
+    decay: (
+        Literal["linear", "exponential", "cosine", "polynomial", "inverse_sqrt", "one_cycle", "wsd"] | None
+    ) = None
     decay_rate: float = Field(
         default=0.96, gt=0, le=1, description="Exponential decay's factor per `decay_steps`."
     )
@@ -107,7 +145,40 @@ class Scheduler(Section):
         description="By default the whole run for linear and cosine decay, and 10,000 for exponential.",
     )
     staircase: bool = False
-    warmup_fraction: float = Field(default=0.0, ge=0, le=1)
+    warmup_fraction: Share = 0.0
+    warmup_steps: NonNegativeInt = 0
+    warmup_evaluations: NonNegativeFloat = Field(default=0, description="Epochs, since each ends in one.")
+    t_0: PositiveInt | None = Field(
+        default=None, description="The steps after which cosine decay starts anew."
+    )
+    t_mult: PositiveInt = Field(default=1, description="Each new start lasts so many times as long.")
+    eta_min: NonNegativeFloat = Field(default=0, description="The rate at which cosine decay ends.")
+    polynomial_power: PositiveFloat = 1.0
+    polynomial_end_lr: Share = Field(default=0.0, description="As a share of the learning rate.")
+    inverse_sqrt_warmup_steps: PositiveInt = Field(default=4000, description="The decay begins after these.")
+    pct_start: Fraction = Field(default=0.3, description="The share of one_cycle in which the rate rises.")
+    div_factor: PositiveFloat = Field(default=25.0, description="one_cycle starts so many times lower.")
+    final_div_factor: PositiveFloat = Field(default=1e4, description="It ends so many times below its start.")
+    wsd_warmup_fraction: Share = 0.1
+    wsd_stable_fraction: Share = 0.8
+    wsd_decay_fraction: Share = 0.1
+    reduce_on_plateau: NonNegativeInt = Field(
+        default=0, description="How often a plateau may lower the rate."
+    )
+    reduce_on_plateau_patience: NonNegativeInt = Field(default=10, description="Epochs without improvement.")
+    reduce_on_plateau_rate: float = Field(default=0.1, gt=0, le=1)
+    reduce_eval_metric: str = "loss"
+    reduce_eval_split: Literal["training", "validation"] = "training"
+
+    @model_validator(mode="after")
+    def _fits_decay(self) -> Self:
+        for decay, keys in DECAY_KEYS.items():
+            for key in keys if self.decay != decay else ():
+                if getattr(self, key) != type(self).model_fields[key].default:
+                    raise ValueError(f"{key} is for the decay {decay}. Set that, or remove the key")
+        if self.wsd_warmup_fraction + self.wsd_stable_fraction + self.wsd_decay_fraction > 1 + 1e-6:
+            raise ValueError("the three wsd fractions add up to more than 1. Lower one")
+        return self
 
 
 class Clipping(Section):
@@ -151,8 +222,15 @@ class TrainerConfig(Section):
     validation_metric: str | None = None
     weight_column: str | None = Field(default=None, description="A column of row weights.")
     use_mixed_precision: bool | Auto = "auto"
+    compression: str | None = Field(
+        default=None, description="Trains the network with its weights compressed, as by palette4 or int8."
+    )
     steps_per_checkpoint: NonNegativeInt = Field(
         default=0, description="0: as often as costs about 2% of the run."
+    )
+    checkpoints_per_epoch: NonNegativeInt = Field(default=0, description="In place of steps_per_checkpoint.")
+    loss_balancing: Literal["log_transform", "uncertainty", "nash_mtl", "famo"] | None = Field(
+        default=None, description="Weighs several outputs anew after each epoch, by their losses."
     )
 
 
@@ -198,21 +276,28 @@ def resolve_trainer(
     section["learning_rate_scheduler"] = without_ludwig_defaults(
         section["learning_rate_scheduler"], Scheduler, "trainer.learning_rate_scheduler", "scheduler"
     )
-    _imply_exponential(
-        section["learning_rate_scheduler"], mapping(given, "").get("learning_rate_scheduler") or {}
-    )
+    _follow_user(section["learning_rate_scheduler"], mapping(given, "").get("learning_rate_scheduler") or {})
     trainer = validated(schema, {**defaults, **section}, "trainer")
     if isinstance(trainer.batch_size, int) and trainer.batch_size > (
         trainer.max_batch_size or trainer.batch_size
     ):
         raise ConfigError("trainer.batch_size is above trainer.max_batch_size. Lower it, or raise the bound.")
+    if trainer.compression is not None:
+        method = parse(trainer.compression, "trainer.compression")
+        trainer.compression = None if method == Method() else method.name
+    if trainer.checkpoints_per_epoch and trainer.steps_per_checkpoint:
+        raise ConfigError("trainer.checkpoints_per_epoch: steps_per_checkpoint is set too. Keep one of them.")
     if trainer.regularization_lambda and trainer.regularization_type is None:
         raise ConfigError("trainer.regularization_lambda needs a regularization_type: l1, l2 or l1_l2.")
     return trainer
 
 
-def _imply_exponential(scheduler: dict[str, Any], given: Mapping[str, Any]) -> None:
-    """`decay_rate` and `staircase` mean nothing to the other decays, so they choose this one."""
+def _follow_user(scheduler: dict[str, Any], given: Mapping[str, Any]) -> None:
+    """Keep the model's own schedule from overruling the keys that the user has given."""
+    warms_up = given.get("warmup_steps") or given.get("warmup_evaluations")
+    if "warmup_fraction" not in given and (warms_up or given.get("decay") in ("one_cycle", "wsd")):
+        scheduler["warmup_fraction"] = 0.0
+    # `decay_rate` and `staircase` mean nothing to the other decays, so they choose this one.
     if "decay" not in given and (given.keys() & {"decay_rate", "staircase"}):
         scheduler["decay"] = "exponential"
 

@@ -149,6 +149,8 @@ def _named_labels(feature: FeatureType) -> list[str]:
     """The labels that the config mentions, each under one spelling, and the true one first."""
     weights, preprocessing = _class_weights(feature), feature.spec.preprocessing
     named = [preprocessing.get("fallback_true_label"), preprocessing.get("fill_value")]
+    loss = feature.output.loss if feature.is_output else {}
+    named += loss.get("order") or [each for each in [loss.get("background_class")] if isinstance(each, str)]
     keys = filter(None, map(label_key, [*named, *(weights if isinstance(weights, dict) else ())]))
     same = loose_key if feature.family == "binary" else str
     return list({same(key): key for key in keys}.values())
@@ -166,6 +168,10 @@ def _binary(feature: FeatureType) -> _Maker:
 def _category(feature: FeatureType) -> _Maker:
     named, weights = _named_labels(feature), _class_weights(feature)
     wanted = max(CLASSES, feature.output.top_k or 0) if feature.is_output else CLASSES
+    loss = feature.output.loss if feature.is_output else {}
+    if isinstance(background := loss.get("background_class"), int):
+        wanted = max(wanted, background + 1)
+    wanted = len(loss.get("order") or loss.get("class_similarities") or ()) or wanted
     wanted = min(wanted, feature.spec.preprocessing.get("most_common") or wanted)
     wanted = len(weights) if isinstance(weights, list) and weights else wanted
     fresh = (label for number in itertools.count(1) if (label := f"class_{number}") not in named)

@@ -14,13 +14,14 @@ from colonnade.config.config import Config
 from colonnade.config.features import FeatureConfig
 from colonnade.errors import ConfigError, DataError, quote
 from colonnade.features.base import to_arrow
+from colonnade.features.filling import Filled
 from colonnade.features.notes import Notes
 from colonnade.tables.parse import arrays
 from colonnade.tables.parse.number_lists import parse_lists
 from colonnade.tables.parse.numbers import NumberParser
 from colonnade.tables.ragged import Ragged, runs
 from colonnade.tables.row_order import RowOrder, row_order
-from colonnade.tables.source import Batch, Source
+from colonnade.tables.source import Batch, Source, Wrapper
 from colonnade.tables.spelling import Evidence, Spelling
 from colonnade.tables.splits import Parts, SeriesNumbers
 
@@ -87,11 +88,13 @@ def to_window(values: Ragged) -> pa.Array:
 
 
 def windowed(source: Source, config: Config) -> Source:
-    """Return the source with the windows and horizons that the config asks for, if it asks for any."""
+    """Return the source with what the config takes from other rows: filled cells, windows and horizons."""
+    if fills := [spec for spec in config.input_features if spec.neighbour_fill]:
+        source = Filled(source, fills)
     return Windows(source, config) if views(config) else source
 
 
-class Windows(Source):
+class Windows(Wrapper):
     """A table with one more column for each `View`, which lists each row's earlier or later values.
 
     Where the viewed column holds lists already, the new column is that one as it is. With `parts`, which says
@@ -100,10 +103,8 @@ class Windows(Source):
     """
 
     def __init__(self, source: Source, config: Config, parts: Parts | None = None) -> None:
-        self.source, self.config, self.parts, self.views = source, config, parts, views(config)
-        self.name, self.options, self.estimated_rows = source.name, source.options, source.estimated_rows
-        self.typed, self.dialect, self.paths = source.typed, source.dialect, source.paths
-        self.files, self.units = source.files, source.units
+        super().__init__(source)
+        self.config, self.parts, self.views = config, parts, views(config)
         offered = [name for name, view in self.views.items() if source.find(view.column) is not None]
         self.names = list(dict.fromkeys([*source.names, *offered]))
         self._parsers: dict[str, Spelling | None] = {}
@@ -121,10 +122,6 @@ class Windows(Source):
         return (
             row_order(self.source, preprocessing.series_column, preprocessing.time) if self.slides else None
         )
-
-    @cached_property
-    def schema(self) -> pa.Schema:
-        return self.schema_of(self.names)
 
     def schema_of(self, columns: Sequence[str]) -> pa.Schema:
         own = self.source.schema_of([self._base(name) for name in columns]).types
@@ -149,16 +146,6 @@ class Windows(Source):
             [self.views[name].column if name in self.views else name for name in names]
         )
         return [name if name in self.views else own for name, own in zip(names, found, strict=True)]
-
-    @property
-    def is_whole(self) -> bool:
-        return self.source.is_whole
-
-    def owners(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
-        return self.source.owners(rows)
-
-    def folders(self, rows: NDArray[np.int64]) -> list[str]:
-        return self.source.folders(rows)
 
     def all_notices(self) -> list[str]:
         counted = [notes.notice(where) for where, notes in self._notes.items() if notes.counts]
@@ -192,9 +179,6 @@ class Windows(Source):
         ):
             return None
         return Spelling.of(evidence, column, NumberParser.detect_in, evidence.context(column))
-
-    def chunks(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        return (batch.data for batch in self.batches(columns))
 
     def batches(
         self,

@@ -45,6 +45,13 @@ def _deviance(feature: FeatureType, logits: Values, target: Values) -> Values:
     return deviance(np, logits[:, 0], target[:, 0], *log_ends(feature), deviance_power(feature) or 1)
 
 
+def percentage_errors(library: Any, logits: Any, target: Any, zero: float) -> Any:
+    """Return each error as a share of its true value, in numpy or torch. `zero` is 0 in scaled units."""
+    sizes = abs(target - zero)
+    counts = sizes > 1e-6 * max(abs(zero), 1e-6)  # A true 0 is only near `zero` after rounding.
+    return abs(logits - target) / library.where(counts, sizes, library.inf)
+
+
 def _log_loss(feature: Any, logits: Values, target: Values) -> Values:
     if feature.activation == "softmax":
         logits = logits - logits.max(axis=1, keepdims=True)
@@ -65,6 +72,9 @@ def _focal(feature: FeatureType, logits: Values, target: Values) -> Values:
 LOSSES: dict[str, Callable[[Any, Values, Values], Values]] = {
     "mean_squared_error": lambda feature, logits, target: np.square(logits - target).mean(axis=1),
     "mean_absolute_error": lambda feature, logits, target: np.abs(logits - target).mean(axis=1),
+    "mean_absolute_percentage_error": lambda feature, logits, target: percentage_errors(
+        np, logits[:, 0], target[:, 0], feature.zero
+    ),
     "huber": _huber,
     "quantile": _pinball,
     "poisson": _deviance,

@@ -27,9 +27,9 @@ _TOKENS = (
     "follows from its place in state.tokens. Pad the rows with 0."
 )
 RECIPES = {
-    "number": "A missing value, or one among state.missing_codes, is state.fill, or else NaN. With "
-    "state.scale: take log(1 + x) if log, then (x - center) / spread in float64, kept between -limit "
-    "and limit.",
+    "number": "A missing value, or one among state.missing_codes, is state.fill, or else NaN. One "
+    "outside state.outliers' low and high is its fill, if that is set. With state.scale: take log(1 + x) if "
+    "log, then (x - center) / spread in float64, kept between -limit and limit.",
     "binary": "The label's place in state.keys, 0 or 1. A missing one is state.fill, or else NaN. Any other "
     "label is NaN.",
     "category": "2 plus the label's place in state.keys, or 0 for any other label. A missing one is 2 plus "

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from colonnade.errors import DataError, quote
+from colonnade.features.filling import refuse_gaps
 from colonnade.features.notes import Notes
 from colonnade.predict.pipeline import EncodedRows, Pipeline
 from colonnade.predict.row_cache import RowCache
@@ -30,6 +31,9 @@ class SingleRows:
         self.outputs = pipeline.schema.names
         self.first_row = np.zeros(1, np.int64)
         self.no_cells = Batch(pa.RecordBatch.from_arrays([], names=[]), self.first_row)
+        self.filled = {
+            each.table_column: each.spec for each in pipeline.layout.inputs if each.spec.neighbour_fill
+        }
         self.cache = RowCache.of(pipeline.layout)
         self.reported: set[tuple[str, str]] = set()
 
@@ -62,7 +66,13 @@ class SingleRows:
         """Return the row's cells that the model reads, in the order of `names`."""
         return list(map(self._matched(row).__getitem__, self.names))
 
-    def _matched(self, row: Mapping[Any, Any]) -> Mapping[str, Any]:
+    def _matched(self, given: Mapping[Any, Any]) -> Mapping[str, Any]:
+        row = self._under_our_names(given)
+        for name, spec in self.filled.items():
+            refuse_gaps(record_batch(row, [name]).column(0), spec, "a single row has none")
+        return row
+
+    def _under_our_names(self, row: Mapping[Any, Any]) -> Mapping[str, Any]:
         if self.wanted <= row.keys():
             return row
         source = open_source({key: [None] for key in row} or {"": [None]})

@@ -18,7 +18,7 @@ from colonnade.tables.names import fold
 from colonnade.tables.options import ReadOptions
 from colonnade.tables.totals import Totals
 
-__all__ = ["Batch", "Source", "mark_shifted", "shifted_in"]
+__all__ = ["Batch", "Source", "Wrapper", "mark_shifted", "shifted_in"]
 
 
 class Source(ABC):
@@ -40,6 +40,8 @@ class Source(ABC):
     reopen: Callable[[], "Source"] | None = None  # With this, another process opens the table for itself.
     files: Sequence["Source"] = ()  # The parts of a table that is made of several files.
     units: Mapping[str, str] = MappingProxyType({})  # By column, what a row of units in the header says.
+    column_types: Mapping[str, str] = MappingProxyType({})  # Feature types that need no inferring.
+    has_order: bool = True  # False for a part of a Spark frame, whose rows may come in any order.
     _left_out: LeftOut | None = None
 
     def __reduce_ex__(self, protocol: Any) -> Any:
@@ -217,6 +219,36 @@ class Source(ABC):
                 if sizes.max() > limits.MAX_CELL_BYTES:
                     place = f"{self.name}, row {start + int(sizes.argmax()) + 1}, column {quote(name)}"
                     raise limits.too_large(place, "cell", limits.MAX_CELL_BYTES, "Shorten it.")
+
+
+class Wrapper(Source):
+    """A table that changes or adds columns to another, and keeps its rows. A subclass writes `batches`."""
+
+    def __init__(self, source: Source) -> None:
+        self.source, self.names, self.has_order = source, source.names, source.has_order
+        self.name, self.options, self.estimated_rows = source.name, source.options, source.estimated_rows
+        self.typed, self.dialect, self.paths = source.typed, source.dialect, source.paths
+        self.files, self.units = source.files, source.units
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        return self.schema_of(self.names)
+
+    def schema_of(self, columns: Sequence[str]) -> pa.Schema:
+        return self.source.schema_of(columns)
+
+    @property
+    def is_whole(self) -> bool:
+        return self.source.is_whole
+
+    def owners(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
+        return self.source.owners(rows)
+
+    def folders(self, rows: NDArray[np.int64]) -> list[str]:
+        return self.source.folders(rows)
+
+    def chunks(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        return (batch.data for batch in self.batches(columns))
 
 
 def _is_single_valued(kind: pa.DataType) -> bool:

@@ -16,6 +16,7 @@ from colonnade.features.base import FeatureType
 from colonnade.features.layout import Layout
 from colonnade.features.profile import profile_of
 from colonnade.features.reader import Reader, check_matched
+from colonnade.features.types.number import Number
 from colonnade.features.types.timeseries import Timeseries, usual_changes
 from colonnade.learners.shared_cache import GROUP, WEIGHT, SharedCache, array_name
 from colonnade.metrics.accumulator import Accumulator
@@ -71,6 +72,8 @@ class TrainingRows:
                 for feature in self.layout.features:
                     if drops and feature.missing_value_strategy == "drop_row":
                         counts &= ~feature.missing(cells[feature.name])
+                    if drops and isinstance(feature, Number) and feature.outliers:
+                        counts &= ~feature.dropped_outliers(cells[feature.name])
                 weights = self._weights(parser, batch, reader.extra[0]) if parser else None
                 if weights is not None:
                     counts &= weights > 0
@@ -205,7 +208,7 @@ class TrainingRows:
             self.notices.append(
                 f"{self.source.name}: {self.dropped:,} of {self.total:,} "
                 f"{'training' if training else 'validation'} rows are left out, for having no target, a "
-                "missing value under drop_row, or a weight of 0."
+                "missing value or an outlier under drop_row, or a weight of 0."
             )
         return SharedCache(cache, blocks, self.group)
 

@@ -22,6 +22,7 @@ from colonnade.errors import ConfigError, for_files, quote
 from colonnade.features.base import FeatureType
 from colonnade.features.layout import Layout
 from colonnade.features.reader import Reader
+from colonnade.learners.neural.compression.training import compressing
 from colonnade.learners.neural.frozen import Embedder
 from colonnade.learners.neural.lessons import held_out_lessons
 from colonnade.learners.neural.loaders import (
@@ -45,7 +46,9 @@ from colonnade.learners.neural.plan import (
     threads_for,
 )
 from colonnade.learners.neural.predictor import Neural, build_network, runtime_of
+from colonnade.learners.neural.schedules import higher_is_better
 from colonnade.learners.neural.validation import MAX_LOGITS, Validation
+from colonnade.learners.neural.word_vectors import load_word_vectors, with_vector_widths
 from colonnade.learners.sample import FEWEST_ROWS, INNER_PARTS, Sample, fold_count
 from colonnade.learners.shared_cache import SharedCache, array_name
 from colonnade.predict.blend import Blend
@@ -53,7 +56,6 @@ from colonnade.predict.decoder import Predictions
 from colonnade.predict.fitted import FittedModel
 from colonnade.predict.predictor import Compute, check_seed
 from colonnade.predict.scores import Scores, by_output, log_key, summarize
-from colonnade.registry import lookup
 from colonnade.report.writing import check_explain
 from colonnade.storage.load import load
 from colonnade.storage.run_folder import RunFolder
@@ -168,6 +170,7 @@ def encode(config: Config, tables: Tables, options: TrainingOptions, caches: Exi
 
 def prepare(config: Config, encoded: EncodedTables, options: TrainingOptions, caches: ExitStack) -> Prepared:
     """Settle the config's open choices, build the network, and deal the encoded rows into batches."""
+    config = config if options.start else with_vector_widths(config)
     layout, cache, validation_cache = encoded.layout.under(config), encoded.training, encoded.validation
     chosen, sample = options.choices, None
     # A run of format 1 is resumed as the network that it began as.
@@ -198,6 +201,8 @@ def prepare(config: Config, encoded: EncodedTables, options: TrainingOptions, ca
     network, trainer = build_network(config, layout), config.trainer
     if options.start:
         draw_towards(network, options.start, 1.0)
+    else:
+        load_word_vectors(network)
     bucketing = _bucketing(layout, cache, trainer.bucketing_field)
     embedder = Embedder(network, options.runtime, caches, options.compute.progress)
     cache, validation_cache = embedder.run(cache, validation_cache)
@@ -278,11 +283,8 @@ def make_trainer(prepared: Prepared, options: TrainingOptions) -> Trainer:
     config = prepared.network.config
     own, validates = config.trainer, prepared.held_out is not None
     watched, metric = own.validation_field or "", own.validation_metric or ""
-    higher = any(
-        lookup("metric", metric, output.type).cls.higher_is_better
-        for output in config.output_features
-        if output.name == watched and any(each["type"] == metric for each in output.metrics)
-    )
+    epoch_steps = len(prepared.batches) / own.gradient_accumulation_steps
+    every = math.ceil(epoch_steps / own.checkpoints_per_epoch) if own.checkpoints_per_epoch else None
     penalty = (own.regularization_type or "").split("_")
     runtime, left = options.runtime, deadline_of(config, options) - time.monotonic()
     trainer = Trainer(
@@ -302,11 +304,14 @@ def make_trainer(prepared: Prepared, options: TrainingOptions) -> Trainer:
         l2=own.regularization_lambda if "l2" in penalty else 0.0,
         average_decay=float(own.average_decay),
         monitor=log_key(watched, metric) if validates else None,
-        mode="max" if higher else "min",
+        mode="max" if higher_is_better(config) else "min",
         patience=int(own.early_stop) if validates and int(own.early_stop) > 0 else None,
         default_root_dir=options.folder.path if options.folder else None,
-        steps_per_checkpoint=own.steps_per_checkpoint or None,
-        callbacks=[_StopAfter(options.choices.epochs)] if options.choices else options.callbacks,
+        steps_per_checkpoint=own.steps_per_checkpoint or every,
+        callbacks=[
+            *compressing(prepared.network),
+            *([_StopAfter(options.choices.epochs)] if options.choices else options.callbacks),
+        ],
         progress=options.compute.progress,
     )
     # The run's own workers are there already.

@@ -106,7 +106,11 @@ def _settings(config: Config) -> dict[str, Any]:
         elif isinstance(value, list) and path.endswith(("_features", ".metrics")):
             for item in value:
                 walk(path, item)
-        elif path not in (".trainer.time_limit", ".trainer.steps_per_checkpoint"):
+        elif path not in (
+            ".trainer.time_limit",
+            ".trainer.steps_per_checkpoint",
+            ".trainer.checkpoints_per_epoch",
+        ):
             found.setdefault(path[1:], []).append(value)
 
     walk("", config.to_dict())

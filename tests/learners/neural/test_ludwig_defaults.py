@@ -62,7 +62,7 @@ def test_a_default_that_is_done_otherwise_gets_a_notice_and_an_idle_one_none(cap
     [
         {"type": "text", "encoder": {"type": "rnn", "skip": True}},
         {"type": "text", "encoder": {"type": "rnn", "skip": 0}},
-        {"type": "number", "preprocessing": {"missing_value_strategy": "bfill"}},
+        {"type": "vector", "preprocessing": {"missing_value_strategy": "bfill"}},
         {"type": "date", "encoder": {"num_fc_layers": 1}},
     ],
 )

@@ -51,6 +51,7 @@ def outcome():
     return outcome
 
 
+SCHEDULER = "trainer.learning_rate_scheduler"
 # Under the keys on the left, each entry on the right must make a difference.
 HONOURED = {
     "": [
@@ -129,6 +130,42 @@ HONOURED = {
         "trainer.gradient_clipping.clipnorm: 0.01",
         "trainer.gradient_clipping.clipvalue: 0.01",
         "trainer.regularization_lambda: 0.1",
+        "age.active: false",
+        "age.preprocessing.missing_value_strategy: fill_with_median",
+        "age.preprocessing.missing_value_strategy: bfill",
+        "job.preprocessing.missing_value_strategy: bfill",
+        "job.encoder: target",
+        "since.encoder: wave",
+        *(f"combiner: {name}" for name in ("tabtransformer", "project_aggregate", "hypernetwork")),
+        "combiner.bias_initializer: ones",
+        "spend.loss: mean_absolute_percentage_error",
+        "tier.loss: {type: corn, order: [low, mid, top]}",
+        "tier.loss: {type: entropic_open_set, background_class: low}",
+        "tier.loss: {type: objectosphere, background_class: 0}",
+        "tier.loss: {class_similarities: [[1,1,0], [1,1,0], [0,0,1]], class_similarities_temperature: 1}",
+        *(f"trainer.optimizer: {name}" for name in ("adagrad", "adadelta", "adamax", "nadam")),
+        "trainer.optimizer: schedule_free_adamw",
+        "trainer.effective_batch_size: 32",
+        *(f"trainer.loss_balancing: {name}" for name in ("log_transform", "uncertainty", "famo")),
+        *(f"{SCHEDULER}.decay: {name}" for name in ("polynomial", "one_cycle", "wsd")),
+        f"{SCHEDULER}.warmup_evaluations: 2",
+        f"{SCHEDULER}.warmup_steps: 9",
+    ],
+    "income.preprocessing.outlier_threshold: 1": [
+        "income.preprocessing.outlier_strategy: fill_with_mean",
+        "income.preprocessing.outlier_strategy: drop_row",
+    ],
+    "job.encoder.type: hash": ["job.encoder.num_hash_buckets: 2"],
+    "combiner.type: comparator": ["combiner.entity_1: [job, owner]"],
+    "combiner.norm: ghost": [
+        "combiner.norm_params: {virtual_batch_size: 4}",
+        "combiner.norm_params: {momentum: 0.9}",
+    ],
+    f"{SCHEDULER}.decay: cosine": [f"{SCHEDULER}.t_0: 4"],
+    f"{SCHEDULER}.decay: inverse_sqrt": [f"{SCHEDULER}.inverse_sqrt_warmup_steps: 2"],
+    f"trainer.learning_rate: 1, trainer.epochs: 8, {SCHEDULER}.reduce_on_plateau_patience: 0": [
+        f"{SCHEDULER}.reduce_on_plateau: 1",
+        "trainer.increase_batch_size_on_plateau: 1, trainer.increase_batch_size_on_plateau_patience: 0",
     ],
     "job.preprocessing.letter_case: keep": ["job.preprocessing.lowercase: true"],
     "age.encoder.type: dense": ["age.encoder.output_size: 2", "age.encoder.num_layers: 2"],
@@ -166,42 +203,29 @@ def test_keys_without_effect_leave_the_result(outcome):
     assert outcome(keys, "trainer.evaluate_training_set: true, backend.type: local") == outcome("")
 
 
-SCHEDULER = "trainer.learning_rate_scheduler"
 REFUSED = {
-    "training.epochs: 1": "training",
-    "combiner.fc_size: 8": "combiner.fc_size",
-    "model_type: gbm": "model_type",
-    "backend.type: ray": "backend.type",
+    "backend.type: dask": "backend.type",
     "age.type: h3": "input_features[0].type",
-    "age.active: false": "input_features[0].active",
-    "age.preprocessing.missing_value_strategy: ffill": (
-        "input_features[0].preprocessing.missing_value_strategy"
-    ),
-    "age.preprocessing.outlier_strategy: drop_row": "input_features[0].preprocessing.outlier_strategy",
-    "job.encoder: hash": "input_features[2].encoder.type",
-    "job.encoder: target": "input_features[2].encoder.type",
-    "job.encoder.pretrained_embeddings: a.txt": "input_features[2].encoder.pretrained_embeddings",
+    "age.active: never": "input_features[0].active",
     "job.encoder.embedding_initializer: normal": "input_features[2].encoder.embedding_initializer",
-    "job.embedding_size: 4": "input_features[2].embedding_size",
-    "since.encoder: wave": "input_features[4].encoder.type",
+    "job.embeding_size: 4": "input_features[2].embeding_size",
     "since.encoder.num_fc_layers: 1": "input_features[4].encoder.num_fc_layers",
-    "combiner: tabtransformer": "combiner.type",
-    "combiner: comparator": "combiner.type",
-    "combiner: project_aggregate": "combiner.type",
     "combiner: {type: transformer, reduce_output: null}": "combiner.reduce_output",
-    "combiner.norm: ghost": "combiner.norm",
+    "combiner: {type: comparator, entity_1: [agee]}": "combiner.entity_1",
+    "combiner: {type: comparator, entity_1: [age], entity_2: [job]}": "combiner.entity_1",
     "combiner.norm_params: {momentum: 0.1}": "combiner.norm_params",
-    "combiner.bias_initializer: ones": "combiner.bias_initializer",
-    "spend.loss: root_mean_squared_error": "output_features[1].loss.type",
-    "spend.loss: mean_absolute_percentage_error": "output_features[1].loss.type",
-    "tier.loss: corn": "output_features[2].loss.type",
-    "tier.loss.class_similarities: []": "output_features[2].loss.class_similarities",
-    "trainer.optimizer: adagrad": "trainer.optimizer.type",
-    "trainer.checkpoints_per_epoch: 2": "trainer.checkpoints_per_epoch",
-    "trainer.effective_batch_size: 64": "trainer.effective_batch_size",
-    "trainer.increase_batch_size_on_plateau: 1": "trainer.increase_batch_size_on_plateau",
-    f"{SCHEDULER}.reduce_on_plateau: 1": f"{SCHEDULER}.reduce_on_plateau",
-    f"{SCHEDULER}.warmup_evaluations: 1": f"{SCHEDULER}.warmup_evaluations",
+    "combiner.fc_size: 4": "combiner.fc_size",
+    "model_type: gbm": "combiner",
+    "age.augmentation: true": "input_features[0].augmentation",
+    "spend.preprocessing.missing_value_strategy: ffill": (
+        "output_features[1].preprocessing.missing_value_strategy"
+    ),
+    "trainer.loss_balancing: gradnorm": "trainer.loss_balancing",
+    "trainer.layers_to_freeze_regex: a": "trainer.layers_to_freeze_regex",
+    "trainer.effective_batch_size: 24": "trainer.effective_batch_size",
+    "trainer.checkpoints_per_epoch: 2, trainer.steps_per_checkpoint: 2": "trainer.checkpoints_per_epoch",
+    f"{SCHEDULER}.t_0: 2": SCHEDULER,
+    f"{SCHEDULER}: {{reduce_on_plateau: 1, reduce_eval_metric: accuracy}}": f"{SCHEDULER}.reduce_eval_metric",
 }
 
 
@@ -226,7 +250,12 @@ HONOURED_BY_TYPE = {
         "preprocessing: {timeseries_length_limit: 3}",
         "preprocessing: {window_size: 3}",
     ],
-    "sequence": ["encoder: parallel_cnn", "preprocessing: {max_sequence_length: 1}"],
+    "sequence": [
+        "encoder: parallel_cnn",
+        "encoder: cnnrnn",
+        "encoder: stacked_parallel_cnn",
+        "preprocessing: {max_sequence_length: 1}",
+    ],
     "text": ["encoder: tf_idf", "encoder: embed", "preprocessing: {tokenizer: characters}"],
     "set": ["encoder: {embedding_size: 3}", "preprocessing: {most_common: 2}"],
 }
@@ -248,17 +277,12 @@ def test_a_key_of_another_type_changes_the_result(type):
 
 
 REFUSED_BY_TYPE = {
-    "text, encoder: bert": "encoder.type",
-    "text, preprocessing: {tokenizer: english_tokenize}": "preprocessing.tokenizer",
-    "text, preprocessing: {padding: left}": "preprocessing.padding",
-    "sequence, encoder: cnnrnn": "encoder.type",
-    "sequence, encoder: stacked_parallel_cnn": "encoder.type",
-    "sequence, encoder: {type: rnn, pretrained_embeddings: a.txt}": "encoder.pretrained_embeddings",
+    "text, encoder: mamba": "encoder.type",
+    "text, preprocessing: {tokenizer: english_lemmatize}": "preprocessing.tokenizer",
     "sequence, preprocessing: {vocab_file: a.txt}": "preprocessing.vocab_file",
     "timeseries, preprocessing: {padding_value: -1}": "preprocessing.padding_value",
-    "timeseries, preprocessing: {tokenizer: comma}": "preprocessing.tokenizer",
-    "image, encoder: resnet": "encoder.type",
-    "image, augmentation: true": "augmentation",
+    "image, encoder: {type: resnet, model_variant: 7}": "encoder.model_variant",
+    "image, augmentation: [auto_augmentation]": r"augmentation\[0\]\.type",
     "audio, preprocessing: {type: stft}": "preprocessing.type",
 }
 

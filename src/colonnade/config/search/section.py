@@ -7,6 +7,7 @@ from itertools import islice, product
 from typing import Any
 
 from colonnade.config.config import Config
+from colonnade.config.ludwig.spellings import upgraded
 from colonnade.config.resolve import resolve_model
 from colonnade.config.search.executors import Executor, Pruning, Sampling, resolve_executor
 from colonnade.config.search.objective import Objective, resolve_objective, scored_rows, without_loss
@@ -65,6 +66,8 @@ def resolve_search(whole: Mapping[str, Any]) -> Search:
     Every choice and both ends of every range are tried in the config, so that a value that can't be used is
     refused before any trial runs.
     """
+    with silenced():
+        whole = upgraded(whole)
     section = mapping(whole.get("hyperopt"), "hyperopt")
     check_keys(section, KEYS, "hyperopt")
     raw = {key: value for key, value in whole.items() if key != "hyperopt"}

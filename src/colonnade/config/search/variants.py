@@ -10,12 +10,11 @@ from typing import Any
 
 from colonnade.config.config import Config
 from colonnade.config.features import InputConfig, OutputConfig
-from colonnade.config.resolve import resolve_model
+from colonnade.config.resolve import FEATURE_LISTS, resolve_model
 from colonnade.config.validation import join
 from colonnade.errors import ConfigError, quote, suggest
 
 WHOLE = "."  # The path whose values are laid over the whole config.
-FEATURE_LISTS = ("input_features", "output_features")
 FEATURE_KEYS = InputConfig.model_fields.keys() | OutputConfig.model_fields.keys()
 
 Keys = tuple[str | int, ...]

@@ -31,6 +31,9 @@ def raw_number(graph: GraphBuilder, name: str, feature: Number) -> str:
         gaps = graph.op("Sub", graph.op("Unsqueeze", x, np.array([1])), np.array(feature.missing_codes))
         nearest = graph.op("ReduceMin", graph.op("Abs", gaps), np.array([1]), keepdims=0)
         finite = graph.op("And", finite, graph.op("Greater", nearest, 0.0))
+    if (outliers := feature.outliers) and outliers.fill is not None:
+        beyond = graph.op("Or", graph.op("Less", x, outliers.low), graph.op("Greater", x, outliers.high))
+        x = graph.op("Where", beyond, float(outliers.fill), x)
     if scale.log:
         x = graph.op("Log", graph.op("Add", graph.op("Max", x, -1 + 1e-15), 1.0))
     center, reach = float(scale.center), min(scale.limit * scale.spread, 8e307)

@@ -126,7 +126,7 @@ def infer_config(source: Source, wanted: Wanted, keep_leaks: bool = False) -> In
     group = wanted.roles.group
     # The score is for groups that the model has never seen, of which their names say nothing.
     unused = [group] if group and group not in (*wanted.targets, *wanted.types, *wanted.exclude) else []
-    table = profile(source, [*wanted.exclude, *unused], wanted.types)
+    table = profile(source, [*wanted.exclude, *unused], {**source.column_types, **wanted.types})
     if not table.rows:
         raise DataError(f"{source.name} has no rows, so its types can't be inferred. Add some.")
     others = {column.name: column for column in table.columns}

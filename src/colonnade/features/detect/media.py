@@ -10,13 +10,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from colonnade.tables.parse.media import unwrapped
+from colonnade.tables.parse.media import ENDINGS, unwrapped
 
 GLANCE = 32
-_ENDINGS = {
-    "image": re.compile(r"\.(?:png|jpe?g|webp|gif|bmp|tiff?|ppm|pgm|avif|jp2)$", re.IGNORECASE),
-    "audio": re.compile(r"\.(?:wav|flac|mp3|ogg|oga|opus|aiff?)$", re.IGNORECASE),
-}
 _STARTS = {
     "image": re.compile(
         rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP|BM....\0{4}|II\*\0|MM\0\*|....ftypavif", re.S
@@ -40,7 +36,7 @@ def _kind(content: Any, allow_urls: bool) -> str | None:
         if _URL.match(content) and not allow_urls:
             return None
         name = content.partition("?")[0] if _URL.match(content) else content
-        if kind := next((kind for kind, ending in _ENDINGS.items() if ending.search(name)), None):
+        if kind := next((kind for kind, ending in ENDINGS.items() if ending.search(name)), None):
             return kind
         content = base64.b64decode(start[1]) if (start := _BASE64.match(content)) else None
     if isinstance(content, bytes):
@@ -61,7 +57,7 @@ def are_absent(cells: pa.Array, folders: Sequence[str]) -> bool:
     """Return whether the cells only name files, and none of those is there."""
     return all(
         isinstance(content, str)
-        and any(ending.search(content) for ending in _ENDINGS.values())
+        and any(ending.search(content) for ending in ENDINGS.values())
         and "://" not in content
         and not any(os.path.isfile(os.path.join(folder, os.path.expanduser(content))) for folder in folders)
         for content in _contents(cells)

@@ -76,7 +76,14 @@ class Binary(Labelled):
         self,
         missing_value_strategy: Annotated[
             Literal[
-                "auto", "fill_with_const", "fill_with_mode", "fill_with_false", "fill_with_true", "drop_row"
+                "auto",
+                "fill_with_const",
+                "fill_with_mode",
+                "fill_with_false",
+                "fill_with_true",
+                "drop_row",
+                "ffill",
+                "bfill",
             ],
             Field(description="auto: a missing input lies between the two labels."),
         ] = "auto",

@@ -1,6 +1,8 @@
 """The `category` type."""
 
 import logging
+import re
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -9,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pydantic import Field
 
-from colonnade.errors import DataError, quote
+from colonnade.errors import ConfigError, DataError, quote, suggest
 from colonnade.features import decoding
 from colonnade.features.base import Answer, check_fill
 from colonnade.features.letter_case import LetterCase, common_spellings, joined, joining_notice
@@ -18,12 +20,14 @@ from colonnade.features.privacy import keepable, without_stray_contacts
 from colonnade.features.types.labelled import Labelled
 from colonnade.features.vocabulary import LabelCounts, by_frequency
 from colonnade.registry import register_feature_type
+from colonnade.tables import strings
 from colonnade.tables.parse.arrays import TEXT, plain
 from colonnade.tables.parse.labels import UNSEEN, label_key
 
 logger = logging.getLogger("colonnade")
 
 MAX_CLASSES = 50_000
+NUMBERED = re.compile(r"(\D*?)((?:^-)?\d+(?:\.\d+)?)(\D*)")
 MANY_LABELS = 100  # In format 1, only an input with more labels left out those that it saw once.
 RESERVED = 2  # Code 0 is any label outside the vocabulary, and code 1 is a missing cell.
 
@@ -46,7 +50,7 @@ class Category(Labelled):
     def __init__(
         self,
         missing_value_strategy: Annotated[
-            Literal["auto", "fill_with_const", "fill_with_mode", "drop_row"],
+            Literal["auto", "fill_with_const", "fill_with_mode", "drop_row", "ffill", "bfill"],
             Field(description="auto: a missing input is a label of its own."),
         ] = "auto",
         fill_value: str | int | float | bool | None = None,
@@ -113,6 +117,35 @@ class Category(Labelled):
         if self.format_version >= 2:
             return keepable(counts, rows, self.spec.column)
         return {key: count for key, count in counts.items() if count > 1 or len(counts) <= MANY_LABELS}
+
+    def place(self, given: int | str, key: str) -> int:
+        """Return the position of the class that a config's `key` names, by its label or its position."""
+        place = given if isinstance(given, int) else int(self.lookup(strings.array([given]))[0])
+        if not 0 <= place < len(self.keys):
+            raise ConfigError(
+                f"The {key} of {quote(self.name)} is {quote(given)}, which is no label, and no position from "
+                f"0 to {len(self.keys) - 1}. Write a label as text. {suggest(given, self.keys)}"
+            )
+        return place
+
+    def ranks(self, order: Sequence[object] | None) -> list[int]:
+        """Return each class's rank in the given order of labels, or else by the one number that each has."""
+        if order is None:
+            parts = [NUMBERED.fullmatch(key) for key in self.keys]
+            sizes = [float(each[2]) for each in parts if each]
+            # "1 star" and "2 stars" count one thing, but "2 years" and "6 months" don't.
+            units = {(each[1], each[3].removesuffix("s")) if each else None for each in parts}
+            problem = "don't each have one number of one thing" if None in units or len(units) > 1 else ""
+        else:
+            places = self.lookup(strings.array([label_key(label) for label in order])).tolist()
+            lacking = [key for at, key in enumerate(self.keys) if at not in places]
+            sizes = [] if lacking else [places.index(at) for at in range(len(self.keys))]
+            problem = f"include {quote(lacking[0])}" if lacking else ""
+        if problem:
+            raise ConfigError(
+                f"The labels of {quote(self.name)} {problem}. List all in loss.order, from the lowest up."
+            )
+        return np.argsort(np.argsort(sizes, kind="stable")).tolist()
 
     def state(self) -> dict[str, Any]:
         return super().state() | {"reserved_counts": self.reserved_counts}

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from pydantic import Field
+from pydantic import Field, PositiveFloat
 
 from colonnade.config.learners import DEVIANCES
 from colonnade.errors import ConfigError, DataError, quote
@@ -30,7 +30,16 @@ LONG_TAIL = 1.5  # A skewness.
 WIDENING, MOST_BEYOND, TREND_DOUBT = 2.0, 10.0, 0.15
 
 Strategy = Annotated[
-    Literal["auto", "fill_with_const", "fill_with_mean", "fill_with_mode", "drop_row"],
+    Literal[
+        "auto",
+        "fill_with_const",
+        "fill_with_mean",
+        "fill_with_median",
+        "fill_with_mode",
+        "drop_row",
+        "ffill",
+        "bfill",
+    ],
     Field(description="auto: the median, and a flag for the encoders that read one."),
 ]
 
@@ -44,8 +53,23 @@ class TargetShape:
     skewness: float = 0.0
 
 
+@dataclass(frozen=True)
+class Outliers:
+    """Values outside `low` to `high` become `fill`. With none, their rows don't train."""
+
+    low: float
+    high: float
+    fill: float | None
+
+    def among(self, values: NDArray[np.float64]) -> NDArray[np.bool_]:
+        """Return which of the values are outliers."""
+        return (values < self.low) | (values > self.high)
+
+
 def fitted_fill(strategy: str, constant: float | None, statistics: NumberStatistics) -> float | None:
     """Return the value that a missing-value strategy fills in, or None if it fills in nothing."""
+    if strategy == "fill_with_median" and statistics.moments.count:
+        return float(statistics.histogram.quantiles([0.5])[0])
     fills = {
         "fill_with_const": constant,
         "fill_with_mean": statistics.moments.mean,
@@ -89,7 +113,17 @@ class Number(FeatureType):
         drop_wild_values: Annotated[
             bool, Field(description="Of an output: leave out a few values that lie far past all others.")
         ] = True,
+        outlier_strategy: Annotated[
+            Literal["fill_with_const", "fill_with_mean", "fill_with_mode", "drop_row"] | None,
+            Field(description="drop_row, and any for an output, acts in training only."),
+        ] = None,
+        outlier_threshold: Annotated[
+            PositiveFloat,
+            Field(description="An outlier lies more standard deviations than this from the mean."),
+        ] = 3.0,
     ) -> None:
+        self.outlier_strategy, self.outlier_threshold = outlier_strategy, outlier_threshold
+        self.outliers: Outliers | None = None
         self.named_codes, self.drop_wild_values = missing_codes, drop_wild_values
         self.usual: list[float | None] = [None, None]  # An output's values outside this range are wild.
         self.shape = TargetShape()
@@ -131,6 +165,10 @@ class Number(FeatureType):
             )
         self.scale = Scale.fit(statistics, self.normalization)
         self.fill = fitted_fill(self.missing_value_strategy, self.fill_value, statistics)
+        if self.outlier_strategy and statistics.moments.count:
+            mean, reach = statistics.moments.mean, self.outlier_threshold * statistics.moments.std
+            fill = fitted_fill(self.outlier_strategy, self.fill_value, statistics)
+            self.outliers = Outliers(float(mean - reach), float(mean + reach), fill)
         self._settle()
         if self.is_output and self.format_version >= 2:
             self._fit_shape(statistics)
@@ -195,6 +233,7 @@ class Number(FeatureType):
 
     def state(self) -> dict[str, Any]:
         fitted: dict[str, Any] = {HELD_OUT: asdict(self.intervals)} if self.intervals else {}
+        fitted |= {"outliers": asdict(self.outliers)} if self.outliers else {}
         if self.smallest is not None:
             fitted |= {"missing_codes": self.missing_codes, "smallest": self.smallest}
             fitted |= {"usual": self.usual, "shape": asdict(self.shape)} if self.is_output else {}
@@ -204,6 +243,7 @@ class Number(FeatureType):
         self.scale, self.fill = Scale(**state["scale"]), state["fill"]
         self.missing_codes, self.smallest = state.get("missing_codes", []), state.get("smallest")
         self.usual, self.shape = state.get("usual", [None, None]), TargetShape(**state.get("shape", {}))
+        self.outliers = Outliers(**state["outliers"]) if "outliers" in state else None
         self._settle()
         self.intervals = Intervals(**state[HELD_OUT]) if HELD_OUT in state else None
 
@@ -226,12 +266,25 @@ class Number(FeatureType):
             reach = FAR_WIDTHS * (high - low) or math.inf
             notes.add("far out of range", ((cells < low - reach) | (cells > high + reach)) & ~coded)
             cells = np.where(coded, np.nan, cells)
-        return self.scale.apply(filled(cells, self.fill))
+        return self.scale.apply(filled(self._without_outliers(cells, notes), self.fill))
+
+    def _without_outliers(self, cells: NDArray[np.float64], notes: Notes) -> NDArray[np.float64]:
+        if self.outliers is None or self.outliers.fill is None:
+            return cells
+        notes.add("replaced as an outlier", found := self.outliers.among(cells))
+        return np.where(found, self.outliers.fill, cells)
+
+    def dropped_outliers(self, cells: NDArray[np.float64]) -> NDArray[np.bool_]:
+        """Return the rows that are left out of training as outliers. Until it is fitted, there are none."""
+        if self.outliers is None or self.outliers.fill is not None:
+            return np.zeros(len(cells), np.bool_)
+        return self.outliers.among(self.without_codes(cells))
 
     def truth(self, cells: NDArray[np.float64], notes: Notes, training: bool) -> NDArray[np.float64]:
         if self.missing_codes:
             notes.add("coded as missing", np.isin(cells, self.missing_codes))
-        cells = filled(self.without_codes(cells), self.fill if training else None)
+        cells = self.without_codes(cells)
+        cells = filled(self._without_outliers(cells, notes), self.fill) if training else cells
         if training and self.usual != [None, None]:
             notes.add(
                 "far past all other values, and left out as a likely mistake", wild := self._is_wild(cells)

@@ -18,7 +18,8 @@ from colonnade.tables.parse.tokens import Tokenizer, blank, filled, tokenize
 from colonnade.tables.ragged import Ragged
 
 Strategy = Annotated[
-    Literal["auto", "fill_with_const", "drop_row"], Field(description="auto: a missing cell has no tokens.")
+    Literal["auto", "fill_with_const", "drop_row", "ffill", "bfill"],
+    Field(description="auto: a missing cell has no tokens."),
 ]
 Limit = Annotated[int, Field(gt=0, description="Later tokens are left out, and the rows are counted.")]
 MostCommon = Annotated[int, Field(gt=0, description="Keep only this many tokens.")]

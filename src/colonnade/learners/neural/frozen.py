@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from colonnade.engine.runtime import Runtime
+from colonnade.learners.neural.augmentation import changes_of
 from colonnade.learners.neural.batch import to_inputs
 from colonnade.learners.neural.feeds import Encoders, Feed
 from colonnade.learners.neural.layers.pretrained import Pretrained
@@ -42,8 +43,11 @@ class Embedder:
         encoders = getattr(network, "encoders", None)
         calls = encoders.calls if isinstance(encoders, Encoders) else []
         self.calls = {feed: encoder for feed, encoder in calls if isinstance(encoder, Pretrained)}
+        # An augmented picture is a new one in each epoch, so its encoder has to run each time.
+        changing = {each.name for each in self.layout.inputs if changes_of(each)}
+        self.live = {own for feed, own in self.calls.items() if own.trainable or feed.names[0] in changing}
         self.frozen = {
-            array_name("input", feed.group): feed for feed, own in self.calls.items() if not own.trainable
+            array_name("input", feed.group): feed for feed, own in self.calls.items() if own not in self.live
         }
         size = sum(weight.numel() for encoder in self.calls.values() for weight in encoder.parameters())
         threads = runtime.threads or max(1, min(runtime.cores, size // WEIGHTS_PER_THREAD))
@@ -68,14 +72,14 @@ class Embedder:
         with self.runtime.session(), torch.no_grad():
             sample = np.linspace(0, training.rows - 1, min(training.rows, SAMPLE_ROWS)).astype(np.int64)
             for feed, encoder in self.calls.items():
-                if encoder.trainable:
+                if encoder in self.live:
                     for rows in self._chunks(sample):
                         moments[encoder].update(self._embed(feed, training, rows).values)
             if self.frozen:
                 with Progress("Embedding", training.own.rows + validation.own.rows, self.progress) as bar:
                     training, validation = self._copy(training, moments, bar), self._copy(validation, {}, bar)
             for encoder, own in moments.items():
-                ranks = [own] if encoder.trainable else self.runtime.group.gather(own)
+                ranks = [own] if encoder in self.live else self.runtime.group.gather(own)
                 sums, count = sum(each.sums for each in ranks), sum(each.count for each in ranks)
                 encoder.standardize(*torch.tensor(sums / max(count, 1)))
         return training, validation

@@ -23,7 +23,7 @@ from colonnade.learners.neural.combiners.concat import Concat
 from colonnade.learners.neural.combiners.ensemble import Ensemble
 from colonnade.learners.neural.decoders.projections import Projection
 from colonnade.learners.neural.encoders.bags import Members
-from colonnade.learners.neural.encoders.categories import Mixed, OneHot, Table
+from colonnade.learners.neural.encoders.categories import Hashed, Mixed, OneHot, Table
 from colonnade.learners.neural.encoders.dates import DateParts
 from colonnade.learners.neural.encoders.ngrams import NgramEncoder
 from colonnade.learners.neural.encoders.numbers import PiecewiseLinear
@@ -50,7 +50,6 @@ ACTIVATIONS = {
     nn.Sigmoid: "Sigmoid",
 }
 FAR_BELOW = -1e30  # No scaled value is near it.
-NORM_EPSILON = 1e-5  # As in torch.
 
 
 class _NoGraphError(Exception):
@@ -212,6 +211,10 @@ class _Writer:
         return self.each("Flatten", self.each("Gather", vectors, [rows] * self.members))
 
     @encoder.register
+    def _hashed(self, module: Hashed, codes: str) -> Each:
+        return self.encoder(module.table, self.op("Gather", _array(module.buckets), codes))
+
+    @encoder.register
     def _mixed(self, module: Mixed, codes: str) -> Each:
         if len(module.parts) == 1:
             return self.encoder(module.parts[0], codes)
@@ -282,9 +285,9 @@ class _Writer:
     @layer.register
     def _normalize(self, module: Normalize, x: Each) -> Each:
         weight, bias = module.weight[:, 0], module.bias[:, 0]
-        if module.kind == "layer":
-            return self.each("LayerNormalization", x, weight, bias, epsilon=NORM_EPSILON)
-        gain = weight / (module.running_var + NORM_EPSILON).sqrt()
+        if module.options.type == "layer":
+            return self.each("LayerNormalization", x, weight, bias, epsilon=module.options.eps)
+        gain = weight / (module.running_var + module.options.eps).sqrt()
         return self.each("Add", self.each("Mul", self.each("Sub", x, module.running_mean), gain), bias)
 
     @layer.register

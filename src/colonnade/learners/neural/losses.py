@@ -7,19 +7,23 @@ Sequence and text outputs give logits of `[batch, length, classes]` and integer 
 which are -100 at the padding.
 """
 
+import math
 from typing import Annotated, Any
 
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveFloat
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 from torch import Tensor, nn
 from torch.nn import functional
 
+from colonnade.errors import ConfigError, quote
+from colonnade.features.base import FeatureType
 from colonnade.features.decoding import deviance
+from colonnade.features.types.category import Category
 from colonnade.features.types.number import Number
 from colonnade.features.types.sequence import Sequence
 from colonnade.features.types.set import Set
 from colonnade.learners.neural.layers.steps import NO_TARGET
-from colonnade.predict.losses import log_ends
+from colonnade.predict.losses import log_ends, percentage_errors
 from colonnade.registry import register_loss
 
 
@@ -53,6 +57,23 @@ class Huber(nn.Module):
 
     def forward(self, logits: Tensor, target: Tensor) -> Tensor:
         return _per_row(functional.huber_loss(logits, target, reduction="none", delta=self.delta))
+
+
+@register_loss("mean_absolute_percentage_error", "number")
+class PercentageError(nn.Module):
+    """The absolute error as a share of the true value. A row whose true value is 0 counts for nothing."""
+
+    def __init__(self, feature: Number) -> None:
+        super().__init__()
+        if feature.scale.log:
+            raise ConfigError(
+                f"The output {quote(feature.name)} has the normalization log1p, under which the loss "
+                "mean_absolute_error weighs errors by their share already. Choose that."
+            )
+        self.zero = feature.zero
+
+    def forward(self, logits: Tensor, target: Tensor) -> Tensor:
+        return percentage_errors(torch, logits, target, self.zero)
 
 
 @register_loss("quantile", "number")
@@ -173,16 +194,125 @@ class MemberCrossEntropy(nn.Module):
         return losses.sum(1)
 
 
-@register_loss("softmax_cross_entropy", "category")
-class SoftmaxCrossEntropy(_Likelihood):
-    """The log loss of a category output."""
-
+class _ClassLikelihood(_Likelihood):
     def forward(self, logits: Tensor, target: Tensor) -> Tensor:
         return self.regularized(functional.cross_entropy(logits, target, reduction="none"), logits)
 
 
+@register_loss("softmax_cross_entropy", "category")
+class SoftmaxCrossEntropy(_ClassLikelihood):
+    """The log loss of a category output."""
+
+    shares: Tensor | None
+
+    def __init__(
+        self,
+        feature: FeatureType,
+        class_similarities: Annotated[
+            list[list[float]] | None,
+            Field(description="By class. In training, a class shares its rows by their softmax."),
+        ] = None,
+        class_similarities_temperature: Annotated[
+            NonNegativeFloat, Field(description="0: they aren't used.")
+        ] = 0,
+        **options: Any,
+    ) -> None:
+        super().__init__(**options)
+        shares, size = None, feature.output_size
+        if class_similarities_temperature:
+            if list(map(len, class_similarities or [])) != [size] * size:
+                raise ConfigError(
+                    f"The loss.class_similarities of {quote(feature.name)} must be {size} lists of {size} "
+                    "numbers, one for each class."
+                )
+            shares = (torch.tensor(class_similarities) / class_similarities_temperature).softmax(1)
+        self.register_buffer("shares", shares, persistent=False)
+
+    def forward(self, logits: Tensor, target: Tensor) -> Tensor:
+        return super().forward(
+            logits, self.shares[target] if self.training and self.shares is not None else target
+        )
+
+
+@register_loss("corn", "category")
+class Ordinal(nn.Module):
+    """For classes in an order: a log loss for each step up, among the rows that reach it.
+
+    The network turns the steps' logits into the classes' with `class_logits`. The loss is then their log
+    loss. See Shi and others, 2023.
+    """
+
+    ranks: Tensor
+
+    def __init__(
+        self,
+        feature: Category,
+        order: Annotated[
+            list[str | int | float] | None,
+            Field(description="The labels from lowest to highest. Default: by the number in each."),
+        ] = None,
+    ) -> None:
+        super().__init__()
+        self.register_buffer("ranks", torch.tensor(feature.ranks(order)), persistent=False)
+
+    def class_logits(self, steps: Tensor) -> Tensor:
+        """Return each class's log probability, from logits of going past each rank. The last has no use."""
+        steps = steps[..., :-1]
+        reaching = functional.pad(functional.logsigmoid(steps).cumsum(-1), (1, 0))
+        return (reaching + functional.pad(functional.logsigmoid(-steps), (0, 1))).index_select(-1, self.ranks)
+
+    def forward(self, logits: Tensor, target: Tensor) -> Tensor:
+        return functional.cross_entropy(logits, target, reduction="none")
+
+
+@register_loss("entropic_open_set", "category")
+class EntropicOpenSet(nn.Module):
+    """The log loss, but a background class's rows learn even odds (Dhamija and others, 2018)."""
+
+    def __init__(
+        self,
+        feature: Category,
+        background_class: Annotated[
+            NonNegativeInt | str | None,
+            Field(description="Its label as text, or its place among the classes, from 0 for the commonest."),
+        ] = None,
+    ) -> None:
+        super().__init__()
+        self.background = (
+            -1 if background_class is None else feature.place(background_class, "loss.background_class")
+        )
+
+    def forward(self, logits: Tensor, target: Tensor) -> Tensor:
+        even = -logits.log_softmax(1).mean(1) - math.log(logits.shape[1])
+        return torch.where(
+            target == self.background, even, functional.cross_entropy(logits, target, reduction="none")
+        )
+
+
+@register_loss("objectosphere", "category")
+class Objectosphere(EntropicOpenSet):
+    """As entropic_open_set, and the logits learn to be short for the background and long for the others."""
+
+    def __init__(
+        self,
+        feature: Category,
+        xi: Annotated[
+            PositiveFloat, Field(description="The length that a known class's logits should reach.")
+        ] = 10.0,
+        zeta: Annotated[NonNegativeFloat, Field(description="The weight on the background's length.")] = 0.1,
+        **options: Any,
+    ) -> None:
+        super().__init__(feature, **options)
+        self.xi, self.zeta = xi, zeta
+
+    def forward(self, logits: Tensor, target: Tensor) -> Tensor:
+        length = torch.linalg.vector_norm(logits, dim=1)
+        misses = torch.where(target == self.background, self.zeta * length**2, (self.xi - length).relu() ** 2)
+        return super().forward(logits, target) + misses
+
+
 @register_loss("sequence_softmax_cross_entropy", "sequence")
-class SequenceCrossEntropy(SoftmaxCrossEntropy):
+class SequenceCrossEntropy(_ClassLikelihood):
     """The mean log loss of a row's tokens, each times its class weight."""
 
     weights: Tensor | None

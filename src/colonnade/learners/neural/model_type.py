@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
 
@@ -20,9 +21,11 @@ from colonnade.engine.weights import dense_parameters
 from colonnade.errors import ComponentError, quote
 from colonnade.features.base import FeatureType
 from colonnade.features.layout import Layout
+from colonnade.learners.neural.augmentation import augmented, changes_of
 from colonnade.learners.neural.batch import TableBatch
 from colonnade.learners.neural.layers.auxiliary import added_losses
 from colonnade.learners.neural.optimization import configure
+from colonnade.learners.neural.schedules import balancing
 from colonnade.learners.neural.sequence_outputs import write
 from colonnade.learners.neural.validation import Validation
 from colonnade.predict.blend import Trend
@@ -57,6 +60,7 @@ class ModelType(EnsembleTask):
         self.input_sizes = {  # The values in a row of each of `columns`.
             name: abs(math.prod(layout.forms[group][1])) for name, (group, _) in layout.places.items()
         }
+        self._augments = any(map(changes_of, layout.inputs))
         self.losses = nn.ModuleList(_build_loss(feature) for feature in layout.outputs)
         self._loss_of = {
             feature.name: loss for feature, loss in zip(layout.outputs, self.losses, strict=True)
@@ -156,6 +160,9 @@ class ModelType(EnsembleTask):
         # One denominator for all outputs, so that accumulated batches equal one large batch.
         weight = batch.num_rows if batch.weights is None else float(batch.weights.mean()) * batch.num_rows
         total, reported = None, 0.0
+        if self._augments:
+            batch = replace(batch, inputs=augmented(self.layout, batch.inputs))
+        balance = balancing(self.config, self.trainer.history) if self.config.trainer.loss_balancing else {}
         with added_losses(batch.num_rows) as added:
             logits = self.member_logits(batch)
         for feature in self.layout.outputs:
@@ -177,7 +184,7 @@ class ModelType(EnsembleTask):
                     feature, more.flatten(0, 2), target.repeat_interleave(more.shape[2], 0)
                 )
                 loss = loss + (losses.view(counts.shape) * counts).sum(2).flatten() @ share
-            loss = loss * (own_weight / weight)
+            loss = loss * (own_weight * balance.get(name, 1.0) / weight)
             total = loss if total is None else total + loss
         if added.terms:  # Reported apart, so that the training loss compares with the validation loss.
             extra = added.total(batch.weights) / weight
@@ -283,7 +290,7 @@ class ModelType(EnsembleTask):
         """
         if not any(weight.requires_grad for weight in self.parameters()):  # It learns into buffers.
             return torch.optim.SGD([{"params": []}])
-        return configure(self, self.config.trainer, self.trainer.estimated_stepping_batches or 1)
+        return configure(self, self.config, self.trainer)
 
 
 def _build_loss(feature: FeatureType) -> nn.Module:

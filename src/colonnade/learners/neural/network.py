@@ -20,6 +20,7 @@ from colonnade.learners.neural.heads import Head, check_steps
 from colonnade.learners.neural.layers.levels import Anchors
 from colonnade.learners.neural.layers.members import Steps, build, member_tensors
 from colonnade.learners.neural.layers.steps import side_by_side
+from colonnade.learners.neural.losses import Ordinal
 from colonnade.learners.neural.model_type import ModelType
 from colonnade.learners.neural.sequence_outputs import Generation, Tags
 from colonnade.predict.blend import trend_of
@@ -55,6 +56,7 @@ class Network(ModelType):
             members,
             input_size=encoded.flat.shape[-1],
             input_sizes=self.input_sizes,
+            layout=layout,
         )
         with torch.no_grad(), module_mode(self.combiner, training=False):
             hidden = self._combine(encoded)
@@ -97,6 +99,8 @@ class Network(ModelType):
                 own = own + encoded.shortcuts[feature.name]
             if deviance_power(feature) is not None:
                 own = from_log(torch, own.float(), *log_ends(feature))
+            if isinstance(loss := self._loss_of[feature.name], Ordinal):
+                own = loss.class_logits(own.float())
             logits[feature.name] = self.anchors(feature.name, own, inputs)
             if any(feature.name in other.output.dependencies for other in self.order):
                 answers[feature.name] = _activate(feature, logits[feature.name])

@@ -1,4 +1,4 @@
-"""The optimizers and schedule that a config's `trainer` section describes."""
+"""The optimizers that a config's `trainer` section describes."""
 
 import inspect
 import math
@@ -9,17 +9,22 @@ from typing import Any
 import torch
 from torch import Tensor, nn, optim
 
-from colonnade.config.trainer import Scheduler, TrainerConfig
+from colonnade.config.config import Config
 from colonnade.engine.weights import dense_parameters, sparse_parameters
 from colonnade.learners.neural.layers.bags import BagTable
 from colonnade.learners.neural.layers.dense import Linear
 from colonnade.learners.neural.optimizers import DirectAdamW, Muon, Shampoo, TableSteps
+from colonnade.learners.neural.schedules import rate_factor, with_plateaus
 
 KINDS: dict[str, Any] = {
     "sgd": optim.SGD,
     "adam": optim.Adam,
     "adamw": DirectAdamW,
     "radam": optim.RAdam,
+    "adamax": optim.Adamax,
+    "nadam": optim.NAdam,
+    "adagrad": optim.Adagrad,
+    "adadelta": optim.Adadelta,
     "adafactor": optim.Adafactor,
     "rmsprop": optim.RMSprop,
     "lbfgs": optim.LBFGS,
@@ -108,34 +113,20 @@ def _table_optimizers(network: nn.Module, kind: str, rate: float) -> list[optim.
     return optimizers
 
 
-def rate_factor(schedule: Scheduler, total_steps: int) -> Callable[[int], float]:
-    """Return a function from the number of steps taken to the multiple of the learning rate."""
-    warmup = round(schedule.warmup_fraction * total_steps)
-    span = schedule.decay_steps or (
-        10_000 if schedule.decay == "exponential" else max(total_steps - warmup, 1)
-    )
+def configure(network: nn.Module, config: Config, trainer: Any) -> Any:
+    """Build a network's optimizers and any schedulers, in the form that `configure_optimizers` returns.
 
-    def factor(step: int) -> float:
-        if step < warmup:
-            return (step + 1) / (warmup + 1)
-        done = (step - warmup) / span
-        if schedule.decay == "exponential":
-            return schedule.decay_rate ** (math.floor(done) if schedule.staircase else done)
-        if schedule.decay == "cosine":
-            return (1 + math.cos(math.pi * min(done, 1))) / 2
-        return max(1 - done, 0) if schedule.decay == "linear" else 1.0
-
-    return factor
-
-
-def configure(network: nn.Module, trainer: TrainerConfig, total_steps: int) -> Any:
-    """Build a network's optimizers and any schedulers, in the form that `configure_optimizers` returns."""
-    options = dict(trainer.optimizer)
-    optimizers = _optimizers(network, options.pop("type"), float(trainer.learning_rate), options)
-    schedule = trainer.learning_rate_scheduler
-    if not (schedule.decay or schedule.warmup_fraction):
+    `trainer` is the running Trainer, which knows the number of steps and the epochs so far.
+    """
+    own, options = config.trainer, dict(config.trainer.optimizer)
+    rate, schedule = float(own.learning_rate), own.learning_rate_scheduler
+    optimizers = _optimizers(network, options.pop("type"), rate, options)
+    warms_up = schedule.warmup_fraction or schedule.warmup_steps or schedule.warmup_evaluations
+    if not (schedule.decay or warms_up or schedule.reduce_on_plateau):
         return optimizers
-    factor = rate_factor(schedule, total_steps)
+    factor = rate_factor(schedule, trainer.estimated_stepping_batches or 1, rate)
+    if schedule.reduce_on_plateau:
+        factor = with_plateaus(factor, config, lambda: trainer.history)
     return optimizers, [
         {"scheduler": optim.lr_scheduler.LambdaLR(each, factor), "interval": "step"} for each in optimizers
     ]

@@ -142,6 +142,9 @@ def settle(config: Config, layout: Layout, rows: int, folds: int = 1) -> Config:
         size = MAX_FULL_BATCH if trainer.optimizer["type"] == "lbfgs" else plan["batch_size"]
         trainer.batch_size = min(size, trainer.max_batch_size or size)
     epoch_steps = math.ceil(rows / (trainer.batch_size * trainer.gradient_accumulation_steps))
+    if epochs := (schedule := trainer.learning_rate_scheduler).warmup_evaluations:
+        warmup = max(round(epochs * epoch_steps), schedule.warmup_steps)
+        trainer.learning_rate_scheduler = schedule.model_copy(update={"warmup_steps": warmup})
     if trainer.epochs == "auto":
         trainer.epochs = min(max(round(plan["steps"] / epoch_steps), 1), int(MAX_EPOCHS * factor))
     if trainer.average_decay == "auto":

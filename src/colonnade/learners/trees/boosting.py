@@ -61,13 +61,15 @@ class Goal:
 class Recipe:
     """One kind of trees: LightGBM's settings, whether they read derived columns, and what they learn.
 
-    `rounds` has a number for each goal, where the held-out rows are not to choose it.
+    `rounds` has a number for each goal, where the held-out rows are not to choose it. `given` are the
+    user's own settings, which nothing overrules.
     """
 
     settings: dict[str, Any]
     derives: bool
     goals: list[Goal]
     rounds: list[int] | None = None
+    given: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -230,7 +232,7 @@ class _Grower:
         x = np.hstack([job.plain, *encoded, derived.compute(own, job.filled, job.zeros)])
         shared = job.plain.shape[1] + self.encoded_width
         settings = COMMON | recipe.settings | goal.settings | {"seed": recipe.settings["seed"] + fold}
-        bins = np.full(x.shape[1], settings["max_bin"])
+        bins = np.full(x.shape[1], (settings | recipe.given)["max_bin"])
         is_mean = [at < job.y.shape[1] for each in self.crosses for at in range(each.width)]
         bins[job.plain.shape[1] + np.flatnonzero(is_mean)] = ENCODING_BINS
         if len(x) > PILOT_ROWS and sum(each.counted for each in self.crosses) > x.shape[1] / 4:
@@ -241,6 +243,7 @@ class _Grower:
         if not settings.get("extra_trees"):  # Encodings say much the same, so a tree needs few of them.
             settings["feature_fraction"] = min(settings["feature_fraction"], max(2 / x.shape[1] ** 0.5, 0.15))
         settings["feature_fraction"] = max(settings["feature_fraction"], min(FEWEST_COLUMNS / x.shape[1], 1))
+        settings |= recipe.given
         booster = self.lightgbm.Booster(settings, training := self._rows(x[~held], goal, ~held, settings))
         booster.add_valid(self._rows(x[held], goal, held, settings, training), "held out")
         return (

@@ -5,7 +5,7 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from colonnade.features.base import FeatureType
 from colonnade.learners.base import Examples, Learner, Lesson
@@ -17,6 +17,8 @@ from colonnade.learners.trees.boosting import Goal, Grown, Job, Recipe, grow
 from colonnade.learners.trees.graph import plain_columns, write_columns, write_forest
 from colonnade.registry import register_learner
 from colonnade.system.processes import call_apart
+
+Fraction = Annotated[float | None, Field(gt=0, le=1)]
 
 
 class Effort(NamedTuple):
@@ -78,8 +80,29 @@ class TreesLearner(Learner):
             int | None, Field(ge=2, le=4096, description="Default: by the table's size.")
         ] = None,
         max_rounds: Annotated[PositiveInt | None, Field(description="Default: by the preset.")] = None,
+        early_stop: Annotated[bool, Field(description="End where the held-out loss is lowest.")] = True,
+        max_depth: Annotated[int | None, Field(ge=1, le=64)] = None,
+        min_data_in_leaf: PositiveInt | None = None,
+        min_sum_hessian_in_leaf: NonNegativeFloat | None = None,
+        min_gain_to_split: NonNegativeFloat | None = None,
+        bagging_fraction: Fraction = None,
+        bagging_freq: NonNegativeInt | None = None,
+        feature_fraction: Fraction = None,
+        feature_fraction_bynode: Fraction = None,
+        lambda_l1: NonNegativeFloat | None = None,
+        lambda_l2: NonNegativeFloat | None = None,
+        max_delta_step: NonNegativeFloat | None = None,
+        path_smooth: NonNegativeFloat | None = None,
+        max_bin: Annotated[int | None, Field(ge=2, le=65_535)] = None,
+        extra_trees: bool | None = None,
     ) -> None:
-        self.learning_rate, self.num_leaves, self.max_rounds = learning_rate, num_leaves, max_rounds
+        # All but two are LightGBM's own settings, and overrule those that follow the table.
+        self.given = {
+            key: value
+            for key, value in locals().items()
+            if key not in ("self", "max_rounds", "early_stop") and value is not None
+        }
+        self.max_rounds, self.early_stop = max_rounds, early_stop
 
     def serves(self, output: FeatureType) -> bool:
         return output.output_size <= (MOST_CLASSES if output.activation == "softmax" else MOST_BOOSTERS) and (
@@ -90,8 +113,9 @@ class TreesLearner(Learner):
         matrix, inputs, effort = examples.matrix, examples.inputs, EFFORTS[examples.preset]
         kinds: list[Kind] = examples.choices or self._kinds(examples)
         logs = [log_scale(examples) if each.is_log else None for each in kinds]
+        fixed = None if self.early_stop else [self._rounds(examples)] * examples.output.output_size
         recipes = [
-            Recipe(each.settings, each.derives, _goals(examples, log), each.rounds)
+            Recipe(each.settings, each.derives, _goals(examples, log), each.rounds or fixed, self.given)
             for each, log in zip(kinds, logs, strict=True)
         ]
         directions = [each.direction for each in matrix.quantities]
@@ -136,8 +160,8 @@ class TreesLearner(Learner):
         if examples.output.output_size > MANY_CLASSES:  # Each tree has only one class to set apart.
             leaves, rate = min(leaves, FEW_LEAVES), max(rate, MANY_CLASSES_RATE)
         return kind | {
-            "num_leaves": self.num_leaves or int(leaves) * (1 + is_random),
-            "learning_rate": self.learning_rate or min(rate, 0.25),
+            "num_leaves": int(leaves) * (1 + is_random),
+            "learning_rate": min(rate, 0.25),
             "min_data_in_leaf": max(min(kind["min_data_in_leaf"], rows // 20), 1),
             "min_data_in_bin": 1 if rows < 200 else 3,
             "max_depth": MAX_DEPTH,

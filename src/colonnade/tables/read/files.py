@@ -128,15 +128,15 @@ class File:
         tables = [
             name
             for name in visible
-            if (_named_format(name) or foreign.is_named(name) or PurePath(name).suffix.lower() in _PLAIN_TEXT)
+            if (named_format(name) or foreign.is_named(name) or PurePath(name).suffix.lower() in _PLAIN_TEXT)
             and not _PAPERWORK.match(PurePath(name).name)
         ]
         # Text or JSON beside a table is a description of it, unless it is the larger of the two.
-        if sizes := [members[name] for name in tables if _named_format(name) not in (None, "json")]:
+        if sizes := [members[name] for name in tables if named_format(name) not in (None, "json")]:
             tables = [
                 name
                 for name in tables
-                if _named_format(name) not in (None, "json") or members[name] > max(sizes)
+                if named_format(name) not in (None, "json") or members[name] > max(sizes)
             ]
         if len(tables) != 1:
             listed = ", ".join(map(quote, tables[:5])) + ("…" if tables[5:] else "")
@@ -158,7 +158,7 @@ class File:
         path = self.member or self.path
         foreign.refuse(self.name, _COMPRESSED.sub("", path), start)
         # Many programs export plain text under a workbook's extension, so that Excel opens it.
-        if (named := _named_format(path)) and named not in WORKBOOKS:
+        if (named := named_format(path)) and named not in WORKBOOKS:
             return named
         return "json" if re.match(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"', start) else "csv"
 
@@ -176,7 +176,8 @@ def _compression(raw: pa.NativeFile) -> str | None:
     return next((name for name, mark in _COMPRESSIONS.items() if re.match(mark, start)), None)
 
 
-def _named_format(path: str) -> str | None:
+def named_format(path: str) -> str | None:
+    """Return the format of table that a file's extension names, if it names one."""
     return _EXTENSIONS.get(PurePath(_COMPRESSED.sub("", path.lower())).suffix)
 
 
@@ -200,8 +201,8 @@ def find_files(location: str) -> list[File]:
         root, found = path, _tables(_walk(path), path, location)
     elif os.path.exists(path):
         raise DataError(f"{location} is a pipe or a device, and can't be read twice. Save it to a file.")
-    elif _is_glob(path):
-        root, found = _glob_root(path), []
+    elif is_glob(path):
+        root, found = glob_root(path), []
         for match in glob.glob(path, recursive=True):
             found += _tables(_walk(match), match, location) if os.path.isdir(match) else [match]
         found = [match for match in set(found) if _is_visible(match, root)]
@@ -216,7 +217,7 @@ def _not_found(location: str, path: str) -> DataError:
     folder, name = os.path.split(path)
     tables = []
     with contextlib.suppress(OSError, ValueError):
-        tables = sorted(entry for entry in os.listdir(folder or ".") if _named_format(entry))
+        tables = sorted(entry for entry in os.listdir(folder or ".") if named_format(entry))
     return DataError(
         f"There is no file {location[:300]!r}. {suggest(name, tables, 8) if tables else ''}".strip()
     )
@@ -226,11 +227,13 @@ def _walk(folder: str) -> list[str]:
     return [os.path.join(parent, name) for parent, _, names in os.walk(folder) for name in names]
 
 
-def _is_glob(path: str) -> bool:
+def is_glob(path: str) -> bool:
+    """Return whether a path has a wildcard."""
     return any(mark in path for mark in "*?[")
 
 
-def _glob_root(pattern: str) -> str:
+def glob_root(pattern: str) -> str:
+    """Return the folder that a glob names before its first wildcard."""
     return os.path.dirname(re.split(r"[*?\[]", pattern)[0])
 
 
@@ -246,18 +249,18 @@ def _is_visible(path: str, root: str) -> bool:
 def _tables(paths: list[str], root: str, location: str) -> list[str]:
     """The files of a folder that are parts of its table."""
     visible = [path for path in paths if _is_visible(path, root)]
-    named = {kind for path in visible if (kind := _named_format(path))}
+    named = {kind for path in visible if (kind := named_format(path))}
     # JSON beside another format is metadata, and so is an old workbook, unless the table is in workbooks.
     kinds = named - {"json", "xls", "xlsb", "ods"} or named - {"json"} or named
     if kinds and kinds.issubset(WORKBOOKS):
-        return [path for path in visible if _named_format(path) in WORKBOOKS]
+        return [path for path in visible if named_format(path) in WORKBOOKS]
     if len(kinds) > 1:
         raise DataError(
             f"{location} holds tables of several formats ({', '.join(sorted(kinds))}). "
             "Name one file, or use a glob such as *.csv."
         )
     if kinds:
-        return [path for path in visible if _named_format(path) in kinds]
+        return [path for path in visible if named_format(path) in kinds]
     # Spark's text files have no extension.
     bare = [path for path in visible if not PurePath(path).suffix]
     return bare or [path for path in visible if path.lower().endswith(".zip") or foreign.is_named(path)]
@@ -266,6 +269,11 @@ def _tables(paths: list[str], root: str, location: str) -> list[str]:
 def _ordered(paths: list[str], location: str) -> list[str]:
     if not paths:
         raise DataError(f"No table was found at {location}. Check the path.")
+    return naturally(paths)
+
+
+def naturally(paths: list[str]) -> list[str]:
+    """Return the paths in the order that a person would give them, with 2 before 10."""
     return sorted(paths, key=lambda path: (re.sub(r"\d+", lambda run: run[0].zfill(20), path), path))
 
 
@@ -286,9 +294,9 @@ def _remote(uri: str) -> list[File]:
         if kind == fs.FileType.File:
             return [File(uri, path, filesystem)]
         if kind == fs.FileType.NotFound:
-            if not _is_glob(path):
+            if not is_glob(path):
                 raise FileNotFoundError(path)
-            root = _glob_root(path)
+            root = glob_root(path)
         entries = filesystem.get_file_info(fs.FileSelector(root, recursive=True))
     except FileNotFoundError as error:
         raise DataError(f"There is no file {uri!r}.") from error

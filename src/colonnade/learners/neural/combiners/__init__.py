@@ -1,5 +1,5 @@
 """Importing this registers the built-in combiners."""
 
-from colonnade.learners.neural.combiners import concat, ensemble, tabnet, transformers
+from colonnade.learners.neural.combiners import concat, ensemble, projecting, tabnet, transformers
 
-__all__ = ["concat", "ensemble", "tabnet", "transformers"]
+__all__ = ["concat", "ensemble", "projecting", "tabnet", "transformers"]

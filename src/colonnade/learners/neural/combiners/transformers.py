@@ -8,15 +8,18 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional
 
+from colonnade.features.layout import Layout
 from colonnade.learners.neural.combiners.ensemble import Ensemble
 from colonnade.learners.neural.layers.dense import (
     Activation,
+    BiasInitializer,
     DenseStack,
     Dropout,
     Initializer,
     Layers,
     Linear,
     Norm,
+    start_biases,
 )
 from colonnade.learners.neural.layers.members import tuned
 from colonnade.registry import register_combiner
@@ -91,7 +94,7 @@ class _Attending(nn.Module):
         norm: Annotated[Norm, Field(description="In the dense layers over the summary.")] = None,
         use_bias: bool = True,
         weights_initializer: Initializer = None,
-        bias_initializer: Literal["zeros"] = "zeros",
+        bias_initializer: BiasInitializer = "zeros",
     ) -> None:
         super().__init__()
         self.size = hidden_size
@@ -102,7 +105,7 @@ class _Attending(nn.Module):
         )
         self.norm = nn.LayerNorm(hidden_size)
         self.dense = DenseStack(
-            hidden_size * self.summary_tokens(len(input_sizes)),
+            self.summary_width(len(input_sizes)),
             num_fc_layers=num_fc_layers,
             output_size=output_size,
             fc_layers=fc_layers,
@@ -113,10 +116,11 @@ class _Attending(nn.Module):
             residual=fc_residual,
             weights_initializer=weights_initializer,
         )
+        start_biases(self, bias_initializer)
 
-    def summary_tokens(self, inputs: int) -> int:
-        """Return how many tokens wide the summary is, for that many inputs."""
-        return 1
+    def summary_width(self, inputs: int) -> int:
+        """Return the width of the summary, for that many inputs."""
+        return self.size
 
 
 @register_combiner("transformer")
@@ -133,8 +137,8 @@ class TransformerCombiner(_Attending):
         super().__init__(input_sizes, **options)
         self.relevance = Linear(1, self.size, 1, bias=False) if reduce_output == "attention" else None
 
-    def summary_tokens(self, inputs: int) -> int:
-        return inputs if self.reduction == "concat" else 1
+    def summary_width(self, inputs: int) -> int:
+        return self.size * (inputs if self.reduction == "concat" else 1)
 
     def _reduce(self, tokens: Tensor) -> Tensor:
         if self.relevance is not None:
@@ -150,11 +154,65 @@ class TransformerCombiner(_Attending):
                 return tokens.sum(1)
         return tokens.mean(1)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def summarize(self, x: Tensor) -> Tensor:
+        """Return the one vector that the dense layers read."""
         tokens = self.tokens(x)
         for block in self.blocks:
             tokens = block(tokens)
-        return self.dense(self._reduce(self.norm(tokens)))
+        return self._reduce(self.norm(tokens))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.dense(self.summarize(x))
+
+
+class Picker(nn.Module):
+    """Takes the encodings of some inputs out of those of all, which lie side by side."""
+
+    positions: Tensor
+
+    def __init__(self, input_sizes: dict[str, int], names: list[str]) -> None:
+        super().__init__()
+        spans = torch.arange(sum(input_sizes.values())).split(list(input_sizes.values()))
+        by_name = dict(zip(input_sizes, spans, strict=True))
+        self.register_buffer(
+            "positions", torch.cat([spans[0][:0], *map(by_name.__getitem__, names)]), persistent=False
+        )
+        self.width = len(self.positions)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.index_select(1, self.positions)
+
+
+@register_combiner("tabtransformer")
+class TabTransformer(TransformerCombiner):
+    """A transformer over all inputs but numbers and binaries, which go past it (Huang and others, 2020)."""
+
+    def __init__(
+        self,
+        input_sizes: dict[str, int],
+        layout: Layout,
+        reduce_output: Reduction = "concat",
+        num_fc_layers: NonNegativeInt = 1,
+        embed_input_feature_name: Annotated[
+            Literal["add"] | None, Field(description="A token always has a vector for its input added.")
+        ] = None,
+        **options: Any,
+    ) -> None:
+        attending = [each.name for each in layout.inputs if each.family not in ("number", "binary")] or list(
+            input_sizes
+        )
+        passing = Picker(input_sizes, [name for name in input_sizes if name not in attending])
+        self.passing_width = passing.width
+        own = {name: input_sizes[name] for name in attending}
+        super().__init__(own, reduce_output, num_fc_layers=num_fc_layers, **options)
+        self.attending, self.passing = Picker(input_sizes, attending), passing
+
+    def summary_width(self, inputs: int) -> int:
+        return super().summary_width(inputs) + self.passing_width
+
+    def summarize(self, x: Tensor) -> Tensor:
+        summary = super().summarize(self.attending(x))
+        return torch.cat([summary, self.passing(x)], 1) if self.passing_width else summary
 
 
 @register_combiner("ft_transformer")

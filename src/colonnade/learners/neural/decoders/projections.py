@@ -1,6 +1,6 @@
 """Decoders: from `[batch, input_size]` to an output's logits, `[batch, feature.output_size]`."""
 
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
@@ -8,12 +8,14 @@ from torch import Tensor, nn
 from colonnade.features.base import FeatureType
 from colonnade.learners.neural.layers.dense import (
     Activation,
+    BiasInitializer,
     DenseStack,
     Dropout,
     Initializer,
     Layers,
     Linear,
     Norm,
+    start_biases,
 )
 from colonnade.registry import register_decoder
 
@@ -42,7 +44,7 @@ class Projection(nn.Module):
         dropout: Dropout | None = None,
         use_bias: bool = True,
         weights_initializer: Initializer = "zeros",
-        bias_initializer: Literal["zeros"] = "zeros",
+        bias_initializer: BiasInitializer = "zeros",
     ) -> None:
         super().__init__()
         # Ludwig's decoders write the stack's keys with the prefix fc_. Its other stacks' names work too.
@@ -60,6 +62,7 @@ class Projection(nn.Module):
         self.projection = Linear(
             members, self.hidden.width, feature.output_size, use_bias, weights_initializer
         )
+        start_biases(self.projection, bias_initializer)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.projection(self.hidden(x))

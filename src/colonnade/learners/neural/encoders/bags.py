@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from colonnade.features.types.tokens import Tokenized
+from colonnade.learners.neural.encoders.categories import WordVectors
 from colonnade.learners.neural.layers.bags import BagTable, rarities
 from colonnade.learners.neural.layers.dense import DenseStack, Dropout
 from colonnade.registry import register_encoder
@@ -25,10 +26,14 @@ class Members(DenseStack):
         members: int,
         embedding_size: PositiveInt = 32,
         dropout: Dropout = 0.0,
+        pretrained_embeddings: WordVectors = None,
+        embeddings_trainable: bool = True,
         **stack: Any,
     ) -> None:
         super().__init__(embedding_size, members, dropout=dropout, **stack)
-        self.table = BagTable(feature.size, members, embedding_size, dropout)
+        self.table = BagTable(feature.size, members, embedding_size, dropout).requires_grad_(
+            embeddings_trainable
+        )
         shares = torch.tensor(feature.frequencies, dtype=torch.float32)
         # One scale for all rows, so that how many members a row has still shows.
         self.register_buffer("scales", (shares > 0) / shares.sum().clamp(min=1).sqrt(), persistent=False)

@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 from colonnade.errors import ConfigError, quote
-from colonnade.features.types.category import Category
+from colonnade.features.types.category import RESERVED, Category
 from colonnade.learners.neural.layers.dense import Dropout
 from colonnade.learners.neural.layers.members import join, tune
 from colonnade.registry import register_encoder
@@ -21,6 +21,9 @@ RATE = 3.0
 HALF_TRUST_ROWS = 10  # A label that training saw this often has its embedding halved.
 
 Size = Annotated[PositiveInt | None, Field(description="Default: 8, and 4 from 100,000 labels on.")]
+WordVectors = Annotated[
+    str | None, Field(description="A file of words and their vectors, as GloVe has. It sets embedding_size.")
+]
 
 
 def _counts(feature: Category) -> list[int]:
@@ -130,6 +133,18 @@ class Mixed(nn.Module):
         encoded = join([part(own) for part, own in zip(self.parts, groups, strict=True)])
         return self.dropout(encoded) if self.dropout else encoded
 
+    def embeddings_of(self, name: str) -> list[Tensor]:
+        """Return views of `[codes, width]` of one input's embeddings, one for each member."""
+        columns = [
+            own
+            for part in self.parts
+            if isinstance(part, Table)
+            for own in part.embedding.weight.detach()
+            .unflatten(0, (part.members, -1))
+            .tensor_split(part.offsets[1:].tolist(), 1)
+        ]
+        return list(columns[list(self.widths).index(name)])
+
 
 @register_encoder("dense", "category")
 @register_encoder("embed", "category")
@@ -144,9 +159,42 @@ class Embed(Mixed):
         dropout: Dropout = 0.0,
         embeddings_trainable: bool = True,
         trainable: Annotated[bool, Field(description="Another name for embeddings_trainable.")] = True,
+        pretrained_embeddings: WordVectors = None,
     ) -> None:
         super().__init__(features, members, 0, embedding_size, dropout)
         self.requires_grad_(embeddings_trainable and trainable)
+
+
+@register_encoder("target", "category")
+class TargetScores(Mixed):
+    """A learned score for each label, shrunk where it is rare. No mean of a row's own target can leak."""
+
+    def __init__(self, features: list[Category], members: int, output_size: PositiveInt = 1) -> None:
+        super().__init__(features, members, 0, output_size)
+
+
+@register_encoder("hash", "category")
+class Hashed(nn.Module):
+    """A learned vector for each of a fixed number of buckets, which the labels share."""
+
+    buckets: Tensor
+
+    def __init__(
+        self,
+        feature: Category,
+        members: int,
+        num_hash_buckets: PositiveInt = 1024,
+        embedding_size: PositiveInt = 8,
+    ) -> None:
+        super().__init__()
+        # Labels are dealt in turn from the commonest down, so no two common ones meet.
+        buckets = np.append(np.arange(RESERVED), RESERVED + np.arange(len(feature.keys)) % num_hash_buckets)
+        counts = np.bincount(buckets, _counts(feature)).astype(np.int64).tolist()
+        self.table = Table([counts], members, embedding_size, len(counts) >= SPARSE_LABELS)
+        self.register_buffer("buckets", torch.from_numpy(buckets), persistent=False)
+
+    def forward(self, codes: Tensor) -> Tensor:
+        return self.table(self.buckets[codes][..., None])
 
 
 @register_encoder("sparse", "category")

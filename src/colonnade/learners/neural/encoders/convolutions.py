@@ -1,5 +1,7 @@
 """Encoders that slide filters along the steps."""
 
+from collections.abc import Iterable
+from itertools import islice
 from typing import Annotated, Any, Literal
 
 import torch
@@ -8,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from colonnade.features.base import FeatureType
+from colonnade.learners.neural.encoders.recurrent import Recurring
 from colonnade.learners.neural.encoders.sequences import FAMILIES, StepEncoder
 from colonnade.learners.neural.layers.dense import (
     Activation,
@@ -15,8 +18,10 @@ from colonnade.learners.neural.layers.dense import (
     Dropout,
     Initializer,
     Norm,
+    NormOptions,
     Overrides,
 )
+from colonnade.learners.neural.layers.recurrent import Cell
 from colonnade.learners.neural.layers.steps import masked, on_real_steps
 from colonnade.registry import register_encoder
 
@@ -89,7 +94,8 @@ class Convolution(nn.Module):
             weights_initializer=initializer,
             **{key: own[key] for key in ("activation", "norm", "dropout", "use_bias")},
         )
-        self.counts_rows, self.takes_max = own["norm"] == "batch", own["pool_function"] == "max"
+        self.counts_rows = bool(own["norm"]) and NormOptions.of(own["norm"]).type != "layer"
+        self.takes_max = own["pool_function"] == "max"
         size = own["pool_size"]
         self.pools = SlidingWindows(size, own["pool_strides"] or size, own["pool_padding"]) if size else None
 
@@ -148,6 +154,13 @@ class _Convolving(StepEncoder):
         self.layers.append(layer)
         return layer.width
 
+    def add_parallel(self, inputs: int, layers: list[ConvLayer], filter_size: int | None) -> int:
+        width = 0
+        for position, own in enumerate(layers):
+            self.shared["filter_size"] = filter_size or position + 2
+            width += self.add(inputs, own)
+        return width
+
 
 @register_encoder("parallel_cnn", FAMILIES)
 class ParallelCnn(_Convolving):
@@ -163,18 +176,51 @@ class ParallelCnn(_Convolving):
         **options: Any,
     ) -> None:
         super().__init__(feature, input_size, **options)
-        width = 0
-        for position, own in enumerate(conv_layers or [ConvLayer()] * num_conv_layers):
-            self.shared["filter_size"] = filter_size or position + 2
-            width += self.add(self.width, own)
+        self.finish(
+            self.add_parallel(self.width, conv_layers or [ConvLayer()] * num_conv_layers, filter_size)
+        )
+
+    def read(self, steps: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        return _in_parallel(self.layers, steps, mask)
+
+
+def _in_parallel(layers: Iterable[nn.Module], steps: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    parts, masks = zip(*(layer(steps, mask) for layer in layers), strict=True)
+    # Layers with other strides give fewer steps, and are filled up with zeros.
+    length = max(part.shape[1] for part in parts)
+    steps = torch.cat([functional.pad(part, (0, 0, 0, length - part.shape[1])) for part in parts], 2)
+    return steps, torch.stack([functional.pad(own, (0, length - own.shape[1])) for own in masks]).any(0)
+
+
+@register_encoder("stacked_parallel_cnn", FAMILIES)
+class StackedParallelCnn(_Convolving):
+    """Levels of filters of several sizes, each level over the one before."""
+
+    def __init__(
+        self,
+        feature: FeatureType,
+        input_size: int,
+        stacked_layers: Annotated[
+            list[Annotated[list[ConvLayer], Field(min_length=1)]] | None,
+            Field(min_length=1, description="Each level's layers. Overrules their number."),
+        ] = None,
+        num_stacked_layers: Annotated[PositiveInt | None, Field(description="null: 3.")] = None,
+        filter_size: Annotated[PositiveInt | None, Field(description="null: 2, 3, 4 and 5.")] = None,
+        num_filters: PositiveInt = 32,
+        **options: Any,
+    ) -> None:
+        super().__init__(feature, input_size, num_filters=num_filters, **options)
+        levels = stacked_layers or [[ConvLayer()] * 4] * (num_stacked_layers or 3)
+        self.sizes, width = [len(level) for level in levels], self.width
+        for level in levels:
+            width = self.add_parallel(width, level, filter_size)
         self.finish(width)
 
     def read(self, steps: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        parts, masks = zip(*(layer(steps, mask) for layer in self.layers), strict=True)
-        # Layers with other strides give fewer steps, and are filled up with zeros.
-        length = max(part.shape[1] for part in parts)
-        steps = torch.cat([functional.pad(part, (0, 0, 0, length - part.shape[1])) for part in parts], 2)
-        return steps, torch.stack([functional.pad(own, (0, length - own.shape[1])) for own in masks]).any(0)
+        layers = iter(self.layers)
+        for size in self.sizes:
+            steps, mask = _in_parallel(islice(layers, size), steps, mask)
+        return steps, mask
 
 
 @register_encoder("stacked_cnn", FAMILIES)
@@ -200,3 +246,42 @@ class StackedCnn(_Convolving):
         for layer in self.layers:
             steps, mask = layer(steps, mask)
         return steps, mask
+
+
+@register_encoder("cnnrnn", FAMILIES)
+class CnnRnn(_Convolving, Recurring):
+    """Layers of filters that shorten the row, then recurrent layers."""
+
+    def __init__(
+        self,
+        feature: FeatureType,
+        input_size: int,
+        conv_layers: ConvLayers = None,
+        num_conv_layers: PositiveInt = 1,
+        filter_size: PositiveInt = 5,
+        pool_size: PositiveInt | None = 2,
+        conv_activation: Activation = "relu",
+        conv_dropout: Dropout = 0.0,
+        cell_type: Cell = "lstm",
+        state_size: Annotated[PositiveInt, Field(description="Of each direction.")] = 64,
+        num_rec_layers: PositiveInt = 1,
+        bidirectional: bool = True,
+        recurrent_dropout: Annotated[Dropout, Field(description="Between the recurrent layers.")] = 0.0,
+        unit_forget_bias: Annotated[bool, Field(description="An LSTM starts out remembering.")] = True,
+        activation: Literal["tanh"] = "tanh",
+        recurrent_activation: Literal["sigmoid"] = "sigmoid",
+        **options: Any,
+    ) -> None:
+        super().__init__(
+            feature, input_size, filter_size, pool_size=pool_size, activation=conv_activation, **options
+        )
+        self.shared["dropout"], width = conv_dropout, self.width
+        for own in conv_layers or [ConvLayer()] * num_conv_layers:
+            width = self.add(width, own)
+        own_keys = cell_type, state_size, num_rec_layers, bidirectional, recurrent_dropout, unit_forget_bias
+        self.finish(self.add_recurrent(width, *own_keys))
+
+    def read(self, steps: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        for layer in self.layers:
+            steps, mask = layer(steps, mask)
+        return super().read(steps, mask)

@@ -14,11 +14,13 @@ from colonnade.features.layout import Layout
 from colonnade.learners.neural.layers.dense import (
     ACTIVATIONS,
     Activation,
+    BiasInitializer,
     DenseStack,
     Dropout,
     Initializer,
     Layers,
     Norm,
+    NormOptions,
     Overrides,
 )
 from colonnade.registry import register_encoder
@@ -57,11 +59,20 @@ class ImageConvLayer(Overrides):
 class BatchNorm(nn.BatchNorm2d):
     """Batch norm that falls back on its running statistics when a channel has only one value."""
 
+    def __init__(self, channels: int, options: NormOptions) -> None:
+        super().__init__(channels, options.eps, options.momentum)
+        self.options = options
+
     def forward(self, input: Tensor) -> Tensor:
+        normalize = super().forward
+        if self.training and (pieces := self.options.pieces(len(input))) > 1:
+            return torch.cat([normalize(piece) for piece in input.tensor_split(pieces)])
         if input[:, 0].numel() > 1:
-            return super().forward(input)
+            return normalize(input)
         # One value has no spread of its own.
-        return functional.batch_norm(input, self.running_mean, self.running_var, self.weight, self.bias)
+        return functional.batch_norm(
+            input, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps
+        )
 
 
 @register_encoder("stacked_cnn", "image")
@@ -107,7 +118,7 @@ class ImageCnn(nn.Module):
         fc_dropout: Dropout = 0.0,
         fc_use_bias: bool = True,
         fc_weights_initializer: Initializer = None,
-        fc_bias_initializer: Literal["zeros"] = "zeros",
+        fc_bias_initializer: BiasInitializer = "zeros",
     ) -> None:
         given = locals()
         super().__init__()
@@ -129,7 +140,7 @@ class ImageCnn(nn.Module):
             self.convolutions.append(layer)
         self.dense = DenseStack(
             x.numel(), 1, num_fc_layers, output_size, fc_layers, fc_activation, fc_norm, fc_dropout,
-            fc_use_bias, weights_initializer=fc_weights_initializer,
+            fc_use_bias, weights_initializer=fc_weights_initializer, bias_initializer=fc_bias_initializer,
         )  # fmt: skip
 
     def forward(self, x: Tensor) -> Tensor:
@@ -170,7 +181,10 @@ def _layer(x: Tensor, own: dict[str, Any]) -> tuple[nn.Module, Tensor]:
         )
     )
     if own["norm"]:
-        layer.append(BatchNorm(channels) if own["norm"] == "batch" else nn.GroupNorm(1, channels))
+        norm = NormOptions.of(own["norm"])
+        layer.append(
+            nn.GroupNorm(1, channels, norm.eps) if norm.type == "layer" else BatchNorm(channels, norm)
+        )
     if own["activation"]:
         layer.append(ACTIVATIONS[own["activation"]]())
     if own["dropout"]:

@@ -14,8 +14,42 @@ from colonnade.learners.neural.layers.steps import StepDropout, flipped
 from colonnade.registry import register_encoder
 
 
+class Recurring(StepEncoder):
+    """A base for encoders that end in recurrent layers."""
+
+    def add_recurrent(
+        self,
+        inputs: int,
+        cell: Cell,
+        size: int,
+        depth: int,
+        bidirectional: bool,
+        dropout: float,
+        unit_forget_bias: bool,
+    ) -> int:
+        """Build the layers for steps of the width `inputs`, and return the width of those that they give."""
+        width = size * (1 + bidirectional)
+        self.forwards, self.backwards = nn.ModuleList(), nn.ModuleList()
+        for own in [inputs] + [width] * (depth - 1):
+            for layers in (self.forwards, self.backwards)[: 1 + bidirectional]:
+                layers.append(recurrent(cell, own, size, 1, unit_forget_bias))
+        self.between = StepDropout(dropout)
+        return width
+
+    def read(self, steps: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        for depth, layer in enumerate(self.forwards):
+            given = self.between(steps) if depth else steps
+            steps = layer(given)[0]
+            if self.backwards:
+                back = self.backwards[depth](flipped(given, mask))[0]
+                # The reduction "last" is to get each direction's state after the whole row.
+                stays = self.reduction == "last" and depth == len(self.forwards) - 1
+                steps = torch.cat([steps, back if stays else flipped(back, mask)], 2)
+        return self.dropout(steps), mask
+
+
 @register_encoder("rnn", FAMILIES)
-class Rnn(StepEncoder):
+class Rnn(Recurring):
     """Recurrent layers: plain, GRU or LSTM, in one direction or both."""
 
     def __init__(
@@ -33,21 +67,5 @@ class Rnn(StepEncoder):
         **options: Any,
     ) -> None:
         super().__init__(feature, input_size, **options)
-        width = state_size * (1 + bidirectional)
-        self.forwards, self.backwards = nn.ModuleList(), nn.ModuleList()
-        for inputs in [self.width] + [width] * (num_layers - 1):
-            for layers in (self.forwards, self.backwards)[: 1 + bidirectional]:
-                layers.append(recurrent(cell_type, inputs, state_size, 1, unit_forget_bias))
-        self.between = StepDropout(recurrent_dropout)
-        self.finish(width)
-
-    def read(self, steps: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        for depth, layer in enumerate(self.forwards):
-            given = self.between(steps) if depth else steps
-            steps = layer(given)[0]
-            if self.backwards:
-                back = self.backwards[depth](flipped(given, mask))[0]
-                # The reduction "last" is to get each direction's state after the whole row.
-                stays = self.reduction == "last" and depth == len(self.forwards) - 1
-                steps = torch.cat([steps, back if stays else flipped(back, mask)], 2)
-        return self.dropout(steps), mask
+        own = cell_type, state_size, num_layers, bidirectional, recurrent_dropout, unit_forget_bias
+        self.finish(self.add_recurrent(self.width, *own))

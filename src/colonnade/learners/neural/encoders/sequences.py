@@ -10,14 +10,17 @@ from torch import Tensor, nn
 
 from colonnade.features.base import FeatureType
 from colonnade.features.token_codes import PADDING, RESERVED, UNKNOWN, Vocabulary
+from colonnade.learners.neural.encoders.categories import WordVectors
 from colonnade.learners.neural.layers.dense import (
     Activation,
+    BiasInitializer,
     DenseStack,
     Dropout,
     Initializer,
     Layers,
     Linear,
     Norm,
+    start_biases,
 )
 from colonnade.learners.neural.layers.members import tune
 from colonnade.learners.neural.layers.steps import (
@@ -99,11 +102,12 @@ class StepEncoder(nn.Module):
         norm: Norm = None,
         use_bias: bool = True,
         weights_initializer: Initializer = None,
-        bias_initializer: Literal["zeros"] = "zeros",
+        bias_initializer: BiasInitializer = "zeros",
+        pretrained_embeddings: WordVectors = None,
     ) -> None:
         super().__init__()
         self.width, self.norm_kind, self.use_bias = embedding_size, norm, use_bias
-        self.initializer = weights_initializer
+        self.initializer, self.bias_initializer = weights_initializer, bias_initializer
         self.reduction = None if reduce_output == "none" else reduce_output
         self.embedding: nn.Module = (
             TokenVectors(feature, embedding_size, token_dropout)
@@ -135,6 +139,7 @@ class StepEncoder(nn.Module):
         """Build the reduction and the dense layers, for the steps of `width` that `read` gives."""
         self.reduce = Reduce(self.reduction, width) if self.reduction else None
         self.dense = self._stack(width)
+        start_biases(self, self.bias_initializer)
 
     def read(self, steps: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         """Map steps that are zero at the padding to new steps and their mask. Subclasses override this."""

@@ -1,10 +1,11 @@
 """Fully connected layers, for one network or for all members of an ensemble at once."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Annotated, Any, Literal
 
 import torch
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -12,7 +13,8 @@ from colonnade.config.validation import Section
 from colonnade.learners.neural.layers.members import tuned
 
 Activation = Literal["relu", "gelu", "silu", "elu", "selu", "leakyRelu", "mish", "tanh", "sigmoid"] | None
-Norm = Literal["batch", "layer"] | None
+NormKind = Literal["batch", "layer", "ghost"]
+BiasInitializer = Literal["zeros", "ones", "uniform", "normal"]
 Initializer = (
     Literal["xavier_uniform", "xavier_normal", "kaiming_uniform", "kaiming_normal", "orthogonal", "zeros"]
     | None
@@ -30,6 +32,27 @@ ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "tanh": nn.Tanh,
     "sigmoid": nn.Sigmoid,
 }
+
+
+class NormOptions(Section):
+    """A norm with its options. Ghost norm is batch norm over pieces of a batch (Hoffer and others, 2017)."""
+
+    type: NormKind
+    eps: PositiveFloat = 1e-5
+    momentum: float = Field(default=0.1, gt=0, le=1, description="A batch's share in the running statistics.")
+    virtual_batch_size: int = Field(default=128, ge=2, description="For ghost: the rows in a piece.")
+
+    @classmethod
+    def of(cls, norm: "NormKind | NormOptions") -> "NormOptions":
+        """Return a norm that may be given by its name alone, with its options."""
+        return cls(type=norm) if isinstance(norm, str) else norm
+
+    def pieces(self, rows: int) -> int:
+        """Return into how many pieces a training batch is cut. Each has at least two rows."""
+        return max(min(-(-rows // self.virtual_batch_size), rows // 2), 1) if self.type == "ghost" else 1
+
+
+Norm = NormKind | NormOptions | None
 
 
 class Overrides(Section):
@@ -74,6 +97,13 @@ class Linear(nn.Module):
         return affine(x, self.weight, self.bias)
 
 
+def start_biases(module: nn.Module, initializer: BiasInitializer) -> None:
+    """Give the biases of the module's linear layers their first values. They are built as zeros."""
+    for layer in module.modules() if initializer != "zeros" else ():
+        if isinstance(layer, Linear) and layer.bias is not None:
+            getattr(nn.init, f"{initializer}_")(layer.bias)
+
+
 def affine(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """Return `x @ weight + bias` for each member, where `weight` is `[members, inputs, outputs]`."""
     members = weight.shape[0]
@@ -85,32 +115,35 @@ def affine(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 
 class Normalize(nn.Module):
-    """Batch or layer normalization of `[members, batch, width]`."""
+    """Batch, ghost or layer normalization of `[members, batch, width]`."""
 
     running_mean: Tensor
     running_var: Tensor
 
-    def __init__(self, members: int, width: int, kind: Literal["batch", "layer"]) -> None:
+    def __init__(self, members: int, width: int, norm: NormKind | NormOptions) -> None:
         super().__init__()
-        self.kind = kind
+        self.options = NormOptions.of(norm)
         self.weight = tuned(torch.ones(members, 1, width), decay=False)
         self.bias = tuned(torch.zeros(members, 1, width), decay=False)
-        if kind == "batch":
+        if self.options.type != "layer":
             self.register_buffer("running_mean", torch.zeros(members, width))
             self.register_buffer("running_var", torch.ones(members, width))
 
     def forward(self, x: Tensor) -> Tensor:
         shape, (members, _, width) = x.shape, self.weight.shape
         x = x.reshape(members, -1, width)
-        if self.kind == "layer":
-            x = functional.layer_norm(x, (width,))
+        if (own := self.options).type == "layer":
+            x = functional.layer_norm(x, (width,), eps=own.eps)
         else:
             # One row has no spread of its own, so it is scaled by the running statistics.
             training = self.training and x.shape[1] > 1
             rows = x.transpose(0, 1).flatten(1)
-            rows = functional.batch_norm(
-                rows, self.running_mean.view(-1), self.running_var.view(-1), training=training
-            )
+            running = self.running_mean.view(-1), self.running_var.view(-1)
+            normalize = partial(functional.batch_norm, training=training, momentum=own.momentum, eps=own.eps)
+            if training and (pieces := own.pieces(len(rows))) > 1:
+                rows = torch.cat([normalize(piece, *running) for piece in rows.tensor_split(pieces)])
+            else:
+                rows = normalize(rows, *running)
             x = rows.view(-1, members, width).transpose(0, 1)
         return torch.addcmul(self.bias, x, self.weight).reshape(shape)
 
@@ -137,7 +170,7 @@ class DenseStack(nn.Module):
             bool, Field(description="Add each layer's input, where the widths match.")
         ] = False,
         weights_initializer: Initializer = None,
-        bias_initializer: Literal["zeros"] = "zeros",
+        bias_initializer: BiasInitializer = "zeros",
     ) -> None:
         super().__init__()
         self.layers, self.width = nn.ModuleList(), input_size
@@ -155,6 +188,7 @@ class DenseStack(nn.Module):
             self.layers.append(nn.Sequential(*parts))
             self.adds.append(residual and width == self.width)
             self.width = width
+        start_biases(self, bias_initializer)
 
     def forward(self, x: Tensor) -> Any:
         for layer, adds in zip(self.layers, self.adds, strict=True):

@@ -16,23 +16,36 @@ logger = logging.getLogger("colonnade")
 Table = Mapping[str, Mapping[str, Any]]  # By the kind of section, alone or with its type or name.
 
 
+class OneOf(frozenset[str]):
+    """Several values, none of which changes the result. Padding is masked, and delimiters are detected."""
+
+
 def _none(keys: str) -> dict[str, None]:
     return dict.fromkeys(keys.split())
 
 
 _MEDIA = _none("fill_value prefetch_size lazy_cache_dir") | {"mode": "lazy"}
-_TOKENS = {"padding": "right", "padding_symbol": "<PAD>", "unknown_symbol": "<UNK>", "ngram_size": 2}
+_TOKENS = {
+    "padding": OneOf({"left", "right"}),
+    "padding_symbol": "<PAD>",
+    "unknown_symbol": "<UNK>",
+    "ngram_size": 2,
+}
 
 # These ask for nothing, or for what Colonnade does too.
 IDLE: Table = {
     "encoder": {
-        **_none("adapter norm_params conv_norm_params fc_norm_params embedding_initializer encoding_size"),
+        **_none(
+            "vocab adapter norm_params conv_norm_params fc_norm_params embedding_initializer encoding_size"
+        ),
         "max_sequence_length": None,
         **_none("pretrained_embeddings pretrained_kwargs num_conv_layers num_fc_layers num_channels"),
         **dict.fromkeys(["skip", "use_rope", "force_embedding_size", "saved_weights_in_checkpoint"], False),
         "representation": "dense",
         "embeddings_trainable": True,
+        "should_embed": True,
     },
+    "image stacked_cnn": {"use_pretrained": False},
     "category sparse": {"dropout": 0.0, "embeddings_trainable": False},
     "timeseries passthrough": {"reduce_output": None},
     "date embed": {
@@ -55,11 +68,8 @@ IDLE: Table = {
     },
     "loss": {"class_similarities": None, "class_similarities_temperature": 0, "unique": False},
     "combiner": {"norm_params": None, "batch_ensemble": False, "num_ensemble_members": 4},
-    "feature_type number": {
-        "outlier_strategy": None,
-        "outlier_threshold": 3,
-        "computed_outlier_fill_value": 0,
-    },
+    "feature_type number": {"computed_outlier_fill_value": 0},
+    "feature_type category": {"tokenizer": "untokenized"},
     "feature_type sequence": _TOKENS | _none("vocab_file sequence_length"),
     "feature_type text": {
         **_TOKENS,
@@ -68,7 +78,7 @@ IDLE: Table = {
         "prompt": _none("template task") | {"retrieval": _none("type index_name model_name") | {"k": 0}},
     },
     "feature_type vector": {"fill_value": ""},
-    "feature_type timeseries": {"fill_value": "", "tokenizer": "space"},
+    "feature_type timeseries": {"fill_value": "", "tokenizer": OneOf({"space", "comma"})},
     "feature_type audio": _MEDIA | _none("norm num_fft_points") | {"type": "fbank", "padding_value": 0.0},
     "feature_type image": {
         **_MEDIA,
@@ -76,19 +86,11 @@ IDLE: Table = {
         **dict.fromkeys(["infer_image_num_channels", "infer_image_dimensions"], True),
         **dict.fromkeys(["infer_image_num_classes", "requires_equal_dimensions"], False),
     },
-    "feature": {"active": True},
     "output timeseries": {"timeseries_length_limit": 256},
     "preprocessing": {"global_max_sequence_length": None},
     "trainer": {
         **_none("layers_to_freeze_regex loss_balancing_preference_vector model_soup"),
         "skip_all_evaluation": False,
-        "checkpoints_per_epoch": 0,
-        "effective_batch_size": "auto",
-        "increase_batch_size_on_plateau": 0,
-        "increase_batch_size_on_plateau_patience": 5,
-        "increase_batch_size_on_plateau_rate": 2.0,
-        "increase_batch_size_eval_metric": "loss",
-        "increase_batch_size_eval_split": "training",
         "loss_balancing": "none",
         "loss_balancing_alpha": 1.5,
         "loss_balancing_lr": 0.01,
@@ -100,26 +102,7 @@ IDLE: Table = {
         "modality_dropout": 0.0,
         "model_soup_top_k": 5,
     },
-    "scheduler": {
-        **_none("t_0 max_lr"),
-        "reduce_on_plateau": 0,
-        "reduce_on_plateau_patience": 10,
-        "reduce_on_plateau_rate": 0.1,
-        "reduce_eval_metric": "loss",
-        "reduce_eval_split": "training",
-        "warmup_evaluations": 0,
-        "t_mult": 1,
-        "eta_min": 0,
-        "pct_start": 0.3,
-        "div_factor": 25.0,
-        "final_div_factor": 10000.0,
-        "inverse_sqrt_warmup_steps": 4000,
-        "polynomial_power": 1.0,
-        "polynomial_end_lr": 0.0,
-        "wsd_warmup_fraction": 0.1,
-        "wsd_stable_fraction": 0.8,
-        "wsd_decay_fraction": 0.1,
-    },
+    "scheduler": {"max_lr": None},
     "optimizer adafactor": {"scale_parameter": True, "warmup_init": False},
 }
 # These name a detail that Colonnade does in a way of its own, and so they get a notice.
@@ -144,7 +127,8 @@ OTHERWISE: Table = {
 
 
 def _lists(table: Table, scopes: Iterable[str], key: str, value: Any) -> bool:
-    listed = (table[scope][key] for scope in scopes if key in table.get(scope, ()))
+    entries = (table[scope][key] for scope in scopes if key in table.get(scope, ()))
+    listed = (each for entry in entries for each in (entry if isinstance(entry, OneOf) else [entry]))
     return any(each == value and isinstance(each, bool) == isinstance(value, bool) for each in listed)
 
 
