@@ -464,7 +464,7 @@ class Trainer(engine.Trainer):
         self.runtime.set_random_state(random)
 
     def _set_up(self, fn: Call, task: Task, data: Any) -> None:
-        datamodule = None if data is task else data
+        datamodule: Any = None if data is task else data
         for owner in (datamodule, task):
             prepare(owner, self.runtime.group)
         if hasattr(datamodule, "setup"):
