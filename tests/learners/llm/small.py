@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import colonnade
+from colonnade.errors import DataError
 
 WORDS = "red green blue cat dog bird one two three runs sleeps sings yes no maybe".split()  # noqa: SIM905
 CHAT = (
@@ -118,6 +119,17 @@ def prompts(model, data):
 
 def prompt_texts(model, data):
     return [model.network.prompts.tokens.text(ids, special=True) for ids in prompts(model, data)]
+
+
+def assert_same_weights(one, other, within=1e-5):
+    one, other = one.collect_weights(), other.collect_weights()
+    assert one.keys() == other.keys() and all(np.allclose(one[key], other[key], atol=within) for key in one)
+
+
+class Stop(colonnade.Callback):
+    def on_train_batch_end(self, trainer, task, outputs, batch, batch_idx):
+        if trainer.global_step == 7:
+            raise DataError("stopped")
 
 
 LORA = {"type": "lora", "r": 4, "dropout": 0.0}

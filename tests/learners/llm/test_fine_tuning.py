@@ -4,7 +4,20 @@ import math
 import numpy as np
 import pytest
 import torch
-from learners.llm.small import ALL_TRAIN, LABEL, LORA, SGD, base, chat_ids, config, plain, rows, trained
+from learners.llm.small import (
+    ALL_TRAIN,
+    LABEL,
+    LORA,
+    SGD,
+    Stop,
+    assert_same_weights,
+    base,
+    chat_ids,
+    config,
+    plain,
+    rows,
+    trained,
+)
 from safetensors.torch import load_file
 
 import colonnade
@@ -31,11 +44,6 @@ def their_loss(model, tokenizer, data):
     result = model(ids, labels=labels)
     right = (result.logits[:, :-1].argmax(2) == labels[:, 1:]).sum() / (labels != -100).sum()
     return result.loss, right.item()
-
-
-def assert_same_weights(one, other, within=1e-5):
-    one, other = one.collect_weights(), other.collect_weights()
-    assert one.keys() == other.keys() and all(np.allclose(one[key], other[key], atol=within) for key in one)
 
 
 def logs(model):
@@ -118,12 +126,6 @@ def test_an_epoch_judged_by_its_loss_generates_nothing():
         "perplexity",
     }
     assert {"exact_match", "bleu"} < set(statistics["final_validation"]["answer"])
-
-
-class Stop(colonnade.Callback):
-    def on_train_batch_end(self, trainer, task, outputs, batch, batch_idx):
-        if trainer.global_step == 7:
-            raise DataError("stopped")
 
 
 def test_a_checkpoint_holds_only_the_adapter_and_resumes_exactly(tmp_path):

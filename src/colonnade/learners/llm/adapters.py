@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from colonnade import telemetry
-from colonnade.config.validation import check_keys, mapping, validated
+from colonnade.config.validation import Section, check_keys, mapping, validated
 from colonnade.errors import ConfigError, missing_extra, quote, suggest
 from colonnade.learners.llm.ludwig import renamed
 from colonnade.learners.llm.options import Eva, Loftq
@@ -31,7 +31,7 @@ MERGEABLE: dict[str, dict[str, str]] = {
     "ln_tuning": {},
 }
 VIRTUAL = ("prompt_tuning", "p_tuning", "prefix_tuning")  # They learn tokens that go before every prompt.
-TYPES = MERGEABLE | {kind: {} for kind in (*VIRTUAL, "adaption_prompt")}
+TYPES: dict[str, dict[str, str]] = MERGEABLE | {kind: {} for kind in (*VIRTUAL, "adaption_prompt")}
 # These need no target modules, or peft knows those of each architecture.
 OWN_TARGETS = ("ia3", "ln_tuning", "adaption_prompt", *VIRTUAL)
 DEFAULTS: dict[str, dict[str, Any]] = {
@@ -71,7 +71,7 @@ NOT_ADALORA = {
 # A start that changes the base's weights must do so alike on every load.
 CHANGING_STARTS = ("pissa", "olora", "loftq")
 STARTS = (True, False, "gaussian", "orthogonal", "eva", *CHANGING_STARTS)
-START_SECTIONS = {"eva_config": Eva, "loftq_config": Loftq}
+START_SECTIONS: dict[str, type[Section]] = {"eva_config": Eva, "loftq_config": Loftq}
 REASONS = {
     "boft": "peft compiles a CUDA extension for it, and without that changes its options. Use oft.",
     "corda": "corda changes the base's weights by the training rows, which a saved model doesn't hold. "

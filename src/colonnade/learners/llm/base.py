@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import os
 import warnings
 from collections.abc import Iterator, Mapping
@@ -48,6 +49,11 @@ def _fingerprint(folder: Path) -> str:
 def _without_kernels(section: dict[str, Any]) -> dict[str, Any]:
     """Drop keys such as attn_implementation, which can name code on the hub."""
     return {key: value for key, value in section.items() if "implementation" not in key}
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """Drop the warning that bitsandbytes gives at every 8-bit product, of a cast that it always makes."""
+    return "inputs will be cast" not in str(record.msg)
 
 
 class Pinned:
@@ -271,5 +277,6 @@ class Base(Pinned):
             telemetry.import_bitsandbytes()
         except Exception as error:
             raise self.refused(f"can't be quantized here: bitsandbytes fails with {error}.") from error
+        logging.getLogger("bitsandbytes.autograd._functions").addFilter(_is_news)
         device = torch.cuda.current_device() if torch.cuda.is_available() else "cpu"
         return {"quantization_config": library.BitsAndBytesConfig(**own), "device_map": {"": device}}

@@ -262,7 +262,7 @@ class LanguageModel(ModelType):
         logs = np.full((len(prompts), len(self.prompts.labels)), np.nan, np.float32)
         if self.matcher and self.generator:
             logs = self.matcher.logs([self.generator.text(own) for own in self.generator.write(prompts)])
-        if len(rows := np.flatnonzero(np.isnan(logs[:, 0]))):
+        if rows := np.flatnonzero(np.isnan(logs[:, 0])).tolist():
             logs[rows] = (
                 likelihoods(self.runner, [prompts[at] for at in rows], self.prompts.labels).cpu().numpy()
             )

@@ -71,6 +71,16 @@ def plain_options(kind: str, written: Mapping[str, Any], name: str) -> dict[str,
     return {key: value for key, value in options.items() if key in known}
 
 
+def peft_config(kind: str, options: Mapping[str, Any]) -> Any:
+    """Return peft's config for a trained adapter's options.
+
+    Of a learned prompt, peft saves the tokens and not the network that made them, so they are plain here.
+    """
+    if kind == "p_tuning":
+        kind, options = "prompt_tuning", {key: own for key, own in options.items() if "encoder" not in key}
+    return adapters.built(kind, {key: own for key, own in options.items() if key != "prefix_projection"})
+
+
 def read_options(name: str, adapter: Mapping[str, Any]) -> dict[str, Any]:
     """Return a trained adapter's options under peft's names. Those that the config gives must agree."""
     try:
@@ -106,5 +116,5 @@ def load_weights(name: str, tuner: Any, place: str) -> None:
         raise refused(name, f"can't be loaded into the base model. {reason}") from error
     # A saved model holds no frozen weights of the base, so it would lose those that came with the adapter.
     own = {key for key in weights if key.endswith(".base_layer.weight")} | (weights.keys() ^ wanted.keys())
-    for key in sorted(own | set(result.unexpected_keys)):
+    for key in sorted(own | (set(result.unexpected_keys) - {"prompt_embeddings"})):
         raise refused(name, f"doesn't fit the base model, as its weight {quote(key, 200)} shows.")

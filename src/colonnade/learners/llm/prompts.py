@@ -1,5 +1,6 @@
 """Rows as the tokens of their prompts, cut to leave room for the answer."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from functools import cached_property
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from colonnade.config.config import Config
-from colonnade.errors import ConfigError, quote, suggest
+from colonnade.errors import ConfigError, DataError, quote, suggest
 from colonnade.features.base import FeatureType
 from colonnade.features.layout import JOINT
 from colonnade.features.notes import Notes
@@ -30,6 +31,8 @@ ANSWER_SHARE = 0.75  # The most that is set aside for the answer, of what the fi
 MAX_TOKEN_LENGTH = 64  # In characters. It bounds how much of a huge cell is tokenized.
 MAX_LABELS = 2000
 START_ROWS = 512  # An adapter that starts from the training rows sees this many.
+
+Batches = Iterable[tuple[dict[str, Any], Any]]  # Cells by feature, and a mask of the rows that count.
 
 
 def arrange(config: Config) -> tuple[Sequence[FeatureType], list[FeatureType], "Prompts"]:
@@ -76,15 +79,35 @@ class Prompts:
             return [rejected]
         return []
 
-    def fit(self, batches: Iterable[tuple[dict[str, Any], Any]], group: Group) -> None:
-        """Keep a sample of the training rows, if examples are retrieved or the adapter starts from them."""
+    def fit(self, batches: Batches, group: Group) -> None:
+        """Keep a sample of the training rows, if examples are retrieved or the adapter starts from them.
+
+        For preference tuning, check that some row states a preference.
+        """
+        if self.extras:
+            batches = self._with_a_preference(batches, group)
         if self.retrieves or "eva_config" in (self.options["adapter"] or {}):
             most = retrieval.MAX_ROWS if self.retrieves else START_ROWS
             rows = retrieval.sample(self._answered_rows(batches), most, group)
             self.sample = rows[:START_ROWS]
             self.retriever = retrieval.Retriever(self.retrieves, rows) if self.retrieves else None
+        elif self.extras:
+            deque(batches, maxlen=0)
 
-    def _answered_rows(self, batches: Iterable[tuple[dict[str, Any], Any]]) -> Iterator[list[retrieval.Row]]:
+    def _with_a_preference(self, batches: Batches, group: Group) -> Batches:
+        """Pass the batches on, and raise at their end if no row had the trainer's column."""
+        [extra], found = self.extras, False
+        for cells, counts in batches:
+            if not found:
+                own = cells[extra.name]
+                known = ~extra.missing(own) if extra.stepwise else ~np.isnan(extra.truth(own, Notes(), True))
+                found = bool((counts & known).any())
+            yield cells, counts
+        if not group.any([found])[0]:
+            wanted = "" if extra.stepwise else " as true or false"
+            raise DataError(f"No training row has both an answer and {quote(extra.name)}{wanted}.")
+
+    def _answered_rows(self, batches: Batches) -> Iterator[list[retrieval.Row]]:
         output = self.output
         for cells, counts in batches:
             if isinstance(output, Answered):

@@ -43,7 +43,7 @@ def attach(model: Any, prompts: Prompts, architectures: dict[str, dict[str, Any]
     with _fitting() as peft:
         if SETTLED in architectures:
             options = pretrained_adapters.plain_options(kind, architectures[SETTLED], "the saved adapter")
-            tuner = peft.get_peft_model(model, adapters.built(kind, options))
+            tuner = peft.get_peft_model(model, pretrained_adapters.peft_config(kind, options))
         elif sources:
             tuner = _loaded(model, adapter, sources)
         else:
@@ -75,7 +75,7 @@ def _loaded(model: Any, adapter: Mapping[str, Any], sources: Sequence[str]) -> A
         for key in ("use_dora", "lora_bias") if len(sources) > 1 else ():
             if options.get(key):
                 raise pretrained_adapters.refused(name, f"has {key}, whose weights a merge would drop.")
-        config = adapters.built(adapter["type"], options)
+        config = pretrained_adapters.peft_config(adapter["type"], options)
         if tuner is None:
             tuner = adapters.library().get_peft_model(model, config, place)
         else:
