@@ -93,15 +93,16 @@ with tempfile.TemporaryDirectory() as folder:
         callbacks=[checkpoint, EarlyStopping("val_loss", patience=4), LearningRateMonitor()],
         enable_progress_bar=False,
     )
-    start = time.perf_counter()
+    model.configure_optimizers()  # torch imports its compiler with the first optimizer, which isn't timed.
+    start = time.process_time()
     trainer.fit(model, datamodule=data)
-    seconds = time.perf_counter() - start
+    seconds = time.process_time() - start
     best = Classifier.load_from_checkpoint(checkpoint.best_model_path)
     figures = {
         "epochs": trainer.current_epoch,
         "best": checkpoint.best_model_path.rpartition("/")[2],
         **trainer.test(best, datamodule=data, verbose=False)[0],
         "sum_of_weights": sum(each.abs().sum().item() for each in best.parameters()),
-        "fit_seconds": round(seconds, 2),
+        "fit_cpu_seconds": round(seconds, 2),
     }
 print(json.dumps(figures))

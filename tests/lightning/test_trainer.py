@@ -180,6 +180,45 @@ def test_hyperparameters_can_be_kept_from_the_loggers():
     assert [each.name for each in Path("logs/lightning_logs/version_0").iterdir()] == ["metrics.csv"]
 
 
+def test_early_stopping_can_check_epochs_where_it_would_check_each_validation():
+    def steps(**options):
+        stopping = EarlyStopping("val_loss", min_delta=9, patience=1, **options)
+        return fit(L, callbacks=[stopping], val_check_interval=2, max_epochs=5)[1].global_step
+
+    assert (steps(), steps(check_on_train_epoch_end=True)) == (4, 14)
+
+
+def test_the_learning_rate_can_be_recorded_at_each_step():
+    rates = LearningRateMonitor("step", log_weight_decay=True)
+    fit(L, logger=CSVLogger("logs", "", "a"), callbacks=[rates], log_every_n_steps=2, max_epochs=1)
+    rows = Path("logs/a/metrics.csv").read_text().split()
+    assert rows[0].startswith("epoch,lr-SGD,lr-SGD-weight_decay,step")
+    assert [row.split(",")[3] for row in rows if row.startswith(",0.05,0,")] == ["1", "3", "5"]
+
+
+def test_a_data_modules_transfer_hook_runs_and_loaders_can_share_a_name():
+    class Data(L.LightningDataModule):
+        def test_dataloader(self):
+            return [loader(8), loader(24)]
+
+        def on_before_batch_transfer(self, batch, dataloader_idx):
+            return batch[0] * 0 + dataloader_idx
+
+    def step(self, batch, batch_idx, dataloader_idx):
+        self.log("mean", self.all_gather(batch).mean(), add_dataloader_idx=False)
+
+    results = L.Trainer(**QUIET).test(changed(Classifier, test_step=step)(), Data(), verbose=False)
+    assert results[-1] == {"mean": 0.75}
+
+
+def test_freeze_and_unfreeze():
+    module = Classifier()
+    module.freeze()
+    assert not module.training and not any(each.requires_grad for each in module.parameters())
+    module.unfreeze()
+    assert module.training and all(each.requires_grad for each in module.parameters())
+
+
 def fit_with(**methods):
     return fit(L, changed(Classifier, **methods))
 
@@ -210,6 +249,7 @@ def fit_with(**methods):
         (lambda: fit(L, ckpt_path="best"), "no ModelCheckpoint has written"),
         (lambda: fit(L, data=[[loader(), loader()]]), "Training takes one loader"),
         (lambda: fit(L, adversaries(L), gradient_clip_val=1), "would do nothing"),
+        (lambda: fit(L, lambda: torch.compile(Classifier(), backend="eager")), "compile the network within"),
         (lambda: fit(L, colonnade.Task), "takes a colonnade.lightning.LightningModule"),
         (lambda: colonnade.Trainer(max_epochs=1).fit(Classifier(), loader()), "colonnade.lightning.Trainer"),
         (lambda: fit_with(configure_model=print), "Build the layers in __init__"),
@@ -226,7 +266,6 @@ def test_what_is_refused_is_named_with_its_reason(mistake, message):
 
 @pytest.mark.slow
 def test_two_devices_train_as_one_does_on_batches_of_twice_the_size():
-    # These are made here, so that they are sent to the other process whole.
     class Plain(classifier(L)):
         def __init__(self):
             super().__init__()

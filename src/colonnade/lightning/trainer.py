@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -30,15 +29,16 @@ from colonnade.lightning.evaluating import HookedEvaluation
 from colonnade.lightning.fitting import HookedFit, with_latest_checkpoints
 from colonnade.lightning.hyperparameters import warn_of_left_out
 from colonnade.lightning.loaders import listed, loaders_for
-from colonnade.lightning.logged import LoggingStage, Route
-from colonnade.lightning.loggers import CSVLogger, Logger, TensorBoardLogger
+from colonnade.lightning.logged import LoggingStage
+from colonnade.lightning.loggers import Logger
 from colonnade.lightning.module import LightningModule
+from colonnade.lightning.reporting import Reporting
 from colonnade.system.atomic import StrPath
 
 log = logging.getLogger("colonnade")
 
 
-class Trainer(engine.Trainer):
+class Trainer(Reporting, engine.Trainer):
     """Fits, validates, tests and predicts with a `LightningModule`.
 
     Args:
@@ -68,8 +68,6 @@ class Trainer(engine.Trainer):
         enable_autolog_hparams: Whether the loggers get the saved hyperparameters.
         others: Lightning's other arguments are refused, unless they have their default values.
     """
-
-    callback_metrics: dict[str, Any]  # Tensors, since scripts call `.item()` on them.
 
     def __init__(
         self,
@@ -189,18 +187,6 @@ class Trainer(engine.Trainer):
         self.checkpoint_epoch: int | None = None  # The epoch, from 0, that a checkpoint written now is of.
         self._part: str | None = None
         self._last_loop: dict[str, Any] | None = None  # Where the last fit ended, for `save_checkpoint`.
-
-    def _loggers_of(self, given: Any) -> list[Logger]:
-        if given is None or given is True:
-            kind = TensorBoardLogger if find_spec("tensorboard") else CSVLogger
-            given = kind(self.default_root_dir)
-        loggers = [] if given is False else list(given) if isinstance(given, Sequence) else [given]
-        for each in loggers:
-            if not isinstance(each, Logger):
-                raise ConfigError(
-                    f"Trainer: logger is {quote(each)}. Import it from colonnade.lightning.loggers."
-                )
-        return loggers
 
     def _check_hooks(self, owner: Task | engine_callbacks.Callback) -> None:
         refusals.check_hooks(owner, LightningModule if isinstance(owner, Task) else Callback)
@@ -322,6 +308,11 @@ class Trainer(engine.Trainer):
         self.runtime.group.first(partial(write_state, checkpoint, path))
 
     def _checked(self, model: Any) -> LightningModule:
+        if hasattr(model, "_orig_mod"):
+            raise TrainingError(
+                "The Trainer calls a module's steps, which torch.compile(module) doesn't cover. Give the "
+                "module itself, and compile the network within it, as with self.net.compile()."
+            )
         if not isinstance(model, LightningModule):
             raise TrainingError(
                 f"This Trainer takes a colonnade.lightning.LightningModule, and {type(model).__name__} "
@@ -537,46 +528,6 @@ class Trainer(engine.Trainer):
         finally:
             self._part = before
 
-    def report(self, values: Mapping[str, float], routes: Mapping[str, Route]) -> dict[str, float]:
-        """Show logged values to the callbacks and the bar, and return those that are for the loggers."""
-        for name, value in values.items():
-            route = routes[name]
-            self.callback_metrics[name] = self.callback_metrics[route.plain_name] = torch.tensor(value)
-            if route.prog_bar:
-                self.progress_bar_metrics[name] = value
-            if route.logger:
-                self.logged_metrics[name] = self.callback_metrics[name]
-        return {name: value for name, value in values.items() if routes[name].logger}
-
-    def record(self, values: Mapping[str, float], step: int, with_epoch: bool = True) -> None:
-        """Give values to the loggers. One that is named "step" takes the place of `step`."""
-        if not values or self.sanity_checking:
-            return
-        values = {**({"epoch": self.current_epoch} if with_epoch else {}), **values}
-        step = int(values.pop("step", step))
-        for each in self.loggers:
-            if each.writes:
-                each.log_metrics(values, step)
-
-    def _record_hyperparameters(self) -> None:
-        owners = (self.datamodule, self.lightning_module)
-        logging_ones = [each for each in owners if getattr(each, "_logs_hparams", False)]
-        values = {name: value for each in logging_ones for name, value in each.hparams_initial.items()}
-        for each in self.loggers:
-            if each.writes and self._logs_hparams and logging_ones:
-                each.log_hyperparams(values)
-
-    def save_loggers(self) -> None:
-        """Have the loggers write what they hold."""
-        for each in self.loggers:
-            if each.writes:
-                each.save()
-
-    def _finalize(self, status: str) -> None:
-        for each in self.loggers:
-            if each.writes:
-                each.finalize(status)
-
     def callbacks_by_key(self) -> dict[str, Any]:
         """Return the callbacks by the names under which a checkpoint keeps their states."""
         found: dict[str, Any] = {}
@@ -591,16 +542,6 @@ class Trainer(engine.Trainer):
     def model(self) -> Any:
         """The module of the current or last call."""
         return self.lightning_module
-
-    @property
-    def logger(self) -> Logger | None:
-        """The first logger."""
-        return self.loggers[0] if self.loggers else None
-
-    @property
-    def log_dir(self) -> str:
-        """The first logger's folder, or else `default_root_dir`."""
-        return getattr(self.logger, "log_dir", None) or self.default_root_dir
 
     @property
     def checkpoint_callbacks(self) -> list[ModelCheckpoint]:
