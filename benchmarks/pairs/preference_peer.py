@@ -2,8 +2,8 @@
 
     python benchmarks/pairs/preference_peer.py
 
-Run it in an environment that has TRL. `tests/learners/llm/test_preference.py` trains the same model on the
-same rows with Colonnade, and holds the figures that this prints.
+Run it in an environment that has TRL. preference_ours.py is the same on Colonnade, and
+`tests/learners/llm/test_preference.py` holds the figures that this prints.
 """
 
 import json

@@ -224,6 +224,15 @@ def test_eva_deals_out_the_ranks_by_the_training_rows():
     assert all(np.allclose(each @ each.T, np.eye(len(each)), atol=1e-3) for each in found)
 
 
+@pytest.mark.parametrize("kind", ["llama", "gpt2"])
+def test_corda_starts_as_the_base_with_a_part_that_depends_on_the_rows(kind):
+    settings = {"adapter": LORA | {"init_lora_weights": "corda"}, "trainer": SGD | {"learning_rate": 1e-9}}
+    one, other = (trained(rows(24, seed), base_model=base(kind), **settings) for seed in (0, 1))
+    assert our_loss(one) == pytest.approx(our_loss(trained(base_model=base(kind))), rel=1e-4)
+    one, other = one.collect_weights(), other.collect_weights()
+    assert not any(np.allclose(one[key], other[key], atol=1e-3) for key in one if "lora_" in key)
+
+
 def test_lora_plus_gives_b_a_higher_rate():
     settings = {"trainer": SGD | {"batch_size": 12}, "preprocessing": ALL_TRAIN}
     usual, faster = (

@@ -159,6 +159,7 @@ ADAPTERS = [
     LORA | {"init_lora_weights": "pissa"},
     LORA | {"init_lora_weights": "loftq"},
     LORA | {"init_lora_weights": "eva"},
+    LORA | {"init_lora_weights": "corda"},
 ]
 
 

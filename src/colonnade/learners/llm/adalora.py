@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 
 from colonnade.errors import ConfigError
-from colonnade.learners.llm.adapters import UNKNOWN_STEPS
-from colonnade.learners.llm.tuner import NAME
+from colonnade.learners.llm.adapters import NAME, UNKNOWN_STEPS
 
 AVERAGES = ("ipt", "exp_avg_ipt", "exp_avg_unc")  # What peft's allocator knows of each weight's importance.
 

@@ -68,15 +68,14 @@ NOT_ADALORA = {
     "use_rslora",
     "init_lora_weights",
 }  # It would ignore them.
-# A start that changes the base's weights must do so alike on every load.
-CHANGING_STARTS = ("pissa", "olora", "loftq")
-STARTS = (True, False, "gaussian", "orthogonal", "eva", *CHANGING_STARTS)
+CHANGING_STARTS = ("pissa", "olora", "loftq")  # They change the base's weights, and alike on every load.
+ROW_STARTS = ("eva", "corda")  # They read training rows.
+STARTS = (True, False, "gaussian", "orthogonal", *CHANGING_STARTS, *ROW_STARTS)
 START_SECTIONS: dict[str, type[Section]] = {"eva_config": Eva, "loftq_config": Loftq}
-REASONS = {
-    "boft": "peft compiles a CUDA extension for it, and without that changes its options. Use oft.",
-    "corda": "corda changes the base's weights by the training rows, which a saved model doesn't hold. "
-    "Use pissa or eva.",
-}
+# By the number of bits, the types for which peft has no layer over quantized weights.
+UNQUANTIZED = {4: ("hra", "loha", "lokr", "tinylora"), 8: ("hra", "tinylora")}
+NO_BOFT = "peft compiles a CUDA extension for it, and without that changes its options. Use oft."
+NAME = "default"  # peft's name for a model's only adapter, which is part of its weights' names.
 UNKNOWN_STEPS = 10**9  # AdaLoRA's `total_step`, until the run's length is known.
 
 
@@ -108,7 +107,7 @@ def resolve(given: Mapping[str, Any] | str | None) -> dict[str, Any] | None:
     own: dict[str, Any]
     own = {"type": given} if isinstance(given, str) else {k: v for k, v in given.items() if v is not None}
     if (kind := own["type"]) not in TYPES:
-        reason = REASONS["boft"] if kind == "boft" else suggest(kind, TYPES)
+        reason = NO_BOFT if kind == "boft" else suggest(kind, TYPES)
         raise ConfigError(f"adapter.type: {quote(kind)} is not supported. {reason}")
     names = {theirs: ours for ours, theirs in TYPES[kind].items()}
     own = renamed(own, names | {"bias_type": "bias"}, "adapter")
@@ -146,8 +145,10 @@ def _resolve_start(own: dict[str, Any]) -> None:
     if own.get("init_lora_weights") == "default":
         own["init_lora_weights"] = True
     if (start := own.get("init_lora_weights", True)) not in STARTS:
-        choices = "should be default, gaussian, orthogonal, eva, pissa, olora or loftq."
-        raise ConfigError(f"adapter.init_lora_weights: {REASONS['corda'] if start == 'corda' else choices}")
+        raise ConfigError(
+            "adapter.init_lora_weights: should be default, gaussian, orthogonal, pissa, olora, loftq, "
+            "eva or corda."
+        )
     for key, schema in START_SECTIONS.items():
         path, name = f"adapter.{key}", key.removesuffix("_config")
         if start == name:

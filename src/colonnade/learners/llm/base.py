@@ -30,6 +30,11 @@ OWN_FILES = (
     "chat_template.jinja",
 )
 SAMPLED_BLOCKS, BLOCK_BYTES = 256, 4096
+# By logger, warnings that change no result: a cast that every 8-bit product makes, and kernels for GPUs.
+NO_NEWS = {
+    "bitsandbytes.autograd._functions": "inputs will be cast",
+    "transformers.integrations.hub_kernels": "is falling back to its reference PyTorch implementation",
+}
 
 
 def _fingerprint(folder: Path) -> str:
@@ -52,8 +57,7 @@ def _without_kernels(section: dict[str, Any]) -> dict[str, Any]:
 
 
 def _is_news(record: logging.LogRecord) -> bool:
-    """Drop the warning that bitsandbytes gives at every 8-bit product, of a cast that it always makes."""
-    return "inputs will be cast" not in str(record.msg)
+    return NO_NEWS[record.name] not in str(record.msg)
 
 
 class Pinned:
@@ -247,6 +251,8 @@ class Base(Pinned):
 
         For a saved model that holds all its weights, they are random until the caller loads them.
         """
+        for name in NO_NEWS:
+            logging.getLogger(name).addFilter(_is_news)
         config, dtype = self.config, getattr(torch, self.options["dtype"])
         with self._place() as (place, settings), self._reading("causal language model") as library:
             kind = library.AutoModelForCausalLM
@@ -277,6 +283,5 @@ class Base(Pinned):
             telemetry.import_bitsandbytes()
         except Exception as error:
             raise self.refused(f"can't be quantized here: bitsandbytes fails with {error}.") from error
-        logging.getLogger("bitsandbytes.autograd._functions").addFilter(_is_news)
         device = torch.cuda.current_device() if torch.cuda.is_available() else "cpu"
         return {"quantization_config": library.BitsAndBytesConfig(**own), "device_map": {"": device}}

@@ -17,7 +17,7 @@ from torch import Tensor
 from colonnade.config.config import Config
 from colonnade.errors import ConfigError, quote
 from colonnade.features.layout import JOINT, Layout
-from colonnade.learners.llm import adalora, sections, tuner
+from colonnade.learners.llm import adalora, sections, starts, tuner
 from colonnade.learners.llm.adapters import merges_into_base
 from colonnade.learners.llm.features import Response
 from colonnade.learners.llm.forward import Rows, Runner
@@ -154,8 +154,9 @@ class LanguageModel(ModelType):
         own = self.state_dict()
         for name in own.keys() ^ state.keys() or [key for key in own if own[key].shape != state[key].shape]:
             raise RuntimeError(f"its weight {name} doesn't fit the base model")
-        for name, tensor in own.items():
-            tensor.copy_(state[name])
+        with starts.without_starts(self.model):
+            for name, tensor in own.items():
+                tensor.copy_(state[name])
 
     @classmethod
     def _needs_validation(cls, config: Config) -> bool:

@@ -62,7 +62,7 @@ def plain_options(kind: str, written: Mapping[str, Any], name: str) -> dict[str,
         is_refused = key in adapters.REFUSED or key.endswith("_config") or key not in known
         if value and is_refused and key not in HARMLESS:
             raise refused(name, f"has the option {quote(key)}, which is not supported.")
-    if (start := options.get("init_lora_weights", True)) not in adapters.STARTS:
+    if (start := options.get("init_lora_weights", True)) not in adapters.STARTS or start == "corda":
         raise refused(name, f"began as {quote(start)}, whose change to the base's weights can't be repeated.")
     if start == "eva":  # The ranks that it chose are among the options.
         options["init_lora_weights"] = True

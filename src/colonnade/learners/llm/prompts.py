@@ -86,7 +86,7 @@ class Prompts:
         """
         if self.extras:
             batches = self._with_a_preference(batches, group)
-        if self.retrieves or "eva_config" in (self.options["adapter"] or {}):
+        if self.retrieves or (self.options["adapter"] or {}).get("init_lora_weights") in adapters.ROW_STARTS:
             most = retrieval.MAX_ROWS if self.retrieves else START_ROWS
             rows = retrieval.sample(self._answered_rows(batches), most, group)
             self.sample = rows[:START_ROWS]

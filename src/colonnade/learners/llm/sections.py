@@ -120,8 +120,15 @@ def _check_adapter(options: Mapping[str, Any], trainer: LlmTrainerConfig) -> Non
             "adapter.postprocessor: quantized weights would round the adapter away. Remove it, and merge "
             "with `export --format transformers`, which takes the unquantized ones."
         )
-    if options["quantization"] and "loftq_config" in adapter:
-        raise ConfigError("quantization: init_lora_weights: loftq rounds the weights itself. Remove one.")
+    if options["quantization"] and (start := adapter.get("init_lora_weights")) in ("loftq", "corda"):
+        raise ConfigError(
+            f"quantization: init_lora_weights {start} needs the unquantized weights. Remove one."
+        )
+    if (
+        options["quantization"]
+        and adapter.get("type") in adapters.UNQUANTIZED[options["quantization"]["bits"]]
+    ):
+        raise ConfigError(f"quantization: the adapter {adapter['type']} needs unquantized weights. Use lora.")
     if adapter.get("type") in adapters.VIRTUAL and options["generation"]["num_beams"] > 1:
         raise ConfigError("generation.num_beams: beams can't follow a learned prompt. Remove the key.")
     if adapter.get("type") == "prefix_tuning" and trainer.enable_gradient_checkpointing:

@@ -9,13 +9,12 @@ from typing import Any
 import torch
 
 from colonnade.errors import ConfigError
-from colonnade.learners.llm import adapters, pretrained_adapters
+from colonnade.learners.llm import adapters, pretrained_adapters, starts
+from colonnade.learners.llm.adapters import NAME
 from colonnade.learners.llm.options import Merge
 from colonnade.learners.llm.prompts import Prompts
 
-NAME = "default"  # peft's name for a model's only adapter, which is part of its weights' names.
 SETTLED = "adapter"  # Its key among a layout's architectures.
-EVA_BATCH_ROWS = 16
 
 
 @contextmanager
@@ -23,9 +22,9 @@ def _fitting() -> Iterator[Any]:
     try:
         with warnings.catch_warnings(action="ignore"):
             yield adapters.library()
-    except ConfigError:
+    except (ConfigError, torch.OutOfMemoryError):
         raise
-    except (ValueError, TypeError, NotImplementedError) as error:
+    except (ValueError, TypeError, RuntimeError) as error:
         reason = " ".join(str(error).split())[:300]
         raise ConfigError(f"adapter: it doesn't fit the model. {reason}") from error
 
@@ -37,22 +36,26 @@ def attach(model: Any, prompts: Prompts, architectures: dict[str, dict[str, Any]
     already, the caller has the weights too, and neither other adapters nor rows are read.
     """
     adapter = prompts.options["adapter"]
-    kind, sources, from_rows = adapter["type"], adapters.sources(adapter), "eva_config" in adapter
+    kind, sources, start = adapter["type"], adapters.sources(adapter), adapter.get("init_lora_weights")
     ends = model.get_input_embeddings(), model.get_output_embeddings()
     are_tied = ends[0].weight is ends[1].weight
     with _fitting() as peft:
         if SETTLED in architectures:
             options = pretrained_adapters.plain_options(kind, architectures[SETTLED], "the saved adapter")
             tuner = peft.get_peft_model(model, pretrained_adapters.peft_config(kind, options))
+            if start == "corda":
+                starts.keep_starts(model)
         elif sources:
             tuner = _loaded(model, adapter, sources)
+        elif start == "corda":
+            tuner = starts.by_corda(model, adapters.peft_config(adapter), prompts)
         else:
             tuner = peft.get_peft_model(model, adapters.peft_config(adapter))
-            if from_rows:
-                _start_from_rows(tuner, prompts)
+            if start == "eva":
+                starts.by_eva(tuner, prompts)
             if text := adapter.get("prompt_tuning_init_text"):
-                _start_from_text(tuner, ends[0], prompts.tokens.marked(text))
-    if (sources or from_rows) and SETTLED not in architectures:
+                starts.from_text(tuner, ends[0], prompts.tokens.marked(text))
+    if (sources or start in adapters.ROW_STARTS) and SETTLED not in architectures:
         architectures[SETTLED] = json.loads(json.dumps(tuner.peft_config[NAME].to_dict(), default=sorted))
     is_adapted = ends != (model.get_input_embeddings(), model.get_output_embeddings())
     if are_tied and is_adapted and adapters.merges_into_base(adapter):
@@ -94,36 +97,3 @@ def _merge(tuner: Any, places: list[str], merge: Merge) -> None:
     tuner.set_adapter(NAME)
     for place in places:
         tuner.delete_adapter(place)
-
-
-def _start_from_text(tuner: Any, embeddings: Any, ids: list[int]) -> None:
-    """Start the virtual tokens as those of a text, which is repeated or cut to their number."""
-    weight = tuner.prompt_encoder[NAME].embedding.weight
-    with torch.no_grad():
-        weight.copy_(embeddings(torch.tensor((ids * len(weight))[: len(weight)], device=weight.device)))
-
-
-def _start_from_rows(tuner: Any, prompts: Prompts) -> None:
-    """Run peft's EVA, which turns each layer's adapter to the directions in which its inputs vary most."""
-    rows, batches = prompts.sampled_pairs(), []
-    # Its decomposition needs more tokens in a batch than the highest rank, so a small table is repeated.
-    count = max(len(rows) // EVA_BATCH_ROWS, 1)
-    config = tuner.peft_config[NAME]
-    for own in (rows[start::count] for start in range(count)):
-        own *= int(config.r * config.eva_config.rho) // sum(len(answer) for _, answer in own) + 1
-        width, skipped = (
-            max(len(prompt + answer) for prompt, answer in own),
-            config.eva_config.label_mask_value,
-        )
-        ids = torch.tensor([(prompt + answer + [-1] * width)[:width] for prompt, answer in own])
-        starts = torch.tensor([[len(prompt)] for prompt, _ in own])
-        labels = ids.masked_fill((ids < 0) | (torch.arange(width) < starts), skipped)
-        batches.append({"input_ids": ids.clamp(min=0), "attention_mask": (ids >= 0).long(), "labels": labels})
-
-    def read(model: Any, batch: dict[str, Any]) -> None:
-        model(input_ids=batch["input_ids"], attention_mask=batch["attention_mask"], use_cache=False)
-
-    adapters.library().initialize_lora_eva_weights(
-        tuner, batches, forward_fn=read, gather_distributed_inputs=False, show_progress_bar=False
-    )
-    tuner.eval()
