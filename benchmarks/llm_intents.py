@@ -1,6 +1,6 @@
-"""Zero-shot, few-shot and fine-tuned accuracy on 10 intents of Banking77.
+"""Zero-shot, few-shot, retrieving and fine-tuned accuracy on 10 intents of Banking77.
 
-    python benchmarks/llm_intents.py FOLDER [--rows 20] [--test_rows 20]
+    python benchmarks/llm_intents.py FOLDER [--rows 20] [--test_rows 20] [--only retrieval]
 
 FOLDER has train.csv and test.csv, with the columns text and category. The intents are every eighth in
 alphabetical order. Rows are drawn with a fixed seed, and no setting was chosen on the test rows.
@@ -36,6 +36,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=20, help="Of each intent, to fine-tune on.")
     parser.add_argument("--test_rows", type=int, default=20, help="Of each intent. There are 40.")
     parser.add_argument("--threads", type=int)
+    parser.add_argument("--only", default="", help="Run only the ways whose names start with this.")
     given = parser.parse_args()
     training, testing = (by_intent(given.folder / name) for name in ("train.csv", "test.csv"))
     intents = sorted(training, key=str.lower)[::8]
@@ -56,10 +57,19 @@ def main() -> None:
             "prompt": {"task": TASK, "template": "Message: {text}\nTopic:", "examples": examples},
             "trainer": {"eval_batch_size": 32},
         },
+        "retrieval, 5 examples": {
+            "prompt": {
+                "task": TASK,
+                "template": "Message: {text}\nTopic:",
+                "retrieval": {"type": "semantic", "k": 5},
+            },
+        },
         f"LoRA, {len(train)} rows": {"adapter": "lora", "trainer": {"epochs": 2, "learning_rate": 1e-3}},
     }
     print(f"{len(test)} test rows of {', '.join(intents)}")
     for name, sections in ways.items():
+        if not name.startswith(given.only):
+            continue
         start, model = (
             time.process_time(),
             colonnade.Model(config | sections, threads=given.threads, progress=False),

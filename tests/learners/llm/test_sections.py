@@ -182,6 +182,7 @@ CLASHES = [
     ),
     ({"adapter": "tinylora", "quantization": {}}, "the adapter tinylora needs unquantized weights"),
     ({"adapter": "p_tuning", "generation": {"num_beams": 2}}, "beams can't follow a learned prompt"),
+    ({"is_multimodal": True}, "is_multimodal: a prompt is text"),
     ({"adapter": "boft"}, "adapter.type: 'boft' is not supported. peft compiles"),
     ({"adapter": {"init_lora_weights": "pissa_niter_4"}}, "adapter.init_lora_weights: should be"),
     ({"adapter": {"eva_config": {"rho": 2}}}, "adapter.eva_config is for init_lora_weights: eva"),

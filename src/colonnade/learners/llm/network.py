@@ -68,6 +68,7 @@ class LanguageModel(ModelType):
         model_parameters: ModelParameters | None = None,
         dtype: Literal["float32", "bfloat16"] = "float32",
         trust_remote_code: bool = False,
+        is_multimodal: Annotated[bool, Field(description="Refused if true: a prompt is text.")] = False,
     ) -> None:
         super().__init__(config, layout)
         assert isinstance(layout.joint, Prompts)

@@ -38,6 +38,8 @@ def resolve(raw: Mapping[str, Any], options: dict[str, Any]) -> Config:
     """
     if options["adapter"] and options["adapters"]:
         raise ConfigError("adapters: give this section or adapter, not both.")
+    if options["is_multimodal"]:
+        raise ConfigError("is_multimodal: a prompt is text. For images, use an image input without an LLM.")
     named = options["adapters"]
     options = options | {
         "base_model": ludwig.full_name(options["base_model"]),
