@@ -217,6 +217,14 @@ def test_adalora_prunes_to_its_budget_and_resumes_exactly(tmp_path):
     assert_same_weights(whole, trained(train={"output_directory": tmp_path, "resume": True}, **settings), 0)
 
 
+def test_adalora_prunes_in_a_run_of_one_step():
+    model = trained(DATA, adapter="adalora", trainer=SGD | {"batch_size": 12}, preprocessing=ALL_TRAIN)
+    assert (
+        np.mean([np.count_nonzero(own) for key, own in model.collect_weights().items() if "lora_E" in key])
+        == 8
+    )
+
+
 def test_eva_deals_out_the_ranks_by_the_training_rows():
     model = trained(adapter=LORA | {"init_lora_weights": "eva"}, trainer=SGD | {"learning_rate": 1e-9})
     found = [each for name, each in model.collect_weights().items() if "lora_A" in name]

@@ -44,6 +44,8 @@ class RankPruner(torch.optim.Optimizer):
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
         self.steps += 1
         allocator = self.model.rankallocator
+        if self.steps == 1 == self.config.total_step - self.config.tfinal:
+            allocator.update_ipt(self.model.model)  # peft's last pruning counts on a step before it.
         if allocator.init_bgt > allocator.target_bgt:
             self.model.update_and_allocate(self.steps)
 
