@@ -18,7 +18,18 @@ from colonnade.config import features, preprocessing, resolve, trainer
 from colonnade.registry import BUILT_IN, components
 
 LISTED = Path(__file__).with_name("public.txt")
-PACKAGES = ("", ".export", ".sklearn", ".spark", ".testing", ".tracking", ".tune")
+PACKAGES = (
+    "",
+    ".export",
+    ".lightning",
+    ".lightning.callbacks",
+    ".lightning.loggers",
+    ".sklearn",
+    ".spark",
+    ".testing",
+    ".tracking",
+    ".tune",
+)
 
 
 def arguments(function):

@@ -52,3 +52,10 @@ def test_an_outlier_that_training_leaves_out_still_gets_an_answer(notices):
     model = fitted({"x": [*X[:-3], 83.1, 85.2, 87.3], "y": X}, outlier_strategy="drop_row")
     assert any("outlier" in each for each in notices())
     assert np.isfinite(column(model.predict({"x": [85, 0.5]}), "y_predictions")).tolist() == [True, True]
+
+
+def test_a_column_whose_later_values_are_the_target_is_never_filled():
+    inputs = {"x": {"type": "number", "preprocessing": {"missing_value_strategy": "bfill"}}}
+    outputs = {"next": {"column": "x", "type": "timeseries", "preprocessing": {"horizon": 1}}}
+    with pytest.raises(colonnade.ConfigError, match="would make up true answers"):
+        trained({"x": X}, inputs, outputs)

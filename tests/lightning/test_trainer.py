@@ -283,3 +283,22 @@ def test_two_devices_train_as_one_does_on_batches_of_twice_the_size():
     (one, *alone), (two, *shared) = run(1), run(2)
     assert_same_weights(two, one, 1e-6)
     torch.testing.assert_close(shared, alone)
+
+
+def test_clipping_passes_over_weights_that_no_optimizer_holds():
+    class Head(L.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.head, self.body = torch.nn.Parameter(torch.zeros(())), torch.nn.Parameter(torch.zeros(()))
+
+        def training_step(self, batch, batch_idx):
+            return self.head + 100 * self.body
+
+        def configure_optimizers(self):
+            return torch.optim.SGD([self.head], lr=1)
+
+    trainer = L.Trainer(max_steps=1, gradient_clip_val=0.1, **QUIET)
+    trainer.fit(module := Head(), loader())
+    assert module.head.item() == pytest.approx(-0.1, abs=1e-5)
+    with pytest.raises(AttributeError, match="max_steps"):
+        trainer.max_steps = 2

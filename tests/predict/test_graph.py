@@ -74,6 +74,7 @@ CONFIGS = {
 LOSS_OUTPUTS = {
     "mean_squared_error": {"spend": {"type": "number"}},
     "mean_absolute_error": {"place": {"type": "vector"}},
+    "mean_absolute_percentage_error": {"spend": {"type": "number"}},
     "huber": {"spend": {"type": "number"}},
     **{name: {"spend": {"type": "number"}} for name in ("poisson", "tweedie", "gamma")},
     "quantile": {"spend": {"type": "number"}},

@@ -40,9 +40,13 @@ def resolve_learners(raw: Mapping[str, Any], config: Config) -> list[dict[str, A
         learners.append(section)
     if obstacle and learners != [{"type": NETWORK}]:
         raise ConfigError(
-            f"learners: only the network can learn this model, since {obstacle}. Remove the key."
+            f"learners: only the network can learn this model, since {obstacle}. Remove the key, "
+            "and any model_type: gbm."
         )
-    return _obeying(learners, config, obstacle)
+    learners = _obeying(learners, config, obstacle)
+    if config.trainer.compression and {"type": NETWORK} not in learners:
+        raise ConfigError("trainer.compression is for the network, and this model has none. Remove the key.")
+    return learners
 
 
 def _obeying(learners: list[dict[str, Any]], config: Config, obstacle: str | None) -> list[dict[str, Any]]:
@@ -64,7 +68,12 @@ def _describes_a_network(raw: Mapping[str, Any]) -> bool:
         *raw["output_features"],
         *mapping(raw.get("defaults"), "defaults").values(),
     ]
-    return bool(raw.get("combiner")) or any((own or {}).get(key) for own in sections for key in NETWORK_KEYS)
+    is_compressed = mapping(raw.get("trainer"), "trainer").get("compression") not in (None, "none")
+    return (
+        is_compressed
+        or bool(raw.get("combiner"))
+        or any((own or {}).get(key) for own in sections for key in NETWORK_KEYS)
+    )
 
 
 def blend_obstacle(config: Config) -> str | None:

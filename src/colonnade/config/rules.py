@@ -115,6 +115,11 @@ def check_filling(config: Config) -> None:
     """Refuse a way to fill cells that would make up true answers, or break another part of the config."""
     fills = {each.column: own for each in config.input_features if (own := each.neighbour_fill)}
     for index, output in enumerate(config.output_features):
+        if output.column in fills:
+            raise ConfigError(
+                f"output_features[{index}].column: an input fills {quote(output.column)} by "
+                f"{fills[output.column]}, which would make up true answers. Give that input another strategy."
+            )
         if output.neighbour_fill:
             raise ConfigError(
                 f"output_features[{index}].preprocessing.missing_value_strategy: {output.neighbour_fill} "
@@ -127,10 +132,10 @@ def check_filling(config: Config) -> None:
                 f"{path}.missing_value_strategy: another input fills the column {quote(each.column)} by "
                 f"{fills[each.column]}. Give both the same strategy."
             )
-        if each.neighbour_fill and config.preprocessing.series_column:
+        if each.neighbour_fill and (config.preprocessing.series_column or config.preprocessing.time):
             raise ConfigError(
-                f"{path}.missing_value_strategy: {each.neighbour_fill} would carry values from one series "
-                "into another. Choose another strategy."
+                f"{path}.missing_value_strategy: {each.neighbour_fill} follows the table's order, so it could "
+                "carry values between series, or back in time. Choose another strategy."
             )
         if each.monotonic and each.preprocessing.get("outlier_strategy"):
             raise ConfigError(

@@ -26,6 +26,18 @@ class DivergedError(TrainingError):
     """The loss or the weights are not finite. Resuming would end the same way."""
 
 
+def gradient_values(weights: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    """Return the weights' gradients as dense tensors that can be changed in place."""
+    values = []
+    for weight in weights:
+        if weight.grad is not None and weight.grad.is_sparse:
+            weight.grad = weight.grad.coalesce()
+            values.append(weight.grad.values())
+        elif weight.grad is not None:
+            values.append(weight.grad)
+    return values
+
+
 class Stepper:
     """Takes a task's optimizer steps. All its optimizers step together, on one loss."""
 
@@ -113,7 +125,7 @@ class Stepper:
             raise failure
         if not total_weight:
             return None, outputs
-        if not whole and (gradients := self._gradient_values()):
+        if not whole and (gradients := gradient_values(self.weights)):
             torch._foreach_div_(gradients, total_weight)
         return total / total_weight + self._finish_gradients(), outputs
 
@@ -127,9 +139,12 @@ class Stepper:
     def _finish_gradients(self) -> float:
         """Add the penalty's gradients, clip the sum, and return the penalty."""
         penalty = self._penalise() if (self.settings.l1 or self.settings.l2) and self.dense else 0.0
-        if self.clips and (gradients := self._gradient_values()):
+        if self.clips and (gradients := gradient_values(self._clipped())):
             self._clip(gradients)
         return penalty
+
+    def _clipped(self) -> list[torch.Tensor]:
+        return self.weights
 
     def _run(self, batch: Any, index: int) -> Any:
         self.stage.rows = count_rows(batch) or 1
@@ -165,17 +180,6 @@ class Stepper:
         else:
             return loss, share
         raise TrainingError(f"{type(self.task).__name__}.training_step {problem}")
-
-    def _gradient_values(self) -> list[torch.Tensor]:
-        """Return the gradients as dense tensors that can be changed in place."""
-        values = []
-        for weight in self.weights:
-            if weight.grad is not None and weight.grad.is_sparse:
-                weight.grad = weight.grad.coalesce()
-                values.append(weight.grad.values())
-            elif weight.grad is not None:
-                values.append(weight.grad)
-        return values
 
     def _penalise(self) -> float:
         terms = ((self.settings.l1, torch.abs), (self.settings.l2, torch.square))

@@ -40,7 +40,7 @@ def check_fit(source: Source, names: Sequence[str], columns: Sequence[Column]) -
     `names` are the table's columns to read. Each column's `position` is a place among them.
     """
     judged = [column for column in columns if _is_judged(column)]
-    rows = max(min(SAMPLE_ROWS, 100_000 // len(names)), 100)
+    rows = max(min(SAMPLE_ROWS, 100_000 // max(len(names), 1)), 100)
     head = next(source.batches(names, rows=rows), None) if judged else None
     suspects = [each for each in judged if head and _fault(each, head.data[each.position], head.rows)]
     if not suspects:

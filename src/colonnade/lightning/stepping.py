@@ -13,7 +13,7 @@ from colonnade.engine.distributed.replicas import add_gradients
 from colonnade.engine.distributed.shares import Filler
 from colonnade.engine.logs import Log
 from colonnade.engine.schedules import Schedule, optimizers_of
-from colonnade.engine.stepper import Stepper
+from colonnade.engine.stepper import Stepper, gradient_values
 from colonnade.errors import ConfigError, TrainingError, quote, suggest
 from colonnade.lightning.logged import LoggingStage
 from colonnade.lightning.module import LightningModule
@@ -149,6 +149,12 @@ class HookedStepper(Stepper):
             self.trainer.call("on_before_optimizer_step", optimizer)
         return super()._finish_gradients()
 
+    def _clipped(self) -> list[torch.Tensor]:
+        # Lightning passes over a weight that no optimizer holds, even if it has a gradient.
+        return [
+            weight for each in self.optimizers for group in each.param_groups for weight in group["params"]
+        ]
+
     def _update(self, optimizer: Optimizer, closure: Any) -> None:
         known = closure or (lambda: torch.tensor(self.loss))
         self.task.optimizer_step(self.trainer.current_epoch, self.batch_idx, optimizer, known)
@@ -216,10 +222,10 @@ class ManualStepper(HookedStepper):
         if self.runtime.group.size > 1:
             # Gradients from an earlier call are equal on all workers, so this mean leaves them as they are.
             rows = self.stage.rows * self.counts
-            for gradient in self._gradient_values():
+            for gradient in gradient_values(self.weights):
                 gradient.mul_(rows)
             (total,) = add_gradients(self.weights, [rows], self.runtime.group)
-            for gradient in self._gradient_values():
+            for gradient in gradient_values(self.weights):
                 gradient.div_(total)
 
     def step_schedulers(self, interval: str, count: int, plateau: bool) -> None:

@@ -135,13 +135,8 @@ class Trainer(Reporting, engine.Trainer):
             callbacks=given,
             progress=enable_progress_bar is not False and not hidden,
         )
-        self.max_epochs, self.max_steps, self.min_epochs, self.min_steps = (
-            max_epochs,
-            max_steps,
-            min_epochs,
-            min_steps,
-        )
-        self.accumulate_grad_batches, self.num_nodes = accumulate_grad_batches, num_nodes
+        self.min_epochs, self.min_steps, self.num_nodes = min_epochs, min_steps, num_nodes
+        self.gradient_clip_val, self.precision = gradient_clip_val, precision
         self.limit_train_batches = arguments.portion("limit_train_batches", limit_train_batches)
         self.limit_val_batches = arguments.portion("limit_val_batches", limit_val_batches)
         self.limit_test_batches = arguments.portion("limit_test_batches", limit_test_batches)
@@ -187,6 +182,22 @@ class Trainer(Reporting, engine.Trainer):
         self.checkpoint_epoch: int | None = None  # The epoch, from 0, that a checkpoint written now is of.
         self._part: str | None = None
         self._last_loop: dict[str, Any] | None = None  # Where the last fit ended, for `save_checkpoint`.
+
+    # These three can't be set, since the loop would never see the new value.
+    @property
+    def max_epochs(self) -> int:
+        """The epochs after which a fit ends, or -1."""
+        return -1 if self.settings.max_epochs is None else self.settings.max_epochs
+
+    @property
+    def max_steps(self) -> int:
+        """The steps after which a fit ends, or -1."""
+        return -1 if self.settings.max_steps is None else self.settings.max_steps
+
+    @property
+    def accumulate_grad_batches(self) -> int:
+        """The batches in each optimizer step."""
+        return self.settings.accumulate_grad_batches
 
     def _check_hooks(self, owner: Task | engine_callbacks.Callback) -> None:
         refusals.check_hooks(owner, LightningModule if isinstance(owner, Task) else Callback)

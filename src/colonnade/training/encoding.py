@@ -140,7 +140,7 @@ class TrainingRows:
         for feature in (each for each in self.layout.features if each.name not in given):
             feature.fit(statistics[owners[feature.name]], from_text=not self.source.typed)
         if self.layout.joint:  # The table is read again only if the joint takes these batches.
-            batches = self._batches(self._reader(), "Sampling", drops=True)
+            batches = self._batches(self._reader(more=self.layout.extras), "Sampling", drops=True)
             self.layout.joint.fit(((cells, counts) for _, cells, _, counts in batches), self.group)
         own = {each.name: statistics[owners[each.name]] for each in self.layout.features}
         notes = {name: column.notes for name, column in reader.columns.items()}

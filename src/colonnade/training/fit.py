@@ -42,6 +42,7 @@ from colonnade.learners.neural.plan import (
     default_batch_size,
     ignoring,
     precision_for,
+    runtime_for,
     settle,
     threads_for,
 )
@@ -286,12 +287,15 @@ def make_trainer(prepared: Prepared, options: TrainingOptions) -> Trainer:
     epoch_steps = len(prepared.batches) / own.gradient_accumulation_steps
     every = math.ceil(epoch_steps / own.checkpoints_per_epoch) if own.checkpoints_per_epoch else None
     penalty = (own.regularization_type or "").split("_")
-    runtime, left = options.runtime, deadline_of(config, options) - time.monotonic()
+    runtime = runtime_for(
+        prepared.network, prepared.batches.batch_size, options.runtime, options.compute.device
+    )
+    left = deadline_of(config, options) - time.monotonic()
     trainer = Trainer(
         max_epochs=None if own.train_steps else int(own.epochs),
         max_steps=own.train_steps,
         time_limit=max(left * (FINISH_SHARE if prepared.blending else 1), 1e-6) if left < math.inf else None,
-        device=options.runtime.device,
+        device=runtime.device,
         workers=1,
         threads=runtime.threads
         or threads_for(prepared.network, prepared.batches.batch_size // runtime.group.size, runtime),

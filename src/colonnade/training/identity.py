@@ -14,10 +14,12 @@ from colonnade.engine.checkpoint import Checkpoints
 from colonnade.features.base import FORMAT_VERSION, HELD_OUT
 from colonnade.features.layout import Layout
 from colonnade.learners.shared_cache import SharedCache
+from colonnade.registry import lookup
 from colonnade.storage.load import load
 from colonnade.storage.run_folder import RunFolder
 
 STATISTICS = "set of statistics"  # In a checkpoint's identity. A saved model has them in its features.
+FREE_TO_CHANGE = (".trainer.time_limit", ".trainer.steps_per_checkpoint", ".trainer.checkpoints_per_epoch")
 FORMAT = "format version"  # The identity of a run of format 1 has no such part.
 
 
@@ -106,12 +108,17 @@ def _settings(config: Config) -> dict[str, Any]:
         elif isinstance(value, list) and path.endswith(("_features", ".metrics")):
             for item in value:
                 walk(path, item)
-        elif path not in (
-            ".trainer.time_limit",
-            ".trainer.steps_per_checkpoint",
-            ".trainer.checkpoints_per_epoch",
-        ):
+        elif path not in FREE_TO_CHANGE:
             found.setdefault(path[1:], []).append(value)
 
-    walk("", config.to_dict())
+    whole = config.to_dict()
+    # A path's digest covers all the inputs that have it. In format 1, only other types' encoders had this one.
+    for feature in (each for each in whole["input_features"] if each["type"] in ("set", "bag")):
+        encoder = feature["encoder"]
+        if (
+            encoder.get("embeddings_trainable")
+            and lookup("encoder", encoder["type"], feature["type"]).built_in
+        ):
+            del encoder["embeddings_trainable"]
+    walk("", whole)
     return found

@@ -216,6 +216,10 @@ REFUSED = {
     "combiner.norm_params: {momentum: 0.1}": "combiner.norm_params",
     "combiner.fc_size: 4": "combiner.fc_size",
     "model_type: gbm": "combiner",
+    "model_type: gbm, combiner: null, trainer: null, job.encoder: hash": "input_features[2].encoder",
+    "age.preprocessing.missing_value_strategy: ffill, preprocessing.time: since": (
+        "input_features[0].preprocessing.missing_value_strategy"
+    ),
     "age.augmentation: true": "input_features[0].augmentation",
     "spend.preprocessing.missing_value_strategy: ffill": (
         "output_features[1].preprocessing.missing_value_strategy"

@@ -22,7 +22,7 @@ def cells(location):
 
 def test_subfolders_are_the_labels(tmp_path):
     names = ["cat/2.png", "cat/10.JPG", "dog/old/1.png"]
-    folder_of(tmp_path, *names, "cat/._2.png", "dog/Thumbs.db", "README.txt")
+    folder_of(tmp_path, *names, "cat/._2.png", "dog/Thumbs.db", "README.txt", "LICENSE")
     assert cells(tmp_path) == {
         "image": [str(tmp_path / each) for each in names],
         "label": ["cat", "cat", "dog"],
@@ -33,8 +33,9 @@ def test_files_with_no_subfolder_have_no_label(tmp_path):
     assert cells(folder_of(tmp_path, "a.wav")) == {"audio": [str(tmp_path / "a.wav")]}
 
 
-def test_a_table_beside_the_media_is_the_dataset(tmp_path):
-    (folder_of(tmp_path, "cat/1.png") / "rows.csv").write_text("a,b\n1,2\n")
+@pytest.mark.parametrize("name", ["rows.csv", "part-00000"])
+def test_a_table_beside_the_media_is_the_dataset(tmp_path, name):
+    (folder_of(tmp_path, "cat/1.png") / name).write_text("a,b\n1,2\n")
     assert list(cells(tmp_path)) == ["a", "b"]
 
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from colonnade.config.components import note_machinery
+from colonnade.config.learners import NETWORK_KEYS
 from colonnade.config.ludwig.spellings import Section, features_of, opened, put, upgraded
 from colonnade.config.validation import check_keys, join, mapping, typed
 from colonnade.errors import ConfigError, quote, suggest
@@ -53,6 +54,7 @@ BACKEND_KEYS = (
     *("type", "cache_dir", "cache_format", "loader", "processor", "trainer", "preprocessor_kwargs"),
     *("zero_optimization", "fp16", "bf16"),
 )
+PLAIN_PARTS = ("passthrough", "onehot", "regressor", "classifier")  # They ask nothing of trees.
 TREE_KEYS = {"num_boost_round": "max_rounds"}
 TREE_MACHINERY = ("verbose", "tree_learner", "boosting_rounds_per_checkpoint", "feature_pre_filter")
 # Keys of the trainer that mean the same for trees.
@@ -122,6 +124,15 @@ def _trees_alone(config: Section) -> None:
     for key in ("learners", "combiner"):
         if config.get(key):
             raise ConfigError(f"{key}: the model type gbm is the trees alone. Remove one of the two keys.")
+    defaults = mapping(config.get("defaults"), "defaults")
+    sections = [(own, path) for own, path, _ in features_of(config)]
+    sections += [(own, f"defaults.{name}") for name, own in defaults.items() if isinstance(own, dict)]
+    for own, path in sections:
+        for key in (key for key in NETWORK_KEYS if own.get(key)):
+            if own[key] not in (*PLAIN_PARTS, *({"type": name} for name in PLAIN_PARTS)):
+                raise ConfigError(
+                    f"{path}.{key}: the model type gbm has no network to use it. Remove the key."
+                )
     if trainer.get("boosting_type") == "gbdt":
         del trainer["boosting_type"]
     for key in [key for key in trainer if key in TREE_MACHINERY]:

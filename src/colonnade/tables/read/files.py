@@ -42,7 +42,7 @@ _ZIP = b"PK\x03\x04"
 # A workbook is a zip archive, and one of these members tells which kind.
 _WORKBOOK_MEMBERS = {"xl/workbook.bin": "xlsb", "[Content_Types].xml": "xlsx", "META-INF/manifest.xml": "ods"}
 _PLAIN_TEXT = (".txt", ".data", ".dat", "")
-_PAPERWORK = re.compile(r"read_?me|licen[cs]e|copying|changelog|index$", re.IGNORECASE)
+PAPERWORK = re.compile(r"read_?me|licen[cs]e|copying|changelog|index$", re.IGNORECASE)
 _ARROW_SCHEMES = ("s3", "gs", "gcs", "hdfs", "viewfs", "abfs", "abfss")
 
 
@@ -129,7 +129,7 @@ class File:
             name
             for name in visible
             if (named_format(name) or foreign.is_named(name) or PurePath(name).suffix.lower() in _PLAIN_TEXT)
-            and not _PAPERWORK.match(PurePath(name).name)
+            and not PAPERWORK.match(PurePath(name).name)
         ]
         # Text or JSON beside a table is a description of it, unless it is the larger of the two.
         if sizes := [members[name] for name in tables if named_format(name) not in (None, "json")]:

@@ -9,7 +9,7 @@ from colonnade.tables import strings
 from colonnade.tables.frames import FrameSource
 from colonnade.tables.options import ReadOptions
 from colonnade.tables.parse.media import ENDINGS
-from colonnade.tables.read.files import URL, glob_root, is_glob, named_format, naturally
+from colonnade.tables.read.files import PAPERWORK, URL, glob_root, is_glob, named_format, naturally
 
 LABEL = "label"
 PARTS = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
@@ -18,7 +18,7 @@ PARTS = {"train", "training", "val", "valid", "validation", "dev", "test", "test
 def open_media(location: str, options: ReadOptions) -> FrameSource | None:
     """Return the table of the media at a path or under a glob, or None if that has a table or no media."""
     root, paths = _listed(os.path.expanduser(location)) if not URL.match(location) else ("", [])
-    if options.format or any(map(named_format, paths)):
+    if options.format or any(map(_may_be_a_table, paths)):
         return None
     kinds = {kind: own for kind, ending in ENDINGS.items() if (own := list(filter(ending.search, paths)))}
     if not kinds:
@@ -45,6 +45,13 @@ def open_media(location: str, options: ReadOptions) -> FrameSource | None:
         {LABEL: "binary" if len(classes) == 2 else "category"} if classes else {}
     )
     return source
+
+
+def _may_be_a_table(path: str) -> bool:
+    """Whether a file has a table's extension, is a zip, or has none, as the parts that Spark writes."""
+    own = PurePath(path)
+    is_paperwork = own.name.startswith("_") or PAPERWORK.match(own.name)
+    return bool(named_format(path)) or (own.suffix.lower() in ("", ".zip") and not is_paperwork)
 
 
 def _listed(path: str) -> tuple[str, list[str]]:
