@@ -11,10 +11,10 @@ from torch.utils.data import TensorDataset
 import colonnade
 from colonnade.errors import ConfigError, ModelError
 from colonnade.export.compression import CANDIDATES, compress, parse
-from colonnade.export.compression.forms import recover, store
-from colonnade.export.compression.kmeans import centres
 from colonnade.export.measures import distinct_values, psnr, sparsity
 from colonnade.export.own import Own
+from colonnade.learners.neural.compression.forms import recover, store
+from colonnade.learners.neural.compression.kmeans import centres
 
 # The least PSNR of normal weights, in decibels.
 METHODS = {"fp16": 80, "int8": 52, "palette8": 52, "palette6": 40, "palette4": 29, "palette2": 18}

@@ -299,6 +299,21 @@ def test_the_command_writes_core_ml_and_prints_its_report(flags, tmp_path, capsy
     assert all(text in printed for text in (report["check"]["ran_by"], "roc_auc", "PSNR", "very large"))
 
 
+def test_a_warm_started_model_has_nothing_to_compress_and_says_so(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    model = trained(customers(), {"age": "number"}, {"spend": "number"})
+    model.train(customers(seed=1), warm_start=True)
+    model.save("model")
+    pyarrow.csv.write_csv(pa.table(customers(20)), "data.csv")
+    flags = ["--model_path", "model", "--dataset", "data.csv", "--output"]
+    assert command(*flags, "m.onnx", "--compress", "int8") == 0
+    printed = capsys.readouterr()
+    assert "nothing is compressed" in printed.err and "(compression: none)" in printed.out
+    assert "stored as" not in printed.out and "PSNR" not in printed.out
+    assert command(*flags, "m.mlpackage", "--compute_precision", "float16") == 2
+    assert "nothing would compute in float16" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

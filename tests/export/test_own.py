@@ -13,8 +13,8 @@ from torch.utils.data import TensorDataset
 import colonnade
 from colonnade.export import ExportError, OnnxModel, export, torch_file
 from colonnade.export.compression import parse
-from colonnade.export.compression.forms import store
 from colonnade.export.packed import Packed
+from colonnade.learners.neural.compression.forms import store
 
 slow = pytest.mark.slow
 

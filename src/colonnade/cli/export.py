@@ -45,6 +45,9 @@ def export(
     deployment_target: Annotated[
         str | None, option("deployment_target", "NAME", "For Core ML. Default: iOS18.")
     ] = None,
+    compute_precision: Annotated[
+        str | None, option("compute_precision", "NAME", "For Core ML: float32, or float16 for the network.")
+    ] = None,
     finetune_epochs: Annotated[
         int, option("finetune_epochs", "N", "Train on --training_set under compression.", min=0)
     ] = 0,
@@ -71,6 +74,7 @@ def export(
         compress=compress,
         max_drop=max_drop,
         deployment_target=deployment_target,
+        compute_precision=compute_precision,
         finetune_epochs=finetune_epochs,
         training_set=training_set or None,
         threshold=thresholds(threshold),
@@ -91,7 +95,7 @@ def export(
 def _sizes(report: Mapping[str, Any]) -> list[str]:
     parameters, sizes = report["parameters"], report["bytes"]
     rows = [
-        ["parameters", parameters["before"], parameters["after"]],
+        *([["parameters", parameters["before"], parameters["after"]]] if report["tensors"] else []),
         ["bytes on disk", sizes["before"], sizes["after"]],
         ["bytes of weights", None, sizes["weights"]],
     ]
@@ -104,7 +108,7 @@ def _sizes(report: Mapping[str, Any]) -> list[str]:
     more = f"\nThe report has {count(rest, 'smaller tensor')} too." if rest else ""
     return [
         table(["", "model", "export"], rows),
-        table(["tensor", "values", "stored as", "distinct", "sparsity"], tensors) + more,
+        table(["tensor", "values", "stored as", "distinct", "sparsity"], tensors) + more if tensors else "",
     ]
 
 
@@ -123,7 +127,9 @@ def _costs(report: Mapping[str, Any]) -> list[str]:
     metrics = [[name, *(own[key] for key in keys)] for name, own in report["metrics"].items()]
     return [
         table(["tried", "drop"], tried) if len(tried) > 1 else "",
-        table(["under compression", "PSNR, dB", "largest error", "changed predictions"], outputs),
+        table(["under compression", "PSNR, dB", "largest error", "changed predictions"], outputs)
+        if report["tensors"]
+        else "",
         table(["output", *keys], metrics)
         if metrics
         else "The table has no true answers, so nothing is scored.",
@@ -152,5 +158,5 @@ def _check(check: Mapping[str, Any]) -> str:
 def _written(report: Mapping[str, Any], suffix: str) -> str:
     epochs = report["finetune_epochs"]
     tuned = f", fine-tuned for {count(epochs, 'epoch')}" if epochs else ""
-    path = report["path"]
+    path, tuned = report["path"], tuned + ", computed in float16" * (report["compute_precision"] == "float16")
     return f"Export: {path} (compression: {report['compression']}{tuned})\nReport: {path}{suffix}"

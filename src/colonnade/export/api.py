@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from colonnade.engine.runtime import Runtime
-from colonnade.errors import ColonnadeError, ComponentError, ConfigError, DataError, quote
+from colonnade.errors import ColonnadeError, ComponentError, ConfigError, DataError, quote, suggest
 from colonnade.export import cost, formats, measures, pretrained
 from colonnade.export.check import check, check_copy
 from colonnade.export.compression import CANDIDATES, Method, parse
@@ -28,6 +28,7 @@ from colonnade.tables.write import write_json
 logger = logging.getLogger("colonnade")
 
 REPORT_SUFFIX = ".report.json"
+PRECISIONS = ("float32", "float16")
 
 
 def export(
@@ -37,10 +38,12 @@ def export(
     *,
     example: Any = None,
     classes: Sequence[Any] | None = None,
+    reference: nn.Module | None = None,
     format: str | None = None,
     compress: str | None = None,
     max_drop: float | None = None,
     deployment_target: str | None = None,
+    compute_precision: str | None = None,
     finetune_epochs: int = 0,
     training_set: Any = None,
     threshold: Threshold = None,
@@ -52,18 +55,23 @@ def export(
     The model stays as it is. A file that fails its check raises an `ExportError`, and replaces nothing.
 
     Args:
-        model: A trained `colonnade.Model`, or any torch module.
+        model: A trained `colonnade.Model`, or any torch module. One that `coremltools.optimize.torch` has
+            compressed and finalized keeps that compression.
         path: The file or folder to write.
         data: What the file is checked and scored on. For a `Model`, a table. For a module, optionally a
             Dataset, DataLoader or list of batches, each with the module's arguments and then the targets.
         example: For a module, a batch of its arguments: a tensor, or a tuple or dict of tensors.
         classes: For a module, the labels of its first output's values.
+        reference: For a module, the one that the report and `max_drop` compare with, such as the same
+            network before it was compressed in training. Default: the module itself.
         format: onnx, coreml or torch. By default it follows from .onnx, .mlpackage or .pt2. An LLM has only
             the format transformers: a folder, with its adapter merged in. `data` is optional there.
         compress: none, fp16, int8, palette8, 6, 4 or 2, or pruning, as in prune50 and prune50+palette4.
+            Default: the `trainer.compression` of a `Model`'s config, or none.
         max_drop: How far each output's main metric may fall, or by what share an error may rise. Without
             `compress`, the smallest variant within it is written.
         deployment_target: For Core ML, the oldest system that is to run it. Default: iOS18.
+        compute_precision: For Core ML, float32, or float16 for the learned layers. Default: float32.
         finetune_epochs: How many epochs to train under compression, to win back what it costs.
         training_set: The rows or batches to fine-tune on. Give it with `finetune_epochs`.
         threshold: For a `Model`, as for its `predict`. The file predicts by it.
@@ -83,6 +91,8 @@ def export(
         others = {
             "example": example,
             "classes": classes,
+            "reference": reference,
+            "compute_precision": compute_precision,
             "compress": compress,
             "max_drop": max_drop,
             "deployment_target": deployment_target,
@@ -93,6 +103,9 @@ def export(
         with Runtime.choose("cpu", threads).session():
             return pretrained.export(model, place, data, reading, others, f"{place}{REPORT_SUFFIX}")
     kind = formats.find(format, place)
+    half = _is_half(compute_precision, kind)
+    if compress is None and max_drop is None and isinstance(model, Model):
+        compress = model.fitted.config.trainer.compression
     methods = _methods(compress, max_drop, finetune_epochs, training_set)
     methods = _allowed(methods, kind, place, deployment_target)
     backend = kind.load()
@@ -101,23 +114,31 @@ def export(
         original = _subject(model, example, classes, data, training_set, reading)
         _check_apart(original, place)
         check_copy(original)
-        variant, tried = cost.choose(original, methods, finetune_epochs, max_drop)
+        compared = original if reference is None else _reference(original, reference, example, data)
+        if next(original.module.parameters(), None) is None:
+            methods = _without_network(methods, half)
+        variant, tried = cost.choose(original, methods, finetune_epochs, max_drop, compared)
         subject, compressed = variant.subject, variant.compressed
         written = Path(folder, f"model{kind.suffix}")
         logger.info(f"Writing {kind.title}, and checking it.")
         with formats.quietly():
-            _write(kind, backend, variant, written, deployment_target)
+            _write(kind, backend, variant, written, deployment_target, half)
             try:
                 ran_by, run = backend.runner(written)
             except Exception as error:
                 raise ExportError(
                     f"The written file can't be run, and is not kept: {reason(error)}. Try another format."
                 ) from error
-            findings = check(subject, run, raw=kind is formats.ONNX, exact=not compressed.tensors)
+            findings = check(subject, run, raw=kind is formats.ONNX, exact=not compressed.tensors, half=half)
+            # The torch module shows what our own compression costs. Only the file shows the rest.
+            changed = subject.run if compressed.tensors or compared is not original else None
+            outputs = cost.output_changes(compared, variant, run if half or compressed.brought else changed)
         report = {
             "path": str(place),
             "format": kind.name,
             "compression": compressed.method.name,
+            "compressed_before": sorted({compressed.stored_as(name) for name in compressed.brought}),
+            "compute_precision": "float16" if half else "float32",
             "finetune_epochs": compressed.epochs,
             "parameters": {
                 "before": measures.parameter_count(
@@ -126,12 +147,12 @@ def export(
                 "after": measures.parameter_count(subject.module),
             },
             "bytes": {
-                "before": _saved_bytes(model, Path(folder, "saved")),
+                "before": _saved_bytes(model if reference is None else reference, Path(folder, "saved")),
                 "after": measures.bytes_on_disk(written),
                 "weights": backend.weight_bytes(written),
             },
             "tensors": cost.tensors(variant),
-            "outputs": cost.output_changes(original, variant),
+            "outputs": outputs,
             "metrics": variant.metrics,
             "thresholds": {
                 entry["feature"]: {key: entry[key] for key in ("positive_class", "threshold")}
@@ -158,6 +179,42 @@ def _methods(compress: str | None, max_drop: float | None, epochs: int, training
     if epochs and methods == [Method()]:
         raise ConfigError("Fine-tuning wins back what compression costs. Give compress or max_drop with it.")
     return methods
+
+
+def _is_half(precision: str | None, kind: formats.ExportFormat) -> bool:
+    if precision not in (None, *PRECISIONS):
+        raise ConfigError(
+            f"There is no compute_precision {quote(precision)}. {suggest(precision, PRECISIONS)}"
+        )
+    if precision == "float16" and kind is not formats.CORE_ML:
+        raise ConfigError(
+            f"compute_precision float16 is for Core ML, and the format is {kind.name}. To store weights in "
+            "float16, give compress fp16."
+        )
+    return precision == "float16"
+
+
+def _without_network(methods: list[Method], half: bool) -> list[Method]:
+    """Return the one method for a model that has no weights to compress, and say so if another was asked."""
+    why = (
+        "The model has no weights that an export can change, as a warm-started one and a blend without its "
+        "network don't"
+    )
+    if half:
+        raise ConfigError(f"{why}, so nothing would compute in float16. Distill it, or leave that out.")
+    if methods != [Method()]:
+        logger.warning(f"{why}, so nothing is compressed. For a small file, distill it first.")
+    return [Method()]
+
+
+def _reference(original: Subject, reference: Any, example: Any, data: Any) -> Subject:
+    if not isinstance(original, Own) or not isinstance(reference, nn.Module):
+        raise ConfigError("reference is a torch module, to compare another torch module with. Leave it out.")
+    other = Own(reference, example, data)
+    if other.outputs != original.outputs:
+        raise ConfigError("The reference must give outputs of the same names and shapes as the module.")
+    other.inputs = original.inputs  # Tracing may have renamed the module's arguments.
+    return other
 
 
 def _allowed(
@@ -203,10 +260,15 @@ def _check_apart(subject: Subject, place: Path) -> None:
 
 
 def _write(
-    kind: formats.ExportFormat, backend: Any, variant: cost.ExportVariant, path: Path, target: str | None
+    kind: formats.ExportFormat,
+    backend: Any,
+    variant: cost.ExportVariant,
+    path: Path,
+    target: str | None,
+    half: bool,
 ) -> None:
     try:
-        backend.write(variant.subject, variant.compressed, path, target)
+        backend.write(variant.subject, variant.compressed, path, target, **({"half": True} if half else {}))
     except (OSError, MemoryError):
         raise
     except Exception as error:  # The exporters raise every kind.

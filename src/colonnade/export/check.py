@@ -9,12 +9,18 @@ from numpy.typing import NDArray
 
 from colonnade.errors import quote
 from colonnade.export.failures import ExportError, reason
-from colonnade.export.subject import Arrays, Probe, Subject
+from colonnade.export.subject import Arrays, Probe, Subject, label_name
 from colonnade.features import decoding
 
-BOUND = 1e-4  # Every format computes in float32, whatever precision its weights are stored in.
+BOUND = 1e-4  # Every format computes in float32 by default, whatever precision its weights are stored in.
+HALF_BOUND = 0.05
+# An activation that lies between two of its 256 levels may round either way, and later layers pass that on.
+ROUNDED_BOUND = 0.1
 PREDICT_BOUND = 1e-5
 TORCH, PREDICT = "the torch model", "predict"
+_HALF_ADVICE = (
+    "float16 ends at 65,504, so scale the inputs within the module, or leave compute_precision out."
+)
 
 
 @dataclass
@@ -77,13 +83,25 @@ def chosen(entry: dict[str, Any], values: NDArray[Any]) -> NDArray[Any]:
     return own.astype(np.int64) if family == "binary" else own
 
 
-def _against_torch(subject: Subject, probe: Probe, found: Arrays) -> Iterator[tuple[str, float]]:
+def _peaks(subject: Subject) -> dict[str, float]:
+    """Return each output's largest answer on the data."""
+    answers = [subject.run(probe.arrays) for probe in subject.probes if not probe.repeats]
+    return {
+        name: max(float(np.abs(each[name][np.isfinite(each[name])]).max(initial=0)) for each in answers)
+        for name in answers[0]
+    }
+
+
+def _against_torch(
+    subject: Subject, probe: Probe, found: Arrays, peaks: dict[str, float]
+) -> Iterator[tuple[str, float]]:
     expected = subject.run(probe.arrays)
     for port, entry in zip(subject.outputs, subject.metadata["outputs"], strict=True):
         own = expected[port.name]
-        yield port.name, (error := _error(own, found.get(port.name), _unit(port.unit, probe, own)))
-        name = f"{entry.get('feature')}_predictions"
-        if "classes" in entry and name in found and np.isfinite(error):
+        unit = _unit(port.unit or peaks.get(port.name), probe, own)
+        yield port.name, (error := _error(own, found.get(port.name), unit))
+        name = label_name(entry)
+        if "classes" in entry and name in found.keys() - expected.keys() and np.isfinite(error):
             yield name, np.inf if _labels_differ(entry, found[port.name], found[name]) else 0.0
 
 
@@ -126,7 +144,9 @@ def check_copy(subject: Subject) -> None:
                 )
 
 
-def check(subject: Subject, run: Callable[[Arrays], Arrays], raw: bool, exact: bool) -> list[dict[str, Any]]:
+def check(
+    subject: Subject, run: Callable[[Arrays], Arrays], raw: bool, exact: bool, half: bool = False
+) -> list[dict[str, Any]]:
     """Run a written file on every probe, and raise an `ExportError` if an answer is off by too much.
 
     Args:
@@ -134,12 +154,18 @@ def check(subject: Subject, run: Callable[[Arrays], Arrays], raw: bool, exact: b
         run: Runs the written file.
         raw: Whether the file takes raw columns, as ONNX does.
         exact: Whether no weight is compressed, so that the file must match `predict` too.
+        half: Whether the file computes in float16.
 
     Returns:
         The worst difference for each reference and each kind of probe.
     """
     findings: dict[tuple[str, str], WorstDifference] = {}
+    bound = ROUNDED_BOUND if subject.rounds_activations else HALF_BOUND if half else BOUND
+    # Coarse rounding is as large for a row whose own answer is near zero.
+    peaks = {} if bound == BOUND else _peaks(subject)
     for probe in subject.probes:
+        if half and probe.kind == "very large" and not probe.predicted:
+            continue  # Only a declared model is known to bound its inputs before they reach float16.
         try:
             found = run(probe.arrays | probe.raw if raw else probe.arrays)
         except Exception as error:
@@ -147,8 +173,8 @@ def check(subject: Subject, run: Callable[[Arrays], Arrays], raw: bool, exact: b
                 f"The written file fails on a batch of {probe.rows} ({probe.kind}): {reason(error)}. It is "
                 "not kept. Try another format."
             ) from error
-        compared = [(TORCH, BOUND, _against_torch(subject, probe, found))]
-        if exact and probe.predicted:
+        compared = [(TORCH, bound, _against_torch(subject, probe, found, peaks))]
+        if exact and not half and probe.predicted:
             own = BOUND if probe.kind == "very large" else PREDICT_BOUND
             compared.append((PREDICT, own, _against_predict(subject, probe, found, raw)))
         for against, own, errors in compared:
@@ -161,6 +187,7 @@ def check(subject: Subject, run: Callable[[Arrays], Arrays], raw: bool, exact: b
             raise ExportError(
                 f"The written file failed its check, and is not kept: its output {quote(each.output)} "
                 f"differs from {each.against} by {each.largest_error:.2g} (values: {each.values}), and the "
-                f"bound is {each.bound:g}. Try another format or compression."
+                f"bound is {each.bound:g}. "
+                + (_HALF_ADVICE if half else "Try another format or compression.")
             )
     return [asdict(each) for each in sorted(findings.values(), key=lambda each: each.against != TORCH)]

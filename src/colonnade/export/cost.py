@@ -1,7 +1,7 @@
 """What compression costs, and the search for the smallest variant that costs little enough."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,13 +35,14 @@ class ExportVariant:
 
 
 def choose(
-    original: Subject, methods: Sequence[Method], epochs: int, max_drop: float | None
+    original: Subject, methods: Sequence[Method], epochs: int, max_drop: float | None, reference: Subject
 ) -> tuple[ExportVariant, list[dict[str, Any]]]:
     """Try the methods in order, and return the first variant within `max_drop`, and the drop of each tried.
 
     Raises an `ExportError` if none is within it. `epochs` is how long each variant is fine-tuned.
+    Drops are counted from `reference`, which is the original unless that came compressed.
     """
-    before, tried = original.scores(), []
+    before, tried = reference.scores(), []
     if max_drop is not None and not before:
         raise DataError("max_drop compares metrics, so the data must hold the true answers. Add them.")
     for method in methods:
@@ -50,7 +51,7 @@ def choose(
             logger.info(f"Compressing as {method.name}{', with fine-tuning' * bool(epochs)}.")
         compressed = compress(subject, method, epochs)
         with quietly():  # The notices about the table's cells have been given once.
-            after = subject.scores() if compressed.tensors else before
+            after = subject.scores() if compressed.tensors or reference is not original else before
         variant = ExportVariant(
             subject, compressed, {name: own.change_to(after.get(name)) for name, own in before.items()}
         )
@@ -65,8 +66,8 @@ def choose(
     )
 
 
-def _answers(subject: Subject) -> Arrays:
-    batches = [subject.run(probe.arrays) for probe in subject.probes if not probe.repeats]
+def _answers(subject: Subject, run: Callable[[Arrays], Arrays]) -> Arrays:
+    batches = [run(probe.arrays) for probe in subject.probes if not probe.repeats]
     answers = {}
     for entry in subject.metadata["outputs"]:
         parts = [each[entry["name"]] for each in batches]
@@ -76,13 +77,18 @@ def _answers(subject: Subject) -> Arrays:
     return answers
 
 
-def output_changes(original: Subject, variant: ExportVariant) -> dict[str, dict[str, Any]]:
-    """Return, for each output, how far compression moved its answers on the data's rows."""
-    before = _answers(original)
-    after = _answers(variant.subject) if variant.compressed.tensors else before
+def output_changes(
+    reference: Subject, variant: ExportVariant, run: Callable[[Arrays], Arrays] | None
+) -> dict[str, dict[str, Any]]:
+    """Return, for each output, how far the answers of `run` are from the reference's on the data's rows.
+
+    `run` is None if nothing has changed.
+    """
+    before = _answers(variant.subject, reference.run)
+    after = _answers(variant.subject, run) if run else before
     classified = [name for name, own in variant.metrics.items() if own["metric"] == "accuracy"]
     changes = {}
-    for entry in original.metadata["outputs"]:
+    for entry in variant.subject.metadata["outputs"]:
         pair = before[entry["name"]], after[entry["name"]]
         has_classes = "classes" in entry or entry["name"] in classified
         changes[entry["name"]] = {
@@ -102,12 +108,11 @@ def tensors(variant: ExportVariant) -> list[dict[str, Any]]:
     for name, weight in variant.subject.module.named_parameters():
         values = weight.detach().float().numpy()
         peak = float(np.abs(values[np.isfinite(values)]).max(initial=0))
-        is_compressed = name in variant.compressed.tensors
         found.append(
             {
                 "name": name.partition(".")[2],  # The first part is our own wrapper's.
                 "shape": list(weight.shape),
-                "stored_as": variant.compressed.method.name if is_compressed else "float32",
+                "stored_as": variant.compressed.stored_as(name),
                 "distinct_values": measures.distinct_values(values, DISTINCT_TOLERANCE * peak),
                 "sparsity": measures.sparsity(values),
             }

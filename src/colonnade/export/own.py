@@ -15,7 +15,7 @@ from colonnade.engine.loaders import loader_of
 from colonnade.engine.task import Task
 from colonnade.engine.trainer import Trainer
 from colonnade.errors import ComponentError, ConfigError, DataError, quote
-from colonnade.export import portable
+from colonnade.export.compression.trained import rounds_activations, unmarked
 from colonnade.export.subject import SEED, Port, Probe, Subject
 from colonnade.predict.recipe import FORMAT_VERSION
 from colonnade.predict.scores import Score
@@ -113,7 +113,9 @@ class Own(Subject):
         self.probes = list(self._probes(given))
 
     def _copy_model(self) -> None:
-        model = portable.copied(self.model)
+        model, forms = unmarked(self.model)
+        self.brought = {f"model.{name}": form for name, form in forms.items()}
+        self.rounds_activations = rounds_activations(model)
         self.task = model if isinstance(model, Task) else None
         self.module = Tensors(model, self.dtypes, self.keywords).eval()
 

@@ -17,6 +17,7 @@ from colonnade.errors import ComponentError
 from colonnade.features.base import FeatureType
 from colonnade.features.token_codes import RESERVED
 from colonnade.features.types.date import NUMBERS
+from colonnade.learners.neural.compression.training import RoundedCurves
 from colonnade.learners.neural.encoders.categories import OneHot, Table
 from colonnade.learners.neural.encoders.dates import DateParts
 from colonnade.learners.neural.encoders.ngrams import NgramEncoder
@@ -50,8 +51,9 @@ class TabledCurves(PiecewiseLinear):
 
     def adopt(self) -> None:
         """Replace the curve's parts with the table of their sum."""
-        width = self.line.shape[-1]
-        self.values = tuned(self.table().detach()[:, :width].clone(), decay=False)
+        rounded = self._buffers.pop("rounded", None)  # A `RoundedCurves` has its table ready.
+        table = self.table()[:, : self.line.shape[-1]] if rounded is None else rounded
+        self.values = tuned(table.detach().clone(), decay=False)
         buffers = "levels", "inside", "is_gap", "is_spike"
         for name in ("line", "frequencies", "phases", "amplitudes", "steps", "spikes", *buffers):
             delattr(self, name)
@@ -193,7 +195,7 @@ def _pool(feature: FeatureType, logits: Tensor | Tags) -> Tensor:
     return _log_sum_exp(logits - _log_sum_exp(logits, -1), 0).squeeze(0)
 
 
-TRAINABLE: dict[type, type] = {PiecewiseLinear: TabledCurves, NumberCurves: TabledCurves}
+TRAINABLE: dict[type, type] = dict.fromkeys((PiecewiseLinear, NumberCurves, RoundedCurves), TabledCurves)
 PLAIN: dict[type, type] = {
     OneHot: PlainOneHot,
     Table: PlainTable,

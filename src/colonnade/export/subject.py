@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Any, Self
 
 import torch
@@ -14,6 +15,7 @@ from torch.export import Dim, ExportedProgram
 
 from colonnade.engine.callbacks import Callback
 from colonnade.engine.task import Task
+from colonnade.export.compression.trained import Form
 from colonnade.predict.scores import Score
 
 Arrays = dict[str, NDArray[Any]]
@@ -64,6 +66,8 @@ class Subject(ABC):
     example: tuple[Tensor, ...]  # A batch of the inputs, with at least 2 along every axis of any size.
     metadata: dict[str, Any]  # As JSON: what must be done before the module is called, and after.
     probes: list[Probe]
+    brought: Mapping[str, Form] = MappingProxyType({})  # The parameters that came compressed, by name.
+    rounds_activations = False  # Whether it came with values between its layers rounded to 8 bits.
 
     @abstractmethod
     def _copy_model(self) -> None:
@@ -100,6 +104,11 @@ class Subject(ABC):
             for port in self.inputs
         )
         return capture(module or self.module, self.example + more, axes + ({0: Dim.DYNAMIC},) * len(more))
+
+
+def label_name(entry: Mapping[str, Any]) -> str:
+    """Return the name under which a file's runner gives the labels of the output with this metadata."""
+    return f"{entry.get('feature', entry['name'])}_predictions"
 
 
 def capture(

@@ -7,16 +7,11 @@ import numpy as np
 import torch
 
 from colonnade.engine.callbacks import Callback
-from colonnade.export.compression.forms import Floats, Stored
+from colonnade.learners.neural.compression.forms import Floats, Stored, floats
 
 if TYPE_CHECKING:
     from colonnade.engine.task import Task
     from colonnade.engine.trainer import Trainer
-
-
-def floats(weight: torch.Tensor) -> Floats:
-    """Return a weight's values as a float32 array, which may share the weight's memory."""
-    return weight.detach().cpu().float().numpy()
 
 
 def assign(weight: torch.Tensor, values: Floats) -> None:

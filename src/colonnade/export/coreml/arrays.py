@@ -255,6 +255,19 @@ def topk(x: Array, k: int, axis: int, ascending: bool, return_indices: bool = Tr
 
 
 @op
+def quantize(input: Array, scale: Array, output_dtype: str, zero_point: Array | int = 0) -> Array:
+    """Round to whole multiples of one scale, within the range of an 8-bit type."""
+    limits = np.iinfo(str(output_dtype))
+    return (np.rint(input / scale) + zero_point).clip(limits.min, limits.max)
+
+
+@op
+def dequantize(input: Array, scale: Array, zero_point: Array | int = 0) -> Array:
+    """Return the values that `quantize` rounded to."""
+    return (input.astype(np.float32) - zero_point) * scale
+
+
+@op
 def pad(x: Array, pad: Array, mode: str, constant_val: float = 0.0) -> Array:
     """Pad the last axes. `pad` holds the widths before and after each of them."""
     widths = [[0, 0]] * (x.ndim - len(pad) // 2) + pad.reshape(-1, 2).tolist()

@@ -9,7 +9,9 @@ import torch
 from torch import Tensor, fx, nn
 from torch.export import ExportedProgram
 
+from colonnade.export.coreml.classifier import Classifier
 from colonnade.export.coreml.decompositions import decompositions
+from colonnade.export.coreml.quantizing import Quantizing
 from colonnade.export.coreml.recurrence import Recurrences
 from colonnade.export.subject import Subject
 
@@ -22,20 +24,24 @@ _VIEWS |= {aten.flatten, aten.alias, aten.clone}
 
 
 class _Wrapped(nn.Module):
-    def __init__(self, module: nn.Module) -> None:
+    def __init__(self, module: nn.Module, classifier: Classifier | None) -> None:
         super().__init__()
-        self.module = module
+        self.module, self.classifier = module, classifier
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
-        with Recurrences():
-            # Each output needs a value of its own, to be named.
-            return tuple(each.clone() for each in self.module(*tensors))
+        with Recurrences(), Quantizing():
+            outputs = self.module(*tensors)
+        scores = [self.classifier.scores(outputs)] if self.classifier else []
+        return *(each.clone() for each in outputs), *scores  # Each needs a value of its own, to be named.
 
 
-def capture(subject: Subject) -> ExportedProgram:
-    """Trace the subject's module with torch.export, and return it in ops that coremltools converts."""
+def capture(subject: Subject, classifier: Classifier | None = None) -> ExportedProgram:
+    """Trace the subject's module with torch.export, and return it in ops that coremltools converts.
+
+    A classifier's scores follow the module's outputs.
+    """
     with _plain_attention():
-        return lowered(subject.program(_Wrapped(subject.module)))
+        return lowered(subject.program(_Wrapped(subject.module, classifier)))
 
 
 def lowered(program: ExportedProgram) -> ExportedProgram:

@@ -21,7 +21,7 @@ class StoredTensor(NamedTuple):
     """A compressed tensor of a package."""
 
     name: str
-    kind: str  # fp32, fp16, int8 or palette.
+    kind: str  # fp32, fp16, palette, or int8, which also stands for integers of 4 bits.
     pruned: bool
     values: NDArray[Any]
 
@@ -98,6 +98,24 @@ def operations(block: Any) -> Iterator[Any]:
         yield op
 
 
+def _decodes(op: Any) -> bool:
+    return op is not None and op.op_type.startswith("constexpr_")
+
+
+def decoded(op: Any) -> Any:
+    """Return what an op that decodes a compressed tensor gives."""
+    if op.op_type == "constexpr_lut_to_dense" and _decodes(op.lut.op):  # coremltools can't, if it is scaled.
+        axis = None if op.vector_axis is None else op.vector_axis.val
+        return op.decompress(op.indices.val, decoded(op.lut.op), axis)
+    return op.materialized_val_inference()
+
+
+def _words(op: Any) -> list[str]:
+    """The words in the names of the ops that decode a tensor, from the first op to this one."""
+    earlier = {var.op for var in op.get_flattened_inputs() if _decodes(var.op)}
+    return [word for each in earlier for word in _words(each)] + op.op_type.split("_")
+
+
 def stored_tensors(path: str | os.PathLike[str]) -> list[StoredTensor]:
     """Decode each compressed tensor from a package's saved files.
 
@@ -109,11 +127,10 @@ def stored_tensors(path: str | os.PathLike[str]) -> list[StoredTensor]:
     """
     found = []
     for op in operations(read_program(path)):
-        if op.op_type.startswith("constexpr_") and len(op.outputs) == 1:
-            pruned = op.op_type == "constexpr_sparse_to_dense"
-            words = (op.nonzero_data.op if pruned else op).op_type.split("_")
-            values = op.materialized_val_inference()
+        if _decodes(op) and not any(_decodes(each) for var in op.outputs for each in var.child_ops):
+            words, values = _words(op), decoded(op)
+            pruned = "sparse" in words
             plain = "fp16" if values.dtype == "float16" else "fp32"
-            kind = next((_KINDS[word] for word in words if word in _KINDS), plain)
+            kind = next((own for word, own in _KINDS.items() if word in words), plain)
             found.append(StoredTensor(op.outputs[0].name, kind, pruned, values))
     return found

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
+from copy import copy
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from colonnade.errors import ColonnadeError, DataError, quote
 from colonnade.export.coreml import layers  # noqa: F401  It adds to OPS.
 from colonnade.export.coreml.arrays import OPS, Array
 from colonnade.export.coreml.library import coremltools
-from colonnade.export.coreml.package import operations, read_program
+from colonnade.export.coreml.package import decoded, operations, read_program
 
 _CONTROL = ("while_loop", "cond")
 
@@ -32,10 +33,12 @@ class Replay:
 
             for op in operations(self.main):
                 if op.op_type == "const":
-                    self.constants[op.outputs[0]] = op.outputs[0].val
+                    self.constants[op.outputs[0]] = _widened(op.outputs[0].val)
                 elif op.op_type.startswith("constexpr_"):
-                    found = op.materialized_val_inference()
-                    self.constants |= zip(op.outputs, _several(found), strict=True)
+                    found = decoded(op)
+                    self.constants |= zip(op.outputs, map(_widened, _several(found)), strict=True)
+                elif op.op_type == "classify":
+                    continue
                 elif op.op_type in OPS or op.op_type in _CONTROL or _infers_values(op):
                     self.dtypes |= {var: types.nptype_from_builtin(var.dtype) for var in op.outputs}
                 else:
@@ -48,11 +51,11 @@ class Replay:
             for var in [*part.get_flattened_inputs(), *(var for own in part.blocks for var in own.outputs)]
         } | dict.fromkeys(self.main.outputs)
 
-    def __call__(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    def __call__(self, inputs: Mapping[str, Array]) -> dict[str, Any]:
         values = self.constants | {var: inputs[name] for name, var in self.main.inputs.items()}
         with np.errstate(all="ignore"):
             found = self._block(self.main, values)
-        return {var.name: np.array(each) for var, each in zip(self.main.outputs, found, strict=True)}
+        return {var.name: copy(each) for var, each in zip(self.main.outputs, found, strict=True)}
 
     def _block(self, block: Any, values: dict[Any, Any], arguments: Sequence[Array] = ()) -> list[Array]:
         if arguments:
@@ -60,8 +63,11 @@ class Replay:
         for op in block.operations:
             if op.outputs[0] in self.constants:
                 continue
+            if op.op_type == "classify":
+                values |= zip(op.outputs, _classified(op, values[op.probabilities]), strict=True)
+                continue
             for var, result in zip(op.outputs, _several(self._op(op, values)), strict=True):
-                values[var] = _checked(op, var, np.asarray(result, self.dtypes[var]))
+                values[var] = _widened(_checked(op, var, np.asarray(result, self.dtypes[var])))
             for var in op.get_flattened_inputs():
                 if block is self.main and self.last_use[var] is op:
                     values.pop(var, None)
@@ -100,6 +106,17 @@ class Replay:
         if any(each is None for each in found):
             raise NotImplementedError("coremltools gives no value for it")
         return found
+
+
+def _widened(value: Any) -> Any:
+    """Hold a float16 value in float32. An op is then computed quickly, and its result is rounded once."""
+    return value.astype(np.float32) if getattr(value, "dtype", None) == np.float16 else value
+
+
+def _classified(op: Any, scores: Array) -> tuple[Any, dict[Any, float]]:
+    """Return the label and the dictionary of scores, as Core ML's `predict` gives them."""
+    by_label = dict(zip(np.asarray(op.classes.val).tolist(), scores.ravel().tolist(), strict=True))
+    return max(by_label, key=by_label.__getitem__), by_label
 
 
 def _several(found: Any) -> Sequence[Any]:

@@ -13,6 +13,7 @@ from colonnade.export.coreml.arrays import Array
 from colonnade.export.coreml.library import coremltools
 from colonnade.export.coreml.package import metadata, read_spec
 from colonnade.export.coreml.replay import Replay
+from colonnade.export.subject import label_name
 
 CORE_ML = "Core ML"
 REPLAY = "a replay of the package's program (not Apple's runtime)"
@@ -28,7 +29,8 @@ def runner(path: str | os.PathLike[str]) -> tuple[str, Run]:
 
     Returns:
         The name of what runs it, and a function from input arrays to output arrays. Both dicts of arrays use
-        the model's own names, not Core ML's. A batch above the package's limit is run in parts.
+        the model's own names, not Core ML's. A batch above the package's limit is run in parts. For one
+        row, a classifier also gives its label, as `<output>_predictions`.
     """
     about = metadata(path)
     name, call = _core_ml(path) or (REPLAY, Replay(Path(path)))
@@ -38,14 +40,20 @@ def runner(path: str | os.PathLike[str]) -> tuple[str, Run]:
         rows, limit = {len(each) for each in given.values()}, about["max_batch_size"]
         if len(rows) > 1:
             raise DataError(f"The package's inputs must have as many rows each, but have {sorted(rows)}.")
+        count = rows.pop()
         parts = [
             call({own: each[start : start + limit] for own, each in given.items()})
-            for start in range(0, rows.pop(), limit)
+            for start in range(0, count, limit)
         ]
-        return {
+        found = {
             port["name"]: np.concatenate([part[port["coreml_name"]] for part in parts]).astype(port["dtype"])
             for port in about["outputs"]
         }
+        if count == 1 and (own := about.get("classifier")):
+            entry = next(each for each in about["outputs"] if each["name"] == own["output"])
+            label = entry["classes"][own["labels"].index(parts[0][own["label"]])]
+            found[label_name(entry)] = np.array([label], object)
+        return found
 
     return name, run
 

@@ -12,7 +12,7 @@ from coremltools.converters.mil.frontend.torch.torch_op_registry import _TORCH_O
 from coremltools.converters.mil.mil import Builder, Var, types
 from coremltools.converters.mil.mil.ops.defs._utils import broadcast_shapes, promote_input_dtypes
 
-from colonnade.export.coreml import recurrence
+from colonnade.export.coreml import quantizing, recurrence
 
 Translation = Callable[[Any, Any], None]
 _OURS: dict[str, Translation] = {}
@@ -121,6 +121,14 @@ def _where(condition: Any, x: Any = None, y: Any = None) -> Any:
         numbers = Builder.cast(x=condition, dtype=types.builtin_to_string(x.dtype))
         x = Builder.add(x=x, y=Builder.sub(x=numbers, y=numbers))
     return Builder.select(cond=Builder.cast(x=condition, dtype="bool"), a=x, b=y)
+
+
+@_translates(quantizing.KIND)
+def _rounded(x: Any, scale: Any, zero: Any, signed: Any) -> Any:
+    """Quantize and dequantize, which is how Core ML is told that it may compute with 8-bit activations."""
+    kind = "int8" if signed.val else "uint8"
+    given = {"scale": np.float32(scale.val), "zero_point": np.dtype(kind).type(zero.val)}
+    return Builder.dequantize(input=Builder.quantize(input=x, output_dtype=kind, **given), **given)
 
 
 @_translates("index_add")

@@ -13,8 +13,12 @@ from coremltools.converters.mil.mil.passes.pass_registry import register_pass
 from coremltools.optimize._utils import pack_elements_into_bits
 
 from colonnade.export.compression import MIN_VALUES, Compressed, Stored
-from colonnade.export.compression.forms import recover
+from colonnade.export.compression.blockwise import Blockwise
+from colonnade.export.compression.trained import Form
+from colonnade.export.coreml import blockwise
+from colonnade.export.coreml.blockwise import narrow
 from colonnade.export.coreml.package import operations
+from colonnade.learners.neural.compression.forms import recover
 
 PASS = "colonnade::store_weights"
 
@@ -35,7 +39,7 @@ class store_weights(AbstractGraphPass):
         if compressed is None or not compressed.tensors:
             return
         main = program.functions["main"]
-        known = {(form.data.shape, form.values().tobytes()): form for form in compressed.tensors.values()}
+        known = {(form.shape, form.values().tobytes()): form for form in compressed.tensors.values()}
         for op in operations(main):
             for var in _constant_arguments(op):
                 with var.op.enclosing_block:
@@ -43,18 +47,16 @@ class store_weights(AbstractGraphPass):
         stored = set()
         for op in operations(main):
             var = op.outputs[0]
-            if op.op_type != "const" or not _is_large(var):
+            if op.op_type != "const" or var.dtype != types.fp32 or var.val is None:
                 continue
+            form = known.get((var.shape, np.asarray(var.val).tobytes()))
             # The converter may have rearranged a weight, as it does the gates of an LSTM.
-            form = known.get((var.shape, var.val.tobytes())) or recover(var.val, compressed.method)
-            if form is not None:
+            if form is None and np.size(var.val) >= MIN_VALUES:
+                form = recover(var.val, compressed.method)
+            if form is not None and (form.kind != "fp32" or form.mask is not None):
                 with op.enclosing_block:
                     stored.add(_replace(var, _built(form, self.release, var.name, op)))
         _forget_values(main, stored)
-
-
-def _is_large(var: Any) -> bool:
-    return var.dtype == types.fp32 and var.val is not None and np.size(var.val) >= MIN_VALUES
 
 
 def _constant_arguments(op: Any) -> list[Any]:
@@ -86,8 +88,10 @@ def _forget_values(main: Any, stored: set[Any]) -> None:
             stored.update(op.outputs)
 
 
-def _built(form: Stored, release: int, name: str, before: Any) -> Any:
+def _built(form: Form, release: int, name: str, before: Any) -> Any:
     """The ops that Core ML decodes when it loads the model."""
+    if isinstance(form, Blockwise):
+        return blockwise.built(form, release, f"{name}_{form.kind}", before_op=before)
     build = _from_ios18 if release >= 18 else _before_ios18
     if form.kind == "fp16" and form.mask is None:
         return Builder.constexpr_cast(
@@ -97,19 +101,15 @@ def _built(form: Stored, release: int, name: str, before: Any) -> Any:
     return Builder.cast(x=var, dtype="fp32", before_op=before) if var.dtype == types.fp16 else var
 
 
-def _narrow(values: Any, bits: int) -> Any:
-    return values.astype(types.nptype_from_builtin(types.string_to_builtin(f"uint{bits}")))
-
-
 def _from_ios18(form: Stored, name: str, **place: Any) -> Any:
     data = form.data
     if form.table is not None:
-        data, table = _narrow(data, form.bits), form.table.reshape(*[1] * data.ndim, -1, 1)
+        data, table = narrow(data, form.bits), form.table.reshape(*[1] * data.ndim, -1, 1)
     if form.mask is None and form.table is not None:
         return Builder.constexpr_lut_to_dense(indices=data, lut=table, name=name, **place)
     if form.mask is None:
         return Builder.constexpr_blockwise_shift_scale(data=data, scale=form.spread_scale, name=name, **place)
-    mask, kept = _narrow(form.mask, 1), data[form.mask]
+    mask, kept = narrow(form.mask, 1), data[form.mask]
     if form.table is not None:
         mask, kept = Builder.constexpr_lut_to_sparse(
             indices_mask=mask, indices_nonzero_data=kept, lut=table, **place

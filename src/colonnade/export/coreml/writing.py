@@ -9,21 +9,30 @@ import numpy as np
 from torch.export import ExportedProgram
 
 from colonnade.export.compression import Compressed
+from colonnade.export.coreml.classifier import LABEL, SCORES, Classifier
 from colonnade.export.coreml.library import coremltools, own_temporary_folder
 from colonnade.export.coreml.names import identifiers
-from colonnade.export.coreml.targets import check
+from colonnade.export.coreml.targets import check, check_brought
 from colonnade.export.subject import Subject
+from colonnade.learners.neural.compression.forms import floats
 from colonnade.predict.recipe import METADATA_KEY
 from colonnade.report.findings import positive_sentence
 
 # Core ML wants a bound on each flexible axis, and may set memory aside for it.
 MAX_BATCH_SIZE, MAX_LENGTH = 1024, 8192
+_FIRST_ROW = "first_row_scores"  # The tensor that a classifier's label is chosen from.
 
 
-def write(subject: Subject, compressed: Compressed, path: Path, target: str | int | None = None) -> None:
-    """Write the module with the weights in their stored forms. All arithmetic stays in float32."""
+def write(
+    subject: Subject, compressed: Compressed, path: Path, target: str | int | None = None, half: bool = False
+) -> None:
+    """Write the module with the weights in their stored forms.
+
+    All arithmetic is in float32, but with `half`, that of the learned layers is in float16.
+    """
     release = check(path, compressed.method, target)
-    about = _metadata(subject, compressed, release)
+    check_brought(compressed, subject.rounds_activations, release)
+    about = _metadata(subject, compressed, release) | {"compute_precision": "float16" if half else "float32"}
     with coremltools() as library, own_temporary_folder():
         model = _converted(library, subject, compressed, about, release)
         _describe(model, about)
@@ -48,8 +57,18 @@ def convert(program: ExportedProgram) -> None:
 
 
 def _metadata(subject: Subject, compressed: Compressed, release: int) -> dict[str, Any]:
-    names = iter(identifiers([port.name for port in (*subject.inputs, *subject.outputs)]))
-    about = dict(subject.metadata)
+    about, taken = dict(subject.metadata), []
+    if classifier := Classifier.of(about["outputs"]):
+        output, taken = subject.outputs[classifier.at].name, [LABEL, SCORES, _FIRST_ROW]
+        about["classifier"] = {
+            "output": output,
+            "label": LABEL,
+            "scores": SCORES,
+            "labels": classifier.labels,
+        }
+    names = iter(
+        identifiers(taken + [port.name for port in (*subject.inputs, *subject.outputs)])[len(taken) :]
+    )
     for side in ("inputs", "outputs"):
         about[side] = [entry | {"coreml_name": next(names)} for entry in about[side]]
     lengths = [
@@ -70,6 +89,7 @@ def _metadata(subject: Subject, compressed: Compressed, release: int) -> dict[st
 def _converted(
     library: Any, subject: Subject, compressed: Compressed, about: dict[str, Any], release: int
 ) -> Any:
+    from colonnade.export.coreml import precision, untyped
     from colonnade.export.coreml.capture import capture
     from colonnade.export.coreml.translations import translations
     from colonnade.export.coreml.weights import PASS
@@ -92,9 +112,20 @@ def _converted(
     pipeline.remove_passes({"common::divide_to_multiply"})
     pipeline.insert_pass(0, PASS)
     pipeline.set_options(PASS, {"compressed": compressed, "release": release})
+    if about["compute_precision"] == "float16":
+        # It runs while the weights still have the values by which it knows them. It needs distinct names.
+        for at, name in enumerate(["common::dedup_op_and_var_names", precision.PASS], 1):
+            pipeline.insert_pass(at, name)
+        pipeline.set_options(precision.PASS, {"weights": list(map(floats, subject.module.parameters()))})
+    classifier, labelling = Classifier.of(about["outputs"]), None
+    if classifier:
+        outputs.append(library.TensorType(_FIRST_ROW, dtype=np.float32))
+        labelling = library.ClassifierConfig(classifier.labels, LABEL, _FIRST_ROW)
+        pipeline.append_pass(untyped.PASS)
     with translations():
         return library.convert(
-            capture(subject),
+            capture(subject, classifier),
+            classifier_config=labelling,
             source="pytorch",
             convert_to="mlprogram",
             inputs=inputs,
@@ -125,6 +156,9 @@ def _describe(model: Any, about: dict[str, Any]) -> None:
             model.output_description[name] += (
                 f". {positive_sentence(entry['positive_class'], entry['threshold'])}"
             )
+    if "classifier" in about:
+        model.output_description[LABEL] = "The predicted class of the first row"
+        model.output_description[SCORES] = "The first row's score for each class, of which the largest wins"
 
 
 def _save(model: Any, path: Path) -> None:

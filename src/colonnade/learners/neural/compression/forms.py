@@ -4,13 +4,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
-from colonnade.export.compression.kmeans import centres
-from colonnade.export.compression.methods import Kind, Method
+from colonnade.config.compression import Kind, Method
+from colonnade.learners.neural.compression.kmeans import centres
 
 Floats = NDArray[np.float32]
 
+MIN_VALUES = 1024  # A smaller tensor saves next to nothing, and each of its values tends to matter more.
 INT8_LIMIT = 127
 FP16_LIMIT = float(np.finfo(np.float16).max)
 MIN_CHANNEL = 32  # Values that share an int8 scale. With fewer, the scales would take much of the file.
@@ -36,6 +38,11 @@ class Stored:
     axis: int = 0
     table: Floats | None = None
     mask: NDArray[np.bool_] | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The tensor's shape."""
+        return self.data.shape
 
     @property
     def bits(self) -> int:
@@ -91,9 +98,25 @@ class Stored:
         return replace(self, data=self.data[chosen], scale=scale, mask=mask)
 
 
-def store(values: Floats, method: Method) -> Stored:
-    """Compress finite values by a method, and return their stored form."""
-    return _fitted(values, method, _largest(values, method.pruned) if method.pruned else None)
+def floats(weight: torch.Tensor) -> Floats:
+    """Return a weight's values as a float32 array, which may share the weight's memory."""
+    return weight.detach().cpu().float().numpy()
+
+
+def is_compressible(name: str, weight: torch.Tensor) -> bool:
+    """Return whether compression applies to the parameter of this name."""
+    is_matrix = weight.ndim > 1 and not name.endswith("bias")  # An ensemble's biases have a row for a member.
+    return is_matrix and weight.is_floating_point() and weight.numel() >= MIN_VALUES
+
+
+def store(values: Floats, method: Method, kept: NDArray[np.bool_] | None = None) -> Stored:
+    """Compress finite values by a method, and return their stored form.
+
+    `kept` is the mask of values that were pruned before.
+    """
+    if method.pruned:
+        kept = _largest(values, method.pruned) & (True if kept is None else kept)
+    return _fitted(values, method, kept)
 
 
 def recover(values: Floats, method: Method) -> Stored | None:
@@ -132,7 +155,8 @@ def _fitted(values: Floats, method: Method, mask: NDArray[np.bool_] | None) -> S
     if method.kind == "palette":
         size = 2**method.bits
         # Zero takes one of the places, so that a pruned tensor too has no more values than its bits allow.
-        table = centres(values, size) if mask is None else np.union1d(centres(values[mask], size - 1), [0])
+        kept = values if mask is None else values[mask & (values != 0)]
+        table = centres(kept, size) if mask is None else np.union1d(centres(kept, size - 1), [0])
         table = np.pad(table, (0, size - len(table)), "edge").astype(np.float32)
     return Stored(method.kind, values, table=table, mask=mask).nearest(values)
 

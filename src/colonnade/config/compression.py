@@ -44,11 +44,12 @@ class Method:
         return f"prune{self.pruned}" + ("" if self.kind == "fp32" else f"+{self.precision}")
 
 
-def parse(text: str | Method) -> Method:
+def parse(text: str | Method, key: str = "compress") -> Method:
     """Read the name of a compression method, or raise a `ConfigError` that lists the valid ones.
 
     Args:
         text: A name such as `int8`, `prune50` or `prune75+palette4`. A `Method` is returned as it is.
+        key: The option that the name was given for, which an error begins with.
 
     Returns:
         The method.
@@ -60,7 +61,7 @@ def parse(text: str | Method) -> Method:
         if found := re.fullmatch(r"prune([0-9.]+)", part):
             if not re.fullmatch(r"[1-9][0-9]?", found[1]):
                 raise ConfigError(
-                    f"compress: in {quote(text)}, give the share to prune in whole per cent from 1 to 99, "
+                    f"{key}: in {quote(text)}, give the share to prune in whole per cent from 1 to 99, "
                     "as in prune50."
                 )
             shares.append(int(found[1]))
@@ -68,12 +69,12 @@ def parse(text: str | Method) -> Method:
             precisions.append(_PRECISIONS[name])
         else:
             raise ConfigError(
-                f"compress: there is no method {quote(part)}. {suggest(part, [*_PRECISIONS, 'prune50'])} "
+                f"{key}: there is no method {quote(part)}. {suggest(part, [*_PRECISIONS, 'prune50'])} "
                 "Pruning takes any per cent, and joins another method as in prune75+int8."
             )
     if len(precisions) > 1 or len(shares) > 1:
         raise ConfigError(
-            f"compress: {quote(text)} joins two methods of one sort. Give one precision and at most one "
+            f"{key}: {quote(text)} joins two methods of one sort. Give one precision and at most one "
             "pruning, as in prune50+palette4."
         )
     kind, bits = precisions[0] if precisions else _PRECISIONS["none"]

@@ -1,0 +1,1 @@
+"""The forms that compressed weights take, and training under them."""
