@@ -119,8 +119,9 @@ def test_temporary_folders_last_while_other_threads_make_and_remove_theirs(scrat
         with temporary_folder() as folder:
             (folder / "number").write_text(str(number))
             remove_abandoned()
-            return int((folder / "number").read_text()), folder.stat().st_mode & 0o777
+            return int((folder / "number").read_text()), folder.stat().st_mode
 
+    (private := scratch.parent / "private").mkdir(mode=0o700)  # Windows reports another mode for it.
     with ThreadPoolExecutor(4) as pool:
-        assert list(pool.map(use, range(100))) == [(number, 0o700) for number in range(100)]
+        assert list(pool.map(use, range(100))) == [(number, private.stat().st_mode) for number in range(100)]
     assert not list(scratch.iterdir())

@@ -88,7 +88,8 @@ def read_state(path: Path) -> dict[str, Any]:
             metadata = file.metadata() or {}
             if int(metadata["format_version"]) > FORMAT_VERSION:
                 raise TrainingError(f"{path} was written by a newer Colonnade. Upgrade to resume it.")
-            return _unpack(json.loads(metadata["state"]), file.get_tensor)
+            # A tensor may be a view of the mapped file, which Windows wouldn't let the next one replace.
+            return _unpack(json.loads(metadata["state"]), lambda name: file.get_tensor(name).clone())
     except (SafetensorError, OSError, KeyError, ValueError) as error:
         raise TrainingError(f"The checkpoint {path} is damaged ({error}). Start the run anew.") from error
 

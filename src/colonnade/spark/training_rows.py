@@ -1,6 +1,6 @@
 """A DataFrame as one table in its own order, whose rows lie on the workers' disks."""
 
-import os
+import threading
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import IO
@@ -42,6 +42,7 @@ class TrainingTable(Source):
         file: IO[bytes],
     ) -> None:
         self.name, self.options, self._group, self._file = NAME, options, group, file
+        self._reading = threading.Lock()  # Threads that read ahead share the file's position.
         own, kinds = [], None  # For each piece: its first place, rows, rank, and where it is in the file.
         for batch in batches:
             places, kinds = batch.columns[-1].to_numpy(), batch.schema.types[:-1]
@@ -62,7 +63,10 @@ class TrainingTable(Source):
 
     def piece(self, columns: Sequence[str], index: int) -> Iterator[pa.RecordBatch]:
         *_, at, size = self._pieces[index]
-        stored = from_bytes(os.pread(self._file.fileno(), size, at))
+        with self._reading:
+            self._file.seek(at)
+            data = self._file.read(size)
+        stored = from_bytes(data)
         arrays = [stored.column(self.names.index(name)) for name in columns]
         yield values.conform_batch(arrays, self.schema_of(columns))
 

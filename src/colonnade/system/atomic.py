@@ -67,8 +67,10 @@ def _staged(path: StrPath) -> Iterator[tuple[Path, Path]]:
         _sync(target.parent)
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno else str(error)
+        # Windows won't replace a file that is open, as one in Excel is, nor a folder that holds one.
+        in_use = " If a program has it open, close it there." * isinstance(error, PermissionError)
         raise DataError(
-            f"Can't write {path}: {reason}. Check the folder, its permissions and the free space."
+            f"Can't write {path}: {reason}. Check the folder, its permissions and the free space.{in_use}"
         ) from error
     finally:
         _remove(temporary)

@@ -10,11 +10,14 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import TypeVar
 
-from colonnade.errors import WorkerError
+import psutil
+
+from colonnade.errors import ColonnadeError, WorkerError
 from colonnade.system.temporary import remove_abandoned, temporary_folder
 
 Process = subprocess.Popen[bytes]
@@ -24,6 +27,7 @@ R = TypeVar("R")
 WATCH_SECONDS = 0.5
 # The path is set before any import of ours, so that the child finds the modules that its parent found.
 _BOOT = f"import json,sys; sys.path[:]=json.loads(sys.argv[1]); import {__name__} as own; own._run()"
+_WINDOWS_CRASHES = 0xC0000000  # Statuses from here on are Windows's own, and are known by their hex digits.
 
 
 def launch(main: Callable[..., None], *arguments: object, files: Sequence[int] = ()) -> Process:
@@ -32,20 +36,25 @@ def launch(main: Callable[..., None], *arguments: object, files: Sequence[int] =
     Args:
         main: The function, which must be at the top level of its module.
         arguments: What it is called with, each converted to text.
-        files: The descriptors that stay open in the new process.
+        files: The descriptors that stay open in the new process. Windows can pass none.
     """
     line = [json.dumps(list(map(str, sys.path))), os.getpid(), main.__module__, main.__name__, *arguments]
-    # In a session of its own, Ctrl-C reaches the parent alone, which decides what becomes of its children.
+    # The child gets a session of its own, or on Windows a process group. So Ctrl-C reaches the parent alone,
+    # which decides what becomes of its children.
     return subprocess.Popen(
         [sys.executable, "-P", "-c", _BOOT, *map(str, line)],
         stdin=subprocess.DEVNULL,
         pass_fds=files,
         start_new_session=True,
+        creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
     )
 
 
 def call_apart(function: Callable[[T], R], argument: T, title: str) -> R:
-    """Return what a module's function gives in a process of its own. `title` names the work in an error."""
+    """Return what a module's function gives in a process of its own, or raise its `ColonnadeError`.
+
+    `title` names the work in the error for any other failure.
+    """
     with temporary_folder() as folder:
         with Path(folder, "call").open("wb") as file:
             pickle.dump((function, argument), file, pickle.HIGHEST_PROTOCOL)
@@ -56,27 +65,41 @@ def call_apart(function: Callable[[T], R], argument: T, title: str) -> R:
             stop(process)
         if status:
             raise WorkerError(f"{title} failed: its process {how_it_ended(status)}")
-        return pickle.loads(Path(folder, "result").read_bytes())
+        result, mistake = pickle.loads(Path(folder, "result").read_bytes())
+    if mistake is not None:
+        raise mistake
+    return result
 
 
 def _answer(folder: str) -> None:
     with Path(folder, "call").open("rb") as file:
         function, argument = pickle.load(file)
-    Path(folder, "result").write_bytes(pickle.dumps(function(argument), pickle.HIGHEST_PROTOCOL))
+    result, mistake = None, None
+    try:
+        result = function(argument)
+    except ColonnadeError as error:
+        mistake = error
+    Path(folder, "result").write_bytes(pickle.dumps((result, mistake), pickle.HIGHEST_PROTOCOL))
     leave(0)
 
 
 def stop(process: Process) -> None:
     """Kill a process that `launch` started, with its own children such as a DataLoader's, and wait for it."""
-    if hasattr(os, "killpg") and process.returncode != 0:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
+    descendants = []
+    if process.poll() is None:  # Once it has been waited for, its id may be another process's.
+        with suppress(psutil.Error):
+            descendants = psutil.Process(process.pid).children(recursive=True)
     process.kill()
+    for each in descendants:
+        with suppress(psutil.Error):
+            each.kill()
     process.wait()
 
 
 def how_it_ended(status: int) -> str:
     """Return the end of a sentence about a process with this exit status, and advice if there is any."""
+    if status >= _WINDOWS_CRASHES:
+        return f"crashed with status 0x{status:X}."
     if status >= 0:
         return f"ended with status {status}."
     hint = " The system does that when memory runs out: try fewer workers." * (status == -9)
@@ -85,7 +108,7 @@ def how_it_ended(status: int) -> str:
 
 def leave(status: int) -> None:
     """End a launched process at once. Tearing torch down in order would keep its parent waiting."""
-    if os.getppid() != int(sys.argv[2]):
+    if not _caller_lives():
         remove_abandoned()  # The parent's folder holds the job, with any table that was in memory.
     with suppress(OSError):
         sys.stdout.flush()
@@ -93,13 +116,29 @@ def leave(status: int) -> None:
     os._exit(status)
 
 
-def _watch(parent: int) -> None:
-    while os.getppid() == parent:
+@cache
+def _caller() -> psutil.Process:
+    """Return the process that called `launch`.
+
+    It needn't be this one's parent: in a virtual environment on Windows, python.exe starts the real Python.
+    """
+    return psutil.Process(int(sys.argv[2]))
+
+
+def _caller_lives() -> bool:
+    try:
+        return _caller().is_running() and _caller().status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def _watch() -> None:
+    while _caller_lives():
         time.sleep(WATCH_SECONDS)
     leave(1)
 
 
 def _run() -> None:
-    parent, module, function, *arguments = sys.argv[2:]
-    threading.Thread(target=_watch, args=[int(parent)], daemon=True).start()
+    module, function, *arguments = sys.argv[3:]
+    threading.Thread(target=_watch, daemon=True).start()
     getattr(import_module(module), function)(*arguments)

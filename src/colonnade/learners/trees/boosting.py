@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from colonnade.errors import TrainingError
 from colonnade.learners.trees import derived
 from colonnade.learners.trees.derived import Derived
 from colonnade.learners.trees.encodings import MANY_CODES, Cross, CrossTable, TokenMeans, crosses
@@ -132,8 +133,15 @@ def _lightgbm() -> Any:
     modules: dict[str, Any] = sys.modules
     for name in ("sklearn", "pandas", "matplotlib", "pyarrow", "polars", "dask"):
         modules.setdefault(name, None)
-    import lightgbm
-
+    try:
+        import lightgbm
+    except OSError as error:  # Its wheels leave OpenMP's runtime to the system.
+        reason = str(error).strip().partition("\n")[0]
+        raise TrainingError(
+            "The trees can't be grown, since LightGBM doesn't load. It needs the OpenMP runtime: on macOS, "
+            "run `brew install libomp`; on Debian or Ubuntu, `apt install libgomp1`; on Windows, install the "
+            f"Visual C++ Redistributable. ({reason})"
+        ) from error
     return lightgbm
 
 

@@ -98,13 +98,18 @@ def test_each_file_of_a_table_has_its_own_folder(model, tmp_path, caplog):
     assert trained(parts, INPUTS, OUTPUTS, preprocessing=split, epochs=1).statistics["notices"] == []
 
 
-def test_a_cell_that_cannot_be_read_is_named_and_counts_as_missing(model, tmp_path, caplog):
+@pytest.mark.slow  # The quick tests run on Windows too, which has no such pipes.
+def test_a_named_pipe_is_not_waited_for(model, tmp_path, caplog):
     os.mkfifo(tmp_path / "pipe.png")
+    model.predict({"image": [str(tmp_path / "pipe.png")]})
+    assert "not a regular file" in caplog.text
+
+
+def test_a_cell_that_cannot_be_read_is_named_and_counts_as_missing(model, tmp_path, caplog):
     (tmp_path / "empty.png").touch()
     reasons = [
         (str(tmp_path / "gone.png"), "gone.png', no such file"),
         ("gone.png", "no such file in '"),
-        (str(tmp_path / "pipe.png"), "not a regular file"),
         (str(tmp_path), "not a regular file"),
         (os.devnull, "not a regular file"),
         (str(tmp_path / "empty.png"), "not an image"),
