@@ -13,9 +13,11 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import psutil
 import torch
 from torch import distributed
 
+from colonnade.engine.distributed.keepalive import watching_new_connections
 from colonnade.engine.distributed.ranks import TIMEOUT, Ranks, talking
 from colonnade.errors import ConfigError
 from colonnade.system.group import Group
@@ -26,14 +28,14 @@ MEETING = timedelta(seconds=40)  # How long to wait for ranks that are known to 
 INTERFACE = "GLOO_SOCKET_IFNAME"
 
 
-def _start(device: torch.device, within: timedelta, **settings: Any) -> None:
+def _start(device: torch.device, within: timedelta, across_hosts: bool, **settings: Any) -> None:
     backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" and distributed.is_nccl_available() else "gloo"
     # Import this before there is a group. The first optimizer would import it later, and its default
     # arguments would then keep the group alive for good.
     import_module("torch.distributed.nn")
     hook = sys.excepthook
     try:
-        with talking():
+        with talking(), watching_new_connections(across_hosts):
             distributed.init_process_group(backend, timeout=within, **settings)
         world: Any = distributed.group.WORLD
         world.set_timeout(TIMEOUT)
@@ -41,14 +43,18 @@ def _start(device: torch.device, within: timedelta, **settings: Any) -> None:
         sys.excepthook = hook
 
 
+def _loopback_name() -> str:
+    """Return the name of the loopback interface, which is another on each of Linux, macOS and Windows."""
+    interfaces = psutil.net_if_addrs().items()
+    return next(name for name, own in interfaces if any(each.address == "127.0.0.1" for each in own))
+
+
 @contextmanager
 def _on_loopback(wanted: bool) -> Iterator[None]:
     """Have gloo and NCCL listen on loopback. By itself, gloo listens on the address of the host's name."""
     names = [INTERFACE, "NCCL_SOCKET_IFNAME"] if wanted else []
     before = {name: os.environ.get(name) for name in names}
-    os.environ.update(
-        {name: next(own for _, own in socket.if_nameindex() if own[:2] == "lo") for name in names}
-    )
+    os.environ.update({name: _loopback_name() for name in names})
     try:
         yield
     finally:
@@ -95,7 +101,14 @@ def joined(group: Group, store: Any, device: torch.device) -> Iterator[Group]:
     """Join the group as `group.rank` until the block ends. Ranks that all share a host use loopback alone."""
     check_free()
     with _on_loopback(group.local_size == group.size):
-        _start(device, MEETING, store=store, rank=group.rank, world_size=group.size)
+        _start(
+            device,
+            MEETING,
+            group.local_size < group.size,
+            store=store,
+            rank=group.rank,
+            world_size=group.size,
+        )
         try:
             with followers_silent(group):
                 yield group
@@ -109,7 +122,7 @@ def torchrun_group(place: Place, device: torch.device) -> Group:
 
     If the user's script has started the default process group itself, that one is used.
     """
-    channel = None
+    channel, across_hosts = None, place.local_size < place.size
     if not distributed.is_initialized():
         settings, host = {}, os.environ["MASTER_ADDR"]
         local = host in ("127.0.0.1", "localhost")
@@ -119,11 +132,12 @@ def torchrun_group(place: Place, device: torch.device) -> Group:
                 "127.0.0.1", port, place.size, None if place.rank else listener("127.0.0.1", port)
             )
             settings = {"store": store, "rank": place.rank, "world_size": place.size}
-        with _on_loopback((local or place.local_size == place.size) and INTERFACE not in os.environ):
-            _start(device, STARTING, **settings)
+        with _on_loopback((local or not across_hosts) and INTERFACE not in os.environ):
+            _start(device, STARTING, across_hosts, **settings)
         atexit.register(lambda: distributed.is_initialized() and distributed.destroy_process_group())
-    elif "gloo" not in distributed.get_backend_config():
-        channel = distributed.new_group(backend="gloo", timeout=TIMEOUT)
+    elif across_hosts or "gloo" not in distributed.get_backend_config():
+        with talking(), watching_new_connections(across_hosts):
+            channel = distributed.new_group(backend="gloo", timeout=TIMEOUT)
     return Ranks(*place, equals=True, channel=channel)
 
 

@@ -1,6 +1,7 @@
 """The processes that share one call, and what they tell each other, on `torch.distributed`."""
 
 import pickle
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,7 +18,8 @@ from colonnade.system.group import Group
 
 T = TypeVar("T")
 SHORT_BYTES = 1024
-# A rank may wait while another writes a large file. A death shows at once, as a closed connection.
+# A rank may wait while another writes a large file. A process's death shows at once, as a closed connection,
+# and `keepalive` closes those to a host that has gone silent.
 TIMEOUT = timedelta(days=1)
 
 
@@ -31,7 +33,16 @@ def talking() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        raise PeerLostError(f"Another worker failed or was lost, so this one stops too. ({error})") from error
+        raise PeerLostError(
+            "Another worker failed or was lost, so this one stops too. Its own output says why, unless its "
+            "host or the network is down. Training that has an output folder can be resumed. "
+            f"({_reason(error)})"
+        ) from error
+
+
+def _reason(error: RuntimeError) -> str:
+    """Return gloo's message, which names the peer's address, without its source line and general advice."""
+    return re.sub(r"^\[\S+:\d+\] |\. This is typically caused.*", "", str(error), flags=re.DOTALL)
 
 
 def _tensor(data: bytes) -> torch.Tensor:
