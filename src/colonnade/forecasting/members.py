@@ -150,7 +150,7 @@ def pretrained_model(name: str) -> Any:
             raise hub.refused(name, "is not a Chronos model. Name one, such as amazon/chronos-2.")
         with hub.transformers(), hub.reading(name, "Chronos model"):
             return BaseChronosPipeline.from_pretrained(
-                hub.located(name), device_map="cpu", use_safetensors=True
+                hub.located(name, weights=True), device_map="cpu", use_safetensors=True
             )
     except ConfigError as error:
         raise ConfigError(str(error).replace(hub.KEY, "pretrained", 1)) from None

@@ -4,10 +4,12 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from colonnade.errors import ColonnadeError, ConfigError, missing_extra, quote
+from colonnade.system import downloads
 
 KEY = "pretrained_model_name_or_path"
 
@@ -48,32 +50,32 @@ def transformers() -> Iterator[Any]:
             logs.enable_progress_bar()
 
 
-def located(name: str) -> str:
-    """Check that the name is a model's, and return it as the libraries take it."""
-    if model_file(name, "config.json") is None:
+def located(name: str, weights: bool = False) -> str:
+    """Check that the name is a model's, and return its folder. A hub's model is downloaded if need be.
+
+    Its safetensors weights are downloaded only with `weights`.
+    """
+    folder = _folder(name, weights)
+    if not (folder / downloads.CONFIG).is_file():
         raise refused(name, "has no config.json, so it isn't a model that transformers saved.")
-    return os.path.expanduser(name)
+    return str(folder)
+
+
+def _folder(name: str, weights: bool = False) -> Path:
+    if (folder := Path(os.path.expanduser(name))).is_dir():
+        return folder
+    return downloads.snapshot(name, partial(refused, name), weights=downloads.SAFETENSORS if weights else ())
 
 
 def model_file(name: str, file: str) -> Path | None:
-    """Return the path of one of a model's files, downloaded if need be, or None if it has no such file."""
-    if (folder := Path(os.path.expanduser(name))).is_dir():
-        return folder / file if (folder / file).is_file() else None
-    try:
-        from huggingface_hub import errors, hf_hub_download
-    except ImportError:
-        raise missing_extra("text", "A pretrained model") from None
-    try:
-        return Path(hf_hub_download(name, file))
-    except Exception as error:
-        # Once a model is in the cache, a file that isn't there with it is absent, even with no network.
-        if isinstance(error, errors.EntryNotFoundError) and file != "config.json":
-            return None
-        raise refused(
-            name,
-            f"is not a folder, and can't be downloaded from the Hugging Face hub ({type(error).__name__}). "
-            "Check the spelling and the connection. A private or gated model needs HF_TOKEN.",
-        ) from error
+    """Return the path of a model's config, tokenizer or processor file, or None if it has no such file."""
+    return path if (path := _folder(name) / file).is_file() else None
+
+
+def has_safetensors(name: str) -> bool:
+    """Return whether a model has safetensors weights, which are downloaded if need be."""
+    folder = _folder(name, weights=True)
+    return any((folder / file).is_file() for file in downloads.SAFETENSORS)
 
 
 def model_json(name: str, file: str) -> dict[str, Any]:

@@ -16,7 +16,7 @@ import torch
 
 from colonnade import telemetry
 from colonnade.errors import ColonnadeError, ConfigError, ModelError, missing_extra, quote
-from colonnade.system import hub
+from colonnade.system import downloads, hub
 from colonnade.system.temporary import temporary_folder
 
 TRUST_VARIABLE = "COLONNADE_TRUST_REMOTE_CODE"
@@ -102,17 +102,7 @@ class Pinned:
                 )
             return {"folder": str(folders[0].resolve()), "revision": _fingerprint(folders[0])}
         with self._reading():
-            from huggingface_hub import hf_hub_download
-
-            try:
-                path = hf_hub_download(self.name, "config.json", revision=asked)
-            except Exception as error:
-                raise self.refused(
-                    "is not a folder, and can't be downloaded from the Hugging Face hub "
-                    f"({type(error).__name__}). Check the spelling and the connection. A private or gated "
-                    "model needs HF_TOKEN."
-                ) from error
-        return {"folder": None, "revision": Path(path).parent.name}
+            return {"folder": None, "revision": downloads.snapshot(self.name, self.refused, asked).name}
 
     @property
     def trusted(self) -> bool:
@@ -142,8 +132,11 @@ class Pinned:
             ) from error
 
     @contextmanager
-    def _place(self) -> Iterator[tuple[str, dict[str, Any]]]:
-        """Yield the name or folder, and the keywords, that a `from_pretrained` takes."""
+    def _place(self, weights: bool = False) -> Iterator[tuple[str, dict[str, Any]]]:
+        """Yield the name or folder, and the keywords, that a `from_pretrained` takes.
+
+        A hub's model is downloaded first, and its weights too if `weights` is true.
+        """
         origin, settings = self.origin, {"trust_remote_code": self.trusted}
         if "files" in origin:
             config = json.loads(origin["files"]["config.json"], object_hook=_without_kernels)
@@ -155,7 +148,16 @@ class Pinned:
         elif origin["folder"]:
             yield origin["folder"], settings
         else:
-            yield self.name, settings | {"revision": origin["revision"]}
+            revision = origin["revision"]
+            with self._reading():
+                downloads.snapshot(
+                    self.name, self.refused, revision, downloads.ANY_WEIGHTS if weights else ()
+                )
+            # Only transformers knows which files a model's own code needs.
+            local = {"local_files_only": not self.trusted}
+            # Its search for an adapter beside the weights has keywords of its own.
+            adapter = {"adapter_kwargs": local} if weights else {}
+            yield self.name, settings | local | adapter | {"revision": revision}
 
 
 class Base(Pinned):
@@ -232,7 +234,7 @@ class Base(Pinned):
         with self._place() as (place, settings), self._reading("generation config") as library:
             try:
                 return library.GenerationConfig.from_pretrained(
-                    place, revision=settings.get("revision", "main")
+                    place, revision=settings.get("revision", "main"), local_files_only=True
                 )
             except OSError:
                 return library.GenerationConfig.from_model_config(self.config)
@@ -254,7 +256,10 @@ class Base(Pinned):
         for name in NO_NEWS:
             logging.getLogger(name).addFilter(_is_news)
         config, dtype = self.config, getattr(torch, self.options["dtype"])
-        with self._place() as (place, settings), self._reading("causal language model") as library:
+        with (
+            self._place(weights=True) as (place, settings),
+            self._reading("causal language model") as library,
+        ):
             kind = library.AutoModelForCausalLM
             if "files" in self.origin:
                 return kind.from_config(config, dtype=dtype, **settings).eval()

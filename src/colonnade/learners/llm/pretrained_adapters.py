@@ -10,6 +10,7 @@ import safetensors.torch
 
 from colonnade.errors import ConfigError, quote
 from colonnade.learners.llm import adapters
+from colonnade.system import downloads
 
 OPTIONS, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 # Options that can't change what trained weights do, and that peft writes whether or not they were used.
@@ -38,16 +39,9 @@ def _file(name: str, file: str) -> Path:
             raise refused(name, f"has no {file}. Give a folder that peft's save_pretrained wrote.")
         return folder / file
     adapters.library()
-    from huggingface_hub import hf_hub_download
-
-    try:
-        return Path(hf_hub_download(name, file))
-    except Exception as error:
-        raise refused(
-            name,
-            f"is not a folder, and its {file} can't be downloaded from the Hugging Face hub "
-            f"({type(error).__name__}). Check the spelling and the connection.",
-        ) from error
+    if (path := downloads.fetch(name, file, lambda problem: refused(name, problem))) is None:
+        raise refused(name, f"has no {file}. Name an adapter that peft saved.")
+    return path
 
 
 def plain_options(kind: str, written: Mapping[str, Any], name: str) -> dict[str, Any]:

@@ -53,13 +53,13 @@ class SentenceEncoder(Pinned):
     @cached_property
     def _parts(self) -> tuple[Any, Any, bool]:
         """The tokenizer, the network, and whether the first token stands for the text."""
-        with self._place() as (place, settings), self._reading() as library:
+        with self._place(weights=True) as (place, settings), self._reading() as library:
             tokenizer = library.AutoTokenizer.from_pretrained(place, **settings)
             with torch.random.fork_rng(devices=[]):  # A head that the files lack gets random weights.
                 model = library.AutoModel.from_pretrained(place, dtype=torch.float32, **settings).eval()
             try:
                 path = library.utils.cached_file(
-                    place, "1_Pooling/config.json", revision=settings.get("revision")
+                    place, "1_Pooling/config.json", revision=settings.get("revision"), local_files_only=True
                 )
             except OSError:  # It is not from sentence-transformers.
                 return tokenizer, model, False

@@ -23,7 +23,6 @@ DROPPED = (
     "torch_dtype",
     "transformers_weights",
 )
-WEIGHT_FILES = ("model.safetensors", "model.safetensors.index.json")
 
 
 def _plain(value: Any) -> Any:
@@ -64,11 +63,11 @@ def load(name: str, modality: Modality, weights: bool) -> tuple[nn.Module, dict[
                 name, f"is not {KINDS[modality]}: it is of the type {quote(config.model_type)}."
             )
         # Left to itself, transformers would ask a web service to convert a pickle.
-        if weights and not any(hub.model_file(name, file) for file in WEIGHT_FILES):
+        if weights and not hub.has_safetensors(name):
             raise hub.refused(
                 name,
-                "has no safetensors weights, or they can't be downloaded. Pickled ones are not read: load "
-                "them with transformers, call save_pretrained, and give that folder.",
+                "has no safetensors weights. Pickled ones are not read: load them with transformers, call "
+                "save_pretrained, and give that folder.",
             )
         with hub.reading(name, "safetensors weights" if weights else "architecture"):
             settings = {"trust_remote_code": False, "dtype": torch.float32}
