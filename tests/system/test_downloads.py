@@ -122,6 +122,15 @@ def test_a_mirror_that_does_not_say_what_it_lacks_is_asked_for_each_file_once(hu
     assert sum(path.endswith("/merges.txt") for path in hub.requests) == 1
 
 
+def test_a_retrieval_model_comes_the_same_way(hub, attempt, tmp_path):
+    retrieval = {"type": "semantic", "k": 1, "model_name": "search/encoder"}
+    prompt = {"task": "Answer.", "retrieval": retrieval}
+    assert attempt("llm", "any", tmp_path / "first", prompt=prompt) is None
+    hub.fault, hub.only, retrieval["model_name"] = "limited", "1_Pooling/config.json", "other/encoder"
+    message = attempt("llm", "any", tmp_path / "second", prompt=prompt)
+    assert "retrieval.model_name: 'other/encoder'" in message and "rate limit" in message
+
+
 def test_an_unknown_revision_and_a_gated_adapter_are_named(hub, attempt, tmp_path):
     assert "It has no revision 'v9'" in attempt("llm", "any", tmp_path, base_model_revision="v9")
     hub.fault, hub.only = "gated", "adapter_config.json"
