@@ -308,10 +308,11 @@ def test_a_warm_started_model_has_nothing_to_compress_and_says_so(tmp_path, monk
     flags = ["--model_path", "model", "--dataset", "data.csv", "--output"]
     assert command(*flags, "m.onnx", "--compress", "int8") == 0
     printed = capsys.readouterr()
-    assert "nothing is compressed" in printed.err and "(compression: none)" in printed.out
+    assert "written in float32" in printed.err and "(compression: none)" in printed.out
     assert "stored as" not in printed.out and "PSNR" not in printed.out
-    assert command(*flags, "m.mlpackage", "--compute_precision", "float16") == 2
-    assert "nothing would compute in float16" in capsys.readouterr().err
+    assert command(*flags, "m.mlpackage", "--compute_precision", "float16") == 0
+    printed = capsys.readouterr()
+    assert "written in float32" in printed.err and "float16" not in printed.out
 
 
 @pytest.mark.parametrize(

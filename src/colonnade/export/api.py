@@ -29,6 +29,10 @@ logger = logging.getLogger("colonnade")
 
 REPORT_SUFFIX = ".report.json"
 PRECISIONS = ("float32", "float16")
+NO_WEIGHTS = (
+    "Only a network's weights can be compressed or computed in float16, and a warm-started model or a blend "
+    "without its network has none. It is written in float32. For a small file, distill it first."
+)
 
 
 def export(
@@ -116,7 +120,9 @@ def export(
         check_copy(original)
         compared = original if reference is None else _reference(original, reference, example, data)
         if next(original.module.parameters(), None) is None:
-            methods = _without_network(methods, half)
+            if half or methods != [Method()]:
+                logger.warning(NO_WEIGHTS)
+            methods, half = [Method()], False
         variant, tried = cost.choose(original, methods, finetune_epochs, max_drop, compared)
         subject, compressed = variant.subject, variant.compressed
         written = Path(folder, f"model{kind.suffix}")
@@ -192,19 +198,6 @@ def _is_half(precision: str | None, kind: formats.ExportFormat) -> bool:
             "float16, give compress fp16."
         )
     return precision == "float16"
-
-
-def _without_network(methods: list[Method], half: bool) -> list[Method]:
-    """Return the one method for a model that has no weights to compress, and say so if another was asked."""
-    why = (
-        "The model has no weights that an export can change, as a warm-started one and a blend without its "
-        "network don't"
-    )
-    if half:
-        raise ConfigError(f"{why}, so nothing would compute in float16. Distill it, or leave that out.")
-    if methods != [Method()]:
-        logger.warning(f"{why}, so nothing is compressed. For a small file, distill it first.")
-    return [Method()]
 
 
 def _reference(original: Subject, reference: Any, example: Any, data: Any) -> Subject:
