@@ -20,6 +20,8 @@ def turn_off() -> None:
     `import colonnade` calls this, so it also runs in every worker and on every Spark executor.
     """
     os.environ.update(SWITCHES)
+    # On CUDA, transformers would fetch compiled code from the hub and run it, even for a model in a folder.
+    os.environ.setdefault("USE_HUB_KERNELS", "NO")
     # These two read their variable once, so a copy that was imported before Colonnade has to be told.
     if disable := getattr(sys.modules.get("onnxruntime"), "disable_telemetry_events", None):
         disable()

@@ -111,7 +111,7 @@ def test_the_light_distribution_has_the_full_ones_bounds():
     )
     left_out = {each.partition(">")[0] for each in set(full["dependencies"]) ^ set(light["dependencies"])}
     assert (
-        left_out == {"torch", "onnx", "lightgbm", "scipy", "statsmodels", "threadpoolctl"}
+        left_out == {"torch", "onnx", "lightgbm", "psutil", "scipy", "statsmodels", "threadpoolctl"}
         and light["requires-python"] == full["requires-python"]
     )
     assert light["optional-dependencies"].items() <= full["optional-dependencies"].items()

@@ -23,6 +23,7 @@ from colonnade.cli.configs import (
 )
 from colonnade.cli.cross_validate import cross_validate
 from colonnade.cli.distill import distill
+from colonnade.cli.doctor import doctor
 from colonnade.cli.drift import drift
 from colonnade.cli.evaluate import evaluate
 from colonnade.cli.explain import explain
@@ -63,6 +64,7 @@ COMMANDS: tuple[Callable[..., None], ...] = (
     synthesize_dataset,
     collect_activations,
     collect_weights,
+    doctor,
 )
 LIST_FLAGS = (
     "--dataset",
@@ -142,8 +144,9 @@ def command_first(arguments: Sequence[str]) -> list[str]:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command, and raise SystemExit with its status."""
-    if isinstance(sys.stdout, io.TextIOWrapper):  # A config or a table can hold any script, in any locale.
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    for stream in (sys.stdout, sys.stderr):  # A config or a table can hold any script, in any locale.
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     line = spread(command_first(sys.argv[1:] if arguments is None else arguments))
     if arguments is None:
         # The process is ours. Searching torch's many objects for cycles would cost it 0.4 s.

@@ -15,7 +15,7 @@ import torch
 
 from colonnade.engine import turns
 from colonnade.engine.batches import moved
-from colonnade.errors import ConfigError, quote
+from colonnade.errors import ConfigError, TrainingError, quote
 from colonnade.system import torchrun
 from colonnade.system.group import SOLO, Group
 
@@ -77,6 +77,16 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     except OSError:
         return False
     return bool(flags & {"avx512_bf16", "amx_bf16"})
+
+
+def without_autocast(tensor: torch.Tensor) -> AbstractContextManager[Any]:
+    """Return a context in which mixed precision is off on the tensor's device."""
+    kind = tensor.device.type
+    return torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else _NOTHING
+
+
+class DeviceFullError(TrainingError, torch.OutOfMemoryError):
+    """The GPU's memory ran out. Code that catches torch's own error catches this one too."""
 
 
 @dataclass(frozen=True)
@@ -181,7 +191,19 @@ class Runtime:
         """
         _keep_freed_memory()
         with self.own_threads(), torch.cuda.device(self.device) if self.device.type == "cuda" else _NOTHING:
-            yield
+            try:
+                yield
+            except RuntimeError as error:
+                is_full = isinstance(error, torch.OutOfMemoryError) or "MPS backend out of memory" in str(
+                    error
+                )
+                if not is_full or isinstance(error, DeviceFullError):
+                    raise
+                raise DeviceFullError(
+                    f"The memory of {self.device} ran out. To train, halve trainer.batch_size and double "
+                    "trainer.gradient_accumulation_steps (a Trainer's accumulate_grad_batches), which takes the "
+                    "same steps. To predict, lower --batch_size. Or run with --device cpu."
+                ) from error
 
     @contextmanager
     def own_threads(self) -> Iterator[None]:

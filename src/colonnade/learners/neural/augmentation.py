@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from colonnade.engine.runtime import without_autocast
 from colonnade.features.base import FeatureType
 from colonnade.features.layout import Layout
 
@@ -26,7 +27,7 @@ def augmented(layout: Layout, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]
     for feature in filter(changes_of, layout.inputs):
         group = layout.places[feature.name][0]
         x = inputs[group][:, 0].float()
-        with torch.autocast(x.device.type, enabled=False):
+        with without_autocast(x):
             for options in changes_of(feature):
                 x = torch.where(_drawn(x, 0, 1) < 0.5, CHANGES[options["type"]](x, options).clamp(0, 255), x)
         changed[group] = x.round().to(inputs[group].dtype)[:, None]

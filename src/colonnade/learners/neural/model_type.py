@@ -16,6 +16,7 @@ from torch.nn import functional
 from colonnade.config.config import Config
 from colonnade.config.features import LossWeights
 from colonnade.config.protocols import OwnSections
+from colonnade.engine.runtime import without_autocast
 from colonnade.engine.task import EnsembleTask
 from colonnade.engine.weights import dense_parameters
 from colonnade.errors import ComponentError, quote
@@ -174,8 +175,8 @@ class ModelType(EnsembleTask):
             if feature.stepwise:
                 own, target = own.forced(target.view(self.members, batch.num_rows, -1))
                 target = target.flatten(0, 1)
-            # Summed over members, so that each learns as it would alone.
-            loss = self._row_losses(feature, own.flatten(0, 1), target) @ share
+            # Summed over members, so that each learns as it would alone. Autocast would round an `@`.
+            loss = self._row_losses(feature, own.flatten(0, 1), target).dot(share)
             mean = loss.item() / (weight * self.members)
             self.log(log_key(name, "loss"), mean, rows=weight)
             reported += mean * own_weight
@@ -183,7 +184,7 @@ class ModelType(EnsembleTask):
                 losses = self._row_losses(
                     feature, more.flatten(0, 2), target.repeat_interleave(more.shape[2], 0)
                 )
-                loss = loss + (losses.view(counts.shape) * counts).sum(2).flatten() @ share
+                loss = loss + (losses.view(counts.shape) * counts).sum(2).flatten().dot(share)
             loss = loss * (own_weight * balance.get(name, 1.0) / weight)
             total = loss if total is None else total + loss
         if added.terms:  # Reported apart, so that the training loss compares with the validation loss.
@@ -198,7 +199,8 @@ class ModelType(EnsembleTask):
         if logits.dtype != torch.float32:
             logits = logits.float()
         one_value = target.ndim == 1 and feature.activation != "softmax"
-        losses = self._loss_of[feature.name](logits.squeeze(1) if one_value else logits, target)
+        with without_autocast(logits):
+            losses = self._loss_of[feature.name](logits.squeeze(1) if one_value else logits, target)
         if not isinstance(losses, Tensor) or losses.shape != (len(target),):
             raise ComponentError(
                 f"The loss {quote(feature.output.loss['type'])} must give one value for each row, of shape "

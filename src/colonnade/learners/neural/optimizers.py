@@ -20,10 +20,17 @@ class DirectAdamW(AdamW):
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
-        """Take one step. A weight's first step goes through torch's own, which sets its state up."""
+        """Take one step.
+
+        torch's own takes a weight's first, to set its state up. It also takes those of a group with several
+        dtypes, which a GPU's kernel can't have in one call.
+        """
         buckets = [[each for each in group["params"] if each.grad is not None] for group in self.param_groups]
-        if self.defaults["amsgrad"] or not all(each in self.state for bucket in buckets for each in bucket):
-            inspect.unwrap(AdamW.step)(self)  # torch sets the state up.
+        is_set_up = all(
+            each in self.state and each.dtype == bucket[0].dtype for bucket in buckets for each in bucket
+        )
+        if self.defaults["amsgrad"] or not is_set_up:
+            inspect.unwrap(AdamW.step)(self)
             return
         for group, weights in zip(self.param_groups, buckets, strict=True):
             if not weights:

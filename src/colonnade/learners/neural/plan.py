@@ -5,6 +5,8 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any, Literal
 
+import torch
+
 from colonnade.config.config import NETWORK, PRESETS, Config
 from colonnade.config.features import InputConfig
 from colonnade.config.protocols import AdjustsPlan, PlansEnsemble
@@ -12,6 +14,7 @@ from colonnade.config.trainer import TrainerConfig
 from colonnade.engine.runtime import Runtime
 from colonnade.features.base import FeatureType
 from colonnade.features.layout import Layout
+from colonnade.learners.neural.encoders.sequences import StepEncoder
 from colonnade.learners.neural.model_type import ModelType
 from colonnade.registry import Kind, find, lookup
 
@@ -29,6 +32,8 @@ WORK_PER_THREAD = 10**8
 SLOW_ROW_WORK = 10**9
 # Multiply-adds in a batch from which bfloat16 pays on a CPU. On far less, its casts can double a step's time.
 BFLOAT16_WORK = 10**8
+# Those from which a GPU pays: a CPU takes milliseconds for them, as a GPU does to launch a step's kernels.
+GPU_WORK = 3 * 10**8
 
 
 def _planner(config: Config) -> PlansEnsemble | None:
@@ -154,6 +159,18 @@ def settle(config: Config, layout: Layout, rows: int, folds: int = 1) -> Config:
         trainer.early_stop = max(round(trainer.epochs / PATIENT_SHARE), 2) if folds > 1 else PATIENCE
     inputs = _lean_inputs(config, folds) if config.blends else config.input_features
     return replace(config, combiner=combiner, trainer=trainer, input_features=inputs)
+
+
+def runtime_for(network: ModelType, batch_size: int, runtime: Runtime, device: str) -> Runtime:
+    """Return the runtime, on the CPU if the device asked for is "auto" and a batch is too small for a GPU.
+
+    Workers keep the device for which their group was made.
+    """
+    # These use each weight many times for a row, so the number of their weights says little of their work.
+    slides = any(isinstance(part, StepEncoder | torch.nn.Conv2d) for part in network.modules())
+    is_small = not slides and batch_size * network._row_work() < GPU_WORK
+    stays = device == "auto" and runtime.group.size == 1 and is_small
+    return replace(runtime, device=torch.device("cpu")) if stays else runtime
 
 
 def threads_for(network: ModelType, batch_size: int, runtime: Runtime, spare: int = 0) -> int:

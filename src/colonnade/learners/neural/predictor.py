@@ -20,10 +20,17 @@ from colonnade.errors import ComponentError
 from colonnade.features.layout import Layout
 from colonnade.learners.neural.activations import Activations
 from colonnade.learners.neural.batch import TableBatch, to_inputs, to_tensor
+from colonnade.learners.neural.compression.training import with_rounded_curves
 from colonnade.learners.neural.graph import to_graph
 from colonnade.learners.neural.model_type import ModelType
 from colonnade.learners.neural.network import NoNetwork
-from colonnade.learners.neural.plan import default_batch_size, is_slow, threads_for
+from colonnade.learners.neural.plan import (
+    CPU_BATCH_ROWS,
+    default_batch_size,
+    is_slow,
+    runtime_for,
+    threads_for,
+)
 from colonnade.predict.decoder import Decoder, FloatLists
 from colonnade.predict.predictor import MAX_LANES, Compute, Inputs, Logits, Predictor
 from colonnade.predict.scores import Scores
@@ -42,7 +49,7 @@ def build_network(config: Config, layout: Layout) -> ModelType:
     component = lookup("model_type", config.model_type)
     if not issubclass(component.cls, ModelType):
         raise ComponentError(f"The {component} must be a subclass of colonnade.ModelType.")
-    return component.build(config.model_options, config=config, layout=layout).eval()
+    return with_rounded_curves(component.build(config.model_options, config=config, layout=layout).eval())
 
 
 @dataclass(frozen=True)
@@ -89,7 +96,8 @@ class NetworkPredictor(Predictor):
     """Answers from a torch module, on any device."""
 
     def __init__(self, network: ModelType, compute: Compute, batch_size: int | None) -> None:
-        config, runtime = network.config, runtime_of(compute)
+        config = network.config
+        runtime = runtime_for(network, batch_size or CPU_BATCH_ROWS, runtime_of(compute), compute.device)
         self.network = network if network.device == runtime.device else network.to(runtime.device)
         self.batch_size = batch_size or default_batch_size(network.layout, config.trainer, runtime)
         self.is_slow = is_slow(network)

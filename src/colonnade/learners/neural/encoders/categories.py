@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from colonnade.errors import ConfigError, quote
 from colonnade.features.types.category import RESERVED, Category
 from colonnade.learners.neural.layers.dense import Dropout
-from colonnade.learners.neural.layers.members import join, tune
+from colonnade.learners.neural.layers.members import join, taken, tune
 from colonnade.registry import register_encoder
 
 MAX_ONEHOT = 10_000
@@ -58,7 +58,7 @@ class OneHot(nn.Module):
     def forward(self, codes: Tensor) -> Tensor:
         if not len(self.centers):
             return self.centers.new_zeros(*codes.shape[:2], 0)
-        slots = self.slots.take(codes + self.offsets)
+        slots = taken(self.slots, codes + self.offsets)
         seen = (slots >= 0).float()
         return (seen.index_select(2, self.owners) * -self.centers).scatter_add_(2, slots.clamp(min=0), seen)
 
@@ -90,7 +90,7 @@ class Table(nn.Module):
 
     def forward(self, codes: Tensor) -> Tensor:
         rows = codes + self.offsets
-        return (self.embedding(rows + self.member_offsets) * self.trust.take(rows)[..., None]).flatten(2)
+        return (self.embedding(rows + self.member_offsets) * taken(self.trust, rows)[..., None]).flatten(2)
 
     def member_tensors(self, member: int) -> Iterator[Tensor]:
         """Yield a view of the rows of the table that belong to one member."""

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from colonnade.features.scale import Scale
 from colonnade.features.types.number import Number
-from colonnade.learners.neural.layers.members import tuned
+from colonnade.learners.neural.layers.members import taken, tuned
 from colonnade.registry import register_encoder
 
 WAVES = 8
@@ -111,7 +111,7 @@ class PiecewiseLinear(nn.Module):
         x = torch.where(missing, self.medians, x).clamp(self.bounds[0], self.bounds[1])
         gap = torch.searchsorted(self.knots, x.flatten(0, 1).T.contiguous()).T.reshape(x.shape)
         own = gap + self.offsets[0]
-        along = ((x - self.starts.take(own)) * self.slopes.take(own))[..., None]
+        along = ((x - taken(self.starts, own)) * taken(self.slopes, own))[..., None]
         rows = gap + self.offsets
         value, rise = self._current_table().index_select(0, rows.flatten()).view(*rows.shape, 2, -1).unbind(3)
         embedded = torch.addcmul(value, along, rise)

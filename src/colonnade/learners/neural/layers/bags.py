@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from colonnade.features.types.tokens import Tokenized
-from colonnade.learners.neural.layers.members import tune
+from colonnade.learners.neural.layers.members import taken, tune
 
 SGD_RATE = 10.0  # A table's multiple of the learning rate under plain SGD.
 
@@ -81,7 +81,7 @@ class BagTable(nn.EmbeddingBag):
             weights = weights.expand_as(codes)
         used = weights != 0
         places = used.flatten().nonzero().squeeze(1)
-        bags = codes.take(places), used.sum(-1).flatten(), weights.take(places)
+        bags = taken(codes, places), used.sum(-1).flatten(), taken(weights, places)
         if shared:
             return (
                 _sums(self.weight.view(-1, members * width), *bags).view(rows, members, width).transpose(0, 1)

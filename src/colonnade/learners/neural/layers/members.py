@@ -115,3 +115,8 @@ def tuned(weight: Tensor, rate: float = 1.0, decay: bool = True) -> nn.Parameter
     parameter = nn.Parameter(weight)
     tune(parameter, rate, decay)
     return parameter
+
+
+def taken(values: Tensor, places: Tensor) -> Tensor:
+    """Do as `torch.take` does, which has no kernel for Apple's GPU."""
+    return values.flatten().index_select(0, places.flatten()).view(places.shape)

@@ -5,21 +5,39 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
+from colonnade.engine.runtime import without_autocast
 from colonnade.learners.neural.layers.members import tune
 
 
-class Lstm(nn.LSTM):
-    """Stays in float32 under the CPU's mixed precision, where torch's fails without bfloat16 instructions."""
+class _InFloat32(nn.RNNBase):
+    """Stays in float32 under mixed precision.
 
-    def forward(self, x: Tensor, state: Any = None) -> Any:  # type: ignore[override]
-        if not x.is_cpu or not torch.is_autocast_enabled("cpu"):
+    cuDNN would compute in float16, whatever was asked, and the CPU's LSTM fails without bfloat16 instructions.
+    """
+
+    def forward(self, x: Tensor, state: Any = None) -> Any:
+        if not torch.is_autocast_enabled(x.device.type):
             return super().forward(x, state)
-        with torch.autocast("cpu", enabled=False):
-            return super().forward(x.float(), state and tuple(each.float() for each in state))
+        if state is not None:
+            state = state.float() if isinstance(state, Tensor) else tuple(each.float() for each in state)
+        with without_autocast(x):
+            return super().forward(x.float(), state)
+
+
+class Rnn(_InFloat32, nn.RNN):
+    """torch's plain recurrent layers."""
+
+
+class Gru(_InFloat32, nn.GRU):
+    """torch's GRU."""
+
+
+class Lstm(_InFloat32, nn.LSTM):
+    """torch's LSTM."""
 
 
 Cell = Literal["rnn", "gru", "lstm"]
-CELLS: dict[str, type[nn.RNN | nn.GRU | nn.LSTM]] = {"rnn": nn.RNN, "gru": nn.GRU, "lstm": Lstm}
+CELLS: dict[str, type[nn.RNN | nn.GRU | nn.LSTM]] = {"rnn": Rnn, "gru": Gru, "lstm": Lstm}
 RATES = {"rnn": 0.15, "gru": 0.5, "lstm": 0.5}  # Of the learning rate. A plain cell blows up soonest.
 
 
