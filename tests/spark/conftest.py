@@ -6,6 +6,11 @@ import sys
 
 import pytest
 
+from colonnade.spark.versions import RELEASE
+
+# pyspark ships Connect's server from 4.0 on, and Colonnade refuses older clients.
+MODES = ["classic", "connect"] if RELEASE >= (4, 0) else ["classic"]
+
 LOOPBACK = {
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
@@ -31,7 +36,7 @@ def classic(tmp_path_factory):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     settings = LOOPBACK | {
-        "spark.plugins": "org.apache.spark.sql.connect.SparkConnectPlugin",
+        "spark.plugins": "org.apache.spark.sql.connect.SparkConnectPlugin" if "connect" in MODES else "",
         "spark.connect.grpc.binding.port": str(port),
         "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse")),
     }
@@ -50,7 +55,7 @@ def _connected(classic):
     session.client.close()
 
 
-@pytest.fixture(params=["classic", "connect"])
+@pytest.fixture(params=MODES)
 def spark(request, classic, monkeypatch):
     """Each kind of session in turn, as the active one."""
     if request.param == "classic":

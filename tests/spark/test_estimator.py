@@ -13,6 +13,7 @@ from pyspark.ml.evaluation import BinaryClassificationEvaluator
 from pyspark.ml.feature import VectorAssembler
 from pyspark.ml.tuning import CrossValidator, CrossValidatorModel, ParamGridBuilder
 from pyspark.sql import functions
+from spark.frames import to_frame, to_table
 from torch import nn
 
 import colonnade
@@ -26,7 +27,7 @@ STEPS = {"optimizer": "sgd", "learning_rate": 0.05, "batch_size": 35}
 
 
 def answers(frame, like):
-    table = frame.toArrow().sort_by("id")
+    table = to_table(frame).sort_by("id")
     return table.select(like.column_names).cast(like.schema)
 
 
@@ -48,7 +49,7 @@ def learned(tmp_path_factory):
 
 
 def test_two_workers_reach_the_weights_of_a_local_run(spark, local, caplog):
-    frame = spark.createDataFrame(TABLE).repartitionByRange(5, "id").sortWithinPartitions("id")
+    frame = to_frame(spark, TABLE).repartitionByRange(5, "id").sortWithinPartitions("id")
     model = Estimator(config=config(**STEPS), numTrainWorkers=2).fit(frame)
     assert same_weights(model.toLocal(), local, atol=1e-4)
     assert model.statistics["rows"]["training"] == 211
@@ -59,7 +60,7 @@ def test_two_workers_reach_the_weights_of_a_local_run(spark, local, caplog):
 def test_groups_and_times_are_held_out_as_in_a_local_run(spark):
     table = TABLE.append_column("shop", pa.array(np.arange(211) % 40))
     expected = trained(table, run={"group": "shop", "time": "since"}, **STEPS)
-    frame = spark.createDataFrame(table).repartitionByRange(5, "id").sortWithinPartitions("id")
+    frame = to_frame(spark, table).repartitionByRange(5, "id").sortWithinPartitions("id")
     model = Estimator(config=config(**STEPS), numTrainWorkers=2, group="shop").setTime("since").fit(frame)
     assert (
         model.statistics["rows"] == expected.statistics["rows"] and model.statistics["rows"]["final"] == 211
@@ -71,7 +72,7 @@ def test_groups_and_times_are_held_out_as_in_a_local_run(spark):
 @pytest.mark.parametrize(("rows", "partitions"), [(211, 1), (211, 7), (1, 3)])
 def test_any_partitioning_gives_the_local_answers(spark, learned, rows, partitions):
     table, model = TABLE.slice(0, rows), SparkModel.loadFromLocal(learned.folder)
-    frame, expected = spark.createDataFrame(table).repartition(partitions), learned.predict(table, keep="id")
+    frame, expected = to_frame(spark, table).repartition(partitions), learned.predict(table, keep="id")
     result = model.transform(frame)
     assert result.columns == frame.columns + expected.column_names[1:]
     assert_same(answers(result, expected), expected)
@@ -82,7 +83,7 @@ def test_a_spelling_is_settled_once_for_all_partitions(classic, local, caplog):
     """Alone, the later partitions' 1.234 could be a decimal."""
     cells = ["12.345,5"] * 3 + ["41.234"] * 207 + ["abc"]
     table = TABLE.set_column(2, "income", pa.array(cells))
-    frame = classic.createDataFrame(table).repartitionByRange(4, "id").sortWithinPartitions("id")
+    frame = to_frame(classic, table).repartitionByRange(4, "id").sortWithinPartitions("id")
     model, expected = SparkModel.loadFromLocal(local.folder), local.predict(table, keep="id")
     assert_same(answers(model.transform(frame), expected), expected)
     caplog.clear()
@@ -91,7 +92,7 @@ def test_a_spelling_is_settled_once_for_all_partitions(classic, local, caplog):
 
 
 def test_an_interval_is_added_and_saved(spark, local, tmp_path):
-    frame, model = spark.createDataFrame(TABLE), SparkModel.loadFromLocal(local.folder)
+    frame, model = to_frame(spark, TABLE), SparkModel.loadFromLocal(local.folder)
     with pytest.raises(colonnade.ConfigError, match="between 0 and 1"):
         model.transform(frame, {model.interval: 90})
     assert model.getInterval() is None and "spend_lower" not in model.transform(frame).columns
@@ -107,13 +108,13 @@ def test_labels_may_differ_only_in_case(classic, tmp_path):
     local.save(tmp_path / "model")
     expected = local.predict(table, keep="id")
     assert {"y_probabilities_a", "y_probabilities_A"} <= set(expected.column_names)
-    result = SparkModel.loadFromLocal(tmp_path / "model").transform(classic.createDataFrame(table))
+    result = SparkModel.loadFromLocal(tmp_path / "model").transform(to_frame(classic, table))
     assert_same(answers(result, expected), expected)
 
 
 def test_messages_name_params_and_no_flags(classic, local, caplog, tmp_path):
     table = TABLE.set_column(5, "since", pa.array(["03/04/2021"] * 211))
-    frame = classic.createDataFrame(table.set_column(2, "income", pa.array(["1,5"] + ["41.234"] * 210)))
+    frame = to_frame(classic, table.set_column(2, "income", pa.array(["1,5"] + ["41.234"] * 210)))
     model = SparkModel.loadFromLocal(local.folder)
     with pytest.raises(colonnade.DataError, match=r"Pass reading=\{'date_order': 'dmy'\} or"):
         model.evaluate(frame)
@@ -128,8 +129,8 @@ def test_messages_name_params_and_no_flags(classic, local, caplog, tmp_path):
 @pytest.mark.parametrize("kind", [Estimator, SparkModel, LogisticRegression, LogisticRegressionModel])
 def test_each_param_has_a_setter_that_sets_it_alone_and_a_getter(kind):
     values = {"config": config(), "reading": {"decimal": ","}, "solver": "sgd", "outputDirectory": "run"}
-    values |= {"group": "shop", "time": "day"}
-    values |= dict.fromkeys(("useGpu", "resume"), True)
+    values |= {"group": "shop", "time": "day", "predictionType": "bigint"}
+    values |= dict.fromkeys(("useGpu", "resume", "evaluatorCols"), True)
     values |= dict.fromkeys(("fitIntercept", "standardization"), False)
     values |= dict.fromkeys(("seed", "numTrainWorkers", "maxIter", "batchSize"), 3)
     for name in (each.name for each in kind().params):
@@ -142,7 +143,7 @@ def test_each_param_has_a_setter_that_sets_it_alone_and_a_getter(kind):
 def test_a_column_that_starts_out_empty_is_spelled_as_its_later_cells(classic, local):
     table = TABLE.take(np.arange(10_003) % 211).set_column(0, "id", pa.array(range(10_003)))
     table = table.set_column(2, "income", pa.array([None] * 9_999 + [" ", "12.345,5", "41.234", "7"]))
-    result = SparkModel.loadFromLocal(local.folder).transform(classic.createDataFrame(table))
+    result = SparkModel.loadFromLocal(local.folder).transform(to_frame(classic, table))
     expected = local.predict(table, keep="id")
     assert_same(answers(result, expected), expected)
 
@@ -150,13 +151,13 @@ def test_a_column_that_starts_out_empty_is_spelled_as_its_later_cells(classic, l
 def test_a_folder_with_a_run_is_refused_in_the_estimators_words(classic, local):
     estimator = Estimator(config=config(**STEPS), numTrainWorkers=2, outputDirectory=local.folder.parent)
     with pytest.raises(colonnade.TrainingError, match=r"resume=True.*outputDirectory"):
-        estimator.fit(classic.createDataFrame(TABLE))
+        estimator.fit(to_frame(classic, TABLE))
 
 
 def test_other_columns_pass_through_whatever_their_names_and_types(spark, local):
     moment = dt.datetime(2021, 3, 4, 5, 6, tzinfo=dt.UTC)
     table = TABLE.slice(0, 3).set_column(5, "since", pa.array([moment] * 3))
-    frame = spark.createDataFrame(table).withColumnRenamed("age", "AGE")
+    frame = to_frame(spark, table).withColumnRenamed("age", "AGE")
     odd = [
         functions.create_map("id", "job").alias("a.b`c"),
         functions.lit(1).alias("x"),
@@ -172,7 +173,7 @@ def test_other_columns_pass_through_whatever_their_names_and_types(spark, local)
 
 def test_many_batches_a_filter_and_a_limit(classic, local):
     table = TABLE.take(np.arange(40_000) % 211).set_column(0, "id", pa.array(range(40_000)))
-    result = SparkModel.loadFromLocal(local.folder).transform(classic.createDataFrame(table).coalesce(1))
+    result = SparkModel.loadFromLocal(local.folder).transform(to_frame(classic, table).coalesce(1))
     expected = local.predict(table, keep="id")
     assert_same(answers(result, expected), expected)
     assert result.where("churn_predictions = 'Yes'").count() == expected[
@@ -184,7 +185,7 @@ def test_many_batches_a_filter_and_a_limit(classic, local):
 def test_custom_components_travel_as_code(spark):
     with temporary_registrations():
         register()
-        frame, local = spark.createDataFrame(TABLE), trained(TABLE, *CUSTOM, **STEPS)
+        frame, local = to_frame(spark, TABLE), trained(TABLE, *CUSTOM, **STEPS)
         model = Estimator(config=config(*CUSTOM, **STEPS), numTrainWorkers=2).fit(frame)
         assert same_weights(model.toLocal(), local, atol=1e-4)
         assert_close(model.evaluate(frame.repartition(3)), model.toLocal().evaluate(TABLE))
@@ -205,7 +206,7 @@ def test_a_model_is_loaded_once_in_each_python_worker(spark, tmp_path):
         )
         model, frame = (
             SparkModel.loadFromLocal(tmp_path / "model"),
-            spark.createDataFrame(TABLE).repartition(12),
+            to_frame(spark, TABLE).repartition(12),
         )
         assert len(model.transform(frame).collect()) == 211 and model.evaluate(frame)
     builders = [pid for pid in (tmp_path / "built").read_text().split() if int(pid) != os.getpid()]
@@ -216,7 +217,7 @@ def test_windows_reach_across_partitions(classic):
     table = pa.table({"id": range(150), "y": np.sin(np.arange(150) * 0.7)})
     inputs = {"y": {"type": "timeseries", "preprocessing": {"window_size": 6}}}
     outputs = {"next": {"type": "timeseries", "column": "y", "preprocessing": {"horizon": 2}}}
-    frame = classic.createDataFrame(table).repartitionByRange(3, "id").sortWithinPartitions("id")
+    frame = to_frame(classic, table).repartitionByRange(3, "id").sortWithinPartitions("id")
     model = Estimator(config=config(inputs, outputs, **STEPS), numTrainWorkers=2).fit(frame)
     local = trained(table, inputs, outputs, **STEPS)
     assert same_weights(model.toLocal(), local, atol=1e-4)
@@ -227,7 +228,7 @@ def test_windows_reach_across_partitions(classic):
 
 
 def test_a_pipeline_fits_saves_and_loads(spark, tmp_path):
-    frame = spark.createDataFrame(TABLE).dropna()
+    frame = to_frame(spark, TABLE).dropna()
     own = config({"both": "vector", "job": "category"}, {"churn": "binary"}, LINEAR)
     pipeline = Pipeline(
         stages=[VectorAssembler(inputCols=["age", "income"], outputCol="both"), Estimator(config=own, seed=3)]
@@ -259,7 +260,7 @@ def test_saving_replaces_only_when_told_to(spark, local, tmp_path):
 
 
 def test_a_cross_validator_picks_the_better_config_and_is_saved(spark, tmp_path):
-    frame = spark.createDataFrame(TABLE)
+    frame = to_frame(spark, TABLE)
     blind, seeing = (
         config(inputs, {"churn": "binary"}) for inputs in ({"income": "number"}, {"job": "category"})
     )
@@ -283,7 +284,7 @@ def test_a_cross_validator_picks_the_better_config_and_is_saved(spark, tmp_path)
 
 
 def test_mistakes_are_named_and_the_session_lives_on(spark, local):
-    frame, estimator = spark.createDataFrame(TABLE), Estimator(config=config(), numTrainWorkers=2)
+    frame, estimator = to_frame(spark, TABLE), Estimator(config=config(), numTrainWorkers=2)
     weighted = estimator.copy({estimator.config: config(weight_column="w")})
     model = SparkModel.loadFromLocal(local.folder)
     cases = [
@@ -312,7 +313,7 @@ def test_mistakes_are_named_and_the_session_lives_on(spark, local):
 def test_a_killed_worker_ends_the_fit_which_then_resumes(spark, local, tmp_path):
     with temporary_registrations():
         register(fatal_step=5, once=tmp_path / "died")
-        frame, own = spark.createDataFrame(TABLE), config(*CUSTOM, **STEPS, steps_per_checkpoint=2)
+        frame, own = to_frame(spark, TABLE), config(*CUSTOM, **STEPS, steps_per_checkpoint=2)
         estimator = Estimator(config=own, numTrainWorkers=2, outputDirectory=tmp_path / "run")
         with pytest.raises(colonnade.WorkerError):
             estimator.fit(frame)
@@ -334,10 +335,6 @@ def test_a_forecaster_forecasts_each_series_on_the_executors(spark, tmp_path):
     expected = local.forecast(table, 3, time="day", series="shop.name", interval=0.8)
     local.save(tmp_path / "model")
     SparkModel.loadFromLocal(tmp_path / "model").setInterval(0.8).save(str(tmp_path / "stage"))
-    found = (
-        SparkModel.load(str(tmp_path / "stage"))
-        .forecast(spark.createDataFrame(table).repartition(3))
-        .toArrow()
-    )
+    found = to_table(SparkModel.load(str(tmp_path / "stage")).forecast(to_frame(spark, table).repartition(3)))
     ordered = found.take(np.lexsort((found["step"], found["shop.name"].to_pylist())))
     assert_same(ordered.cast(expected.schema), expected)

@@ -40,6 +40,8 @@ def test_an_estimator_of_the_first_format_still_standardizes(tmp_path):
     rewrite(tmp_path, format_version=1)
     loaded = LogisticRegression.loadFromLocal(tmp_path)
     assert loaded.isSet("standardization") and loaded.getStandardization()
+    model = loaded.setMaxIter(1).fit(pd.DataFrame({"features": [[0], [1]], "label": [0, 1]}))
+    assert (model.getPredictionType(), model.getRawPredictionCol()) == ("bigint", "")
 
 
 def test_an_estimator_keeps_its_uid_and_which_params_are_set(tmp_path):

@@ -1,6 +1,7 @@
 """LogisticRegression on Spark, classic and Connect."""
 
 import tempfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -173,6 +174,17 @@ def test_a_later_stage_may_add_a_raw_prediction_of_its_own(spark):
     model, frame = LogisticRegression().fit(table()), on(spark, table()[:90])
     scored = Pipeline(stages=[model, own]).fit(frame).transform(frame)
     assert BinaryClassificationEvaluator().evaluate(scored) < 0.3
+
+
+def test_a_model_of_the_first_format_gives_the_columns_that_it_gave(classic, tmp_path):
+    old = LogisticRegressionModel.loadFromLocal(Path(__file__).parent / "saved_logistic/format-1")
+    old.saveToLocal(tmp_path / "again")
+    frame = classic.range(2).selectExpr(f"array_repeat(id, {old.numFeatures}) AS x")
+    for model in (old, LogisticRegressionModel.loadFromLocal(tmp_path / "again")):
+        assert model.transform(frame).dtypes[1:] == [
+            ("prediction", "bigint"),
+            ("probability", "array<double>"),
+        ]
 
 
 def test_the_deprecated_pipeline_takes_it():

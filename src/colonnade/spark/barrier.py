@@ -19,10 +19,11 @@ from colonnade.engine.distributed.ranks import PeerLostError, Ranks
 from colonnade.engine.runtime import pick_device
 from colonnade.errors import DataError, WorkerError
 from colonnade.predict.predictor import Compute
+from colonnade.spark import pieces
 from colonnade.spark.columns import NAME
-from colonnade.spark.persistence import is_connect
 from colonnade.spark.scoring import task_compute
 from colonnade.spark.slots import check_slots, is_local, without_adaptive_execution
+from colonnade.spark.versions import is_connect
 from colonnade.system import shipping
 from colonnade.system.group import SOLO, Group
 from colonnade.system.temporary import temporary_folder
@@ -30,8 +31,8 @@ from colonnade.system.temporary import temporary_folder
 T = TypeVar("T")
 Job = Callable[[Iterator[pa.RecordBatch], Compute], T]
 
-PIECE_BYTES = 2**25
-REPLY = pa.schema([("rank", pa.int32()), ("failed", pa.bool_()), ("data", pa.binary())])
+RESULT = "result"  # The name of rank 0's reply. The others are errors.
+REPLY = pa.schema([("name", pa.string()), ("start", pa.int64()), ("content", pa.binary())])
 
 
 def run_barrier(frame: DataFrame, workers: int, job: Job[T], use_gpu: bool = False) -> T:
@@ -49,20 +50,18 @@ def run_barrier(frame: DataFrame, workers: int, job: Job[T], use_gpu: bool = Fal
             without_adaptive_execution(spark),
         ):
             task = partial(_task, packed, use_gpu, meeting)
-            rows = frame.mapInArrow(task, "rank int, failed boolean, data binary", barrier=True).collect()
+            # The replies stay on the executors, since one job may not be allowed to bring a whole model.
+            # Unlike a cache or a shuffle, a checkpoint never has Spark run the training again.
+            replies = pieces.fetch(frame.mapInArrow(task, pieces.SCHEMA, barrier=True).localCheckpoint())
     except Exception as error:
         if "arrier" not in str(error) or not _is_from_spark(error):
             raise
         raise WorkerError(f"Spark ended the training workers: {_reason(error)}") from error
-    if not rows:  # Spark starts no task where it can tell from the query alone.
+    if not replies:  # Spark starts no task where it can tell from the query alone.
         raise DataError(f"There are no rows in {NAME}. Check the filters and joins that made it.")
-    replies: dict[tuple[bool, int], list[bytes]] = {}
-    for row in rows:
-        replies.setdefault((row["failed"], row["rank"]), []).append(bytes(row["data"]))
-    values = {key: pickle.loads(b"".join(pieces)) for key, pieces in sorted(replies.items())}
-    if errors := [value for (failed, _), value in values.items() if failed]:
+    if errors := [pickle.loads(reply) for name, reply in sorted(replies.items()) if name != RESULT]:
         raise min(errors, key=lambda error: isinstance(error, PeerLostError))
-    return values[False, 0]
+    return pickle.loads(replies[RESULT])
 
 
 def _is_from_spark(error: Exception) -> bool:
@@ -84,14 +83,13 @@ def _task(
     context = BarrierTaskContext.get()
     rank = context.partitionId()
     try:
-        failed, reply = False, _run(context, packed, use_gpu, meeting, batches)
+        name, reply = RESULT, _run(context, packed, use_gpu, meeting, batches)
     except Exception as error:
-        failed, reply = True, shipping.portable(error, rank)
-    if failed:
+        name, reply = f"error {rank:06}", shipping.portable(error, rank)
+    if name != RESULT:
         gc.collect()  # A traceback may hold the group's connections, on which other ranks wait.
-    for start in range(0, len(reply), PIECE_BYTES):
-        piece = reply[start : start + PIECE_BYTES]
-        yield pa.RecordBatch.from_pydict({"rank": [rank], "failed": [failed], "data": [piece]}, REPLY)
+    for piece in pieces.cut({name: reply}):
+        yield pa.record_batch([[cell] for cell in piece], schema=REPLY)
     for _ in batches:  # Spark reuses only a Python worker that has read all its input.
         pass
 

@@ -11,7 +11,7 @@ from typing import Any
 from pyspark import SparkFiles
 from pyspark.sql import SparkSession
 
-from colonnade.spark.persistence import is_connect
+from colonnade.spark.versions import is_connect
 from colonnade.system import shipping
 from colonnade.system.temporary import temporary_folder
 

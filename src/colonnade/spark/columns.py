@@ -9,6 +9,7 @@ from pyspark.ml.linalg import VectorUDT
 from pyspark.sql import Column, DataFrame, functions, types
 
 from colonnade.errors import DataError, quote
+from colonnade.spark.versions import check_session
 from colonnade.tables.open import open_source
 from colonnade.tables.source import Source
 
@@ -18,9 +19,18 @@ NAME = "the Spark DataFrame"
 GIVES_WAY = {"__is_duplicate": "true"}
 
 
+def is_spark(frame: Any) -> bool:
+    """Return whether this is a Spark DataFrame. One of a session that Colonnade can't work on is refused."""
+    # Before 4.0, Connect's DataFrame is no subclass of the classic one.
+    if not isinstance(frame, DataFrame) and type(frame).__module__ != "pyspark.sql.connect.dataframe":
+        return False
+    check_session(frame.sparkSession)
+    return True
+
+
 def check_frame(frame: Any, method: str) -> None:
     """Refuse anything but a Spark DataFrame, with an error that names the `method` that was called."""
-    if not isinstance(frame, DataFrame):
+    if not is_spark(frame):
         raise DataError(
             f"{method} takes a Spark DataFrame, not a {type(frame).__name__}. For a file or a local table, "
             "use colonnade.Model."

@@ -22,7 +22,15 @@ from colonnade.predict.predictor import Compute
 from colonnade.spark.barrier import run_barrier
 from colonnade.spark.columns import check_frame, locate
 from colonnade.spark.model import SparkModel
-from colonnade.spark.params import HasEvaluatorCols, HasNumTrainWorkers, HasReading, HasUseGpu, param, to_json
+from colonnade.spark.params import (
+    HasEvaluatorCols,
+    HasNumTrainWorkers,
+    HasReading,
+    HasUseGpu,
+    param,
+    to_json,
+    to_text,
+)
 from colonnade.spark.persistence import Saved
 from colonnade.spark.training_rows import TrainingTable, spread
 from colonnade.spark.wording import naming_params, warn
@@ -66,8 +74,8 @@ class Estimator(ml.Estimator, HasNumTrainWorkers, HasUseGpu, HasReading, HasEval
     __module__ = "colonnade.spark"  # Spark saves the class's path.
 
     config = param("config", "A dict, or the path of a YAML or JSON file.", _to_config)
-    group = param("group", "Validate on unseen values of this column.", TypeConverters.toString)
-    time = param("time", "Validate on the rows that are latest by this column.", TypeConverters.toString)
+    group = param("group", "Validate on unseen values of this column.", to_text)
+    time = param("time", "Validate on the rows that are latest by this column.", to_text)
     seed = param("seed", "The same seed gives the same model.", TypeConverters.toInt)
     outputDirectory = param(
         "outputDirectory", "For checkpoints: a folder that every executor sees.", os.fspath
@@ -191,6 +199,7 @@ def _columns(config: Config) -> list[str]:
     preprocessing = config.preprocessing
     others = (
         config.trainer.weight_column,
+        *(getattr(config.trainer, key, None) for key in ("rejected_column", "label_column")),  # An LLM's.
         preprocessing.series_column,
         preprocessing.group,
         preprocessing.time,

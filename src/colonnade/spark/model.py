@@ -1,13 +1,13 @@
 """`SparkModel`: a trained model as a Spark stage."""
 
 import os
-from collections.abc import Iterator
+from functools import partial
 from typing import Any, Self
 
 import pyarrow as pa
 from pyspark import ml
 from pyspark.ml.param import TypeConverters
-from pyspark.sql import Column, DataFrame, functions, types
+from pyspark.sql import Column, DataFrame, types
 
 from colonnade.errors import DataError, ModelError, quote
 from colonnade.features.windows import views
@@ -16,9 +16,9 @@ from colonnade.forecasting.saved import open_model, save_model
 from colonnade.model import Model
 from colonnade.predict.fitted import FittedModel
 from colonnade.predict.predictor import Compute
-from colonnade.spark import columns
+from colonnade.spark import arrow, columns
 from colonnade.spark.broadcast import Sender
-from colonnade.spark.evaluator_columns import EvaluatorColumns
+from colonnade.spark.evaluator_columns import LABEL, EvaluatorColumns
 from colonnade.spark.forecasts import forecast
 from colonnade.spark.params import HasEvaluatorCols, HasReading, HasUseGpu, param
 from colonnade.spark.persistence import Files, Saved
@@ -121,15 +121,13 @@ class SparkModel(ml.Model, HasUseGpu, HasReading, HasEvaluatorCols, Saved):
         for name in set(dataset.columns) & set(pipeline.schema.names):
             raise DataError(f"{columns.NAME} has a column {quote(name)} already. Drop or rename it.")
 
-        def predict(cells: Iterator[pa.Array]) -> Iterator[pa.Array]:
-            return scorer.predict(added, extra, cells)
-
-        # A function of the model's columns alone, so that the others never leave the JVM.
-        function = functions.arrow_udf(predict, types.StructType(fields))
-        if self._slides(dataset):  # Or Spark might filter rows out before their neighbours have read them.
-            function, dataset = function.asNondeterministic(), dataset.coalesce(1)
+        slides = self._slides(dataset)
+        dataset = dataset.coalesce(1) if slides else dataset
+        predict, cells = partial(scorer.predict, added, extra), columns.plainly(dataset, names)
         answers = f"answers of {self.uid}"
-        scored = dataset.withColumn(answers, function(functions.struct(*columns.plainly(dataset, names))))
+        scored = dataset.withColumn(
+            answers, arrow.apply(predict, dataset, cells, types.StructType(fields), ordered=slides)
+        )
         own = [
             columns.column(answers)[plain].alias(name, metadata=columns.GIVES_WAY if name in doubles else {})
             for plain, name in zip(added.names, schema.names, strict=True)
@@ -140,12 +138,9 @@ class SparkModel(ml.Model, HasUseGpu, HasReading, HasEvaluatorCols, Saved):
         """Return the evaluators' label column, if one is added. Spark computes it only where it is read."""
         if extra is None or extra.target is None:
             return []
-        scorer = self._scorer(dataset, [extra.target])
-
-        def labels(cells: Iterator[pa.Array]) -> Iterator[pa.Array]:
-            return scorer.labels(extra, cells)
-
-        label = functions.arrow_udf(labels, types.DoubleType())(columns.column(extra.target))
+        labels = partial(self._scorer(dataset, [extra.target]).labels, extra)
+        returns = types.StructType().add(LABEL, types.DoubleType())
+        label = arrow.apply(labels, dataset, [columns.column(extra.target)], returns)[LABEL]
         return [label.alias(extra.label, metadata=columns.GIVES_WAY)]
 
     @naming_params()

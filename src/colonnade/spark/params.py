@@ -13,6 +13,13 @@ def param(name: str, text: str, convert: Any = None) -> Any:
     return Param(Params._dummy(), name, text, convert)
 
 
+def to_text(value: Any) -> str:
+    """Convert a Param to a string. Under numpy 2, pyspark 3.5's own converter crashes on any other value."""
+    if not isinstance(value, str):
+        raise TypeError("It must be a string.")
+    return str(value)
+
+
 def to_json(value: Any) -> Any:
     """Return a copy made of JSON's types alone, which Spark can save."""
     return json.loads(json.dumps(value))

@@ -1,8 +1,8 @@
 """Spark's `save` and `load`, on any file system that Spark can write: its metadata, and files as Parquet."""
 
+from itertools import islice
 from typing import Any, Self
 
-import pyarrow as pa
 from pyspark.ml.util import (
     DefaultParamsReader,
     DefaultParamsWriter,
@@ -14,14 +14,10 @@ from pyspark.ml.util import (
 from pyspark.sql import SparkSession
 
 from colonnade.errors import ModelError
+from colonnade.spark import pieces
+from colonnade.spark.versions import check_session, is_connect
 
-PIECE_BYTES = 2**22
 Files = dict[str, bytes]
-
-
-def is_connect(spark: SparkSession) -> bool:
-    """Return whether this is a Spark Connect session, which has no SparkContext and no JVM at hand."""
-    return type(spark).__module__.startswith("pyspark.sql.connect")
 
 
 class Saved(MLReadable, MLWritable):
@@ -47,12 +43,18 @@ class Saved(MLReadable, MLWritable):
         return _Reader(cls)
 
 
+def _context(spark: SparkSession) -> Any:
+    """Return what Spark reads and writes a stage's metadata through. Before 4.0, a session won't do."""
+    return spark if is_connect(spark) else spark.sparkContext
+
+
 class _StageWriter(MLWriter):
     def __init__(self, stage: Saved) -> None:
         super().__init__()
         self.stage = stage
 
     def save(self, path: str) -> None:
+        check_session(self.sparkSession)
         if self.shouldOverwrite and is_connect(self.sparkSession):  # MLWriter's own way needs the JVM.
             self.sparkSession.createDataFrame([], "value string").write.mode("overwrite").text(str(path))
             self.saveImpl(str(path))
@@ -61,15 +63,15 @@ class _StageWriter(MLWriter):
 
     def saveImpl(self, path: str) -> None:
         files = self.stage._files()
-        pieces = [
-            {"name": name, "start": start, "content": content[start : start + PIECE_BYTES]}
-            for name, content in files.items()
-            for start in range(0, len(content), PIECE_BYTES)
-        ]
-        if pieces:
-            self.sparkSession.createDataFrame(pa.Table.from_pylist(pieces)).write.parquet(f"{path}/data")
+        rows, mode = pieces.cut(files), "error"
+        # A few pieces at a time, since a task that carries them must fit in one of Spark's messages.
+        while some := list(islice(rows, pieces.JOB_BYTES // pieces.PIECE_BYTES)):
+            self.sparkSession.createDataFrame(some, pieces.SCHEMA).write.parquet(f"{path}/data", mode)
+            mode = "append"
         # Last, since it is what makes the folder a saved stage.
-        DefaultParamsWriter.saveMetadata(self.stage, path, self.sparkSession, {"files": list(files)})
+        DefaultParamsWriter.saveMetadata(
+            self.stage, path, _context(self.sparkSession), {"files": list(files)}
+        )
 
 
 class _Reader(MLReader):
@@ -78,17 +80,14 @@ class _Reader(MLReader):
         self.kind = kind
 
     def load(self, path: str) -> Any:
-        metadata = DefaultParamsReader.loadMetadata(str(path), self.sparkSession)
+        check_session(self.sparkSession)
+        metadata = DefaultParamsReader.loadMetadata(str(path), _context(self.sparkSession))
         if metadata["class"] != f"{self.kind.__module__}.{self.kind.__name__}":
             raise ModelError(
                 f"{path} holds a {metadata['class']}, not a {self.kind.__name__}. Load it with that class."
             )
-        rows = self.sparkSession.read.parquet(f"{path}/data").collect() if metadata["files"] else []
-        rows.sort(key=lambda row: row["start"])
-        files = {
-            name: b"".join(row["content"] for row in rows if row["name"] == name)
-            for name in metadata["files"]
-        }
+        found = pieces.fetch(self.sparkSession.read.parquet(f"{path}/data")) if metadata["files"] else {}
+        files = {name: found.get(name, b"") for name in metadata["files"]}
         stage = self.kind._from_files(files, str(path))
         stage._resetUid(metadata["uid"])
         DefaultParamsReader.getAndSetParams(stage, metadata)

@@ -7,7 +7,7 @@ from pyspark.sql import DataFrame, functions, types
 
 from colonnade.features.base import FeatureType
 from colonnade.predict.fitted import FittedModel
-from colonnade.spark import columns
+from colonnade.spark import arrow, columns
 from colonnade.tables.spelling import sample_rows
 
 # The Spark types whose cells have no spelling to settle, by the family of the feature that reads them.
@@ -28,8 +28,7 @@ def first_rows(model: FittedModel, dataset: DataFrame, names: list[str]) -> pa.R
             spelled |= set() if isinstance(dataset.schema[name].dataType, unspelled) else {name}
     read = [name for name in names if name in spelled and not dataset.isStreaming]
     head = _head(columns.select(dataset, read), sample_rows(len(names))) if read else pa.table({})
-    empty = dataset.sparkSession.createDataFrame([], columns.select(dataset, names).schema)
-    kinds = empty.limit(0).toArrow().schema.types
+    kinds = arrow.arrow_types(columns.select(dataset, names))
     arrays = [
         head.column(read.index(name)).combine_chunks() if name in read else pa.nulls(len(head), kind)
         for name, kind in zip(names, kinds, strict=True)
@@ -42,13 +41,13 @@ def _head(frame: DataFrame, count: int) -> pa.Table:
 
     As in a file, a column of text that starts out empty is judged by its first cells that aren't.
     """
-    head = frame.limit(count).toArrow()
+    head = arrow.collect(frame.limit(count))
     for at, field in enumerate(frame.schema if len(head) == count else ()):
         if isinstance(field.dataType, types.StringType) and not any(
             text and text.strip() for text in head.column(at).to_pylist()
         ):
             filled = frame.select(field.name).where(functions.col(field.name).rlike(r"\S"))
-            later = filled.limit(count).toArrow().column(0)
+            later = arrow.collect(filled.limit(count)).column(0)
             padded = pa.chunked_array([*later.chunks, pa.nulls(count - len(later), later.type)])
             head = head.set_column(at, field.name, padded)
     return head

@@ -19,7 +19,7 @@ from colonnade.predict.predictor import Compute
 from colonnade.predict.scores import summarize
 from colonnade.spark.broadcast import BroadcastModel
 from colonnade.spark.columns import NAME
-from colonnade.spark.evaluator_columns import EvaluatorColumns
+from colonnade.spark.evaluator_columns import LABEL, EvaluatorColumns
 from colonnade.spark.wording import warn
 from colonnade.tables import values
 from colonnade.tables.batches import from_bytes
@@ -85,27 +85,28 @@ class Scorer:
         return pipeline
 
     def predict(
-        self, added: pa.Schema, extra: EvaluatorColumns | None, cells: Iterator[pa.StructArray]
+        self, added: pa.Schema, extra: EvaluatorColumns | None, cells: Iterator[list[pa.Array]]
     ) -> Iterator[pa.StructArray]:
-        """Yield a struct of predictions, with the schema `added`, for the structs of input cells.
+        """Yield a struct of predictions, with the schema `added`, for each row of input cells.
 
         The `extra` answers are its last fields.
         """
-        pipeline = self._start((each.flatten() for each in cells), truths=False)
+        pipeline = self._start(cells, truths=False)
         for rows in _run(pipeline):
             arrays = pipeline.decode(rows).columns
             arrays += extra.answer_arrays(rows.answers[extra.output]) if extra else []
             yield pa.record_batch(arrays, names=added.names).cast(added).to_struct_array()
         warn(f"In partition {TaskContext.get().partitionId()}: {notice}" for notice in pipeline.notices())
 
-    def labels(self, extra: EvaluatorColumns, cells: Iterator[pa.Array]) -> Iterator[pa.Array]:
-        """Yield the evaluators' label for each cell of the output's column, which is all of `sample`."""
+    def labels(self, extra: EvaluatorColumns, cells: Iterator[list[pa.Array]]) -> Iterator[pa.StructArray]:
+        """Yield a struct with the evaluators' label for each cell of the output's column, all of `sample`."""
         (feature,) = self.broadcast_model.open().layout.outputs
         partition = Partition(from_bytes(self.sample), self.options)
         reader = Reader([feature], partition)
-        partition.stream = ([each] for each in cells)
+        partition.stream = cells
         for batch in partition.batches(reader.names):
-            yield extra.label_array(feature, reader.columns[feature.name].cells(batch))
+            labels = extra.label_array(feature, reader.columns[feature.name].cells(batch))
+            yield pa.StructArray.from_arrays([labels], [LABEL])
 
     def evaluate(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """Score a partition, and yield one row with the states of its accumulators, unless it is empty."""

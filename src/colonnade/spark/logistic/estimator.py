@@ -28,6 +28,7 @@ class LogisticRegression(ml.Estimator, SavedLogistic):
         featuresCol: The column of arrays, or of dense or sparse vectors.
         labelCol: The column of classes, which are numbered from 0.
         predictionCol: The column to add for the likeliest class.
+        predictionType: The type of that column on Spark: double, which MLlib's evaluators read, or bigint.
         probabilityCol: The column to add for the probabilities. Empty leaves it out.
         rawPredictionCol: The column to add for a vector of margins, which MLlib's binary evaluator reads.
         weightCol: The column of the rows' weights. Empty weighs all alike.
@@ -58,6 +59,7 @@ class LogisticRegression(ml.Estimator, SavedLogistic):
         featuresCol: str | None = None,
         labelCol: str | None = None,
         predictionCol: str | None = None,
+        predictionType: str | None = None,
         probabilityCol: str | None = None,
         rawPredictionCol: str | None = None,
         weightCol: str | None = None,

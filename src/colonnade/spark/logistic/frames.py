@@ -14,7 +14,7 @@ from pyspark.ml.linalg import DenseVector, SparseVector
 from pyspark.sql import Column, DataFrame, functions, types
 
 from colonnade.errors import DataError, quote, suggest
-from colonnade.spark.columns import column, in_blocks, is_vector, numbered
+from colonnade.spark.columns import column, in_blocks, is_spark, is_vector, numbered
 from colonnade.spark.logistic.options import Names
 from colonnade.spark.logistic.vectors import DENSE
 
@@ -27,7 +27,7 @@ _MAKE_NUMBERS = "Cast it, or number its classes with StringIndexer."
 
 def is_pandas(frame: Any, method: str) -> bool:
     """Return True for a pandas frame and False for a Spark one. Anything else is refused."""
-    if isinstance(frame, DataFrame):
+    if is_spark(frame):
         return False
     if isinstance(frame, getattr(sys.modules.get("pandas"), "DataFrame", ())):
         return True

@@ -1,17 +1,18 @@
 """`LogisticRegressionModel`: fitted coefficients as a Spark stage."""
 
+from functools import partial
 from itertools import combinations
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-import pyarrow as pa
 import safetensors.numpy
 from pyspark import ml
 from pyspark.ml.functions import array_to_vector
 from pyspark.ml.linalg import DenseMatrix, DenseVector
-from pyspark.sql import DataFrame, functions
+from pyspark.sql import DataFrame, types
 
 from colonnade.errors import ConfigError, DataError, ModelError, quote
+from colonnade.spark import arrow
 from colonnade.spark.columns import GIVES_WAY, has_column
 from colonnade.spark.logistic import frames
 from colonnade.spark.logistic.options import Names
@@ -148,19 +149,19 @@ class LogisticRegressionModel(ml.Model, SavedLogistic):
 
     def _on_spark(self, frame: DataFrame, added: dict[str, str]) -> DataFrame:
         """Add the columns with a UDF, so that only the features go to Python and only the answers return."""
-        linear, name, fields = self._linear, self.getFeaturesCol(), list(added)
-
-        def answer(values: pa.Array, indices: pa.Array, sizes: pa.Array) -> pa.Array:
-            return score(linear, name, fields, [values, indices, sizes])
-
-        kinds = ", ".join(
-            f"{field} {'double' if field == 'prediction' else 'array<double>'}" for field in fields
-        )
-        answers = functions.arrow_udf(answer, f"struct<{kinds}>")(*frames.spark_vectors(frame, name))
-        columns = [
-            array_to_vector(answers[field]).alias(own, metadata=GIVES_WAY)
-            if field == "rawPrediction"
-            else answers[field].alias(own)
-            for field, own in added.items()
-        ]
+        name, returns = self.getFeaturesCol(), types.StructType()
+        for field in added:
+            returns.add(
+                field, types.DoubleType() if field == "prediction" else types.ArrayType(types.DoubleType())
+            )
+        function = partial(score, self._linear, name, list(added))
+        answers = arrow.apply(function, frame, frames.spark_vectors(frame, name), returns)
+        columns = []
+        for field, own in added.items():
+            if field == "rawPrediction":
+                columns.append(array_to_vector(answers[field]).alias(own, metadata=GIVES_WAY))
+            elif field == "prediction":
+                columns.append(answers[field].cast(self.getPredictionType()).alias(own))
+            else:
+                columns.append(answers[field].alias(own))
         return frame.select("*", *columns)

@@ -8,15 +8,15 @@ import numpy as np
 from pyspark.ml.param import TypeConverters
 
 from colonnade.errors import ConfigError, quote
-from colonnade.spark.params import HasNumTrainWorkers, HasUseGpu, param
+from colonnade.spark.params import HasNumTrainWorkers, HasUseGpu, param, to_text
 
 SOLVERS = ("auto", "lbfgs", "sgd")
 SGD_PARAMS = ("batchSize", "learningRate", "momentum", "seed")
 
 # How a value is converted, what it must then satisfy, and the words for that.
 Rule = tuple[Callable[[Any], Any], Callable[[Any], bool], str]
-_NAME: Rule = TypeConverters.toString, bool, "a column's name"
-_NAME_OR_EMPTY: Rule = TypeConverters.toString, lambda _: True, "a column's name, or empty"
+_NAME: Rule = to_text, bool, "a column's name"
+_NAME_OR_EMPTY: Rule = to_text, lambda _: True, "a column's name, or empty"
 _FLAG: Rule = TypeConverters.toBoolean, lambda _: True, "True or False"
 _COUNT: Rule = TypeConverters.toInt, lambda own: own >= 1, "a whole number, 1 or more"
 _WHOLE: Rule = TypeConverters.toInt, lambda own: -(2**63) <= own < 2**63, "a whole number of 64 bits"
@@ -24,7 +24,8 @@ _AMOUNT: Rule = TypeConverters.toFloat, lambda own: 0 <= own < math.inf, "a numb
 _RATE: Rule = TypeConverters.toFloat, lambda own: 0 < own < math.inf, "a number above 0"
 _SHARE: Rule = TypeConverters.toFloat, lambda own: 0 <= own <= 1, "a number from 0 to 1"
 _DECAY: Rule = TypeConverters.toFloat, lambda own: 0 <= own < 1, "a number, 0 or more and below 1"
-_SOLVER: Rule = TypeConverters.toString, lambda own: own in SOLVERS, "'auto', 'lbfgs' or 'sgd'"
+_SOLVER: Rule = to_text, lambda own: own in SOLVERS, "'auto', 'lbfgs' or 'sgd'"
+_TYPE: Rule = to_text, lambda own: own in ("double", "bigint"), "'double' or 'bigint'"
 
 
 def _declare(name: str, rule: Rule, text: str) -> tuple[Any, Any, Any]:
@@ -63,6 +64,9 @@ class LogisticParams(HasNumTrainWorkers, HasUseGpu):
     predictionCol, getPredictionCol, setPredictionCol = _declare(
         "predictionCol", _NAME, "The column to add for the likeliest class."
     )
+    predictionType, getPredictionType, setPredictionType = _declare(
+        "predictionType", _TYPE, "The type of predictionCol on Spark: double or bigint."
+    )
     probabilityCol, getProbabilityCol, setProbabilityCol = _declare(
         "probabilityCol", _NAME_OR_EMPTY, "The column to add for the probabilities. Empty leaves it out."
     )
@@ -99,6 +103,7 @@ class LogisticParams(HasNumTrainWorkers, HasUseGpu):
         self._setDefault(
             predictionCol="prediction", probabilityCol="probability", rawPredictionCol="rawPrediction"
         )
+        self._setDefault(predictionType="double")
         self._setDefault(fitIntercept=True, regParam=0.0, elasticNetParam=0.0, standardization=True)
         self._setDefault(solver="auto", maxIter=100, tol=1e-6)
         self._setDefault(batchSize=32, learningRate=0.001, momentum=0.9, seed=0)

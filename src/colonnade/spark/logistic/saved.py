@@ -117,8 +117,8 @@ class SavedLogistic(LogisticParams, Saved):
             cls._check(manifest, path)
             stage._resetUid(manifest["uid"])
             stage.setParams(**manifest["params"])
-            if manifest["format_version"] == 1 and stage._like_connect():  # Its sgd always standardized.
-                stage.setParams(standardization=True)
+            if manifest["format_version"] == 1:
+                stage._as_first_format()
             checksum = manifest["sha256"][WEIGHTS] if cls._has_weights else None
         except ConfigError as error:
             raise damaged(str(error).rstrip(".")) from None
@@ -132,6 +132,15 @@ class SavedLogistic(LogisticParams, Saved):
             except (SafetensorError, ValueError, KeyError):
                 raise damaged(f"{WEIGHTS} doesn't hold a model's coefficients") from None
         return stage
+
+    def _as_first_format(self) -> None:
+        """Set the Params under which the stage does what it did in release 0.1. Saving again keeps them."""
+        # A later stage of a saved Pipeline may add a rawPrediction itself, or count on whole numbers.
+        self.setParams(predictionType="bigint")
+        if not self.isSet("rawPredictionCol"):
+            self.setParams(rawPredictionCol="")
+        if self._like_connect():  # Its sgd always standardized.
+            self.setParams(standardization=True)
 
     @classmethod
     def _check(cls, manifest: dict[str, Any], path: str) -> None:

@@ -1,6 +1,6 @@
 """Predictions from coefficients. It needs no torch, so a fresh Python worker starts quickly."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,10 +41,13 @@ class Coefficients:
         return {"prediction": logits.argmax(1), "probability": chances, "rawPrediction": margins}
 
 
-def score(linear: Coefficients, name: str, fields: Collection[str], arrays: list[pa.Array]) -> pa.Array:
-    """Predict one of Spark's batches, and return these fields of `predict` as a struct of doubles."""
-    answers = linear.predict(arrays, name, lambda _: "a row")
-    return pa.StructArray.from_arrays([_doubles(answers[field]) for field in fields], list(fields))
+def score(
+    linear: Coefficients, name: str, fields: Collection[str], batches: Iterator[list[pa.Array]]
+) -> Iterator[pa.StructArray]:
+    """Predict each of Spark's batches, and yield these fields of `predict` as a struct of doubles."""
+    for arrays in batches:
+        answers = linear.predict(arrays, name, lambda _: "a row")
+        yield pa.StructArray.from_arrays([_doubles(answers[field]) for field in fields], list(fields))
 
 
 def _doubles(values: np.ndarray) -> pa.Array:
