@@ -134,8 +134,8 @@ def check_filling(config: Config) -> None:
             )
         if each.neighbour_fill and (config.preprocessing.series_column or config.preprocessing.time):
             raise ConfigError(
-                f"{path}.missing_value_strategy: {each.neighbour_fill} follows the table's order, so it could "
-                "carry values between series, or back in time. Choose another strategy."
+                f"{path}.missing_value_strategy: {each.neighbour_fill} follows the table's order, so it "
+                "could carry values between series, or back in time. Choose another strategy."
             )
         if each.monotonic and each.preprocessing.get("outlier_strategy"):
             raise ConfigError(

@@ -201,8 +201,8 @@ class Runtime:
                     raise
                 raise DeviceFullError(
                     f"The memory of {self.device} ran out. To train, halve trainer.batch_size and double "
-                    "trainer.gradient_accumulation_steps (a Trainer's accumulate_grad_batches), which takes the "
-                    "same steps. To predict, lower --batch_size. Or run with --device cpu."
+                    "trainer.gradient_accumulation_steps (a Trainer's accumulate_grad_batches), which takes "
+                    "the same steps. To predict, lower --batch_size. Or run with --device cpu."
                 ) from error
 
     @contextmanager

@@ -112,7 +112,7 @@ def _settings(config: Config) -> dict[str, Any]:
             found.setdefault(path[1:], []).append(value)
 
     whole = config.to_dict()
-    # A path's digest covers all the inputs that have it. In format 1, only other types' encoders had this one.
+    # A path's digest covers all the inputs that have it. In format 1, only other types had this one.
     for feature in (each for each in whole["input_features"] if each["type"] in ("set", "bag")):
         encoder = feature["encoder"]
         if (

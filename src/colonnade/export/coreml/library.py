@@ -2,6 +2,7 @@
 
 import io
 import logging
+import sys
 import tempfile
 import warnings
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ from importlib import import_module
 from types import SimpleNamespace
 from typing import Any
 
-from colonnade.errors import missing_extra
+from colonnade.errors import ConfigError, missing_extra
 from colonnade.system.temporary import temporary_folder
 
 # The modules that make temporary files during a conversion, and the functions that they make them with.
@@ -30,6 +31,10 @@ def coremltools() -> Iterator[Any]:
             try:
                 import coremltools as library
             except ImportError as error:
+                if sys.platform == "win32":
+                    raise ConfigError(
+                        "Core ML: coremltools has no build for Windows. Export on macOS or Linux, or to ONNX."
+                    ) from error
                 raise missing_extra("coreml", "Core ML") from error
             # Not around the import: the loggers of the libraries that it loads would keep this stream.
             with redirect_stderr(io.StringIO()):

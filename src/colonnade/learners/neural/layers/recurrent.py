@@ -12,7 +12,7 @@ from colonnade.learners.neural.layers.members import tune
 class _InFloat32(nn.RNNBase):
     """Stays in float32 under mixed precision.
 
-    cuDNN would compute in float16, whatever was asked, and the CPU's LSTM fails without bfloat16 instructions.
+    cuDNN would compute in float16, whatever was asked, and a CPU's LSTM fails without bfloat16 instructions.
     """
 
     def forward(self, x: Tensor, state: Any = None) -> Any:
