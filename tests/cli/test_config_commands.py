@@ -64,3 +64,5 @@ def test_upgrade_config_writes_todays_spelling(run, tmp_path):
     run("upgrade_config", "--config", "old.yaml", "--output", "new.yaml")
     new = yaml.safe_load((tmp_path / "new.yaml").read_text())
     assert new == yaml.safe_load(features.replace("numerical", "number") + "trainer: {epochs: 3}")
+    (tmp_path / "old.yaml").write_text(features + "training: {epoks: 3}")
+    assert "can't be used as it is. trainer.epoks" in run("upgrade_config", "--config", "old.yaml").err

@@ -79,9 +79,14 @@ def render_config(config: ConfigPath, output: Output = None) -> None:
 def upgrade_config(config: ConfigPath, output: Output = None) -> None:
     """Print a Ludwig config of any age in today's spelling."""
     from colonnade.config.files import read_config, to_yaml
+    from colonnade.config.load import resolve
     from colonnade.config.ludwig.spellings import upgraded
 
-    deliver(to_yaml(upgraded(read_config(config))), output, [config])
+    deliver(to_yaml(whole := upgraded(read_config(config))), output, [config])
+    try:
+        resolve(whole)
+    except ConfigError as error:
+        logger.warning(f"The upgraded config can't be used as it is. {error}")
 
 
 def export_schema(output: Output = None) -> None:
