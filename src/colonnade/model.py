@@ -107,10 +107,11 @@ class Model:
         self._single_rows: dict[tuple[bool, float | None, str], SingleRows] = {}
         if not (self._compute.allows_cpu and self._is_alone):
             require_torch("A GPU, or more than one worker,")
-            from colonnade.engine.distributed.workers import check_workers
+            from colonnade.engine.distributed.workers import check_workers, device_for
             from colonnade.engine.runtime import pick_device
 
-            check_workers(workers, pick_device(device))
+            self._compute = replace(self._compute, device=str(device_for(workers, device)))
+            check_workers(workers, pick_device(self._compute.device))
 
     @classmethod
     def load(
@@ -944,6 +945,8 @@ class Model:
     ) -> Results:
         """Pass over a table once. Rank 0 then calls `write`, if there is one."""
         compute, source = self._compute, self._open(data, reading)
+        if destination.output is not None or not options.truths:
+            options = replace(options, keep=options.keep or list(source.identifiers))
 
         def job(group: Group) -> Results:
             pipeline = model.pipeline(compute.within(group), source, options)

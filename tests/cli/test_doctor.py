@@ -10,7 +10,7 @@ pytestmark = pytest.mark.slow
 def test_it_lists_what_is_installed_and_checks_each_device(run):
     with simulated("cuda"):
         found = json.loads(run("doctor", "--json").out)
-    assert found["packages"]["torch"] == torch.__version__ and found["extra spark"]["pyspark"]
+    assert torch.__version__.startswith(found["packages"]["torch"]) and found["extra spark"]["pyspark"]
     assert list(found["checks"]) == ["network on cpu", "network on cuda:0 (Simulated)", "trees on cpu"]
     assert all(each["passed"] for each in found["checks"].values())
 

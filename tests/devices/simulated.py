@@ -93,8 +93,12 @@ class Simulation:
             device, dtype, *_ = torch._C._nn._parse_to(*args[1:], **kwargs)
             there = held[-1] if device is None or len(held) > 1 else device.type == self.kind
             return self.moved(args[0], there, dtype, copy)
+        there = (
+            any(held) if kwargs.get("device") is None else torch.device(kwargs["device"]).type == self.kind
+        )
+        if there and kwargs.get("generator") is not None:  # None can be made on the simulated device.
+            self.fault(f"{name} with the CPU's generator")
         if name != "_parse_to" and kwargs.get("device") is not None:
-            there = torch.device(kwargs["device"]).type == self.kind
             result = func(*args, **kwargs | ({"device": CPU} if there else {}))
             shares = given and name in ("as_tensor", "asarray")
             return self.moved(result, there) if shares else self.placed(result, there)
@@ -112,7 +116,10 @@ class Simulation:
         if name in ("numpy", "__array__"):
             self.fault("numpy() of a tensor on the device")
         # A number on the CPU goes with any tensor, and so do the indexes into one.
-        strays = [each for each, own in zip(given, held, strict=True) if not own and each.ndim]
+        strays = [each for each, own in zip(given, held, strict=True) if not own]
+        is_written = name.endswith("_") and not name.endswith("__") and not held[0]
+        if not (name in ("stack", "cat") or is_written):
+            strays = [each for each in strays if each.ndim]
         if name in INDEXING and held[0]:
             strays = [each for each in strays if not any(each is index for index in tensors(args[1]))]
         if strays and name not in MIXING:

@@ -1,5 +1,7 @@
 """The command that checks a machine."""
 
+from typing import Any
+
 import typer
 
 from colonnade.cli.flags import AsJson
@@ -17,11 +19,14 @@ def doctor(as_json: AsJson = False) -> None:
     found = describe()
     if not as_json:
         say("\n".join(f"{name}: {_listed(value)}" for name, value in found.items()))
-    checks = {}
+    checks: dict[str, dict[str, Any]] = {}
     if found["packages"].get("torch"):
-        from colonnade.testing.devices import check_devices
-
-        checks = check_devices()
+        try:
+            from colonnade.testing.devices import check_devices
+        except (ImportError, OSError) as error:  # As when a library of torch's doesn't load.
+            checks = {"import": {"passed": False, "result": f"{type(error).__name__}: {error}"}}
+        else:
+            checks = check_devices()
     if as_json:
         emit(to_json(found | {"checks": checks}))
     else:

@@ -190,20 +190,25 @@ class Runtime:
         sessions.
         """
         _keep_freed_memory()
-        with self.own_threads(), torch.cuda.device(self.device) if self.device.type == "cuda" else _NOTHING:
-            try:
-                yield
-            except RuntimeError as error:
-                is_full = isinstance(error, torch.OutOfMemoryError) or "MPS backend out of memory" in str(
-                    error
-                )
-                if not is_full or isinstance(error, DeviceFullError):
-                    raise
-                raise DeviceFullError(
-                    f"The memory of {self.device} ran out. To train, halve trainer.batch_size and double "
-                    "trainer.gradient_accumulation_steps (a Trainer's accumulate_grad_batches), which takes "
-                    "the same steps. To predict, lower --batch_size. Or run with --device cpu."
-                ) from error
+        own_device = torch.cuda.device(self.device) if self.device.type == "cuda" else _NOTHING
+        with self.own_threads(), own_device, self.explaining_memory():
+            yield
+
+    @contextmanager
+    def explaining_memory(self) -> Iterator[None]:
+        """Add what to do about it to torch's error for a GPU whose memory has run out."""
+        try:
+            yield
+        except RuntimeError as error:
+            is_full = isinstance(error, torch.OutOfMemoryError) or "MPS backend out of memory" in str(error)
+            if not is_full or isinstance(error, DeviceFullError):
+                raise
+            raise DeviceFullError(
+                f"The memory of {self.device} ran out. To train, halve trainer.batch_size and double "
+                "trainer.gradient_accumulation_steps (a Trainer's accumulate_grad_batches), which takes the "
+                "same steps but for batch norm. To predict, lower --batch_size. If the weights alone don't "
+                "fit, run with --device cpu."
+            ) from error
 
     @contextmanager
     def own_threads(self) -> Iterator[None]:

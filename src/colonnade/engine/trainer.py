@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeVar
 import torch
 
 from colonnade.engine.callbacks import Callback, notify
-from colonnade.engine.distributed.workers import check_workers, together
+from colonnade.engine.distributed.workers import check_workers, device_for, together
 from colonnade.engine.evaluation import Evaluation
 from colonnade.engine.lightning_hints import check_hooks, known_keywords
 from colonnade.engine.loaders import for_followers, is_data_module, length, loader_of, prepare
@@ -97,7 +97,7 @@ class Trainer:
         progress: bool = True,
     ) -> None:
         self.settings = Settings.of(locals())
-        self.runtime = Runtime.choose(device, threads, mixed_precision, deterministic)
+        self.runtime = Runtime.choose(device_for(workers, device), threads, mixed_precision, deterministic)
         check_workers(workers, self.runtime.device)
         self.workers = workers
         self.callbacks = list(callbacks or ()) if isinstance(callbacks, Sequence | None) else [callbacks]
@@ -296,7 +296,8 @@ class Trainer:
             self.runtime = alone
 
     def _set_up(self, fn: Call, task: Task, data: Any) -> None:
-        for owner in [data, task] if data is not task and is_data_module(data) else [task]:
+        owners: list[Any] = [data, task] if data is not task and is_data_module(data) else [task]
+        for owner in owners:
             prepare(owner, self.runtime.group)
             if hasattr(owner, "setup"):
                 owner.setup(fn)

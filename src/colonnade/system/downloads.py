@@ -139,13 +139,14 @@ def _has_weights(folder: Path, files: Sequence[str]) -> bool:
 
 @cache
 def _answers(name: str, commit: str) -> bool:
-    """Return whether the hub serves this model now. It is asked once, with no retry."""
+    """Return whether the hub serves this model, or is only busy. It is asked once, with no retry."""
     from huggingface_hub import get_hf_file_metadata, hf_hub_url
 
     try:
         get_hf_file_metadata(hf_hub_url(name, CONFIG, revision=commit))
-    except Exception:  # The HTTP library, and so the errors' base, differs between versions.
-        return False
+    except Exception as error:  # The HTTP library, and so the errors' base, differs between versions.
+        status = _cause(error)[1] or 0
+        return status == 429 or status >= 500
     return True
 
 

@@ -1,11 +1,11 @@
 """What is installed on this machine. Nothing here names its user, its host or a path."""
 
+import locale
 import os
 import platform
 import re
 import shutil
 import subprocess
-import sys
 from contextlib import suppress
 from importlib import metadata
 from typing import Any
@@ -22,14 +22,15 @@ def describe() -> dict[str, Any]:
     """Return the system, and the version of each package that Colonnade or an extra needs, or None."""
     groups: dict[str, dict[str, str | None]] = {"packages": {}}
     distribution = "colonnade" if _version("colonnade") else "colonnade-skinny"
-    for found in filter(None, map(REQUIREMENT.match, metadata.requires(distribution) or ())):
+    required = metadata.requires(distribution) if _version(distribution) else None
+    for found in filter(None, map(REQUIREMENT.match, required or ())):
         name, extra = found.groups()
         if extra not in NOT_FEATURES and not name.startswith("colonnade"):
             groups.setdefault(f"extra {extra}" if extra else "packages", {})[name] = _version(name)
     return {
         distribution: __version__,
         "python": f"{platform.python_implementation()} {platform.python_version()}",
-        "system": f"{platform.platform()}, {available_cores()} cores, terminal in {sys.stderr.encoding}",
+        "system": f"{platform.platform()}, {available_cores()} cores, text in {locale.getencoding()}",
         "java": _java(),
     } | groups
 

@@ -89,6 +89,9 @@ def stop(process: Process) -> None:
     if process.poll() is None:  # Once it has been waited for, its id may be another process's.
         with suppress(psutil.Error):
             descendants = psutil.Process(process.pid).children(recursive=True)
+    if hasattr(os, "killpg") and process.returncode:  # The children of one that died are found by its group.
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
     process.kill()
     for each in descendants:
         with suppress(psutil.Error):

@@ -41,6 +41,7 @@ class Source(ABC):
     files: Sequence["Source"] = ()  # The parts of a table that is made of several files.
     units: Mapping[str, str] = MappingProxyType({})  # By column, what a row of units in the header says.
     column_types: Mapping[str, str] = MappingProxyType({})  # Feature types that need no inferring.
+    identifiers: Sequence[str] = ()  # Columns that predictions keep by default, where no file lists the rows.
     has_order: bool = True  # False for a part of a Spark frame, whose rows may come in any order.
     _left_out: LeftOut | None = None
 
@@ -228,7 +229,7 @@ class Wrapper(Source):
         self.source, self.names, self.has_order = source, source.names, source.has_order
         self.name, self.options, self.estimated_rows = source.name, source.options, source.estimated_rows
         self.typed, self.dialect, self.paths = source.typed, source.dialect, source.paths
-        self.files, self.units = source.files, source.units
+        self.files, self.units, self.identifiers = source.files, source.units, source.identifiers
 
     @cached_property
     def schema(self) -> pa.Schema:

@@ -93,7 +93,8 @@ def hyperopt(
         from colonnade.training.splitting import Tables
         from colonnade.tune.search import SearchRun
 
-        compute = Compute(str(pick_device(device)), threads, progress=progress)
+        pick_device(device)  # It refuses one that the machine lacks.
+        compute = Compute(str(device), threads, progress=progress)
         base, columns, options = search.base, search.base.columns, read_options(reading)
         tables = Tables(open_source(data, options, columns))
         tables.validation, tables.test = (

@@ -114,8 +114,9 @@ def test_code_with_no_file_and_no_main_guard_runs_once(folder):
     assert done.stdout == "completed\n", done.stderr
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
-def test_workers_listen_on_loopback_and_end_with_their_command(folder, number):
+@pytest.mark.parametrize("name", ["SIGINT", "SIGKILL"])
+def test_workers_listen_on_loopback_and_end_with_their_command(folder, name):
+    number = signal.Signals[name]  # Windows collects this file too, and has no SIGKILL.
     (folder / "config.json").write_text(
         json.dumps(config(epochs=10**6, early_stop=-1, steps_per_checkpoint=1))
     )

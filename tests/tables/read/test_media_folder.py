@@ -33,6 +33,12 @@ def test_files_with_no_subfolder_have_no_label(tmp_path):
     assert cells(folder_of(tmp_path, "a.wav")) == {"audio": [str(tmp_path / "a.wav")]}
 
 
+def test_files_that_are_passed_over_are_counted(tmp_path):
+    source = open_source(folder_of(tmp_path, "1.png", "2.jfif", "3.heic", "4", "Thumbs.db"))
+    [notice] = source.all_notices()
+    assert source.estimated_rows == 2 and "passed over (2)" in notice and "3.heic" in notice
+
+
 @pytest.mark.parametrize("name", ["rows.csv", "part-00000"])
 def test_a_table_beside_the_media_is_the_dataset(tmp_path, name):
     (folder_of(tmp_path, "cat/1.png") / name).write_text("a,b\n1,2\n")
@@ -43,6 +49,8 @@ def test_a_table_beside_the_media_is_the_dataset(tmp_path, name):
     ("names", "message"),
     [
         (["train/cat/1.png", "test/cat/1.png"], "would be read as labels"),
+        (["seg_train/cat/1.png", "seg_test/cat/1.png"], "would be read as labels"),
+        (["pets/cat/1.png", "pets/dog/1.png"], "would be read as labels"),
         (["a/1.png", "a/1.wav"], "both images"),
     ],
 )
@@ -64,3 +72,4 @@ def test_a_folder_of_digits_is_learned_with_no_config(tmp_path, monkeypatch):
     model.train("seen")
     accuracy = model.evaluate("rest")["label"]["accuracy"]
     assert accuracy > 0.9
+    assert model.predict("seen/0").column_names[:2] == ["image", "label_predictions"]

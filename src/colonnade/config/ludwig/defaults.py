@@ -66,7 +66,12 @@ IDLE: Table = {
         "teacher_forcing_decay": "none",
         "teacher_forcing_decay_rate": 0.01,
     },
-    "loss": {"class_similarities": None, "class_similarities_temperature": 0, "unique": False},
+    "loss": {
+        "class_similarities": None,
+        "class_similarities_temperature": 0,
+        "unique": False,
+        "labels_smoothing": 0,
+    },
     "combiner": {"norm_params": None, "batch_ensemble": False, "num_ensemble_members": 4},
     "feature_type number": {"computed_outlier_fill_value": 0},
     "feature_type category": {"tokenizer": "untokenized"},

@@ -138,8 +138,8 @@ def _trees_alone(config: Section) -> None:
     for key in [key for key in trainer if key in TREE_MACHINERY]:
         note_machinery(f"trainer.{key}")
         del trainer[key]
-    own = [key for key in trees.schema.model_fields if key not in TREE_KEYS.values()]
-    check_keys(trainer, [*own, *TREE_KEYS, *BESIDE_TREES], "trainer")
+    settings = [key for key in trees.schema.model_fields if key not in TREE_KEYS.values()]
+    check_keys(trainer, [*settings, *TREE_KEYS, *BESIDE_TREES], "trainer")
     options = {TREE_KEYS.get(key, key): trainer.pop(key) for key in list(trainer) if key not in BESIDE_TREES}
     if type(patience := options.get("early_stop")) is int:
         options["early_stop"] = patience > 0

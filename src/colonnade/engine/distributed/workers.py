@@ -1,5 +1,6 @@
 """One call on several processes. The caller is rank 0, and starts the others unless torchrun has."""
 
+import logging
 import pickle
 import time
 from collections.abc import Callable, Iterator
@@ -17,11 +18,14 @@ from colonnade.engine.distributed.joining import (
     torchrun_group,
 )
 from colonnade.engine.distributed.ranks import PeerLostError, Ranks
+from colonnade.engine.runtime import pick_device
 from colonnade.errors import ConfigError, WorkerError, quote
 from colonnade.system import shipping, torchrun
 from colonnade.system.group import SOLO, Group
 from colonnade.system.processes import Process, how_it_ended, launch, leave, stop
 from colonnade.system.temporary import remove_abandoned_once, temporary_folder
+
+logger = logging.getLogger("colonnade")
 
 T = TypeVar("T")
 
@@ -46,6 +50,18 @@ def check_workers(workers: object, device: torch.device) -> None:
             f"workers: each of the {here} needs a GPU of its own, from {device} on, and this host has "
             f"{torch.cuda.device_count()}. Use fewer workers, or the device cpu."
         )
+
+
+def device_for(workers: object, device: str | torch.device) -> str | torch.device:
+    """Return the device as it was given, or the CPU if it is "auto" and the workers can't each have a GPU."""
+    if device != "auto" or not isinstance(workers, int) or workers < 2 or torchrun.place():
+        return device
+    if (own := pick_device(device)).type == "cpu" or workers <= torch.cuda.device_count():
+        return device
+    logger.warning(
+        f"The {workers} workers can't each have a GPU, and so run on the CPU. One would use {own}."
+    )
+    return "cpu"
 
 
 def together(

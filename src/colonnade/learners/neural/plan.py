@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 import torch
+from torch import nn
 
 from colonnade.config.config import NETWORK, PRESETS, Config
 from colonnade.config.features import InputConfig
@@ -15,6 +16,7 @@ from colonnade.engine.runtime import Runtime
 from colonnade.features.base import FeatureType
 from colonnade.features.layout import Layout
 from colonnade.learners.neural.encoders.sequences import StepEncoder
+from colonnade.learners.neural.layers.pretrained import Pretrained
 from colonnade.learners.neural.model_type import ModelType
 from colonnade.registry import Kind, find, lookup
 
@@ -34,6 +36,8 @@ SLOW_ROW_WORK = 10**9
 BFLOAT16_WORK = 10**8
 # Those from which a GPU pays: a CPU takes milliseconds for them, as a GPU does to launch a step's kernels.
 GPU_WORK = 3 * 10**8
+# These are frozen or use each weight many times for a row, so their weights say little of their work.
+UNCOUNTED = (Pretrained, StepEncoder, nn.Conv1d, nn.Conv2d, nn.RNNBase, nn.MultiheadAttention)
 
 
 def _planner(config: Config) -> PlansEnsemble | None:
@@ -166,9 +170,8 @@ def runtime_for(network: ModelType, batch_size: int, runtime: Runtime, device: s
 
     Workers keep the device for which their group was made.
     """
-    # These use each weight many times for a row, so the number of their weights says little of their work.
-    slides = any(isinstance(part, StepEncoder | torch.nn.Conv2d) for part in network.modules())
-    is_small = not slides and batch_size * network._row_work() < GPU_WORK
+    is_counted = not any(isinstance(part, UNCOUNTED) for part in network.modules())
+    is_small = is_counted and batch_size * network._row_work() < GPU_WORK
     stays = device == "auto" and runtime.group.size == 1 and is_small
     return replace(runtime, device=torch.device("cpu")) if stays else runtime
 

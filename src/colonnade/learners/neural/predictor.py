@@ -97,8 +97,10 @@ class NetworkPredictor(Predictor):
 
     def __init__(self, network: ModelType, compute: Compute, batch_size: int | None) -> None:
         config = network.config
-        runtime = runtime_for(network, batch_size or CPU_BATCH_ROWS, runtime_of(compute), compute.device)
-        self.network = network if network.device == runtime.device else network.to(runtime.device)
+        # All of a model's predictors share its module, so no call's own batch size may choose the device.
+        runtime = runtime_for(network, CPU_BATCH_ROWS, runtime_of(compute), compute.device)
+        with runtime.explaining_memory():
+            self.network = network if network.device == runtime.device else network.to(runtime.device)
         self.batch_size = batch_size or default_batch_size(network.layout, config.trainer, runtime)
         self.is_slow = is_slow(network)
         # Built-in components keep no state and draw no random numbers, but a user's own may do both.

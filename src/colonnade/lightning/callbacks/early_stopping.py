@@ -26,7 +26,7 @@ class EarlyStopping(Callback):
         monitor: The name of the logged value.
         min_delta: A change of no more than this is no improvement.
         patience: The checks without an improvement after which the fit ends.
-        verbose: Whether to log why the fit ends.
+        verbose: Whether to print why the fit ends.
         mode: Whether the value's "min" or "max" is best.
         strict: Whether it is an error, and not a warning, that nothing has logged the value.
         check_finite: Whether to stop when the value is NaN or infinite.
@@ -98,8 +98,8 @@ class EarlyStopping(Callback):
             raise TrainingError(problem)
         if reason := self._reason_to_stop(logged[self.monitor]):
             trainer.should_stop, self.stopped_epoch = True, trainer.current_epoch
-            if self.verbose:
-                logger.info(f"Stopping early, since {self.monitor} {reason}.")
+            if self.verbose and trainer.is_global_zero:
+                print(f"Stopping early, since {self.monitor} {reason}.")
 
     def _reason_to_stop(self, value: torch.Tensor) -> str | None:
         sign = self._sign

@@ -1,6 +1,5 @@
 """`ModelCheckpoint`."""
 
-import logging
 import math
 import os
 import re
@@ -19,8 +18,6 @@ from colonnade.lightning.callbacks.base import Callback
 from colonnade.lightning.callbacks.early_stopping import sign_of
 from colonnade.system.atomic import StrPath
 
-logger = logging.getLogger("colonnade")
-
 _FIELD = re.compile(r"\{([^{}:]+)(?::([^{}]*))?\}")
 
 
@@ -32,7 +29,7 @@ class ModelCheckpoint(Callback):
         filename: A pattern such as "{epoch}-{val_loss:.2f}", which may name any logged value.
         monitor, mode: The logged value that ranks checkpoints, and whether its "min" or "max" is best.
             Without one, the latest checkpoint is the best.
-        verbose: Whether to log each file that is written.
+        verbose: Whether to print the name of each file that is written.
         save_last: Whether to keep the latest state in `last.ckpt` too. "link" writes a file as True does.
         save_top_k: How many checkpoints to keep. -1 is all.
         save_weights_only: Whether to leave out the state from which a fit would resume.
@@ -182,8 +179,8 @@ class ModelCheckpoint(Callback):
             self.best_model_path = min(kept, key=lambda each: self._sign * kept[each].item())
             self.best_model_score = kept[self.best_model_path]
         trainer.save_checkpoint(path, self.save_weights_only)
-        if self.verbose:
-            logger.info(f"Wrote the checkpoint {path}.")
+        if self.verbose and trainer.is_global_zero:
+            print(f"Wrote the checkpoint {path}.")
         return None if dropped == path else dropped
 
     def _score(self, trainer: Any, values: Mapping[str, Any]) -> torch.Tensor | None:

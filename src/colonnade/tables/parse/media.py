@@ -24,7 +24,7 @@ Content = BinaryIO | NDArray[Any]
 SILENCE_SECONDS, DOWNLOAD_SECONDS = 20, 120
 _BASE64 = re.compile(r"(?:data:[^,]{0,100};base64,)?([A-Za-z0-9+/]{32,}+={0,2})")
 ENDINGS = {
-    "image": re.compile(r"\.(?:png|jpe?g|webp|gif|bmp|tiff?|ppm|pgm|avif|jp2)$", re.IGNORECASE),
+    "image": re.compile(r"\.(?:png|jpe?g|jfif|webp|gif|bmp|tiff?|ppm|pgm|avif|jp2)$", re.IGNORECASE),
     "audio": re.compile(r"\.(?:wav|flac|mp3|ogg|oga|opus|aiff?)$", re.IGNORECASE),
 }
 

@@ -2,9 +2,10 @@
 
 import glob
 import os
+from collections import Counter
 from pathlib import PurePath
 
-from colonnade.errors import DataError, quote
+from colonnade.errors import DataError, Notice, quote
 from colonnade.tables import strings
 from colonnade.tables.frames import FrameSource
 from colonnade.tables.options import ReadOptions
@@ -13,45 +14,71 @@ from colonnade.tables.read.files import PAPERWORK, URL, glob_root, is_glob, name
 
 LABEL = "label"
 PARTS = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
+CLUTTER = ("thumbs.db", "desktop.ini")  # Windows leaves these in a folder of pictures.
 
 
-def open_media(location: str, options: ReadOptions) -> FrameSource | None:
+class MediaFolder(FrameSource):
+    """The table of the files at `paths`, of the kind "image" or "audio". `others` lay among them."""
+
+    typed = False  # So that the folders 0 to 9 give the labels that a CSV file's cells would.
+
+    def __init__(
+        self, name: str, root: str, kind: str, paths: list[str], others: list[str], options: ReadOptions
+    ) -> None:
+        places = [PurePath(path).relative_to(root).parts[:-1] for path in paths]
+        _check_level(name, root, places)
+        labels = [place[0] if place else None for place in places]
+        columns = {kind: paths} | ({LABEL: labels} if any(labels) else {})
+        arrays = [strings.array(cells) for cells in columns.values()]
+        super().__init__(name, list(columns), len(paths), arrays.__getitem__, options)
+        types = {kind: kind, LABEL: "binary" if len(set(labels) - {None}) == 2 else "category"}
+        self.column_types = {column: types[column] for column in columns}
+        self.identifiers, self.others = [kind], others
+
+    def notices(self) -> list[str]:
+        kind, count = self.identifiers[0], len(self.others)
+        text = (
+            f"{self.name}: files whose names don't end as an {kind} file's does are passed over ({count:,})."
+        )
+        return super().notices() + (
+            [Notice(f"{text} The first is {quote(self.others[0], 200)}.", text)] if count else []
+        )
+
+
+def open_media(location: str, options: ReadOptions) -> MediaFolder | None:
     """Return the table of the media at a path or under a glob, or None if that has a table or no media."""
     root, paths = _listed(os.path.expanduser(location)) if not URL.match(location) else ("", [])
-    if options.format or any(map(_may_be_a_table, paths)):
+    if options.format or any(map(named_format, paths)):
         return None
     kinds = {kind: own for kind, ending in ENDINGS.items() if (own := list(filter(ending.search, paths)))}
-    if not kinds:
+    media = {path for own in kinds.values() for path in own}
+    others = naturally([path for path in paths if path not in media and not _is_clutter(PurePath(path).name)])
+    # Spark's parts have no extension, and a table may be zipped. A plot beside those is no dataset.
+    if len(media) <= sum(PurePath(path).suffix.lower() in ("", ".zip") for path in others):
         return None
     if len(kinds) > 1:
         raise DataError(
             f"{location} holds both images and audio. Name one kind with a glob, such as */*.png."
         )
     [(kind, paths)] = kinds.items()
-    paths = naturally(paths)
-    places = [PurePath(path).relative_to(root).parts[:-1] for path in paths]
-    labels = [place[0] if place else None for place in places]
-    classes = sorted(set(filter(None, labels)))
-    if classes and PARTS.issuperset(map(str.lower, classes)):
+    return MediaFolder(location, root, kind, naturally(paths), others, options)
+
+
+def _is_clutter(name: str) -> bool:
+    return name.startswith("_") or name.lower() in CLUTTER or bool(PAPERWORK.match(name))
+
+
+def _check_level(location: str, root: str, places: list[tuple[str, ...]]) -> None:
+    """Refuse subfolders that seem to be the parts of a split, or one wrapper, around the labels' folders."""
+    names = sorted({place[0] for place in places if place})
+    inner = Counter(name for _, name in {place[:2] for place in places if len(place) > 1})
+    repeats, wraps = max(inner.values(), default=0) > 1, len(names) == 1 and len(inner) > 1
+    if names and (repeats or wraps or PARTS.issuperset(map(str.lower, names))):
         raise DataError(
-            f"{location} is divided into {', '.join(map(quote, classes))}, which would be read as labels. "
-            f"Name one of them, as in {os.path.join(root, classes[-1])}."
+            f"{location} is divided into {', '.join(map(quote, names[:5]))}, which would be read as labels, "
+            f"but don't seem to be. Name one of them, as in {os.path.join(root, names[-1])}, or list the "
+            "files and their labels in a table."
         )
-    columns = {kind: paths} | ({LABEL: labels} if classes else {})
-    arrays = [strings.array(cells) for cells in columns.values()]
-    source = FrameSource(location, list(columns), len(paths), arrays.__getitem__, options)
-    source.typed = False  # So that the folders 0 to 9 give the labels that a CSV file's cells would.
-    source.column_types = {kind: kind} | (
-        {LABEL: "binary" if len(classes) == 2 else "category"} if classes else {}
-    )
-    return source
-
-
-def _may_be_a_table(path: str) -> bool:
-    """Whether a file has a table's extension, is a zip, or has none, as the parts that Spark writes."""
-    own = PurePath(path)
-    is_paperwork = own.name.startswith("_") or PAPERWORK.match(own.name)
-    return bool(named_format(path)) or (own.suffix.lower() in ("", ".zip") and not is_paperwork)
 
 
 def _listed(path: str) -> tuple[str, list[str]]:

@@ -24,15 +24,15 @@ class _InFloat32(nn.RNNBase):
             return super().forward(x.float(), state)
 
 
-class Rnn(_InFloat32, nn.RNN):
+class Rnn(_InFloat32, nn.RNN):  # type: ignore[misc]
     """torch's plain recurrent layers."""
 
 
-class Gru(_InFloat32, nn.GRU):
+class Gru(_InFloat32, nn.GRU):  # type: ignore[misc]
     """torch's GRU."""
 
 
-class Lstm(_InFloat32, nn.LSTM):
+class Lstm(_InFloat32, nn.LSTM):  # type: ignore[misc]
     """torch's LSTM."""
 
 
