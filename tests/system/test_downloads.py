@@ -20,7 +20,7 @@ KEYS = {"encoder": "pretrained_model_name_or_path", "llm": "base_model", "chrono
 FAULTS = {
     "offline": (None, "", "can't be reached, and config.json is not in the cache. Check the connection"),
     "gated": ("gated", "", "It is gated. Accept its terms"),
-    "unknown": ("unknown", "", "No model has that name. Check the spelling"),
+    "unknown": ("unknown", "", "Check the spelling"),
     "unmirrored": ("unmirrored", "", "No model has that name"),
     "limited": ("limited", "", "rate limit was reached. Wait a few minutes"),
     # The libraries would take this file for one that the model lacks.

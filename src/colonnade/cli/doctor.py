@@ -19,6 +19,8 @@ def doctor(as_json: AsJson = False) -> None:
     found = describe()
     if not as_json:
         say("\n".join(f"{name}: {_listed(value)}" for name, value in found.items()))
+        if not found["java"]:
+            say("Only Spark needs Java: version 17 or later.")
     checks: dict[str, dict[str, Any]] = {}
     if found["packages"].get("torch"):
         try:

@@ -184,7 +184,10 @@ def _why(error: BaseException, file: str, revision: str | None) -> str:
     if isinstance(cause, errors.RevisionNotFoundError):
         return f"It has no revision {revision!r}. Give one of its branches, tags or commits."
     if isinstance(cause, errors.RepositoryNotFoundError | errors.HFValidationError) or status in (401, 404):
-        return f"No model has that name. Check the spelling, as in owner/model. For a private one, {log_in}."
+        return (
+            f"No model has that name at {constants.ENDPOINT}. Check the spelling, as in owner/model. For a "
+            f"private one, {log_in}."
+        )
     if constants.HF_HUB_OFFLINE:
         return f"HF_HUB_OFFLINE is set, and {file} is not in the cache. Unset it for one run."
     if status == 429:

@@ -30,7 +30,7 @@ def describe() -> dict[str, Any]:
     return {
         distribution: __version__,
         "python": f"{platform.python_implementation()} {platform.python_version()}",
-        "system": f"{platform.platform()}, {available_cores()} cores, text in {locale.getencoding()}",
+        "system": f"{platform.platform()}, {available_cores()} cores, locale in {locale.getencoding()}",
         "java": _java(),
     } | groups
 
