@@ -33,7 +33,7 @@ def epoch(table: pyarrow.Table, folder: Path, repeats: int) -> None:
     with ExitStack() as caches:
         own = resolve(config() | {"trainer": {"epochs": 1}})
         encoded = fit.encode(own, Tables(open_source(table)), options, caches)
-        prepared = fit.prepare(own, encoded, options, caches)
+        prepared = fit.prepare(own, encoded, options)
         network, ready = prepared.network, list(prepared.batches)
         start = {name: weight.clone() for name, weight in network.state_dict().items()}
 

@@ -1,4 +1,5 @@
 import os
+import signal
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -8,6 +9,8 @@ pytest.register_assert_rewrite("helpers")
 
 # Two threads on a busy machine are many times slower than one. Child processes inherit this.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# A shell's background job starts with Ctrl-C ignored, and so would the processes that tests start.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 # The guarantees' tests in these files train models of their own, and do so a second time as blends.

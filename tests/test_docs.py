@@ -57,6 +57,18 @@ def test_links_lead_somewhere(page):
         assert target.exists() and (not anchor or anchor in anchors(target)), f"{path}#{anchor}"
 
 
-def test_the_readme_lists_every_page():
-    readme = PAGES[0].read_text(encoding="utf-8")
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+@pytest.mark.slow
+def test_the_site_builds_with_every_page_and_loads_nothing_from_other_hosts(tmp_path):
+    run(["mkdocs", "build", "--strict", "--site-dir", tmp_path], ROOT)
+    for page in tmp_path.rglob("*.html"):
+        loaded = re.findall(
+            r'<(?:script|link|img|iframe)\b[^>]*\b(?:src|href)="([^"]*)', page.read_text("utf-8")
+        )
+        assert loaded and not [each for each in loaded if "//" in each], page.name
+    generated = {
+        "python": "colonnade.Model.train",
+        "flags": "--output_directory",
+        "keys": "reduce_on_plateau",
+    }
+    for name, text in generated.items():
+        assert text in (tmp_path / f"reference/{name}.html").read_text("utf-8")

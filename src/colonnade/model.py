@@ -59,12 +59,23 @@ class Model:
         target: In place of a config, the column or columns to predict. The others' types are inferred.
         exclude: With `target`, columns not to use.
         types: With `target`, types that overrule the inferred ones, as in `{"zip": "category"}`.
-        device: auto, cpu, cuda, cuda:N or mps. With auto, training takes CUDA, else MPS, else the CPU. So
-            does prediction, but for a model with a graph, which predicts on the CPU without torch.
+        device: auto, cpu, cuda, cuda:N or mps. With auto, a network that is large enough to gain from it
+            takes CUDA, else MPS. A model with a graph predicts on the CPU, without torch.
         workers: Processes that share training, prediction, evaluation and activations. None is one, or
             those that torchrun started.
         threads: The threads that compute in each. By default they follow the work and the cores available.
         progress: Show bars on a terminal, and log plain lines elsewhere.
+
+    Examples:
+        >>> import colonnade
+        >>> table = {"height": [at / 2 for at in range(200)], "tall": ["no"] * 120 + ["yes"] * 80}
+        >>> model = colonnade.Model(target="tall", progress=False)
+        >>> statistics = model.train(table, preset="fast")
+        >>> model.predict({"height": [10, 90]})["tall_predictions"].to_pylist()
+        ['no', 'yes']
+        >>> model.save("model")
+        >>> colonnade.Model.load("model").predict_one({"height": 90})["tall_predictions"]
+        'yes'
     """
 
     def __init__(
@@ -239,6 +250,18 @@ class Model:
 
         Returns:
             The training statistics, whose `stopped` says why training ended.
+
+        Examples:
+            >>> import colonnade
+            >>> config = {
+            ...     "input_features": [{"name": "x", "type": "number"}],
+            ...     "output_features": [{"name": "y", "type": "number"}],
+            ...     "learners": ["linear"],
+            ... }
+            >>> table = {"x": list(range(100)), "y": list(range(0, 300, 3))}
+            >>> statistics = colonnade.Model(config, progress=False).train(table, output_directory="results")
+            >>> statistics["stopped"], statistics["final_validation"]["y"]["r2"] > 0.99
+            ('completed', True)
         """
         require_torch("Training")
         if (data is None) == (training_set is None):

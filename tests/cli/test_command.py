@@ -6,10 +6,12 @@ import logging
 from pathlib import Path
 
 import pytest
+import typer
 
 import colonnade
-from colonnade.cli.app import COMMANDS, spread
+from colonnade.cli.app import COMMANDS, build_app, spread
 from colonnade.cli.flags import READING
+from colonnade.cli.overview import EXAMPLES
 from colonnade.cli.terminal import table
 from colonnade.tables.options import ReadOptions
 
@@ -45,6 +47,11 @@ def test_version(run):
 def test_each_command_has_help_and_the_common_flags(run, name):
     text = run(name.replace("_", "-"), "--help").out
     assert all(flag in text for flag in ("--plugin", "--debug", "--quiet"))
+    assert text.rstrip().endswith(EXAMPLES[name]) and f"\n  {name} " in run("--help").out
+    parser = typer.main.get_command(build_app(name)).commands[name]
+    parser.make_context(
+        name, spread(EXAMPLES[name].split()[1:])[1:]
+    )  # It raises for a wrong or missing flag.
 
 
 def test_each_reading_setting_is_described():

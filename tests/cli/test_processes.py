@@ -18,7 +18,6 @@ WEIGHTS = "weights.safetensors"
 SIGNALLER = """
 import os, signal, sys
 
-signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore it.
 left = {nth}
 
 def hook(event, arguments):

@@ -1,4 +1,5 @@
 import json
+import shlex
 from pathlib import Path
 
 import pytest
@@ -107,3 +108,10 @@ def test_the_summary_names_the_epochs_that_were_kept(config, best, final, line):
     }
     text = training_summary(statistics, resolve(config).to_dict())[0]
     assert line in text and "stopped early" in text
+
+
+def test_a_run_ends_with_a_baseline_and_a_command_that_works(run, training, data):
+    out = run("train", *training, "--output_directory", "my run", "--no_report").out
+    assert "churn: always answering the commonest class gives roc_auc 0.5000 (the model: " in out
+    _, _, *command = shlex.split(out.splitlines()[-1].replace("NEW.csv", shlex.quote(str(data))))
+    assert "Wrote 200 rows" in run(*command).out

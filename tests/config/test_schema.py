@@ -1,4 +1,5 @@
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Annotated, Literal
 
 import pytest
@@ -10,6 +11,7 @@ from colonnade import registry
 from colonnade.config.catalog import catalog
 from colonnade.config.load import resolve
 from colonnade.config.schema import config_schema
+from colonnade.config.search.section import resolve_search
 from colonnade.errors import ComponentError, ConfigError
 
 
@@ -143,3 +145,27 @@ def test_temporary_registrations_are_forgotten():
         registry.register_combiner("waves")(Waves)
         assert registry.find("combiner", "waves")
     assert not registry.find("combiner", "waves") and registry.find("combiner", "concat")
+
+
+RATE = {"space": "loguniform", "lower": 0.001, "upper": 0.1}
+
+
+@pytest.mark.parametrize(
+    ("section", "is_valid"),
+    [
+        ({"parameters": {"trainer.learning_rate": RATE}, "goal": "minimize", "search_alg": "random"}, True),
+        ({"executor": {"num_samples": 3, "scheduler": {"type": "asha", "reduction_factor": 2}}}, True),
+        ({"paramters": {}}, False),
+        ({"goal": "least"}, False),
+        ({"parameters": {"trainer.learning_rate": RATE | {"space": "log"}}}, False),
+        ({"parameters": {"trainer.learning_rate": RATE | {"q": 2}}}, False),
+        ({"executor": {"num_samples": 0}}, False),
+        ({"executor": {"scheduler": {"type": "fifo", "reduction_factor": 2}}}, False),
+        ({"search_alg": {"type": "annealing"}}, False),
+    ],
+)
+def test_it_judges_a_search_as_we_do(validator, section, is_valid):
+    config = small(hyperopt=section)
+    assert validator.is_valid(config) == is_valid
+    with nullcontext() if is_valid else pytest.raises(ConfigError):
+        resolve_search(config)

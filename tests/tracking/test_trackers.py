@@ -172,6 +172,7 @@ def test_a_run_that_mlflow_has_lost_is_written_again(flows):
     settings, first = {"default_root_dir": "out", "steps_per_checkpoint": 6}, flows.callback()
     with pytest.raises(ZeroDivisionError):
         fit(first, Crash(11), **settings)
+    assert [run.info.status for run in flows.found()] == ["FAILED"]
     with closing(sqlite3.connect(flows.uri.removeprefix("sqlite:///"))) as database, database:
         database.execute("delete from runs where run_uuid = ?", [first.run])
     history = fit(flows.callback(), Crash(None), resume=True, **settings)

@@ -11,12 +11,15 @@ import psutil
 import pyarrow as pa
 import pyarrow.csv
 import pytest
+from features.types.media.samples import reviews
+from features.types.media.tiny import tiny
 from helpers import LINEAR, config, customers, same_weights
 
 import colonnade
 from colonnade import ColonnadeError, TrainingError
 from colonnade.cli import main
 from colonnade.config.files import read_config, to_yaml
+from colonnade.learners.neural.frozen import Embedder
 from colonnade.tune import hyperopt, trials
 from colonnade.tune.folder import SearchFolder
 
@@ -413,3 +416,23 @@ def test_the_command_searches_from_a_target_alone(tmp_path, monkeypatch, capsys)
     ):
         assert text in printed.out
     assert "Trial 2 of 2: loss" in printed.err
+
+
+@pytest.mark.slow
+def test_frozen_embeddings_are_computed_once_and_give_the_model_of_a_plain_run(search, tmp_path, monkeypatch):
+    passes, copy = [], Embedder._copy
+    monkeypatch.setattr(Embedder, "_copy", lambda *given: passes.append(1) or copy(*given))
+    encoder = {"type": "auto_transformer", "pretrained_model_name_or_path": tiny("bert")}
+    base = config({"x": {"type": "text", "encoder": encoder}}, {"y": "category"}, LINEAR)
+    data = dict(zip(("x", "y"), reviews(60, 0), strict=True))
+
+    def scores(folder, key, *values):
+        passes.clear()
+        found = search(declared({key: grid(*values)}, base, pruner="none"), data, folder)["hyperopt_results"]
+        return {each["parameters"][key]: each["metric_score"] for each in found}
+
+    shared = scores("rates", "trainer.learning_rate", 0.1, 0.01)
+    assert len(passes) == 4  # The training and the validation rows, for all trials and then for the winner.
+    for rate, score in shared.items():
+        assert scores(f"{rate}", "trainer.learning_rate", rate) == {rate: score}
+    assert len(set(scores("pooling", "x.encoder.reduce_output", "mean", "max").values())) == 2

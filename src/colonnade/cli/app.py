@@ -31,6 +31,7 @@ from colonnade.cli.export import export
 from colonnade.cli.forecast import forecast
 from colonnade.cli.hyperopt import hyperopt
 from colonnade.cli.inspect import inspect
+from colonnade.cli.overview import EXAMPLES, ByTask
 from colonnade.cli.predict import predict
 from colonnade.cli.serve import serve
 from colonnade.cli.synthesize_dataset import synthesize_dataset
@@ -97,12 +98,15 @@ def _top(
     """Name a table's input and output columns; get a trained model, its evaluation and its predictions.
 
     Start with: colonnade train --dataset FILE --target COLUMN
+
+    Each command's --help ends with an example.
     """
 
 
 def build_app(wanted: str = "") -> typer.Typer:
     """Return the parser. If a command has the name `wanted`, the others are left out, to start sooner."""
     app = typer.Typer(
+        cls=ByTask,
         callback=_top,
         add_completion=False,
         no_args_is_help=True,
@@ -115,7 +119,9 @@ def build_app(wanted: str = "") -> typer.Typer:
         },
     )
     for function in [each for each in COMMANDS if each.__name__ == wanted] or COMMANDS:
-        app.command(function.__name__)(command(function))
+        # The backspace keeps the parser from wrapping the line.
+        example = f"\b\nExample:\n  {EXAMPLES[function.__name__]}"
+        app.command(function.__name__, epilog=example)(command(function))
     return app
 
 

@@ -103,10 +103,7 @@ def components(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """List encoders, losses and the like, with their options.
-
-    For example: colonnade components encoder category
-    """
+    """List encoders, losses and the like, with their options."""
     from colonnade.config.catalog import catalog
 
     found = catalog()

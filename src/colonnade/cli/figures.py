@@ -6,13 +6,16 @@ from typing import Any
 from colonnade.cli.terminal import count, table
 from colonnade.metrics.figures import interval, number
 from colonnade.report.findings import (
+    baselines,
     held_out_rows,
+    main_metrics,
     overall,
     positive_note,
     positive_sentence,
     segment_rows,
     threshold_rows,
 )
+from colonnade.report.markup import figure
 from colonnade.report.sentences import (
     backtest_sentence,
     cheapest_sentence,
@@ -156,4 +159,19 @@ def training_summary(statistics: Mapping[str, Any], config: Mapping[str, Any]) -
     lines += filter(None, [held_apart(config, "warm_start" in statistics), *training_sentences(statistics)])
     if "test" in statistics:
         columns["test"] = statistics["test"]
-    return ["\n".join(lines), metrics_table(columns)]
+    return ["\n".join(lines), metrics_table(columns), _beside_baselines(columns)]
+
+
+def _beside_baselines(columns: Mapping[str, Metrics]) -> str:
+    """Say how each output does on the last of these rows, beside an answer that reads no input."""
+    lines = []
+    for statistics in list(columns.values())[-1:]:
+        for output, figures in statistics.items():
+            words, trivial = baselines(figures)
+            scores = " and ".join(
+                f"{name} {figure(trivial[name])} (the model: {figure(figures[name])})"
+                for name in main_metrics(figures)[:2]
+                if name in trivial
+            )
+            lines += [f"{output}: always answering {words} gives {scores}."] * bool(scores)
+    return "\n".join(lines)

@@ -1,5 +1,6 @@
 """`colonnade train` and `colonnade experiment`."""
 
+import shlex
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from importlib.util import find_spec
@@ -166,6 +167,12 @@ def _run(
     if not run.no_report and folder.report.is_file():
         files.append(f"Report:     {folder.report}")
     summary = forecaster_summary(statistics) if forecasts else training_summary(statistics, model.config)
+    answer, table = ("forecast", "HISTORY.csv") if forecasts else ("predict", "NEW.csv")
+    plugins = "".join(f" --plugin {shlex.quote(each)}" for each in plugin or ())
+    files.append(
+        f"Next:       colonnade {answer} --model_path {shlex.quote(str(folder.model))} --dataset {table} "
+        f"--output answers.csv{plugins}"
+    )
     say(*summary, "\n".join(files))
     if statistics["stopped"] == "interrupted":
         raise typer.Exit(INTERRUPTED)

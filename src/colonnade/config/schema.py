@@ -15,6 +15,8 @@ from colonnade.config.ludwig.stand_ins import BACKEND_KEYS, BACKENDS
 from colonnade.config.preprocessing import Preprocessing, Split
 from colonnade.config.protocols import own_sections
 from colonnade.config.resolve import DEFAULT_MODEL_TYPE, KEYS
+from colonnade.config.search.executors import PRUNERS, RAY_KEYS, SAMPLERS, SCHEDULERS, Algorithm, Executor
+from colonnade.config.search.spaces import SPACES, Numbers
 from colonnade.config.trainer import OPTIMIZERS, Rate, TrainerConfig
 from colonnade.registry import Component, Kind, components
 
@@ -145,6 +147,35 @@ class _Builder:
         split = self.named(Split)
         return _section(self.fields(section) | {"split": {"anyOf": [_section(split, False), split["type"]]}})
 
+    def search(self) -> Schema:
+        """Return the schema of the `hyperopt` section."""
+        values = self.fields(Numbers) | {
+            key: {"type": "array", "minItems": 1} for key in ("categories", "values")
+        }
+        cases = [
+            _when(
+                "space", {"const": name}, _section({key: values[key] for key in keys} | {"space": {}}, False)
+            )
+            for name, keys in SPACES.items()
+        ]
+        space = {"type": "object", "required": ["space"], "properties": {"space": {"enum": list(SPACES)}}}
+        schedulers = {
+            name: _section(self.fields(SCHEDULERS[kind]) | {"type": {}}, False)
+            for name, kind in PRUNERS.items()
+        }
+        executor = self.fields(Executor) | {key: {} for key in RAY_KEYS} | {"scheduler": _typed(schedulers)}
+        algorithm = _section(self.fields(Algorithm) | {"type": {}}, False)
+        fields = {
+            "parameters": {"type": ["object", "null"], "additionalProperties": space | {"allOf": cases}},
+            "goal": {"enum": ["minimize", "maximize", None]},
+            "metric": {"type": ["string", "null"]},
+            "output_feature": NAME,
+            "split": {"enum": ["validation", None]},
+            "search_alg": _typed(dict.fromkeys(SAMPLERS, algorithm)),
+            "executor": {"anyOf": [_section(executor, False), executor["type"]]},
+        }
+        return _section(fields, False)
+
     def own_sections(self, models: Mapping[str, Any]) -> Schema:
         """Return the schema for a model type whose features and trainer have keys of their own."""
         inputs = _section(self.named(models["input_features"])) | {"required": ["name"]}
@@ -197,6 +228,7 @@ class _Builder:
                 "learners": {"anyOf": [learner, {"type": "array", "minItems": 1, "items": learner}]},
                 "combiner": self.choice("combiner"),
                 "defaults": _section(defaults, False),
+                "hyperopt": self.search(),
                 "backend": {"anyOf": [backend, backends]},
             },
             "allOf": [

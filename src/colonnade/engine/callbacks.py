@@ -67,6 +67,15 @@ class Callback:
             task: The trained task, which holds its best weights.
         """
 
+    def on_exception(self, trainer: Any, task: Task, exception: BaseException) -> None:
+        """Called in place of `on_fit_end` when an error ends the fit. The error is raised afterwards.
+
+        Args:
+            trainer: The running `Trainer`.
+            task: The task that it was training.
+            exception: The error.
+        """
+
     def on_test_end(self, trainer: Any, task: Task) -> None:
         """Called at the end of `Trainer.test`, whose values are in `trainer.callback_metrics`.
 

@@ -65,6 +65,22 @@ class Trainer:
         callback_metrics: The latest value of everything that was logged.
         history: The records that `fit` returns.
         best_epochs: The epoch with the best `monitor`, counted from 1. An ensemble has one for each member.
+
+    Examples:
+        >>> import torch, colonnade
+        >>> class Line(colonnade.Task):
+        ...     def __init__(self):
+        ...         super().__init__()
+        ...         self.slope = torch.nn.Parameter(torch.zeros(()))
+        ...
+        ...     def training_step(self, x, batch_idx):
+        ...         return (self.slope * x - 3 * x).square().mean()
+        ...
+        ...     def configure_optimizers(self):
+        ...         return torch.optim.SGD(self.parameters(), lr=0.1)
+        >>> history = colonnade.Trainer(max_epochs=50, progress=False).fit(line := Line(), [torch.ones(4)])
+        >>> round(line.slope.item(), 2)
+        3.0
     """
 
     @known_keywords
@@ -207,8 +223,12 @@ class Trainer:
             self.estimated_stepping_batches = self._planned_steps(
                 self.runtime.group.broadcast(length(loader))
             )
-            with switched_mode(task, training=True), torch.enable_grad():
-                self.state.stopped = Fit(self, task, stage, loader, held_out, identity).run(resume)
+            try:
+                with switched_mode(task, training=True), torch.enable_grad():
+                    self.state.stopped = Fit(self, task, stage, loader, held_out, identity).run(resume)
+            except BaseException as error:
+                notify(self, "on_exception", task, error)
+                raise
             task.zero_grad()
             notify(self, "on_fit_end", task)
         if self.state.stopped == "interrupted":

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from colonnade.engine.trainer import Trainer
 
 MAX_KEY, MAX_VALUE = 240, 500
+STATUSES = {"interrupted": "KILLED", "failed": "FAILED"}
 # MLflow takes few marks in a key, and only a key that is a plain relative path.
 _REFUSED = re.compile(r"[^\w\-. /]|(?<![^/])\.+(?![^/])|(?<![^/])/|/$|^\.")
 
@@ -100,7 +101,7 @@ class MLflow(Tracker):
         self._client().log_batch(run, [Metric(key, value, now, step) for key, step, value in points])
 
     def _close(self, run: str, stopped: str | None) -> None:
-        self._client().set_terminated(run, "KILLED" if stopped == "interrupted" else "FINISHED")
+        self._client().set_terminated(run, STATUSES.get(stopped or "", "FINISHED"))
 
 
 def _settings(trainer: "Trainer", task: "Task") -> dict[str, Any]:

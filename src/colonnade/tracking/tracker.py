@@ -96,9 +96,15 @@ class Tracker(Callback):
 
     def on_fit_end(self, trainer: "Trainer", task: "Task") -> None:
         self.on_train_epoch_end(trainer, task)
+        self._end(trainer.state.stopped)
+
+    def on_exception(self, trainer: "Trainer", task: "Task", exception: BaseException) -> None:
+        self._end("interrupted" if isinstance(exception, KeyboardInterrupt) else "failed")
+
+    def _end(self, stopped: str | None) -> None:
         if self.run is not None:
             try:
-                self._close(self.run, trainer.state.stopped)
+                self._close(self.run, stopped)
             except Exception as error:
                 logger.warning(f"{type(self).__name__} couldn't mark the run as ended: {error}")
 

@@ -18,6 +18,7 @@ from colonnade.features.profile import profile_of
 from colonnade.features.reader import Reader, check_matched
 from colonnade.features.types.number import Number
 from colonnade.features.types.timeseries import Timeseries, usual_changes
+from colonnade.learners.neural.frozen import Embeddings
 from colonnade.learners.shared_cache import GROUP, WEIGHT, SharedCache, array_name
 from colonnade.metrics.accumulator import Accumulator
 from colonnade.predict.batch_sizes import read_rows
@@ -284,6 +285,7 @@ class EncodedTables:
     validation: SharedCache
     notices: list[str]
     profile: dict[str, Any]
+    embeddings: Embeddings
     # What the learners beside the network have learned from them, which a search needn't learn again.
     lessons: dict[str, Any] = field(default_factory=dict)
 

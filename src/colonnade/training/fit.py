@@ -23,7 +23,7 @@ from colonnade.features.base import FeatureType
 from colonnade.features.layout import Layout
 from colonnade.features.reader import Reader
 from colonnade.learners.neural.compression.training import compressing
-from colonnade.learners.neural.frozen import Embedder
+from colonnade.learners.neural.frozen import Embedder, Embeddings
 from colonnade.learners.neural.lessons import held_out_lessons
 from colonnade.learners.neural.loaders import (
     MAX_HELD_OUT_ROWS,
@@ -166,10 +166,11 @@ def encode(config: Config, tables: Tables, options: TrainingOptions, caches: Exi
         notices += validation.notices
         if not validation_cache.rows:
             notices.append(f"No validation row of {tables.validation.name} has a target, so none is used.")
-    return EncodedTables(layout, cache, validation_cache, notices, profile)
+    embeddings = Embeddings(caches.enter_context(ExitStack()))
+    return EncodedTables(layout, cache, validation_cache, notices, profile, embeddings)
 
 
-def prepare(config: Config, encoded: EncodedTables, options: TrainingOptions, caches: ExitStack) -> Prepared:
+def prepare(config: Config, encoded: EncodedTables, options: TrainingOptions) -> Prepared:
     """Settle the config's open choices, build the network, and deal the encoded rows into batches."""
     config = config if options.start else with_vector_widths(config)
     layout, cache, validation_cache = encoded.layout.under(config), encoded.training, encoded.validation
@@ -205,7 +206,7 @@ def prepare(config: Config, encoded: EncodedTables, options: TrainingOptions, ca
     else:
         load_word_vectors(network)
     bucketing = _bucketing(layout, cache, trainer.bucketing_field)
-    embedder = Embedder(network, options.runtime, caches, options.compute.progress)
+    embedder = Embedder(network, options.runtime, encoded.embeddings, options.compute.progress)
     cache, validation_cache = embedder.run(cache, validation_cache)
     bucketing = [embedder.renamed(name) for name in bucketing]
     folds = watched = np.zeros((network.members, 0), np.int64)
@@ -348,7 +349,7 @@ def fit(
         ExitStack() as caches,
     ):
         encoded = encoded or encode(config, tables, options, caches)
-        prepared = prepare(config, encoded, options, caches)
+        prepared = prepare(config, encoded, options)
         network, folder, group = prepared.network, options.folder, options.runtime.group
         if folder is not None and options.resume and group.first(lambda: folder.finished):
             finished = group.first(partial(load, folder.model))

@@ -123,7 +123,6 @@ def test_workers_listen_on_loopback_and_end_with_their_command(folder, name):
     command = subprocess.Popen(
         [sys.executable, *TRAIN, "--workers", "2"],
         cwd=folder,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         **PIPES,
     )
     while not (folder / "results/checkpoints/latest.safetensors").exists():

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -35,11 +35,21 @@ class _Moments:
         self.sums = self.sums + np.stack([each.sum(0, np.float64) for each in (steps, steps**2)])
 
 
+@dataclass
+class Embeddings:
+    """The latest outputs of frozen encoders for one pair of tables, which a search's trials share."""
+
+    files: ExitStack = field(default_factory=ExitStack)
+    key: object = None  # What the outputs depend on, but for the tables.
+    tables: tuple[SharedCache, ...] = ()
+    moments: dict[str, _Moments] = field(default_factory=dict)
+
+
 class Embedder:
     """Makes the caches that training reads. In them, a frozen encoder's input is replaced by its output."""
 
-    def __init__(self, network: ModelType, runtime: Runtime, caches: ExitStack, progress: bool) -> None:
-        self.network, self.layout, self.caches, self.progress = network, network.layout, caches, progress
+    def __init__(self, network: ModelType, runtime: Runtime, kept: Embeddings, progress: bool) -> None:
+        self.network, self.layout, self.kept, self.progress = network, network.layout, kept, progress
         encoders = getattr(network, "encoders", None)
         calls = encoders.calls if isinstance(encoders, Encoders) else []
         self.calls = {feed: encoder for feed, encoder in calls if isinstance(encoder, Pretrained)}
@@ -76,27 +86,41 @@ class Embedder:
                     for rows in self._chunks(sample):
                         moments[encoder].update(self._embed(feed, training, rows).values)
             if self.frozen:
-                with Progress("Embedding", training.own.rows + validation.own.rows, self.progress) as bar:
-                    training, validation = self._copy(training, moments, bar), self._copy(validation, {}, bar)
+                self._keep_outputs(training, validation)
+                training, validation = self.kept.tables
+                moments |= {self.calls[self.frozen[name]]: own for name, own in self.kept.moments.items()}
             for encoder, own in moments.items():
                 ranks = [own] if encoder in self.live else self.runtime.group.gather(own)
                 sums, count = sum(each.sums for each in ranks), sum(each.count for each in ranks)
                 encoder.standardize(*torch.tensor(sums / max(count, 1)))
         return training, validation
 
+    def _keep_outputs(self, training: SharedCache, validation: SharedCache) -> None:
+        """Run the frozen encoders over both tables, unless the same ones have done so already."""
+        kept, settings = self.kept, {each.name: each.encoder for each in self.network.config.input_features}
+        key = {self.renamed(name): settings[feed.names[0]] for name, feed in self.frozen.items()}
+        # The weights of an encoder that starts at random depend on what was built before it.
+        if key == kept.key and all(own.get("use_pretrained", True) for own in key.values()):
+            return
+        kept.files.close()
+        kept.key, kept.moments = None, {name: _Moments() for name in self.frozen}
+        with Progress("Embedding", training.own.rows + validation.own.rows, self.progress) as bar:
+            kept.tables = self._copy(training, kept.moments, bar), self._copy(validation, {}, bar)
+        kept.key = key
+
     def _chunks(self, rows: NDArray[np.int64]) -> Iterator[NDArray[np.int64]]:
         size = min(read_rows(self.layout), CHUNK_ROWS)
         return (rows[start : start + size] for start in range(0, len(rows), size))
 
-    def _copy(self, shared: SharedCache, moments: dict[Pretrained, _Moments], bar: Progress) -> SharedCache:
-        old, new = shared.own, self.caches.enter_context(Cache())
+    def _copy(self, shared: SharedCache, moments: dict[str, _Moments], bar: Progress) -> SharedCache:
+        old, new = shared.own, self.kept.files.enter_context(Cache())
         for rows in self._chunks(np.arange(old.rows)):
             self.runtime.group.check()
             arrays = old.take(rows, [name for name in old.names if name not in self.frozen])
             for name, feed in self.frozen.items():
                 steps = arrays[self.renamed(name)] = self._embed(feed, old, rows)
                 if moments:
-                    moments[self.calls[feed]].update(steps.values)
+                    moments[name].update(steps.values)
             new.append(arrays)
             bar.advance(len(rows))
         return shared.holding(new)
