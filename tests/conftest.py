@@ -9,8 +9,6 @@ pytest.register_assert_rewrite("helpers")
 
 # Two threads on a busy machine are many times slower than one. Child processes inherit this.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
-# A shell's background job starts with Ctrl-C ignored, and so would the processes that tests start.
-signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 # The guarantees' tests in these files train models of their own, and do so a second time as blends.
@@ -37,6 +35,12 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize(
             "learned_as", ["network", pytest.param("blend", marks=pytest.mark.slow)], indirect=True
         )
+
+
+@pytest.fixture(autouse=True)
+def ctrl_c_as_in_a_terminal():
+    """A shell's background job starts with Ctrl-C ignored, and a Spark session sets a handler of its own."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

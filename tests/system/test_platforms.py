@@ -6,7 +6,9 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -23,14 +25,16 @@ PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
 
 
 @pytest.fixture
-def like_windows(tmp_path):
+def like_windows(tmp_path, request):
     """Run a script with no fcntl, resource or fork, on a cp1252 console, where files in use are locked."""
-    for name in ("site", "temporary"):
-        (tmp_path / name).mkdir()
+    (tmp_path / "site").mkdir()
+    # A DataLoader's worker opens a socket in it, and a socket's path can have only about 100 characters.
+    temporary = Path(tempfile.mkdtemp())
+    request.addfinalizer(partial(shutil.rmtree, temporary, ignore_errors=True))
     shutil.copy(Path(__file__).with_name("like_windows.py"), tmp_path / "site" / "sitecustomize.py")
     variables = {
         "PYTHONPATH": str(tmp_path / "site"),
-        "TMPDIR": str(tmp_path / "temporary"),
+        "TMPDIR": str(temporary),
         "PYTHONIOENCODING": "cp1252",
         # A file that is opened with no encoding is then ASCII, which holds even less than cp1252.
         "LC_ALL": "C",
@@ -41,10 +45,10 @@ def like_windows(tmp_path):
     def run(script):
         (tmp_path / "script.py").write_text(script, encoding="utf-8")
         done = subprocess.run(
-            [sys.executable, "script.py"], cwd=tmp_path, env=os.environ | variables, **PIPES
+            [sys.executable, "script.py"], cwd=tmp_path, env=os.environ | variables, timeout=300, **PIPES
         )
         assert done.returncode == 0, done.stderr.decode(errors="replace")
-        assert not list((tmp_path / "temporary").glob("colonnade*"))
+        assert not list(temporary.glob("colonnade*"))
         return done
 
     return run

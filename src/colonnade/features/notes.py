@@ -65,7 +65,8 @@ class Notes:
     def describe(self, numbered: bool = True, quoting: bool = True) -> str:
         """Return the counts in words. `numbered` adds each example's row, and `quoting` adds its value."""
         parts = []
-        for kind, count in self.counts.items():
+        # Sorted, since the order in which they were met depends on the batches.
+        for kind, count in sorted(self.counts.items(), key=lambda each: (each[0] != "missing", each[0])):
             parts.append(f"{count:,} {kind}")
             if kind in self.examples:
                 row, value = self.examples[kind]

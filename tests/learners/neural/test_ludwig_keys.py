@@ -131,7 +131,6 @@ HONOURED = {
         "trainer.gradient_clipping.clipvalue: 0.01",
         "trainer.regularization_lambda: 0.1",
         "age.active: false",
-        "age.preprocessing.missing_value_strategy: fill_with_median",
         "age.preprocessing.missing_value_strategy: bfill",
         "job.preprocessing.missing_value_strategy: bfill",
         "job.encoder: target",
@@ -154,6 +153,9 @@ HONOURED = {
     "income.preprocessing.outlier_threshold: 1": [
         "income.preprocessing.outlier_strategy: fill_with_mean",
         "income.preprocessing.outlier_strategy: drop_row",
+    ],
+    "age.preprocessing.missing_value_strategy: fill_with_mean": [
+        "age.preprocessing.missing_value_strategy: fill_with_median"
     ],
     "job.encoder.type: hash": ["job.encoder.num_hash_buckets: 2"],
     "combiner.type: comparator": ["combiner.entity_1: [job, owner]"],
