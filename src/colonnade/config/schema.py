@@ -163,7 +163,8 @@ class _Builder:
             name: _section(self.fields(SCHEDULERS[kind]) | {"type": {}}, False)
             for name, kind in PRUNERS.items()
         }
-        executor = self.fields(Executor) | {key: {} for key in RAY_KEYS} | {"scheduler": _typed(schedulers)}
+        executor: Schema = self.fields(Executor) | {key: {} for key in RAY_KEYS}
+        executor["scheduler"] = _typed(schedulers)
         algorithm = _section(self.fields(Algorithm) | {"type": {}}, False)
         fields = {
             "parameters": {"type": ["object", "null"], "additionalProperties": space | {"allOf": cases}},
