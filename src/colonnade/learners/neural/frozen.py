@@ -103,7 +103,9 @@ class Embedder:
         if key == kept.key and all(own.get("use_pretrained", True) for own in key.values()):
             return
         kept.files.close()
-        kept.key, kept.moments = None, {name: _Moments() for name in self.frozen}
+        # Tied inputs share an encoder, and so its scale.
+        shared = {self.calls[feed]: _Moments() for feed in self.frozen.values()}
+        kept.key, kept.moments = None, {name: shared[self.calls[feed]] for name, feed in self.frozen.items()}
         with Progress("Embedding", training.own.rows + validation.own.rows, self.progress) as bar:
             kept.tables = self._copy(training, kept.moments, bar), self._copy(validation, {}, bar)
         kept.key = key
