@@ -1,6 +1,7 @@
 """One program runs on real Lightning and on ours, and the results are compared."""
 
 import csv
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -17,7 +18,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
 @pytest.fixture(scope="module")
 def both():
-    return pytest.importorskip("lightning.pytorch"), ours
+    return import_module("lightning.pytorch"), ours
 
 
 def numbers(values):

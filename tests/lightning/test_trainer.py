@@ -152,7 +152,8 @@ def test_early_stopping_on_a_value_that_is_not_finite_or_not_logged(caplog):
 
 
 def test_tensorboard_is_the_default_logger_and_colonnades_tracker_works_beside_it():
-    events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+    from tensorboard.backend.event_processing import event_accumulator as events
+
     tracker = colonnade.tracking.TensorBoard("ours")
     kind = changed(Classifier, on_train_end=lambda self: self.logger.experiment.add_scalar("own", 3, 1))
     options = {"enable_checkpointing": True, "log_every_n_steps": 5, "callbacks": [tracker]}

@@ -159,19 +159,20 @@ def training_summary(statistics: Mapping[str, Any], config: Mapping[str, Any]) -
     lines += filter(None, [held_apart(config, "warm_start" in statistics), *training_sentences(statistics)])
     if "test" in statistics:
         columns["test"] = statistics["test"]
-    return ["\n".join(lines), metrics_table(columns), _beside_baselines(columns)]
+    judged = columns.get("test", columns.get("validation", {}))
+    return ["\n".join(lines), metrics_table(columns), _beside_baselines(judged)]
 
 
-def _beside_baselines(columns: Mapping[str, Metrics]) -> str:
-    """Say how each output does on the last of these rows, beside an answer that reads no input."""
+def _beside_baselines(statistics: Metrics) -> str:
+    """Say how each output does beside an answer that reads no input."""
     lines = []
-    for statistics in list(columns.values())[-1:]:
-        for output, figures in statistics.items():
-            words, trivial = baselines(figures)
-            scores = " and ".join(
-                f"{name} {figure(trivial[name])} (the model: {figure(figures[name])})"
-                for name in main_metrics(figures)[:2]
-                if name in trivial
-            )
-            lines += [f"{output}: always answering {words} gives {scores}."] * bool(scores)
+    for output, figures in statistics.items():
+        words, trivial = baselines(figures)
+        scores = [
+            f"{name} {figure(trivial[name])} (the model: {figure(figures[name])})"
+            for name in main_metrics(figures)[:2]
+            if name in trivial
+        ]
+        if scores:
+            lines.append(f"{output}: always answering {words} gives {' and '.join(scores)}.")
     return "\n".join(lines)

@@ -235,6 +235,11 @@ class EnsembleTask(Task):
         raise NotImplementedError
 
 
+def has_validation_step(task: Task) -> bool:
+    """Return whether the task has a `validation_step` of its own."""
+    return getattr(task.validation_step, "__func__", None) is not Task.validation_step
+
+
 def unwritten(task: Task, signature: str) -> TrainingError:
     """Return the error for a method that a call needs and the task doesn't define."""
     return TrainingError(f"{type(task).__name__} needs a method {signature} for this call.")

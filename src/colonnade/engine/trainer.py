@@ -18,7 +18,7 @@ from colonnade.engine.loaders import for_followers, is_data_module, length, load
 from colonnade.engine.loop import Fit
 from colonnade.engine.runtime import Runtime, switched_mode
 from colonnade.engine.settings import Call, Settings, State
-from colonnade.engine.task import Stage, Task, staged, unwritten
+from colonnade.engine.task import Stage, Task, has_validation_step, staged, unwritten
 from colonnade.errors import ConfigError, TrainingError, quote
 from colonnade.system.group import Group
 from colonnade.system.locks import hold_folder
@@ -212,7 +212,7 @@ class Trainer:
         with self._running("fit", task, data) as (task, data), staged(task, Stage(self)) as stage:
             self.task, self._data_module = task, data if is_data_module(data) else None
             loader = loader_of(data, "train", settings.batch_size)
-            validates = getattr(task.validation_step, "__func__", None) is not Task.validation_step
+            validates = has_validation_step(task)
             if validation_data is not None and not validates:
                 raise unwritten(task, "validation_step(self, batch, batch_idx)")
             if validation_data is None and validates and hasattr(data, "val_dataloader"):

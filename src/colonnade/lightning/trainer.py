@@ -19,7 +19,7 @@ from colonnade.engine import turns
 from colonnade.engine.checkpoint import write_state
 from colonnade.engine.loaders import is_data_module, prepare
 from colonnade.engine.settings import Call
-from colonnade.engine.task import Task, staged
+from colonnade.engine.task import Task, has_validation_step, staged
 from colonnade.errors import ConfigError, TrainingError, quote
 from colonnade.lightning import arguments, refusals
 from colonnade.lightning.callbacks import Callback, EarlyStopping, ModelCheckpoint, ProgressBar
@@ -34,6 +34,7 @@ from colonnade.lightning.loggers import Logger
 from colonnade.lightning.module import LightningModule
 from colonnade.lightning.reporting import Reporting
 from colonnade.system.atomic import StrPath
+from colonnade.system.torchrun import is_follower
 
 log = logging.getLogger("colonnade")
 
@@ -349,7 +350,7 @@ class Trainer(Reporting, engine.Trainer):
             found = loaders_for(self, "train", list(loaders[:training]))
             if not found:
                 raise TrainingError("Trainer.fit needs train_dataloaders, or a method train_dataloader().")
-            validates = getattr(module.validation_step, "__func__", None) is not Task.validation_step
+            validates = has_validation_step(module)
             if loaders[training:] and not validates:
                 log.warning("The module has no validation_step, so val_dataloaders is not used.")
             validation = loaders_for(self, "val", list(loaders[training:])) if validates else []
@@ -409,7 +410,7 @@ class Trainer(Reporting, engine.Trainer):
         datamodule = self.datamodule if loaders is None and datamodule is None else datamodule
         job = partial(Trainer._evaluate_module, fn=fn, ckpt_path=ckpt_path, path=predictions)
         results = self._together(job, module, [datamodule, *listed(loaders)])
-        if verbose and not int(os.environ.get("RANK", 0)):
+        if verbose and not is_follower():
             values = {name: value for own in results for name, value in own.items()}
             for name, value in values.items():
                 print(f"{name:<{max(map(len, values))}}  {value:.6g}")

@@ -1,6 +1,5 @@
 """A tiny model on each device of this machine, compared with the CPU."""
 
-import logging
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -10,11 +9,10 @@ import pyarrow as pa
 import torch
 
 from colonnade.config.load import resolve
+from colonnade.config.search.variants import silenced
 from colonnade.features.synthesize import synthesize
 from colonnade.model import Model
 from colonnade.system.temporary import temporary_folder
-
-logger = logging.getLogger("colonnade")
 
 ROWS = 300
 FEATURES = {
@@ -35,12 +33,8 @@ def check_devices() -> dict[str, dict[str, Any]]:
         devices[f"cuda:{index} ({torch.cuda.get_device_name(index)})"] = f"cuda:{index}"
     checks = {f"network on {name}": partial(_check, NETWORK, own, table) for name, own in devices.items()}
     checks["trees on cpu"] = partial(_check, TREES, "cpu", table)
-    level = logger.level
-    logger.setLevel(logging.ERROR)  # The notices are about the made-up rows.
-    try:
+    with silenced():  # The notices are about the made-up rows.
         return {name: _outcome(check) for name, check in checks.items()}
-    finally:
-        logger.setLevel(level)
 
 
 def _outcome(check: Callable[[], tuple[bool, str]]) -> dict[str, Any]:
