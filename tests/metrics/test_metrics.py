@@ -57,7 +57,8 @@ def check(feature, columns, expected):
         for batch in (1, 37, 1000):
             metric = measure(name, feature, *columns, batch)
             assert metric.result() == pytest.approx(value, rel=1e-7 if name == "r2" else 1e-12), name
-            assert metric.notice() is None or (name == "mean_absolute_percentage_error" and 0 in columns[2])
+            has_zeros = name == "mean_absolute_percentage_error" and 0 in columns[2]
+            assert metric.notice() is None or has_zeros or (feature.type == "binary" and 2 in columns[2])
         assert metric.higher_is_better == (not name.endswith("error"))
         assert math.isnan(measure(name, feature, *(column[:0] for column in columns)).result())
 
@@ -92,9 +93,10 @@ def test_r2_of_a_constant_target():
 @pytest.mark.parametrize(("unseen", "ties"), [(False, False), (False, True), (True, True)])
 def test_binary_metrics_equal_scikit_learns(unseen, ties):
     predictions, probabilities, target = columns = rows(2, 0, unseen=unseen, ties=ties)
-    positive = (target == 1).astype(int)
+    accuracy = sk.accuracy_score(target, predictions)
+    predictions, probabilities, positive = (column[target < 2] for column in columns)
     expected = {
-        "accuracy": sk.accuracy_score(target, predictions),
+        "accuracy": accuracy,
         "precision": sk.precision_score(positive, predictions),
         "recall": sk.recall_score(positive, predictions),
         "specificity": sk.recall_score(positive, predictions, pos_label=0),
@@ -142,6 +144,14 @@ def test_past_the_bound_areas_are_binned_and_say_so(name, monkeypatch):
 def stats(feature, columns, batch=97):
     result = gathered(partial(OverallStats, feature), columns, batch).result()
     return json.loads(json.dumps(result, allow_nan=False))
+
+
+def test_a_third_label_moves_no_figure_of_a_binary_output():
+    feature, columns = output("binary"), rows(2, 0, unseen=True)
+    known = [column[columns[2] < 2] for column in columns]
+    found, expected = stats(feature, columns, 1000), stats(feature, known, 1000)
+    assert found == expected | {"rows": 503, "unseen_class_rows": 46}
+    assert "neither of its two labels (46)" in measure("recall", feature, *columns).notice()
 
 
 def test_overall_stats_of_a_category():

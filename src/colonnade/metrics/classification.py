@@ -13,16 +13,20 @@ from colonnade.registry import register_metric
 
 
 class ClassCounts(Accumulator):
-    """How often each class is the truth, the prediction, and both. A last slot is for unseen classes."""
+    """How often each class is the truth, the prediction, and both. A last slot is for unseen classes.
 
-    def __init__(self, classes: int) -> None:
+    An unseen label of a `binary` output may mean either side, so its rows count in that slot alone.
+    """
+
+    def __init__(self, classes: int, binary: bool = False) -> None:
+        self.binary = binary
         self.support = np.zeros(classes + 1, np.int64)
         self.predicted = np.zeros(classes + 1, np.int64)
         self.correct = np.zeros(classes + 1, np.int64)
 
     def update(self, predicted: NDArray[Any], target: NDArray[Any]) -> None:
         np.add.at(self.support, target, 1)
-        np.add.at(self.predicted, predicted, 1)
+        np.add.at(self.predicted, predicted[target < 2] if self.binary else predicted, 1)
         np.add.at(self.correct, target[predicted == target], 1)
 
     def merge(self, other: Self) -> None:
@@ -32,7 +36,7 @@ class ClassCounts(Accumulator):
 
     def result(self) -> dict[str, NDArray[np.float64]]:
         """Return each class's precision, recall, specificity and F1 against the rest. 0 / 0 gives 0."""
-        others = self.support.sum() - self.support
+        others = (self.support[:2] if self.binary else self.support).sum() - self.support
         shares = {
             "precision": (self.correct, self.predicted),
             "recall": (self.correct, self.support),
@@ -87,7 +91,7 @@ class _PerClass(Metric):
 
     def __init__(self, feature: Output) -> None:
         self.binary = feature.type == "binary"
-        self.counts = ClassCounts(2 if self.binary else len(feature.classes))
+        self.counts = ClassCounts(2 if self.binary else len(feature.classes), self.binary)
 
     def update(self, predicted: NDArray[Any], target: NDArray[Any]) -> None:
         self.counts.update(predicted, target)
@@ -97,19 +101,27 @@ class _PerClass(Metric):
 
     def result(self) -> float:
         occurs = self.counts.support + self.counts.predicted > 0
-        if not occurs.any():
+        if not (occurs[:2] if self.binary else occurs).any():
             return math.nan
         figures = self.counts.result()[self.figure]
         return float(figures[1] if self.binary else figures[occurs].mean())
 
+    def notice(self) -> str | None:
+        if not (self.binary and (unseen := int(self.counts.support[-1]))):
+            return None
+        return (
+            f"rows with neither of its two labels ({unseen:,}) count as errors in accuracy, and are left out "
+            "of the other built-in metrics. To score them, write them as one of the two."
+        )
+
     def _terms(self, predicted: Any, target: Any) -> tuple[Any, ...] | None:
         if not self.binary:
             return None
-        flagged, positive = predicted == 1, target == 1
+        flagged, positive, negative = (predicted == 1) & (target < 2), target == 1, target == 0
         return {
             "precision": (flagged & positive, flagged),
             "recall": (flagged & positive, positive),
-            "specificity": (~flagged & ~positive, ~positive),
+            "specificity": (~flagged & negative, negative),
             "f1": (flagged & positive, (1.0 * flagged + positive) / 2),
         }[self.figure]
 

@@ -106,7 +106,7 @@ class Confidence(Accumulator):
             if ranked is not None and buckets is not None:
                 odds = np.minimum(ranked / (1 - np.minimum(ranked, 1, dtype=np.float64)), 1e30)
                 owners = (2 * buckets + (truth == 1)) << SCORE_BITS
-                self.ranks.update(KEY_START + owners + odds.astype(np.float32).view(np.uint32))
+                self.ranks.update((KEY_START + owners + odds.astype(np.float32).view(np.uint32))[truth < 2])
 
     def _count(self, rows_in: NDArray[np.int64]) -> None:
         if len(rows_in):

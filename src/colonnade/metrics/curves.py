@@ -107,6 +107,8 @@ class Curves(Accumulator):
         return all(histogram.exact for histogram in self.histograms)
 
     def update(self, probabilities: NDArray[Any], target: NDArray[Any]) -> None:
+        if self.first:  # A third label of a binary output is not known to be a negative.
+            probabilities, target = probabilities[target < 2], target[target < 2]
         with np.errstate(divide="ignore"):
             for position, histogram in enumerate(self.histograms, self.first):
                 scores = np.minimum(probabilities[:, position], 1, dtype=np.float64)

@@ -50,13 +50,14 @@ class Calibration(Accumulator):
 class OverallStats(Accumulator):
     """The `overall_stats` of a binary or category output.
 
-    Rows of a class that training never saw count in every figure but the confusion matrix.
+    Rows of a class that training never saw count in every figure of a category but the confusion matrix.
+    A binary output only counts them, since they may belong to either side.
     """
 
     def __init__(self, feature: Output) -> None:
         self.labels = list(feature.classes)
         self.binary = feature.type == "binary"
-        self.counts = ClassCounts(len(self.labels))
+        self.counts = ClassCounts(len(self.labels), self.binary)
         self.pairs = Histogram(CONFUSED_PAIRS)
         self.curves = Curves(feature) if len(self.labels) <= CURVE_CLASSES else None
         self.calibration = Calibration()
@@ -68,8 +69,10 @@ class OverallStats(Accumulator):
         self.pairs.update(target[known].astype(np.int64) * len(self.labels) + predictions[known])
         if self.curves:
             self.curves.update(probabilities, target)
-        claimed = np.ones_like(predictions) if self.binary else predictions
-        self.calibration.update(probabilities[np.arange(len(claimed)), claimed], target == claimed)
+        if self.binary:
+            self.calibration.update(probabilities[known, 1], target[known] == 1)
+        else:
+            self.calibration.update(probabilities[np.arange(len(target)), predictions], target == predictions)
 
     def merge(self, other: Self) -> None:
         self.counts.merge(other.counts)

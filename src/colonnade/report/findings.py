@@ -155,7 +155,7 @@ def baselines(figures: Figures) -> tuple[str, dict[str, float]]:
         return "the commonest members", {"f1": best}
     values = {"accuracy": max(support) / rows, "roc_auc": 0.5}
     if is_binary(stats):
-        values["average_precision"] = support[1] / rows
+        values["average_precision"] = support[1] / max(sum(support), 1)
     return "the commonest class", values
 
 

@@ -85,7 +85,8 @@ def class_cards(figures: Figures) -> Iterator[Html]:
         [metric_name(label), own["support"], *(number(own[name]) for name in names)] for label, own in ranked
     ]
     unseen = stats.get("unseen_class_rows") or stats.get("unseen_members")
-    note = f"{unseen:,} more are of a class that training never saw, and count as errors." if unseen else ""
+    counted = "as errors in accuracy alone" if "positive_class" in stats else "as errors"
+    note = f"{unseen:,} more are of a class that training never saw, and count {counted}." if unseen else ""
     kind = ".double" if max(map(len, classes)) > 12 and len(classes) > 2 else ""
     yield card("Classes, worst first", table(["class", "rows", *names], rows), note=note, kind=kind)
     if len(classes) > 3 and (pairs := _confused(stats)):
