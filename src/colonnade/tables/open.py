@@ -12,7 +12,7 @@ from colonnade.tables.parts import PartsSource
 from colonnade.tables.read.columnar import FeatherSource, ParquetSource
 from colonnade.tables.read.delimited.reader import DelimitedSource
 from colonnade.tables.read.files import File, find_files
-from colonnade.tables.read.media_folder import open_media
+from colonnade.tables.read.media_folder import check_lists_media, hidden_media, open_media
 from colonnade.tables.source import Source
 
 
@@ -46,6 +46,13 @@ def _open(data: Any, options: ReadOptions, expected: Sequence[str]) -> Source:
 def _open_files(locations: list[str], options: ReadOptions, expected: Sequence[str]) -> Source:
     if len(locations) == 1 and (media := open_media(locations[0], options)):
         return media
+    open_tables = partial(_open_tables, locations, options, expected)
+    if len(locations) == 1 and not options.format and (hidden := hidden_media(locations[0])):
+        return check_lists_media(locations[0], hidden, open_tables)
+    return open_tables()
+
+
+def _open_tables(locations: list[str], options: ReadOptions, expected: Sequence[str]) -> Source:
     files = [file.unzipped() for location in locations for file in find_files(location)]
     if len(files) == 1 and not files[0].partitions:
         return _open_file(files[0], options, expected)

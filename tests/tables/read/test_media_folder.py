@@ -45,6 +45,16 @@ def test_a_table_beside_the_media_is_the_dataset(tmp_path, name):
     assert list(cells(tmp_path)) == ["a", "b"]
 
 
+def test_a_table_hides_no_images_unless_it_lists_them(tmp_path):
+    table = folder_of(tmp_path, "cat/1.png", "dog/2.png") / "rows.csv"
+    table.write_text("id,label\n1,cat\n2,dog\n")
+    with pytest.raises(colonnade.DataError, match=r"holds 2 images.*\*.+\*\.png"):
+        open_source(tmp_path)
+    assert list(cells(table)) == ["id", "label"] and list(cells(tmp_path / "*/*.png")) == ["image", "label"]
+    table.write_text("photo,label\ncat/1.png,cat\ndog/2.png,dog\n")
+    assert list(cells(tmp_path)) == ["photo", "label"]
+
+
 @pytest.mark.parametrize(
     ("names", "message"),
     [

@@ -3,6 +3,7 @@
 import glob
 import os
 from collections import Counter
+from collections.abc import Callable
 from pathlib import PurePath
 
 from colonnade.errors import DataError, Notice, quote
@@ -11,8 +12,10 @@ from colonnade.tables.frames import FrameSource
 from colonnade.tables.options import ReadOptions
 from colonnade.tables.parse.media import ENDINGS
 from colonnade.tables.read.files import PAPERWORK, URL, glob_root, is_glob, named_format, naturally
+from colonnade.tables.source import Source
 
 LABEL = "label"
+LISTING_ROWS = 100  # A table that lists media names one within so many rows.
 PARTS = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
 CLUTTER = ("thumbs.db", "desktop.ini")  # Windows leaves these in a folder of pictures.
 
@@ -62,6 +65,42 @@ def open_media(location: str, options: ReadOptions) -> MediaFolder | None:
         )
     [(kind, paths)] = kinds.items()
     return MediaFolder(location, root, kind, naturally(paths), others, options)
+
+
+def hidden_media(location: str) -> list[str]:
+    """Return the media that lie beside a folder's tables, unless they are as few as a table's plots are."""
+    paths = [] if URL.match(location) else _listed(os.path.expanduser(location))[1]
+    media = [path for path in paths if _is_media(path)]
+    tables = sum(bool(named_format(path)) for path in paths)
+    return naturally(media) if tables and len(media) >= max(tables, 2) else []
+
+
+def check_lists_media(location: str, media: list[str], open_table: Callable[[], Source]) -> Source:
+    """Return the table that lies beside these media files, if it names such files.
+
+    Any other table may be the dataset, or only a note about the media, and so the folder is refused.
+    """
+    first = PurePath(media[0])
+    root = glob_root(location) if is_glob(location) and not os.path.isdir(location) else location
+    below = first.relative_to(os.path.expanduser(root)).parts[:-1]
+    pattern = os.path.join(root, *"*" * len(below), f"*{first.suffix}")
+    refusal = DataError(
+        f"{location} holds {len(media):,} images or recordings, and a table that doesn't list them. To read "
+        f"the table, name its file. To read the others, give a glob such as {quote(pattern, 300)}."
+    )
+    try:
+        source = open_table()
+        rows = source.head(rows=LISTING_ROWS).to_pylist()
+    except DataError as error:
+        raise refusal from error
+    cells = (cell.get("path") if isinstance(cell, dict) else cell for row in rows for cell in row.values())
+    if not any(isinstance(cell, str) and _is_media(cell.strip()) for cell in cells):
+        raise refusal
+    return source
+
+
+def _is_media(path: str) -> bool:
+    return any(ending.search(path) for ending in ENDINGS.values())
 
 
 def _is_clutter(name: str) -> bool:
