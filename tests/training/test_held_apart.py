@@ -245,3 +245,11 @@ def test_two_workers_give_the_model_of_one():
     np.testing.assert_allclose(
         *(column(each.predict(table), "y_probabilities") for each in models), atol=2e-3
     )
+
+
+@pytest.mark.parametrize("role", ["validation_set", "test_set"])
+def test_a_held_out_file_in_the_training_folder_is_refused(tmp_path, role):
+    for name in ("train.csv", "test.csv"):
+        (tmp_path / name).write_text("x,y\n" + "".join(f"{at % 7}.5,{at % 5}.5\n" for at in range(30)))
+    with pytest.raises(colonnade.DataError, match=r"test\.csv is in the .* also in the training table"):
+        colonnade.Model(target="y", progress=False).train(tmp_path, **{role: tmp_path / "test.csv"})

@@ -1,6 +1,7 @@
 """The tables that a run trains, validates and tests on."""
 
 import logging
+import os
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -117,6 +118,7 @@ def split_tables(
 ) -> Tables:
     """Apply the config's split. With none, set aside only what the run needs and wasn't given."""
     source, preprocessing = given.training, config.preprocessing
+    _check_files_apart(given)
     if isinstance(source, Windows) and source.slides:
         parts = _along_time(given, source, seed, own_folds, needs_test)
         bounded = Windows(source.source, config, parts)
@@ -134,6 +136,22 @@ def split_tables(
         elif preprocessing.sample_ratio == 1 and preprocessing.sample_size is None:
             return given
     return _subsets(given, source, assign(source, preprocessing, seed, _date_format(config)), needs_test)
+
+
+def _check_files_apart(given: Tables) -> None:
+    """Refuse a validation or test file that a folder or a glob has made a part of the training table."""
+    training = set(map(os.path.realpath, given.training.paths))
+    for role, own in (("validation", given.validation), ("test", given.test)):
+        # A subset holds only some rows of its files, and one table that is named twice is no oversight.
+        if own is None or isinstance(own, Subset):
+            continue
+        files = set(map(os.path.realpath, own.paths))
+        if files != training and (shared := files & training):
+            raise DataError(
+                f"{min(shared)} is in the {role} set, and also in the training table {given.training.name}, "
+                "so the model would be scored on rows that it has learned. Move the file, or name only the "
+                "files that are meant for each."
+            )
 
 
 def _by_group_or_time(
