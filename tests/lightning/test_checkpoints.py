@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 from safetensors import safe_open
+from torch.optim import lr_scheduler
 
 import colonnade.lightning as L
 from colonnade import TrainingError
@@ -44,6 +45,34 @@ def test_a_run_resumed_from_any_checkpoint_equals_the_unbroken_one(kind, when, o
         resumed, second = fit(L, kind, ckpt_path=file, seed=1, **options)
         assert_same_weights(resumed, unbroken)
         assert outcome(second) == outcome(first)
+
+
+class Wrapping(lr_scheduler.LRScheduler):
+    """Keeps another scheduler as an attribute, as hand-written warm-ups do."""
+
+    def __init__(self, optimizer):
+        self.inner = lr_scheduler.LambdaLR(optimizer, lambda step: 0.9**step)
+        self.optimizer = optimizer
+
+    def step(self):
+        self.inner.step()
+
+
+def in_sequence(optimizer):
+    parts = [lr_scheduler.LinearLR(optimizer), lr_scheduler.CosineAnnealingLR(optimizer, 20)]
+    return lr_scheduler.SequentialLR(optimizer, parts, [4])
+
+
+@pytest.mark.parametrize("schedule", [Wrapping, in_sequence])
+def test_a_scheduler_that_wraps_others_resumes(schedule):
+    def configure_optimizers(self):
+        optimizer = torch.optim.SGD(self.parameters(), lr=0.1)
+        return [optimizer], [{"scheduler": schedule(optimizer), "interval": "step"}]
+
+    kind = changed(Classifier, configure_optimizers=configure_optimizers)
+    unbroken, _ = fit(L, kind, max_epochs=2, **saving(save_top_k=-1))
+    resumed, _ = fit(L, kind, ckpt_path=min(Path("saved").iterdir()), seed=1, max_epochs=2)
+    assert_same_weights(resumed, unbroken)
 
 
 @pytest.mark.parametrize("steps", [7, 10])

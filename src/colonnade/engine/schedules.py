@@ -1,9 +1,10 @@
-"""The forms in which `configure_optimizers` may give its optimizers and schedulers."""
+"""The forms in which `configure_optimizers` may give its optimizers and schedulers, and their state."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
 
 from colonnade.errors import TrainingError, quote
 
@@ -51,3 +52,32 @@ def _schedule(given: Any, monitor: str | None) -> Schedule:
         f"configure_optimizers gave the schedule {quote(given)}. Give a scheduler, or a dict with the key "
         "scheduler, and optionally interval ('step' or 'epoch'), frequency and monitor."
     )
+
+
+def scheduler_state(scheduler: Any) -> Any:
+    """Return a scheduler's state, in which any scheduler that it wraps is replaced by its own state."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, LRScheduler):
+            return scheduler_state(value)
+        if isinstance(value, Mapping):
+            return {key: plain(each) for key, each in value.items()}
+        return type(value)(map(plain, value)) if type(value) in (list, tuple) else value
+
+    return plain(scheduler.state_dict())
+
+
+def load_scheduler_state(scheduler: Any, state: Any) -> None:
+    """Restore what `scheduler_state` returned. A wrapped scheduler is loaded in place."""
+
+    def restored(own: Any, saved: Any) -> Any:
+        if isinstance(own, LRScheduler):
+            load_scheduler_state(own, saved)
+            return own
+        if isinstance(own, Mapping) and isinstance(saved, Mapping):
+            return {key: restored(own.get(key), each) for key, each in saved.items()}
+        if type(own) in (list, tuple) and type(saved) is type(own) and len(own) == len(saved):
+            return type(own)(map(restored, own, saved))
+        return saved
+
+    scheduler.load_state_dict(restored(scheduler.state_dict(), state))

@@ -15,7 +15,7 @@ from colonnade.engine.distributed.replicas import add_gradients, lone_row
 from colonnade.engine.distributed.shares import Filler
 from colonnade.engine.logs import Log
 from colonnade.engine.runtime import Runtime
-from colonnade.engine.schedules import Schedule, optimizers_of
+from colonnade.engine.schedules import Schedule, load_scheduler_state, optimizers_of, scheduler_state
 from colonnade.engine.settings import Settings
 from colonnade.engine.task import Stage, Task
 from colonnade.engine.weights import all_finite, dense_parameters
@@ -250,7 +250,7 @@ class Stepper:
         """Return the states of the optimizers and schedulers, for a checkpoint."""
         return {
             "optimizers": [each.state_dict() for each in self.optimizers],
-            "schedulers": [each.scheduler.state_dict() for each in self.schedules],
+            "schedulers": [scheduler_state(each.scheduler) for each in self.schedules],
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -259,4 +259,4 @@ class Stepper:
             optimizer.load_state_dict(saved)
             vars(optimizer)["_opt_called"] = True  # Or its schedulers may warn that it has never stepped.
         for schedule, saved in zip(self.schedules, state["schedulers"], strict=True):
-            schedule.scheduler.load_state_dict(saved)
+            load_scheduler_state(schedule.scheduler, saved)
