@@ -238,6 +238,10 @@ def fit_with(**methods):
         (lambda: L.Trainer(limit_val_batches=1.5), "whole number of batches or a share"),
         (lambda: L.Trainer(val_check_interval="00:00:10:00"), "whole number of batches or a share"),
         (lambda: L.Trainer(logger=print), "colonnade.lightning.loggers"),
+        (lambda: L.Trainer(logger=False).fit_loop, "own loops don't run here"),
+        (lambda: Classifier().to_onnx("model.onnx"), "colonnade.export.export"),
+        (lambda: Classifier().log("a", 1, enable_graph=True), "enable_graph=True is not supported"),
+        (lambda: Classifier().log_dict({"a": 1}, sync_dist_group=None, progbar=1), "mean 'prog_bar'"),
         (lambda: L.loggers.WandbLogger, "hosted service"),
         (lambda: L.callbacks.StochasticWeightAveraging, "average_decay"),
         (lambda: ModelCheckpoint(save_top_k=2), "needs a monitor"),
@@ -263,6 +267,11 @@ def fit_with(**methods):
 def test_what_is_refused_is_named_with_its_reason(mistake, message):
     with pytest.raises(ColonnadeError, match=message):
         mistake()
+
+
+def test_a_refused_attribute_is_absent_to_those_who_ask_first():
+    assert not hasattr(Classifier(), "to_onnx")
+    assert getattr(L.Trainer(logger=False), "strategy", None) is None
 
 
 @pytest.mark.slow

@@ -9,6 +9,7 @@ from torch.optim import Optimizer
 
 from colonnade.engine.task import Task
 from colonnade.errors import TrainingError, quote
+from colonnade.lightning import refusals
 from colonnade.lightning.checkpoint_files import load_weights, read_checkpoint
 from colonnade.lightning.data_module import DataHooks
 from colonnade.lightning.hooks import ModelHooks
@@ -48,6 +49,7 @@ class LightningModule(ModelHooks, DataHooks, Hyperparameters, Task):
         add_dataloader_idx: bool = True,
         batch_size: int | None = None,
         rank_zero_only: bool = False,
+        **others: Any,
     ) -> None:
         """Report a value to `trainer.callback_metrics` and the loggers. Outside a run, this does nothing.
 
@@ -62,7 +64,9 @@ class LightningModule(ModelHooks, DataHooks, Hyperparameters, Task):
             sync_dist, rank_zero_only: Values are always reduced over the workers that log them.
             add_dataloader_idx: With several loaders, whether the name ends in `/dataloader_idx_N`.
             batch_size: The value's weight in a mean. By default, it is the number of rows in the batch.
+            others: Lightning's other arguments are refused, unless they have their default values.
         """
+        refusals.check_arguments("log", self.log, others, refusals.LOG_ARGUMENTS)
         if not isinstance(stage := self._stage, LoggingStage):
             return
         if not stage.accepts:
@@ -274,6 +278,10 @@ class LightningModule(ModelHooks, DataHooks, Hyperparameters, Task):
     def on_gpu(self) -> bool:
         """Whether the module is on a CUDA device."""
         return self.device.type == "cuda"
+
+    def __getattr__(self, name: str) -> Any:
+        refusals.check_attribute("LightningModule", name, refusals.MODULE_ATTRIBUTES)
+        return super().__getattr__(name)
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_trainer": None}

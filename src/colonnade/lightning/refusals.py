@@ -1,13 +1,16 @@
 """What Lightning has and `colonnade.lightning` refuses, each with its reason."""
 
+import inspect
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from colonnade.errors import ConfigError, TrainingError, quote, suggest
 
-# Each argument of the Trainer, with the values at which it asks for nothing, and why others are refused.
-ARGUMENTS: dict[str, tuple[tuple[Any, ...], str]] = {
+# Each argument, with the values at which it asks for nothing, and why others are refused.
+Refused = Mapping[str, tuple[tuple[Any, ...], str]]
+
+ARGUMENTS: Refused = {
     "plugins": ((None, []), "Plugins replace parts of Lightning's own loop, which doesn't run here."),
     "profiler": ((None,), "Run fit inside torch.profiler.profile."),
     "barebones": ((False,), "Set logger, enable_checkpointing and enable_progress_bar to False."),
@@ -18,6 +21,24 @@ ARGUMENTS: dict[str, tuple[tuple[Any, ...], str]] = {
         "A resumed run could not rebuild a loader that changed. Change the dataset in on_train_epoch_start.",
     ),
     "model_registry": ((None,), "The registry is a service of Lightning's."),
+}
+LOG_ARGUMENTS: Refused = {
+    "enable_graph": ((False,), "A logged value becomes a plain number. Keep the tensor yourself."),
+    "sync_dist_group": ((None,), "Values are always reduced over all the workers that log them."),
+    "metric_attribute": ((None,), "A Metric is found among the module's attributes, so leave it out."),
+}
+TRAINER_ATTRIBUTES = {
+    "strategy": "Read world_size, global_rank or is_global_zero, or call the module's all_gather.",
+    **dict.fromkeys(
+        ("fit_loop", "validate_loop", "test_loop", "predict_loop"),
+        "Lightning's own loops don't run here. Read current_epoch or global_step, set should_stop, or give "
+        "a new Trainer other limits and a ckpt_path.",
+    ),
+}
+MODULE_ATTRIBUTES = {
+    "to_onnx": "Call colonnade.export.export(module, 'model.onnx', example=batch).",
+    "to_torchscript": "Call colonnade.export.export(module, 'model.pt2', example=batch), or torch.jit.",
+    "to_tensorrt": "Write an ONNX file with colonnade.export.export, and give that to TensorRT.",
 }
 _OWN_CALLBACK = "Write it as a Callback of your own."
 CALLBACKS = {
@@ -51,14 +72,27 @@ _LIKE_A_HOOK = re.compile(
 )
 
 
-def check_arguments(given: Mapping[str, Any], known: Iterable[str]) -> None:
-    """Refuse the Trainer's other arguments, unless each has a value that asks for nothing."""
+class RefusedAttributeError(ConfigError, AttributeError):
+    """An attribute that only Lightning has. It is an `AttributeError` too, so that `hasattr` says no."""
+
+
+def check_arguments(
+    title: str, function: Callable[..., Any], given: Mapping[str, Any], refused: Refused
+) -> None:
+    """Refuse the keywords that a function doesn't name, unless each has a value that asks for nothing."""
     for name, value in given.items():
-        if name not in ARGUMENTS:
-            raise ConfigError(f"Trainer has no argument {quote(name)}. {suggest(name, known)}")
-        neutral, reason = ARGUMENTS[name]
+        if name not in refused:
+            known = [each for each in inspect.signature(function).parameters if each != "others"]
+            raise ConfigError(f"{title} has no argument {quote(name)}. {suggest(name, known)}")
+        neutral, reason = refused[name]
         if value not in neutral:
-            raise ConfigError(f"Trainer: {name}={quote(value)} is not supported. {reason}")
+            raise ConfigError(f"{title}: {name}={quote(value)} is not supported. {reason}")
+
+
+def check_attribute(title: str, name: str, reasons: Mapping[str, str]) -> None:
+    """Give the reason, if this missing attribute is one of Lightning's that is refused."""
+    if name in reasons:
+        raise RefusedAttributeError(f"{title}.{name} is not supported. {reasons[name]}")
 
 
 def check_hooks(owner: object, base: type) -> None:

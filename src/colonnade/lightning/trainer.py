@@ -1,6 +1,5 @@
 """`colonnade.Trainer` with Lightning's arguments and results."""
 
-import inspect
 import logging
 import math
 import os
@@ -14,7 +13,6 @@ from typing import Any
 import torch
 
 from colonnade.engine import callbacks as engine_callbacks
-from colonnade.engine import trainer as engine
 from colonnade.engine import turns
 from colonnade.engine.checkpoint import write_state
 from colonnade.engine.loaders import is_data_module, prepare
@@ -22,8 +20,8 @@ from colonnade.engine.settings import Call
 from colonnade.engine.task import Task, has_validation_step, staged
 from colonnade.errors import ConfigError, TrainingError, quote
 from colonnade.lightning import arguments, refusals
-from colonnade.lightning.callbacks import Callback, EarlyStopping, ModelCheckpoint, ProgressBar
-from colonnade.lightning.checkpoint_files import contents, load_weights, read_checkpoint
+from colonnade.lightning.callbacks import Callback, ModelCheckpoint, ProgressBar
+from colonnade.lightning.checkpoint_files import contents, restore
 from colonnade.lightning.data_module import DataHooks
 from colonnade.lightning.evaluating import HookedEvaluation
 from colonnade.lightning.fitting import HookedFit, with_latest_checkpoints
@@ -33,13 +31,14 @@ from colonnade.lightning.logged import LoggingStage
 from colonnade.lightning.loggers import Logger
 from colonnade.lightning.module import LightningModule
 from colonnade.lightning.reporting import Reporting
+from colonnade.lightning.state import TrainerState
 from colonnade.system.atomic import StrPath
 from colonnade.system.torchrun import is_follower
 
 log = logging.getLogger("colonnade")
 
 
-class Trainer(Reporting, engine.Trainer):
+class Trainer(Reporting, TrainerState):
     """Fits, validates, tests and predicts with a `LightningModule`.
 
     Args:
@@ -109,7 +108,7 @@ class Trainer(Reporting, engine.Trainer):
         enable_autolog_hparams: bool = True,
         **others: Any,
     ) -> None:
-        refusals.check_arguments(others, list(inspect.signature(Trainer).parameters)[:-1])
+        refusals.check_arguments("Trainer", Trainer, others, refusals.ARGUMENTS)
         if deterministic not in (None, True, False):
             raise ConfigError(f"Trainer: deterministic is True or False, not {quote(deterministic)}.")
         self.overfit_batches = arguments.portion("overfit_batches", overfit_batches)
@@ -181,24 +180,7 @@ class Trainer(Reporting, engine.Trainer):
         self.ckpt_path: str | None = None
         self.running_fit: HookedFit | None = None
         self.checkpoint_epoch: int | None = None  # The epoch, from 0, that a checkpoint written now is of.
-        self._part: str | None = None
         self._last_loop: dict[str, Any] | None = None  # Where the last fit ended, for `save_checkpoint`.
-
-    # These three can't be set, since the loop would never see the new value.
-    @property
-    def max_epochs(self) -> int:
-        """The epochs after which a fit ends, or -1."""
-        return -1 if self.settings.max_epochs is None else self.settings.max_epochs
-
-    @property
-    def max_steps(self) -> int:
-        """The steps after which a fit ends, or -1."""
-        return -1 if self.settings.max_steps is None else self.settings.max_steps
-
-    @property
-    def accumulate_grad_batches(self) -> int:
-        """The batches in each optimizer step."""
-        return self.settings.accumulate_grad_batches
 
     def _check_hooks(self, owner: Task | engine_callbacks.Callback) -> None:
         refusals.check_hooks(owner, LightningModule if isinstance(owner, Task) else Callback)
@@ -451,7 +433,7 @@ class Trainer(Reporting, engine.Trainer):
             each.writes = self.is_global_zero and not self.fast_dev_run
         with self._running(fn, module, datamodule), torch.autograd.set_detect_anomaly(self._detects_anomaly):
             try:
-                checkpoint = self._load(fn, ckpt_path)
+                checkpoint = restore(self, fn, ckpt_path)
                 self._record_hyperparameters()
                 yield checkpoint
             except BaseException as error:
@@ -473,36 +455,6 @@ class Trainer(Reporting, engine.Trainer):
         if hasattr(datamodule, "setup"):
             datamodule.setup(fn)
         self.call("setup", fn)
-
-    def _load(self, fn: Call, ckpt_path: StrPath | None) -> dict[str, Any] | None:
-        if ckpt_path in ("best", "last"):
-            ckpt_path = self.runtime.group.first(partial(self._named_checkpoint, fn, ckpt_path))
-        self.ckpt_path = None if ckpt_path is None else str(ckpt_path)
-        if ckpt_path is None:
-            return None
-        checkpoint = self.runtime.group.first(partial(read_checkpoint, ckpt_path))
-        load_weights(self.lightning_module, checkpoint)
-        if "datamodule" in checkpoint and hasattr(self.datamodule, "hparams"):
-            self.datamodule.load_state_dict(checkpoint["datamodule"]["state"])
-        for callback in self.callbacks:
-            if isinstance(callback, Callback) and fn == "fit":
-                callback.on_load_checkpoint(self, self.lightning_module, checkpoint)
-        return checkpoint
-
-    def _named_checkpoint(self, fn: Call, name: StrPath) -> str | None:
-        callbacks = self.checkpoint_callbacks
-        if name == "best":
-            found = callbacks[0].best_model_path if callbacks else ""
-        else:
-            files = [file for each in callbacks for file in each.latest_files()]
-            found = max(files, key=os.path.getmtime, default="")
-        if not found and name == "last" and fn == "fit":  # So one script can start a run and resume it.
-            log.warning("ckpt_path is 'last', but there is no such checkpoint yet, so the fit starts anew.")
-        elif not found:
-            raise TrainingError(
-                f"ckpt_path is {quote(name)}, but no ModelCheckpoint has written such a file."
-            )
-        return found or None
 
     def call(self, hook: str, *arguments: Any, monitors: bool | None = None) -> Any:
         """Call a hook of the callbacks and then of the module, and return the module's result.
@@ -530,92 +482,6 @@ class Trainer(Reporting, engine.Trainer):
         batch = hook("on_before_batch_transfer")(batch, loader)
         batch = hook("transfer_batch_to_device")(batch, self.runtime.device, loader)
         return hook("on_after_batch_transfer")(batch, loader)
-
-    @contextmanager
-    def doing(self, part: str) -> Iterator[None]:
-        """Note that the block trains, validates, tests or predicts, for `training` and its kin."""
-        before, self._part = self._part, part
-        try:
-            yield
-        finally:
-            self._part = before
-
-    def callbacks_by_key(self) -> dict[str, Any]:
-        """Return the callbacks by the names under which a checkpoint keeps their states."""
-        found: dict[str, Any] = {}
-        for each in self.callbacks:
-            key = getattr(each, "state_key", type(each).__qualname__)
-            while key in found:
-                key += "+"
-            found[key] = each
-        return found
-
-    @property
-    def model(self) -> Any:
-        """The module of the current or last call."""
-        return self.lightning_module
-
-    @property
-    def checkpoint_callbacks(self) -> list[ModelCheckpoint]:
-        """The callbacks that write checkpoints."""
-        return [each for each in self.callbacks if isinstance(each, ModelCheckpoint)]
-
-    @property
-    def checkpoint_callback(self) -> ModelCheckpoint | None:
-        """The first `ModelCheckpoint`."""
-        return next(iter(self.checkpoint_callbacks), None)
-
-    @property
-    def early_stopping_callback(self) -> EarlyStopping | None:
-        """The first `EarlyStopping`."""
-        return next((each for each in self.callbacks if isinstance(each, EarlyStopping)), None)
-
-    @property
-    def validates_each_epoch(self) -> bool:
-        """Whether there is one validation at the end of every epoch, and no other."""
-        interval = self.val_check_interval
-        return isinstance(interval, float) and interval == 1 and self.check_val_every_n_epoch == 1
-
-    @property
-    def is_last_batch(self) -> bool:
-        """Whether the current training batch is the last of its epoch. Of a stream, that is never known."""
-        fit = self.running_fit
-        return fit is not None and fit.stepper.batch_idx + 1 == self.num_training_batches
-
-    @property
-    def local_rank(self) -> int:
-        """This worker's number among those on its host."""
-        return self.runtime.group.local_rank
-
-    @property
-    def num_devices(self) -> int:
-        """The number of workers on each host."""
-        return (self.workers or 1) // self.num_nodes
-
-    @property
-    def interrupted(self) -> bool:
-        """Whether Ctrl-C or SIGTERM ended the last call."""
-        return self.state.status == "interrupted"
-
-    @property
-    def training(self) -> bool:
-        """Whether the Trainer is training, and not validating."""
-        return self._part == "train"
-
-    @property
-    def validating(self) -> bool:
-        """Whether the Trainer is validating, other than for the sanity check."""
-        return self._part == "validation" and not self.sanity_checking
-
-    @property
-    def testing(self) -> bool:
-        """Whether the Trainer is testing."""
-        return self._part == "test"
-
-    @property
-    def predicting(self) -> bool:
-        """Whether the Trainer is predicting."""
-        return self._part == "predict"
 
     def __getstate__(self) -> dict[str, Any]:
         # A worker is sent the Trainer, and needs nothing of an earlier fit's optimizers or loaders.
