@@ -21,7 +21,6 @@ from colonnade.learners.neural.layers.dense import (
     NormOptions,
     Overrides,
 )
-from colonnade.learners.neural.layers.recurrent import Cell
 from colonnade.learners.neural.layers.steps import masked, on_real_steps
 from colonnade.registry import register_encoder
 
@@ -249,7 +248,7 @@ class StackedCnn(_Convolving):
 
 
 @register_encoder("cnnrnn", FAMILIES)
-class CnnRnn(_Convolving, Recurring):
+class CnnRnn(Recurring, _Convolving):  # In this order, `activation` is the recurrent layers' key.
     """Layers of filters that shorten the row, then recurrent layers."""
 
     def __init__(
@@ -262,24 +261,15 @@ class CnnRnn(_Convolving, Recurring):
         pool_size: PositiveInt | None = 2,
         conv_activation: Activation = "relu",
         conv_dropout: Dropout = 0.0,
-        cell_type: Cell = "lstm",
-        state_size: Annotated[PositiveInt, Field(description="Of each direction.")] = 64,
         num_rec_layers: PositiveInt = 1,
-        bidirectional: bool = True,
-        recurrent_dropout: Annotated[Dropout, Field(description="Between the recurrent layers.")] = 0.0,
-        unit_forget_bias: Annotated[bool, Field(description="An LSTM starts out remembering.")] = True,
-        activation: Literal["tanh"] = "tanh",
-        recurrent_activation: Literal["sigmoid"] = "sigmoid",
         **options: Any,
     ) -> None:
-        super().__init__(
-            feature, input_size, filter_size, pool_size=pool_size, activation=conv_activation, **options
-        )
-        self.shared["dropout"], width = conv_dropout, self.width
+        super().__init__(feature, input_size, filter_size=filter_size, pool_size=pool_size, **options)
+        self.shared |= {"activation": conv_activation, "dropout": conv_dropout}
+        width = self.width
         for own in conv_layers or [ConvLayer()] * num_conv_layers:
             width = self.add(width, own)
-        own_keys = cell_type, state_size, num_rec_layers, bidirectional, recurrent_dropout, unit_forget_bias
-        self.finish(self.add_recurrent(width, *own_keys))
+        self.finish(self.add_recurrent(width, num_rec_layers))
 
     def read(self, steps: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         for layer in self.layers:

@@ -17,23 +17,31 @@ from colonnade.registry import register_encoder
 class Recurring(StepEncoder):
     """A base for encoders that end in recurrent layers."""
 
-    def add_recurrent(
+    def __init__(
         self,
-        inputs: int,
-        cell: Cell,
-        size: int,
-        depth: int,
-        bidirectional: bool,
-        dropout: float,
-        unit_forget_bias: bool,
-    ) -> int:
+        feature: FeatureType,
+        input_size: int,
+        cell_type: Cell = "lstm",
+        state_size: Annotated[PositiveInt, Field(description="Of each direction.")] = 64,
+        bidirectional: bool = True,
+        recurrent_dropout: Annotated[Dropout, Field(description="Between the recurrent layers.")] = 0.0,
+        unit_forget_bias: Annotated[bool, Field(description="An LSTM starts out remembering.")] = True,
+        activation: Literal["tanh"] = "tanh",
+        recurrent_activation: Literal["sigmoid"] = "sigmoid",
+        **options: Any,
+    ) -> None:
+        super().__init__(feature, input_size, **options)
+        self.cell, self.state_size, self.directions = cell_type, state_size, 1 + bidirectional
+        self.recurrent_dropout, self.unit_forget_bias = recurrent_dropout, unit_forget_bias
+
+    def add_recurrent(self, inputs: int, depth: int) -> int:
         """Build the layers for steps of the width `inputs`, and return the width of those that they give."""
-        width = size * (1 + bidirectional)
+        width = self.state_size * self.directions
         self.forwards, self.backwards = nn.ModuleList(), nn.ModuleList()
         for own in [inputs] + [width] * (depth - 1):
-            for layers in (self.forwards, self.backwards)[: 1 + bidirectional]:
-                layers.append(recurrent(cell, own, size, 1, unit_forget_bias))
-        self.between = StepDropout(dropout)
+            for layers in (self.forwards, self.backwards)[: self.directions]:
+                layers.append(recurrent(self.cell, own, self.state_size, 1, self.unit_forget_bias))
+        self.between = StepDropout(self.recurrent_dropout)
         return width
 
     def read(self, steps: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
@@ -53,19 +61,7 @@ class Rnn(Recurring):
     """Recurrent layers: plain, GRU or LSTM, in one direction or both."""
 
     def __init__(
-        self,
-        feature: FeatureType,
-        input_size: int,
-        cell_type: Cell = "lstm",
-        state_size: Annotated[PositiveInt, Field(description="Of each direction.")] = 64,
-        num_layers: PositiveInt = 1,
-        bidirectional: bool = True,
-        recurrent_dropout: Annotated[Dropout, Field(description="Between the layers.")] = 0.0,
-        unit_forget_bias: Annotated[bool, Field(description="An LSTM starts out remembering.")] = True,
-        activation: Literal["tanh"] = "tanh",
-        recurrent_activation: Literal["sigmoid"] = "sigmoid",
-        **options: Any,
+        self, feature: FeatureType, input_size: int, num_layers: PositiveInt = 1, **options: Any
     ) -> None:
         super().__init__(feature, input_size, **options)
-        own = cell_type, state_size, num_layers, bidirectional, recurrent_dropout, unit_forget_bias
-        self.finish(self.add_recurrent(self.width, *own))
+        self.finish(self.add_recurrent(self.width, num_layers))
