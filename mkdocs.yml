@@ -2,7 +2,7 @@ site_name: Colonnade
 site_description: Name a table's input and output columns; get a trained model, its evaluation and its predictions.
 strict: true
 use_directory_urls: false  # So that the built pages open from a folder too. Search needs a server.
-exclude_docs: "*.py"
+exclude_docs: "*.py"  # The hooks, which also make a page of each notebook.
 hooks: [docs/reference.py]
 validation: {omitted_files: warn, unrecognized_links: warn, anchors: warn}
 
@@ -35,28 +35,34 @@ nav:
   - index.md
   - Tutorial: tutorial.md
   - Guides:
-      - Who will leave?: churn.md
-      - Can I trust the score?: validation.md
-      - Why did it say that?: explain.md
-      - How sure is it?: uncertainty.md
-      - What about next month?: after-training.md
-      - What comes next in a series?: forecasting.md
-      - My table has text: text.md
-      - I have images or audio: media.md
-      - Can it use a pretrained model?: pretrained.md
-      - Can I prompt or tune an LLM?: llm.md
-      - Is there a better config?: hyperopt.md
-      - I have my own torch module: own-modules.md
-      - I want to add a component: components.md
-      - I have more cores or hosts: workers.md
-      - My data is in Spark: spark.md
-      - How do I serve it?: serving.md
-      - How do I make it small?: light.md
-      - How do I export it?: export.md
-      - Will it run on a phone?: coreml.md
-      - I use scikit-learn or MLflow: integrations.md
-      - I come from Ludwig: ludwig.md
-      - I come from Lightning: lightning.md
+      - Your data:
+          - Who will leave?: churn.md
+          - What is it worth?: prices.md
+          - What comes next in a series?: forecasting.md
+          - My table has text: text.md
+          - I have images or audio: media.md
+          - Can it use a pretrained model?: pretrained.md
+          - Can I prompt or tune an LLM?: llm.md
+      - Trusting a model:
+          - Can I trust the score?: validation.md
+          - Why did it say that?: explain.md
+          - How sure is it?: uncertainty.md
+          - What about next month?: after-training.md
+      - Shipping it:
+          - How do I serve it?: serving.md
+          - How do I make it small?: light.md
+          - How do I export it?: export.md
+          - Will it run on a phone?: coreml.md
+          - My data is in Spark: spark.md
+      - Going further:
+          - Is there a better config?: hyperopt.md
+          - I have my own torch module: own-modules.md
+          - I want to add a component: components.md
+          - I have more cores or hosts: workers.md
+      - Coming from:
+          - Ludwig: ludwig.md
+          - Lightning: lightning.md
+          - scikit-learn or MLflow: integrations.md
   - Reference:
       - Python: reference/python.md
       - Commands: commands.md

@@ -1,6 +1,8 @@
-"""MkDocs hooks that generate the reference from the source, and add the files from outside docs/."""
+"""MkDocs hooks that add the generated reference, the notebooks and the files from outside docs/."""
 
+import base64
 import importlib
+import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from html import escape
@@ -53,8 +55,11 @@ def _flags() -> Iterator[str]:
 
 def _table(keys: Sequence[Mapping[str, Any]]) -> str:
     def row(key: Mapping[str, Any]) -> str:
-        default = "required" if key["required"] else "" if key["default"] is None else str(key["default"])
-        cells = [escape(each).replace("|", "&#124;") for each in (key["values"], default)]
+        values, default = key["values"], key["default"]
+        if values.startswith("{"):  # A section, whose keys have a table of their own.
+            values, default = "mapping", None
+        default = "required" if key["required"] else "" if default is None else json.dumps(default).strip('"')
+        cells = [escape(each).replace("|", "&#124;") for each in (values, default)]
         return f"| `{key['name']}` | {' | '.join(cells)} | {key['description']} |"
 
     header = ["| key | values | default | meaning |", "| --- | --- | --- | --- |"]
@@ -80,12 +85,32 @@ def _from_root(name: str) -> str:
     return (ROOT / name).read_text(encoding="utf-8").replace("](docs/", "](")
 
 
+def _notebook(path: Path) -> dict[str, str | bytes]:
+    """Return a notebook's page, with the outputs that it was saved with, and that page's pictures."""
+    parts, pictures = [], dict[str, str | bytes]()
+    for cell in json.loads(path.read_text(encoding="utf-8"))["cells"]:
+        source = "".join(cell["source"])
+        parts.append(f"```python\n{source}\n```" if cell["cell_type"] == "code" else source)
+        printed, shown = "", []
+        for output in cell.get("outputs", []):
+            data = output.get("data", {})
+            if "image/png" in data:
+                pictures[name := f"{path.stem}-{len(pictures)}.png"] = base64.b64decode(data["image/png"])
+                shown.append(f"![The plot that this cell draws]({name})")
+            else:
+                printed += "".join(data.get("text/plain") or output["text"])
+        parts += [f"```text\n{printed.rstrip()}\n```"] * bool(printed) + shown
+    return {f"{path.stem}.md": "\n\n".join([*parts, f"[Download the notebook](./{path.name})"])} | pictures
+
+
 def on_files(files: Files, config: Any) -> Files:
     """Add the generated pages, the README as the first page, the changelog and the examples."""
     generated = {"python": _python, "flags": _flags, "keys": _keys}
     pages = {f"reference/{name}.md": "\n\n".join(write()) for name, write in generated.items()}
     pages |= {"index.md": _from_root("README.md"), "changelog.md": _from_root("CHANGELOG.md")}
     pages |= {f"examples/{each.name}.txt": _from_root(str(each)) for each in (ROOT / "examples").glob("*.py")}
+    for notebook in (ROOT / "docs").glob("*.ipynb"):
+        pages |= _notebook(notebook)
     for path, content in pages.items():
         files.append(File.generated(config, path, content=content))
     return files
@@ -94,4 +119,5 @@ def on_files(files: Files, config: Any) -> Files:
 def on_page_markdown(markdown: str, **_: Any) -> str:
     """Point the links that leave docs/ in a checkout at their copies in the site."""
     markdown = re.sub(r"\]\(\.\./(examples/\w+\.py)\)", r"](\1.txt)", markdown)
+    markdown = re.sub(r"\]\((\w+)\.ipynb\)", r"](\1.md)", markdown)
     return markdown.replace("](../README.md", "](index.md").replace("](CHANGELOG.md", "](changelog.md")

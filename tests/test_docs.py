@@ -7,6 +7,8 @@ import sys
 from itertools import groupby
 from pathlib import Path
 
+import nbclient
+import nbformat
 import pytest
 
 ROOT = Path(__file__).parents[1]
@@ -35,6 +37,15 @@ def test_examples_run(page, tmp_path):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     for language, run_of_blocks in groupby(blocks(page), key=lambda block: block[0]):
         run([*RUNNERS[language], "\n".join(code for _, code in run_of_blocks)], tmp_path)
+
+
+@pytest.mark.slow
+def test_the_notebook_runs_in_jupyter_and_its_intervals_hold(tmp_path):
+    notebook = nbformat.read(ROOT / "docs" / "prices.ipynb", 4)
+    nbclient.execute(notebook, cwd=tmp_path)
+    printed = "".join(each.get("text", "") for cell in notebook.cells for each in cell.get("outputs", []))
+    assert 85 <= int(re.search(r"(\d+)% of the prices lie inside", printed)[1]) <= 95
+    assert "Warning" not in printed
 
 
 @pytest.mark.slow

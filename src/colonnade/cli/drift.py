@@ -11,6 +11,8 @@ from colonnade.report.sentences import drift_sentences
 from colonnade.storage.run_folder import RunFolder
 from colonnade.tables.options import ReadOptions
 
+LEGEND = "distance: about the share of the rows that moved. leaning: how much the answers depend on it."
+
 
 def drift(
     *,
@@ -34,4 +36,4 @@ def drift(
         return
     header, rows = drift_rows(found)
     report = "" if output_directory is None else f"Report: {RunFolder(output_directory).page_for('drift')}"
-    say("\n".join(drift_sentences(found)), table(header, rows[:MAX_COLUMNS_SHOWN]), report)
+    say("\n".join(drift_sentences(found)), table(header, rows[:MAX_COLUMNS_SHOWN]), LEGEND, report)

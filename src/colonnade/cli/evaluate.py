@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from typing import Annotated
 
-from colonnade.cli.figures import class_tables, decision_tables, metrics_table
+from colonnade.cli.figures import beside_baselines, class_tables, decision_tables, metrics_table
 from colonnade.cli.flags import (
     BatchSize,
     Dataset,
@@ -81,5 +81,9 @@ def evaluate(
     )
     written = "\n".join(f"{name}: {path}" for name, path in files.items() if path.is_file())
     say(
-        metrics_table({"value": statistics}), *class_tables(statistics), *decision_tables(statistics), written
+        metrics_table({"value": statistics}),
+        *class_tables(statistics),
+        *decision_tables(statistics),
+        beside_baselines(statistics),
+        written,
     )

@@ -27,6 +27,7 @@ from colonnade.report.sentences import (
 )
 
 MAX_CLASSES_SHOWN, MAX_COLUMNS_SHOWN = 20, 40
+AT_ONE_VALUE = "How far the mean answer moves, when all rows are given the same value in one column:"
 
 Metrics = Mapping[str, Mapping[str, Any]]
 
@@ -100,7 +101,7 @@ def importance_tables(importance: Metrics) -> list[str]:
                 [name, label, means[low], str(curve["values"][low]), means[high], str(curve["values"][high])]
             )
         header = ["column", "answer", "lowest mean", "at", "highest mean", "at"]
-        tables += [f"With one value in every row:\n{table(header, ends)}"] if ends else []
+        tables += [f"{AT_ONE_VALUE}\n{table(header, ends)}"] if ends else []
     return tables
 
 
@@ -160,10 +161,10 @@ def training_summary(statistics: Mapping[str, Any], config: Mapping[str, Any]) -
     if "test" in statistics:
         columns["test"] = statistics["test"]
     judged = columns.get("test", columns.get("validation", {}))
-    return ["\n".join(lines), metrics_table(columns), _beside_baselines(judged)]
+    return ["\n".join(lines), metrics_table(columns), beside_baselines(judged)]
 
 
-def _beside_baselines(statistics: Metrics) -> str:
+def beside_baselines(statistics: Metrics) -> str:
     """Say how each output does beside an answer that reads no input."""
     lines = []
     for output, figures in statistics.items():
