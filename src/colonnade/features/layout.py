@@ -49,6 +49,9 @@ class Joint(Protocol):
     def fit(self, batches: Iterable[tuple[dict[str, Any], Any]], group: Group) -> None:
         """Learn from whole training rows, if need be: each batch's cells, and a mask of those that count."""
 
+    def go_on_from(self, earlier: Any) -> None:
+        """Before `fit`, keep what must outlast a warm start from another of its kind."""
+
     def adopt(self, fitted: Any) -> None:
         """Take over what another of its kind has learned or loaded."""
 
@@ -108,6 +111,11 @@ class Layout:
         for feature in layout.features:
             feature.format_version = format_version
         return layout
+
+    def go_on_from(self, earlier: "Layout") -> None:
+        """Let the joint keep what it must of the model that a warm start begins with."""
+        if self.joint and earlier.joint:
+            self.joint.go_on_from(earlier.joint)
 
     def under(self, config: Config) -> "Layout":
         """Return these fitted features under another config. Calibrating those leaves these as they are."""

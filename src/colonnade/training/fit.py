@@ -145,6 +145,8 @@ def encode(config: Config, tables: Tables, options: TrainingOptions, caches: Exi
     group, folder = options.runtime.group, options.folder
     earlier = group.first(partial(earlier_run, folder)) if options.resume and folder else EarlierRun()
     layout = Layout.of(config, earlier.format_version)
+    if options.start:
+        layout.go_on_from(options.start.layout)
     for source in filter(None, (tables.validation, tables.test)):  # A missing column shouldn't wait.
         source.locate([feature.spec.column for feature in layout.features])
     training = TrainingRows(tables.training, config, layout, options.compute)

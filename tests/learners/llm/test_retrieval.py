@@ -19,7 +19,9 @@ from learners.llm.small import (
 )
 
 import colonnade
+from colonnade.config.load import resolve
 from colonnade.errors import DataError, ModelError
+from colonnade.features.layout import Layout
 
 pytestmark = pytest.mark.slow
 
@@ -84,6 +86,24 @@ def test_long_examples_are_cut_and_the_log_shows_only_the_row(caplog):
     assert "retrieved examples that had to be cut" in caplog.text
     shown = re.findall(r"Epoch 1: input '(.*?)', target", caplog.text)
     assert shown and set(shown) <= set(DATA["question"])
+
+
+def test_a_warm_start_keeps_the_earlier_rows_and_takes_the_newer_answer():
+    model = trained(DATA, prompt=RANDOM)
+    before = dict(model.network.prompts.retriever.rows)
+    new = {"question": [min(before), *(f"cat {at}" for at in range(11))], "answer": ["one two one"] * 12}
+    model.train(new, warm_start=True)
+    assert dict(model.network.prompts.retriever.rows) == before | dict.fromkeys(
+        new["question"], "one two one"
+    )
+
+
+def test_a_warm_start_keeps_the_commit_of_a_base_on_the_hub():
+    own = resolve(config(base_model="owner/name", adapter=LORA))
+    earlier, new = Layout.of(own), Layout.of(own)
+    earlier.joint.base.saved = {"folder": None, "revision": "a" * 40}
+    new.go_on_from(earlier)
+    assert new.under(own).joint.base.revision == "a" * 40
 
 
 def test_retrieval_needs_enough_rows():

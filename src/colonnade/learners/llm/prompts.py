@@ -60,6 +60,7 @@ class Prompts:
         self.retrieves = self.options["prompt"]["retrieval"]
         self.retriever: retrieval.Retriever | None = None
         self.sample: list[retrieval.Row] = []  # Training rows, for an adapter to start from.
+        self.earlier_rows: list[retrieval.Row] = []  # What the model before a warm start could retrieve.
         self.is_merged = False  # Whether the adapter has become part of the base's weights.
         # The slots of each retrieved example. No column's name has a new line and stands in a template.
         self.example_slots = [
@@ -79,6 +80,14 @@ class Prompts:
             return [rejected]
         return []
 
+    def go_on_from(self, earlier: "Prompts") -> None:
+        """Keep the rows that the earlier model retrieves, and its commit of a base on the hub."""
+        self.earlier_rows = earlier.retriever.rows if earlier.retriever and self.retrieves else []
+        old = earlier.base
+        # The branch may have moved since, and an adapter fits only the weights that it was trained on.
+        if (old.name, old.options["base_model_revision"]) == (self.base.name, self.base.revision):
+            self.base.revision = None if old.origin["folder"] else old.origin["revision"]
+
     def fit(self, batches: Batches, group: Group) -> None:
         """Keep a sample of the training rows, if examples are retrieved or the adapter starts from them.
 
@@ -88,7 +97,7 @@ class Prompts:
             batches = self._with_a_preference(batches, group)
         if self.retrieves or (self.options["adapter"] or {}).get("init_lora_weights") in adapters.ROW_STARTS:
             most = retrieval.MAX_ROWS if self.retrieves else START_ROWS
-            rows = retrieval.sample(self._answered_rows(batches), most, group)
+            rows = retrieval.sample(self._answered_rows(batches), most, group, self.earlier_rows)
             self.sample = rows[:START_ROWS]
             self.retriever = retrieval.Retriever(self.retrieves, rows) if self.retrieves else None
         elif self.extras:
@@ -134,6 +143,7 @@ class Prompts:
     def adopt(self, fitted: "Prompts") -> None:
         """Take over the rows that were kept, and what a saved model said of its base."""
         self.base.saved, self.is_merged = fitted.base.saved, fitted.is_merged
+        self.base.revision = fitted.base.revision
         self.retriever, self.sample = fitted.retriever, fitted.sample
         if "virtual_tokens" in vars(fitted):
             self.virtual_tokens = fitted.virtual_tokens

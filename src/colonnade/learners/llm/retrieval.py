@@ -27,8 +27,11 @@ def _hash(texts: Sequence[str]) -> bytes:
     return hashlib.sha256(json.dumps(list(texts)).encode()).digest()
 
 
-def sample(batches: Iterable[list[Row]], most: int, group: Group) -> list[Row]:
-    """Return up to so many rows with distinct inputs, whatever their order and the number of workers."""
+def sample(batches: Iterable[list[Row]], most: int, group: Group, earlier: Sequence[Row] = ()) -> list[Row]:
+    """Return up to so many rows with distinct inputs, whatever their order and the number of workers.
+
+    The `earlier` rows are among the candidates, but for those whose inputs a batch answers anew.
+    """
 
     def lowest(rows: Iterable[Row]) -> list[Row]:
         distinct = {row[:-1]: row for row in sorted(rows, key=_hash)}
@@ -38,7 +41,8 @@ def sample(batches: Iterable[list[Row]], most: int, group: Group) -> list[Row]:
     for rows in batches:
         kept += rows
         kept = lowest(kept) if len(kept) > 2 * most else kept
-    return lowest(row for rows in group.gather(lowest(kept)) for row in rows)
+    new = lowest(row for rows in group.gather(lowest(kept)) for row in rows)
+    return lowest({row[:-1]: row for row in (*earlier, *new)}.values())
 
 
 class SentenceEncoder(Pinned):

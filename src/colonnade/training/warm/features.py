@@ -61,6 +61,7 @@ def carried_over(
     Reader([each for each in earlier.layout.inputs if each.type == "number"], whole_table(source)).check()
     binaries = [name for name, each in old.items() if type(each) is Binary]
     fresh = Layout.of(counted := _as_categories(config, binaries))
+    fresh.go_on_from(earlier.layout)
     for feature in fresh.features:
         feature.convention = old[feature.name].convention
     with silenced():
