@@ -69,7 +69,9 @@ def test_evaluate_prints_what_it_writes(run, using):
 
 def test_evaluate_alone_writes_nothing_and_can_stop_early(run, using):
     out = run("evaluate", *using, "--batch_size", 10, "--max_batches", 3).out
-    assert sum(int(line.split()[1]) for line in out.splitlines()[-2:]) == 30
+    classes, baseline = out.split("\n\n")[-2:]
+    assert sum(int(line.split()[1]) for line in classes.splitlines()[1:]) == 30
+    assert "always answering the commonest class" in baseline
     assert list(Path().iterdir()) == []
 
 
