@@ -34,6 +34,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=1_000_000, help="Of the generated table.")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="Datasets that train at once.")
     parser.add_argument("--ludwig_python", default="python3.12")
+    parser.add_argument("--recorded", action="store_true", help="Take the peers' scores from peers.json.")
     parser.add_argument("--resume", action="store_true", help="Keep what the last run had measured.")
     arguments = parser.parse_args()
     bench = Bench(arguments)

@@ -9,6 +9,8 @@ pytest.register_assert_rewrite("helpers")
 
 # Two threads on a busy machine are many times slower than one. Child processes inherit this.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# Spark's JVMs end before their optimizing compiler would pay off.
+os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC")
 
 
 # The guarantees' tests in these files train models of their own, and do so a second time as blends.

@@ -91,13 +91,14 @@ def _cell(result: Result | None) -> str:
 def against_peers(bench: Bench) -> str:
     jobs = {
         f"{name} {job.__name__}": partial(job, bench, name)
-        for job in (_ludwig, _trees)
+        for job in (() if bench.recorded else (_ludwig, _trees))
         for name in bench.datasets
     }
     ours, found, recorded = _means(bench, "balanced"), _all(bench, jobs), _recorded(bench)
     rows, tables = [], []
     for name in bench.datasets:
-        known, now = recorded[name], found[f"{name} _ludwig"] | found[f"{name} _trees"]
+        known = recorded[name]
+        now = known["peers"] if bench.recorded else found[f"{name} _ludwig"] | found[f"{name} _trees"]
         # A peer that did better when it was recorded counts with that score.
         lead = _lead(known, ours[name]["score"], [*now.values(), *known["peers"].values()])
         shown = now | {"realmlp": known["peers"].get("realmlp")}

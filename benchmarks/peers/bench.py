@@ -29,7 +29,7 @@ class Bench:
             each.resolve() for each in (arguments.data, arguments.bench, arguments.work)
         )
         self.rows, self.jobs, self.ludwig_python = arguments.rows, arguments.jobs, arguments.ludwig_python
-        self.seeds = arguments.seeds
+        self.seeds, self.recorded = arguments.seeds, arguments.recorded
         self.datasets = arguments.datasets or sorted(p.parent.name for p in self.data.glob("*/task.json"))
         self.work.mkdir(parents=True, exist_ok=True)
         self._file, self._lock = self.work / "measured.json", threading.RLock()
