@@ -1,13 +1,15 @@
 """How columns become an exported model's inputs: as JSON in the file, and back from it without torch."""
 
 from collections.abc import Mapping, Sequence
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from colonnade.config.config import Config
 from colonnade.config.features import InputConfig
+from colonnade.config.preprocessing import Preprocessing
+from colonnade.config.trainer import TrainerConfig
 from colonnade.features.base import FeatureType
 from colonnade.features.layout import build_feature
 from colonnade.features.types.binary import Binary
@@ -70,11 +72,18 @@ def _spec(entry: Mapping[str, Any]) -> InputConfig:
 
 
 def with_windows(source: Source, metadata: Mapping[str, Any]) -> Source:
-    """Return the table with the inputs' windows over earlier rows, without resolving a whole config."""
+    """Return the table with the inputs' windows over earlier rows, by a config of those inputs alone."""
     specs = [_spec(entry) for entry in metadata["inputs"]]
     series = metadata["series_column"] if any(map(View.of, specs)) else None
-    preprocessing = SimpleNamespace(series_column=series, time=metadata.get("time_column"), group=None)
-    config: Any = SimpleNamespace(input_features=specs, output_features=[], preprocessing=preprocessing)
+    config = Config(
+        model_type="ecd",
+        model_options={},
+        input_features=specs,
+        output_features=[],
+        combiner=None,
+        trainer=TrainerConfig.model_construct(),
+        preprocessing=Preprocessing.model_construct(series_column=series, time=metadata.get("time_column")),
+    )
     return windowed(source, config)
 
 
