@@ -1,6 +1,5 @@
 """`Model`, the object that users hold. What needs torch is imported by the methods that use it."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, replace
@@ -19,21 +18,20 @@ from colonnade.forecasting.forecaster import Forecaster, check_interval, write_t
 from colonnade.forecasting.reading import read_history
 from colonnade.forecasting.saved import open_model, save_model
 from colonnade.forecasting.task import Effort, ForecastTask
-from colonnade.metrics.thresholds import check_costs
 from colonnade.predict.fitted import FittedModel, PredictOptions
 from colonnade.predict.pipeline import Pipeline
 from colonnade.predict.predictor import Compute
 from colonnade.predict.results import Destination, Results, run_table
 from colonnade.predict.single_row import SingleRows
-from colonnade.predict.thresholds import Threshold
+from colonnade.predict.thresholds import Threshold, check_costs_for
 from colonnade.storage.folder import locate
 from colonnade.storage.load import ONLY_FORECASTS, load, untrained
 from colonnade.storage.run_folder import FoldsFolder, RunFolder
 from colonnade.system import torchrun
+from colonnade.system.atomic import StrPath
 from colonnade.system.group import SOLO, Group, available_cores
 from colonnade.system.locks import hold_folder
 from colonnade.system.temporary import remove_abandoned_once
-from colonnade.tables.frames import first_rows, like
 from colonnade.tables.open import open_source
 from colonnade.tables.options import read_options
 from colonnade.tables.source import Source
@@ -45,7 +43,8 @@ if TYPE_CHECKING:
     from colonnade.training.forecast_runs import ForecastRun
 
 T = TypeVar("T")
-StrPath = str | os.PathLike[str]
+
+_SET_ASIDE = object()  # As a `test_set`, it stands for rows that are set aside from the training table.
 
 
 class Model:
@@ -94,9 +93,7 @@ class Model:
             raise ConfigError("Say what to predict, with either a config or target=.")
         self._fitted = config if isinstance(config, FittedModel) else None
         self._forecaster = config if isinstance(config, Forecaster) else None
-        self._trained_with: dict[str, Any] | None = (
-            None  # The statistics of a forecaster that `forecast` trained.
-        )
+        self._trained_with: dict[str, Any] | None = None  # The statistics, where `forecast` trained.
         self._requested = (
             None if config is None or isinstance(config, FittedModel | Forecaster) else resolve(config)
         )
@@ -116,7 +113,7 @@ class Model:
             workers = workers_that_fit(self._requested.workers, str(device))
         self._compute = Compute(str(device), threads, workers, progress)
         self._single_rows: dict[tuple[bool, float | None, str], SingleRows] = {}
-        if not (self._compute.allows_cpu and self._is_alone):
+        if not (self._compute.allows_cpu and self._compute.is_alone):
             require_torch("A GPU, or more than one worker,")
             from colonnade.engine.distributed.workers import check_workers, device_for
             from colonnade.engine.runtime import pick_device
@@ -220,7 +217,6 @@ class Model:
         explain: bool = False,
         warm_start: bool | None = None,
         model_load_path: StrPath | None = None,
-        _sets_test_aside: bool = False,
         **reading: Any,
     ) -> dict[str, Any]:
         """Train the model. After Ctrl-C or the time limit, the model is the best so far.
@@ -267,6 +263,8 @@ class Model:
         if (data is None) == (training_set is None):
             raise ConfigError("Give the table to train on once: as data (--dataset), or as training_set.")
         data = training_set if data is None else data
+        if needs_test := test_set is _SET_ASIDE:
+            test_set = None
         task = self._task(time, horizon, series, known, pretrained, aggregate, step, gaps)
         if task is not None:
             _refuse(
@@ -278,7 +276,7 @@ class Model:
                 callbacks=callbacks,
                 explain=explain,
                 warm_start=warm_start or model_load_path,
-                workers=not self._is_alone,
+                workers=not self._compute.is_alone,
             )
             if self._forecaster and warm_start is None:
                 raise ConfigError("This model has learned already. To start over, pass warm_start=False.")
@@ -311,7 +309,7 @@ class Model:
             resume,
             overwrite,
             callbacks,
-            needs_test=_sets_test_aside,
+            needs_test=needs_test,
             report=report,
             explain=explain,
         )
@@ -349,7 +347,9 @@ class Model:
         Returns:
             The training statistics, whose `test` is what `evaluate` gives on the test rows.
         """
-        return self.train(data, _sets_test_aside=True, **arguments)
+        if arguments.get("test_set") is None:
+            arguments["test_set"] = _SET_ASIDE
+        return self.train(data, **arguments)
 
     def cross_validate(
         self,
@@ -470,7 +470,7 @@ class Model:
         options = PredictOptions(listed(keep), logits, interval, batch_size)
         destination = Destination(output, output is None, guard_formulas, resume)
         results = self._run(self.fitted.with_threshold(threshold), data, reading, options, destination)
-        return results.rows if results.table is None else like(results.table, data, results.kept)
+        return results.like(data)
 
     def predict_one(
         self,
@@ -562,9 +562,7 @@ class Model:
             listed(keep), logits, batch_size=batch_size, truths=True, group=group, by=listed(by)
         )
         if costs is not None:
-            check_costs(costs)
-            if not any(each.type == "binary" for each in self.fitted.layout.outputs):
-                raise ConfigError("costs pick the threshold of a binary output, and this model has none.")
+            check_costs_for(self.fitted.layout, costs)
         model = self.fitted.with_threshold(threshold)
         with ExitStack() as held:
             write = None
@@ -585,8 +583,7 @@ class Model:
             )
         if results.table is None:
             return results.statistics
-        evaluated = first_rows(data, results.rows) if max_batches else data
-        return results.statistics, like(results.table, evaluated, results.kept)
+        return results.statistics, results.like(data, stopped_early=bool(max_batches))
 
     def compare(
         self,
@@ -700,10 +697,7 @@ class Model:
             return found
         if output_directory is not None:
             raise ConfigError("output_directory is for importance. Write attributions to a file with output.")
-        results = request.attributions(*arguments)
-        if results.table is None:
-            return results.rows
-        return like(results.table, first_rows(data, results.rows) if max_rows else data, results.kept)
+        return request.attributions(*arguments).like(data, stopped_early=bool(max_rows))
 
     def forecast(
         self,
@@ -819,7 +813,7 @@ class Model:
         """
         options = PredictOptions(listed(keep), batch_size=batch_size, layers=listed(layers))
         results = self._run(self.fitted, data, reading, options, Destination(output, collect=output is None))
-        return results.rows if results.table is None else like(results.table, data, results.kept)
+        return results.like(data)
 
     def collect_weights(self, layers: str | Sequence[str] = ()) -> dict[str, Any]:
         """Copy weights out of the network. This needs torch.
@@ -844,10 +838,8 @@ class Model:
 
         state = "A trained" if self._fitted and self._fitted.run else "An untrained"
         lines = [f"{state} Colonnade model. {task_sentence(self.config)}"]
-        for name, parts in self._fitted.blend.parts.items() if self._fitted and self._fitted.blend else ():
-            total = sum(part.weight for part in parts)
-            shares = ", ".join(f"{part.name} {part.weight / total:.0%}" for part in parts)
-            lines.append(f"The weights for {quote(name)}: {shares}.")
+        if self._fitted and self._fitted.blend:
+            lines += self._fitted.blend.sentences()
         return "\n".join(lines)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -861,12 +853,6 @@ class Model:
         if config is None:
             raise ModelError("This model infers its config when it trains. Call train first.")
         return config
-
-    @property
-    def _is_alone(self) -> bool:
-        """Whether this process does all the work of a call."""
-        workers = self._compute.workers
-        return not torchrun.place() if workers is None else type(workers) is int and workers == 1
 
     def _task(self, time: Any, horizon: Any, series: Any, known: Any, *settings: Any) -> ForecastTask | None:
         """Return the task of a forecaster, or None if these arguments of `train` ask for none."""
@@ -947,7 +933,7 @@ class Model:
 
     def _together(self, job: Callable[[Group], T]) -> T:
         """Run the job on every worker, and return this process's result."""
-        if self._is_alone:
+        if self._compute.is_alone:
             remove_abandoned_once()
             return job(SOLO)
         from colonnade.engine.distributed.workers import together

@@ -106,6 +106,15 @@ class Blend:
     def uses_network(self) -> bool:
         return any(part.name == NETWORK for own in self.parts.values() for part in own)
 
+    def sentences(self) -> list[str]:
+        """Return a sentence for each output, which gives each learner's share in it."""
+        lines = []
+        for name, parts in self.parts.items():
+            total = sum(part.weight for part in parts)
+            shares = ", ".join(f"{part.name} {part.weight / total:.0%}" for part in parts)
+            lines.append(f"The weights for {quote(name)}: {shares}.")
+        return lines
+
     def mixed(self, library: Any, output: str, logits: Sequence[Any], inputs: Mapping[str, Any]) -> Any:
         """Return an output's logits, given those of each of its parts. `library` is numpy or torch."""
         total = trend_of(library, self.trends[output], inputs)

@@ -30,7 +30,6 @@ from colonnade.predict.recipe import (
     with_windows,
 )
 from colonnade.predict.results import Destination, run_table
-from colonnade.tables.frames import like
 from colonnade.tables.open import open_source
 from colonnade.tables.options import read_options
 from colonnade.tables.ragged import Array
@@ -212,8 +211,7 @@ class OnnxModel:
         """
         kept = [keep] if isinstance(keep, str) else list(keep)
         pipeline = Pipeline(*self._parts, Compute(), self._layout.open(data, reading), kept)
-        results = run_table(pipeline, Destination(output, collect=output is None))
-        return results.rows if results.table is None else like(results.table, data, results.kept)
+        return run_table(pipeline, Destination(output, collect=output is None)).like(data)
 
 
 def _lists(items: pa.Array, kept: NDArray[np.bool_]) -> pa.Array:

@@ -8,6 +8,7 @@ from typing import Any
 
 from colonnade.errors import ConfigError, quote
 from colonnade.predict.scores import Scores
+from colonnade.system import torchrun
 from colonnade.system.group import SOLO, Group
 from colonnade.tables.ragged import Array
 
@@ -46,6 +47,13 @@ class Compute:
     def allows_cpu(self) -> bool:
         """Whether the device leaves room for a saved graph, which runs on the CPU alone."""
         return self.device in ("auto", "cpu")
+
+    @property
+    def is_alone(self) -> bool:
+        """Whether this process does all the work of a call."""
+        return (
+            not torchrun.place() if self.workers is None else type(self.workers) is int and self.workers == 1
+        )
 
     def within(self, group: Group) -> "Compute":
         """Return the settings of one rank of a group. Only the first rank shows progress."""

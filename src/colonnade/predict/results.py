@@ -21,6 +21,7 @@ from colonnade.system.background import write_behind
 from colonnade.system.group import Group, pieces
 from colonnade.system.progress import Progress
 from colonnade.tables.batches import from_bytes, to_bytes
+from colonnade.tables.frames import first_rows, like
 from colonnade.tables.write import open_sink
 
 logger = logging.getLogger("colonnade")
@@ -49,6 +50,12 @@ class Results:
     answered: int = 0
     table: pa.Table | None = None
     statistics: dict[str, dict[str, Any]] | None = None
+
+    def like(self, data: Any, stopped_early: bool = False) -> Any:
+        """Return the table in the kind that `data` is, or the number of rows if none was gathered."""
+        if self.table is None:
+            return self.rows
+        return like(self.table, first_rows(data, self.rows) if stopped_early else data, self.kept)
 
 
 def run_table(

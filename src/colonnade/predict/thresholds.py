@@ -8,6 +8,7 @@ from numbers import Real
 from colonnade.config.config import Config
 from colonnade.errors import ConfigError, quote, suggest
 from colonnade.features.layout import Layout
+from colonnade.metrics.thresholds import check_costs
 
 Threshold = float | Mapping[str, float] | None
 
@@ -25,6 +26,13 @@ def overruled(config: Config, layout: Layout, given: float | Mapping[str, float]
         if feature.name in by_name:
             feature.spec = feature.output.model_copy(update={"threshold": by_name[feature.name]})
     return replace(config, output_features=specs), layout
+
+
+def check_costs_for(layout: Layout, costs: Mapping[str, float]) -> None:
+    """Refuse costs that are malformed, or that this model has no threshold to pick by."""
+    check_costs(costs)
+    if not any(each.type == "binary" for each in layout.outputs):
+        raise ConfigError("costs pick the threshold of a binary output, and this model has none.")
 
 
 def _by_name(binary: list[str], given: float | Mapping[str, float]) -> dict[str, float]:
