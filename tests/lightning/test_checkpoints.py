@@ -75,6 +75,12 @@ def test_a_scheduler_that_wraps_others_resumes(schedule):
     assert_same_weights(resumed, unbroken)
 
 
+def test_a_checkpoint_of_format_2_resumes():
+    """The file is what `fit(L, max_steps=10)` and `save_checkpoint` wrote, and never changes."""
+    resumed, _ = fit(L, ckpt_path=Path(__file__).parents[1] / "saved" / "lightning_v2.ckpt", seed=1)
+    torch.testing.assert_close(resumed.state_dict(), fit(L)[0].state_dict(), rtol=1e-4, atol=1e-4)
+
+
 @pytest.mark.parametrize("steps", [7, 10])
 def test_a_fit_that_max_steps_ended_can_be_extended(steps):
     unbroken, whole = fit(L, max_epochs=3)

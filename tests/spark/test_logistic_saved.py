@@ -34,6 +34,14 @@ def test_a_model_of_the_first_format_predicts_as_it_did(folder, tmp_path):
         np.testing.assert_allclose(np.stack(scored["probability"]), np.stack(EXPECTED["probability"]))
 
 
+def test_a_model_of_the_second_format_predicts_as_it_did():
+    known = pd.DataFrame(json.loads((KEPT / "expected-2.json").read_text()))
+    scored = LogisticRegressionModel.loadFromLocal(KEPT / "format-2").transform(known[["x"]])
+    assert list(scored) == list(known)
+    for name in known:
+        np.testing.assert_allclose(np.stack(scored[name]), np.stack(known[name]))
+
+
 def test_an_estimator_of_the_first_format_still_standardizes(tmp_path):
     LogisticRegression(learningRate=0.1).saveToLocal(tmp_path)
     assert not LogisticRegression.loadFromLocal(tmp_path).isSet("standardization")

@@ -8,6 +8,7 @@ import statistics
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import customers, trained
 
@@ -37,14 +38,14 @@ def assert_answers(model, version, within):
     answers = model.predict(known["questions"], interval=0.5).to_pylist()
     for found, answer in zip(answers, known["answers"], strict=True):
         for name, value in answer.items():
-            labels = name.endswith("_predictions") and not isinstance(value, float)
+            labels = name.endswith("_predictions") and np.asarray(value).dtype.kind != "f"
             if not labels:
                 assert found[name] == pytest.approx(value, rel=within, abs=within), name
             elif within < 1e-4:
                 assert found[name] == value, name
 
 
-@pytest.mark.parametrize("version", EXAMPLES)
+@pytest.mark.parametrize("version", [*EXAMPLES, "v2_joined", "v2_signals"])  # These two have no checkpoint.
 def test_a_model_of_each_version_predicts_as_it_did(version, tmp_path):
     model = colonnade.Model.load(HERE / version / "model", device="cpu")
     assert_answers(model, version, 1e-5)

@@ -117,10 +117,11 @@ def test_an_adapter_needs_its_own_base_and_a_full_fine_tune_needs_none(tmp_path)
     assert_same(colonnade.Model.load(tmp_path / "full").predict(DATA), full.predict(DATA))
 
 
-def test_a_model_of_format_1_gives_its_answers(monkeypatch):
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_a_model_of_each_format_gives_its_answers(version, monkeypatch):
     monkeypatch.chdir(HERE / "saved")
-    expected = json.loads(Path("expected.json").read_text())
-    found = colonnade.Model.load("v1").predict(expected["rows"]).to_pylist()
+    expected = json.loads(Path(f"{version}.json").read_text())
+    found = colonnade.Model.load(version).predict(expected["rows"]).to_pylist()
     for row, own in zip(expected["predictions"], found, strict=True):
         assert own == row | {"answer_probability": pytest.approx(row["answer_probability"], rel=1e-3)}
 
