@@ -2,7 +2,8 @@
 
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from colonnade.config.config import Config
@@ -25,9 +26,18 @@ def resolve(config: ConfigLike | Config) -> Config:
     from colonnade.config.files import read_config  # It imports YAML, which a saved model doesn't need.
 
     raw = read_config(config)
-    try:
+    with naming_file(config):
         return _with_search_checked(raw)
+
+
+@contextmanager
+def naming_file(config: ConfigLike) -> Iterator[None]:
+    """Begin each line of a `ConfigError` from the block with the config's path, if it is a file."""
+    try:
+        yield
     except ConfigError as error:
+        if not isinstance(config, str | os.PathLike):
+            raise
         raise ConfigError("\n".join(f"{config}: {line}" for line in str(error).split("\n"))) from None
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from colonnade.config.roles import listed
 from colonnade.errors import DataError, ModelError
 from colonnade.features.base import FeatureType, to_arrow, to_lists
 from colonnade.features.layout import Layout, encode_column
@@ -209,8 +210,7 @@ class OnnxModel:
         Returns:
             The kind of table that was given, or else an Arrow table. With `output`, the number of rows.
         """
-        kept = [keep] if isinstance(keep, str) else list(keep)
-        pipeline = Pipeline(*self._parts, Compute(), self._layout.open(data, reading), kept)
+        pipeline = Pipeline(*self._parts, Compute(), self._layout.open(data, reading), listed(keep))
         return run_table(pipeline, Destination(output, collect=output is None)).like(data)
 
 

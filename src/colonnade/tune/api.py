@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from colonnade.config.files import read_config
-from colonnade.config.load import ConfigLike, resolve
+from colonnade.config.load import ConfigLike, naming_file, resolve
 from colonnade.config.roles import Names, Roles
 from colonnade.config.search.section import Search, resolve_search
 from colonnade.config.validation import Section, mapping, validated
@@ -74,6 +74,21 @@ def hyperopt(
 
     Returns:
         What `hyperopt_statistics.json` holds, with the trials from best to worst in `hyperopt_results`.
+
+    Examples:
+        >>> from colonnade.tune import hyperopt
+        >>> rates = {"space": "grid_search", "values": [0.0001, 0.01]}
+        >>> config = {
+        ...     "input_features": [{"name": "x", "type": "number"}],
+        ...     "output_features": [{"name": "y", "type": "number"}],
+        ...     "combiner": {"type": "concat"},
+        ...     "trainer": {"epochs": 2},
+        ...     "hyperopt": {"parameters": {"trainer.learning_rate": rates}},
+        ... }
+        >>> table = {"x": list(range(100)), "y": list(range(0, 300, 3))}
+        >>> found = hyperopt(config, table, output_directory="search", workers=1, progress=False)
+        >>> [trial["parameters"] for trial in found["hyperopt_results"]]
+        [{'trainer.learning_rate': 0.01}, {'trainer.learning_rate': 0.0001}]
     """
     start = monotonic()
     if torchrun.place():
@@ -118,15 +133,10 @@ def hyperopt(
 
 
 def _read(config: ConfigLike, roles: Roles) -> Search:
-    is_file = isinstance(config, str | os.PathLike)
     raw = read_config(config) if isinstance(config, str | os.PathLike) else mapping(config, "")
-    try:
+    with naming_file(config):
         resolve(raw | {"hyperopt": None})  # For its notices.
         return resolve_search(roles.written_into(raw))
-    except ConfigError as error:
-        if not is_file:
-            raise
-        raise ConfigError("\n".join(f"{config}: {line}" for line in str(error).split("\n"))) from None
 
 
 def _overruled(search: Search, own: _Arguments) -> Search:
