@@ -384,6 +384,18 @@ class Model:
         Returns:
             The scores of each of the `folds`, their `mean` and `std`, and as `out_of_fold`, what `evaluate`
             would give for all the held-out answers together.
+
+        Examples:
+            >>> import colonnade
+            >>> config = {
+            ...     "input_features": [{"name": "x", "type": "number"}],
+            ...     "output_features": [{"name": "y", "type": "number"}],
+            ...     "learners": ["linear"],
+            ... }
+            >>> table = {"x": list(range(100)), "y": list(range(0, 300, 3))}
+            >>> scores = colonnade.Model(config, progress=False).cross_validate(table, folds=2)
+            >>> len(scores["folds"]), scores["mean"]["y"]["r2"] > 0.99
+            (2, True)
         """
         require_torch("Training")
         from colonnade.training.cross_validation import CrossValidation
@@ -466,6 +478,22 @@ class Model:
 
         Returns:
             The kind of table that was given, or else an Arrow table. With `output`, the number of rows.
+
+        Examples:
+            >>> import colonnade
+            >>> config = {
+            ...     "input_features": [{"name": "x", "type": "number"}],
+            ...     "output_features": [{"name": "y", "type": "number"}],
+            ...     "learners": ["linear"],
+            ... }
+            >>> table = {"x": list(range(100)), "y": list(range(0, 300, 3))}
+            >>> model = colonnade.Model(config, progress=False)
+            >>> statistics = model.train(table)
+            >>> answers = model.predict({"id": ["a", "b"], "x": [10, 20]}, keep="id").to_pylist()
+            >>> [(row["id"], round(row["y_predictions"])) for row in answers]
+            [('a', 30), ('b', 60)]
+            >>> model.predict(table, output="answers.parquet")
+            100
         """
         options = PredictOptions(listed(keep), logits, interval, batch_size)
         destination = Destination(output, output is None, guard_formulas, resume)
@@ -534,6 +562,20 @@ class Model:
         Returns:
             The statistics, as `{output: {metric: value}, "combined": {"loss": value}}`. With
             `collect_predictions`, the pair of the statistics and the predictions.
+
+        Examples:
+            >>> import colonnade
+            >>> config = {
+            ...     "input_features": [{"name": "x", "type": "number"}],
+            ...     "output_features": [{"name": "y", "type": "number"}],
+            ...     "learners": ["linear"],
+            ... }
+            >>> table = {"x": list(range(100)), "y": list(range(0, 300, 3))}
+            >>> model = colonnade.Model(config, progress=False)
+            >>> statistics = model.train(table)
+            >>> scores = model.evaluate({"x": [10.5, 20.5, 30.5], "y": [31.5, 61.5, 91.5]})
+            >>> scores["y"]["mean_absolute_error"] < 1
+            True
         """
         from colonnade.report.writing import check_explain, write_evaluation
 
@@ -740,6 +782,13 @@ class Model:
 
         Returns:
             One row for each series and step, as `predict` returns its rows.
+
+        Examples:
+            >>> import colonnade
+            >>> table = {"day": list(range(1, 13)), "sales": [5.0] * 12}
+            >>> forecast = colonnade.Model(target="sales", progress=False).forecast(table, 2, time="day")
+            >>> [(row["day"], round(row["sales_predictions"])) for row in forecast.to_pylist()]
+            [(13, 5), (14, 5)]
         """
         from colonnade.forecasting.window_configs import WindowForecast, like_kind
 

@@ -187,6 +187,23 @@ def register_encoder(name: str, feature_types: str | Sequence[str]) -> Callable[
 
     Returns:
         A class decorator, which registers the class and returns it unchanged.
+
+    Examples:
+        >>> import torch, colonnade
+        >>> @colonnade.register_encoder("waves", "number")
+        ... class Waves(torch.nn.Module):
+        ...     def __init__(self, count: int = 4):
+        ...         super().__init__()
+        ...         self.rates = torch.nn.Parameter(torch.randn(count))
+        ...
+        ...     def forward(self, x):
+        ...         return (x.reshape(-1, 1) * self.rates).sin()
+        >>> config = {
+        ...     "input_features": [{"name": "x", "type": "number", "encoder": "waves"}],
+        ...     "output_features": [{"name": "y", "type": "number"}],
+        ... }
+        >>> colonnade.Model(config).config["input_features"][0]["encoder"]
+        {'type': 'waves', 'count': 4}
     """
     return _register("encoder", name, feature_types)
 

@@ -85,6 +85,21 @@ def export(
     Returns:
         The report: the sizes before and after, how each tensor is stored, how far the outputs and metrics
         moved, and what the check found. An LLM's has only its files, their size and the check.
+
+    Examples:
+        >>> import colonnade
+        >>> from colonnade.export import OnnxModel, export
+        >>> config = {
+        ...     "input_features": [{"name": "x", "type": "number"}],
+        ...     "output_features": [{"name": "y", "type": "number"}],
+        ...     "learners": ["linear"],
+        ... }
+        >>> table = {"x": list(range(100)), "y": list(range(0, 300, 3))}
+        >>> model = colonnade.Model(config, progress=False)
+        >>> statistics = model.train(table)
+        >>> report = export(model, "model.onnx", table)
+        >>> round(OnnxModel("model.onnx").predict({"x": [10]})["y_predictions"][0].as_py())
+        30
     """
     place = Path(path).expanduser()
     if threshold is not None and not isinstance(model, Model):

@@ -179,6 +179,12 @@ class Classifier(ClassifierMixin, _Estimator):
     Attributes:
         classes_: The labels, sorted.
         model_: The trained `Model`. Its labels are positions in `classes_`.
+
+    Examples:
+        >>> from colonnade.sklearn import Classifier
+        >>> X, y = [[at / 2] for at in range(100)], ["short"] * 60 + ["tall"] * 40
+        >>> Classifier({"learners": ["linear"]}).fit(X, y).predict([[5.0], [45.0]]).tolist()
+        ['short', 'tall']
     """
 
     _types = ("binary", "category")
@@ -266,6 +272,12 @@ class Regressor(RegressorMixin, _Estimator):
 
     Attributes:
         model_: The trained `Model`.
+
+    Examples:
+        >>> from colonnade.sklearn import Regressor
+        >>> X, y = [[at / 2] for at in range(100)], list(range(100))
+        >>> Regressor({"learners": ["linear"]}).fit(X, y).predict([[5.0], [45.0]]).round().tolist()
+        [10.0, 90.0]
     """
 
     _types = ("number",)

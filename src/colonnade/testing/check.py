@@ -48,6 +48,19 @@ def check_component(
 
     Raises:
         ComponentError: If a check fails. A component that passes returns nothing.
+
+    Examples:
+        >>> import torch, colonnade
+        >>> from colonnade.testing import check_component
+        >>> @colonnade.register_combiner("squashed")
+        ... class Squashed(torch.nn.Module):
+        ...     def __init__(self, input_size: int, width: int = 8):
+        ...         super().__init__()
+        ...         self.layer = torch.nn.Linear(input_size, width)
+        ...
+        ...     def forward(self, x):
+        ...         return self.layer(x).tanh()
+        >>> check_component(Squashed, {"width": 4})
     """
     if cells is not None and not len(cells):
         raise ComponentError("check_component needs at least one example in `cells`.")
