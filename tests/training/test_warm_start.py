@@ -220,6 +220,16 @@ def test_a_network_with_no_graph_trains_on_from_its_weights():
 
 
 @pytest.mark.slow
+def test_a_compressed_network_stays_compressed():
+    own = config({"y": "binary"}, {"a": "number"}, trainer={"compression": "palette2", "epochs": 1})
+    model = colonnade.Model(own, **QUIET)
+    model.train(world(100, 0))
+    model.train(world(60, 1), warm_start=True)
+    assert model.fitted.blend is None and model.fitted.config.trainer.compression == "palette2"
+    assert len(np.unique(max(model.collect_weights().values(), key=np.size))) <= 4
+
+
+@pytest.mark.slow
 def test_what_cant_go_on_is_refused(folder):
     rows = world(100, 1)
     for model, table, settings, message in [

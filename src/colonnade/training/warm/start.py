@@ -49,7 +49,7 @@ def config_after(earlier: FittedModel, targets: Sequence[str] = ()) -> Config:
             f"A warm start keeps the model's targets, which are {', '.join(map(quote, own))}. Leave the "
             "target out."
         )
-    if not has_graphs(earlier):
+    if not has_graphs(earlier) or _is_compressed_network(earlier):
         return earlier.config
     config = resolve(earlier.requested)
     if earlier.profile is not None or blend_obstacle(config):
@@ -60,6 +60,10 @@ def config_after(earlier: FittedModel, targets: Sequence[str] = ()) -> Config:
         each["encoder"] = {} if each["type"] in PLAIN_TYPES else each["encoder"]
     trainer = {"weight_column": config.trainer.weight_column}
     return resolve(raw | {"learners": DEFAULT_LEARNERS, "trainer": trainer})
+
+
+def _is_compressed_network(model: FittedModel) -> bool:
+    return bool(model.config.trainer.compression) and model.blend is None
 
 
 def check_same_columns(earlier: FittedModel, config: Config) -> None:
@@ -91,9 +95,15 @@ def warm_start(earlier: FittedModel, config: Config, tables: Tables, options: Tr
     """Return a model that joins the earlier one with what the tables teach.
 
     A model that is all graphs stays as it is, and a new one is trained beside it. Any other is a network,
-    whose weights train on.
+    whose weights train on. So is a compressed network, since joined graphs have no weights to compress.
     """
-    beside, compute = has_graphs(earlier), options.compute.within(SOLO)
+    stays_compressed = config.trainer.compression and _is_compressed_network(earlier)
+    beside, compute = has_graphs(earlier) and not stays_compressed, options.compute.within(SOLO)
+    if config.trainer.compression and beside:
+        raise ConfigError(
+            "trainer.compression: a warm start keeps it only for a network that is the only learner, and "
+            "was trained with it. Give a config without the key, or train anew."
+        )
     if not beside and earlier.blend:
         raise ConfigError(
             "A blend with a learner or an encoder of your own has no warm start. Train it anew."

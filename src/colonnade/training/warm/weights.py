@@ -7,7 +7,9 @@ from typing import Any
 import torch
 from torch import nn
 
+from colonnade.config.compression import parse
 from colonnade.errors import ConfigError, quote
+from colonnade.learners.neural.compression.training import Compressing
 from colonnade.predict.fitted import FittedModel
 
 
@@ -38,6 +40,15 @@ def averaged(earlier: FittedModel, new: FittedModel, shares: Mapping[str, float]
     """Return `new` with only its share of what it has learned, so that a few rows can't undo many."""
     share = min(shares.values())
     if share < 1:
-        draw_towards(new.learned.module, earlier, 1 - share)
+        draw_towards(network := new.learned.module, earlier, 1 - share)
+        if method := new.config.trainer.compression:  # A mean of two rounded weights isn't a rounded one.
+            _round(Compressing(network, parse(method)))
     profile = earlier.profile if share < 0.5 and earlier.profile else new.profile
     return replace(new, profile=profile, _graph=None, _graph_is_tried=False)
+
+
+def _round(compressing: Compressing) -> None:
+    """Give the weights and the curves' tables the values that the end of a compressed fit would."""
+    stored = compressing.weights | {name: each.rounded for name, each in compressing.curves.items()}
+    for name, values in compressing._final().items():
+        stored[name].detach().copy_(values)
