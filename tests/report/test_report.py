@@ -11,6 +11,7 @@ from report.samples import HOSTILE, LABELS, Page, as_csv
 import colonnade
 from colonnade.config.load import resolve
 from colonnade.features.synthesize import synthesize
+from colonnade.report import markup
 from colonnade.report.canvas import Plot
 from colonnade.report.findings import Findings
 from colonnade.report.page import write_report
@@ -64,14 +65,24 @@ def test_a_report_that_fails_loses_nothing_and_leaves_no_older_one(tmp_path, mon
     model = untrained(outputs=CHURN)
     model.experiment(customers(), output_directory=tmp_path)
     assert "report.html was not written" in caplog.text
-    (tmp_path / "report.html").write_text("older")
+    (tmp_path / "report.html").write_text(markup.page("older"))
     model.evaluate(customers(), output_directory=tmp_path)
     written = {path.name for path in tmp_path.iterdir()}
     assert written == {"model", "training_statistics.json", "test_statistics.json"}
 
 
+def test_a_page_that_is_the_users_own_is_not_lost(tmp_path):
+    model = untrained(outputs=CHURN)
+    model.train(customers())
+    (tmp_path / "report.html").write_text("mine")
+    for job in (untrained(outputs=CHURN).train, model.evaluate):
+        with pytest.raises(colonnade.DataError, match="wasn't written by Colonnade"):
+            job(customers(), output_directory=tmp_path)
+    assert (tmp_path / "report.html").read_text() == "mine"
+
+
 def test_it_can_be_turned_off_and_an_overwritten_run_keeps_none(tmp_path):
-    (tmp_path / "report.html").write_text("of an older model")
+    (tmp_path / "report.html").write_text(markup.page("of an older model"))
     model = untrained(outputs=CHURN)
     assert "test" in model.experiment(customers(), output_directory=tmp_path, report=False)
     model.evaluate(customers(), output_directory=tmp_path, report=False)

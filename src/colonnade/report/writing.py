@@ -153,6 +153,8 @@ def write_evaluation(
     In the folder of the model's own training, the page keeps the learning curves.
     """
     with hold_folder(folder.path):
+        if report:
+            folder.check_report_is_ours()
         write_json(folder.test_statistics, results.statistics)
         if report and pipeline.source is not None:
             page = Report(folder, model, folder.training_of(model.run))

@@ -11,6 +11,8 @@ from typing import Any
 from colonnade.errors import ColonnadeError, ConfigError, DataError, TrainingError, WorkerError
 from colonnade.system.locks import hold_folder
 
+FOOTER = b"<footer>Colonnade "  # Every page has had it, since the first release.
+
 
 class RunFolder:
     """The paths in a run's output folder. While `checkpoints/` is there, the run can be resumed."""
@@ -34,6 +36,15 @@ class RunFolder:
     def signature(job: str) -> bytes:
         """Return the comment that ends a job's page."""
         return f"<!-- colonnade {job} -->\n".encode()
+
+    def check_report_is_ours(self) -> None:
+        """Refuse a folder whose report.html is no page of Colonnade's, since a run replaces or removes it."""
+        with contextlib.suppress(OSError):
+            if FOOTER not in self.report.read_bytes():
+                raise DataError(
+                    f"{self.report} wasn't written by Colonnade, and would be lost. Move it, or choose "
+                    "another --output_directory."
+                )
 
     def check_apart_from(self, model: Path) -> None:
         """Refuse to write a run where it would change the folder of the model that it starts from."""
@@ -84,6 +95,8 @@ class RunFolder:
                 f"{self.model} holds a finished model. Replace it with --overwrite, or choose another "
                 "--output_directory."
             )
+        if not overwrite:
+            self.check_report_is_ours()
         new = not self.checkpoints.exists()
         try:
             self.checkpoints.mkdir(exist_ok=True)

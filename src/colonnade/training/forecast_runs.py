@@ -84,6 +84,8 @@ def evaluate(
     """Score a forecaster on the steps of a history that came after its training."""
     tell(history)
     with hold_folder(folder.path) if folder else nullcontext():
+        if folder and report:
+            folder.check_report_is_ours()
         backtest = later_backtest(model, history, progress)
         statistics = backtest.statistics(model)
         if folder:
