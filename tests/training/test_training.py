@@ -339,3 +339,19 @@ def test_a_model_trained_on_a_gpu_gives_the_same_answers_on_the_cpu(tmp_path):
     model = Model(untrained().config, device="cuda")
     model.train(DATA, output_directory=tmp_path)
     assert_same(model.predict(DATA), Model.load(tmp_path, device="cpu").predict(DATA))
+
+
+def test_a_split_table_has_one_notice_for_a_column_and_names_why_rows_are_left_out():
+    rows = {"x": [None, 1.5, 2.5, 3.5] * 25, "y": [1.5, None, 3.5, 4.5] * 25}
+    own = {
+        "input_features": [{"name": "x", "type": "number"}],
+        "output_features": [{"name": "y", "type": "number"}],
+        "preprocessing": {"split": {"type": "ordered", "probabilities": [0.8, 0.2, 0]}},
+        "learners": ["linear"],
+    }
+    notices = Model(own, threads=1, progress=False).train(rows)["notices"]
+    [of_x] = [each for each in notices if "'x'" in each]
+    assert "25 missing" in of_x
+    assert any(
+        each.endswith("20 of 80 training rows are left out, for having no target.") for each in notices
+    )

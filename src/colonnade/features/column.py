@@ -48,10 +48,13 @@ class Column:
             return self.feature.cells(array, self.context, notes)
         return notes.count(self.parser.parse(array, rows))
 
-    def notices(self) -> list[str]:
-        """Return what the user should hear about the column's spelling and its odd cells so far."""
+    def notices(self, among: str = "") -> list[str]:
+        """Return what the user should hear about the column's spelling and its odd cells so far.
+
+        `among` follows the column's name, where the counts are of only a part of its table.
+        """
         found = self.parser.notices() if self.parser else []
         if self.notes.counts:
             advice = "".join(text for kind, text in _ADVICE.items() if kind in self.notes.counts)
-            found.append(self.notes.notice(self.where, advice))
+            found.append(self.notes.notice(self.where + among, advice))
         return found

@@ -18,7 +18,7 @@ from colonnade.tables.parse.parsed import Context
 from colonnade.tables.ragged import Array, Ragged
 from colonnade.tables.source import Batch, Source
 from colonnade.tables.spelling import SIBLING_FILES, Detect, Evidence, Spelling
-from colonnade.tables.splits import whole_table
+from colonnade.tables.splits import TEST, Subset, whole_table
 
 
 class Reader:
@@ -121,9 +121,9 @@ class Reader:
     def notices(self) -> list[str]:
         """Return what the user should hear about the table and its cells, each notice once."""
         found = self.source.all_notices() if self.source else []
-        return list(
-            dict.fromkeys(found + [text for column in self.columns.values() for text in column.notices()])
-        )
+        among = ", among the test rows" * (isinstance(self.source, Subset) and self.source.part == TEST)
+        found = found + [text for column in self.columns.values() for text in column.notices(among)]
+        return list(dict.fromkeys(found))
 
 
 def _unmatched(source: str) -> str:

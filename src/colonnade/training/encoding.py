@@ -1,6 +1,7 @@
 """The two passes over training data: fit the features, then encode every row once into a cache."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -33,6 +34,7 @@ from colonnade.tables.parse.arrays import plain, select
 from colonnade.tables.ragged import Ragged
 from colonnade.tables.source import Batch, Source
 from colonnade.tables.spelling import Spelling
+from colonnade.tables.splits import Subset, whole_table
 
 LEAST_EVENING = 1e-6
 PAIRED_ROWS, ROWS_OF_A_GROUP = 20_000, 100
@@ -49,7 +51,8 @@ class TrainingRows:
         self.source, self.config, self.layout, self.progress = source, config, layout, compute.progress
         self.weight_column = config.trainer.weight_column
         self.total = self.dropped = 0
-        self.notices: list[str] = []
+        self.causes: Counter[str] = Counter()  # The dropped rows, each under the first cause that it has.
+        self.reader: Reader | None = None  # The one that encoded the rows, and counted their odd cells.
 
     def _reader(self, group: str | None = None, more: Sequence[FeatureType] = ()) -> Reader:
         extra = [each for each in (self.weight_column, group) if each]
@@ -60,7 +63,7 @@ class TrainingRows:
     ) -> Iterator[tuple[Batch, dict[str, Any], NDArray[np.float64] | None, NDArray[np.bool_]]]:
         """Yield each batch with its cells by feature, its row weights, and a mask of the rows that count."""
         parser = reader.numbers(reader.extra[0]) if self.weight_column else None
-        self.total = self.dropped = 0
+        self.total, self.causes = 0, Counter()
         batches = self.source.batches(reader.names, rows=read_rows(self.layout), shard=self.group.shard)
         with Progress(title, self.source.estimated_rows, self.progress) as bar:
             for batch in read_ahead(batches):
@@ -70,23 +73,30 @@ class TrainingRows:
                 for feature in self.layout.outputs:
                     fills = drops and feature.missing_value_strategy.startswith("fill")
                     counts |= fills or ~feature.missing(cells[feature.name])
-                for feature in self.layout.features:
-                    if drops and feature.missing_value_strategy == "drop_row":
-                        counts &= ~feature.missing(cells[feature.name])
-                    if drops and isinstance(feature, Number) and feature.outliers:
-                        counts &= ~feature.dropped_outliers(cells[feature.name])
+                self.causes["no target"] += len(batch) - int(np.count_nonzero(counts))
+                for feature in self.layout.features if drops else ():
+                    own, where = cells[feature.name], f"in {quote(feature.spec.column)}, under drop_row"
+                    if feature.missing_value_strategy == "drop_row":
+                        self._drop(counts, feature.missing(own), f"a missing value {where}")
+                    if isinstance(feature, Number) and feature.outliers:
+                        self._drop(counts, feature.dropped_outliers(own), f"an outlier {where}")
                 weights = self._weights(parser, batch, reader.extra[0]) if parser else None
                 if weights is not None:
-                    counts &= weights > 0
+                    self._drop(counts, weights == 0, "a weight of 0")
                 self.total += len(batch)
-                self.dropped += len(batch) - int(np.count_nonzero(counts))
                 yield batch, cells, weights, counts
                 bar.advance(len(batch) * self.group.size)
-        totals, dropped, notes = zip(
-            *self.group.gather((self.total, self.dropped, reader.notes())), strict=True
+        totals, causes, notes = zip(
+            *self.group.gather((self.total, self.causes, reader.notes())), strict=True
         )
-        self.total, self.dropped = sum(totals), sum(dropped)
+        self.total, self.causes = sum(totals), sum(causes, Counter())
+        self.dropped = self.causes.total()
         reader.load_notes(notes)
+
+    def _drop(self, counts: NDArray[np.bool_], rows: NDArray[np.bool_], cause: str) -> None:
+        """Take these rows out of the mask `counts`, and put those that were still in it down to the cause."""
+        self.causes[cause] += int(np.count_nonzero(counts & rows))
+        counts &= ~rows
 
     def _weights(self, parser: Spelling, batch: Batch, position: int) -> NDArray[np.float64]:
         cells = batch.data.column(position)
@@ -204,14 +214,34 @@ class TrainingRows:
         for feature in self.layout.outputs if training else ():
             column = reader.columns[feature.name]
             check_matched(feature, sum(each[feature.name] for each in usables), column.notes, column.where)
-        self.notices = reader.notices()
-        if self.dropped:
-            self.notices.append(
-                f"{self.source.name}: {self.dropped:,} of {self.total:,} "
-                f"{'training' if training else 'validation'} rows are left out, for having no target, a "
-                "missing value or an outlier under drop_row, or a weight of 0."
-            )
+        self.reader = reader
         return SharedCache(cache, blocks, self.group)
+
+    def notices(self, role: str) -> list[str]:
+        """Return what the user should hear about the encoded rows, which `role` names in a word."""
+        found = self.reader.notices() if self.reader else []
+        if self.dropped:
+            causes = [
+                cause + f" ({count:,})" * (len(self.causes) > 1)
+                for cause, count in sorted(self.causes.items())
+            ]
+            found.append(
+                f"{self.source.name}: {self.dropped:,} of {self.total:,} {role} rows are left out, for "
+                f"having {'; '.join(causes)}."
+            )
+        return found
+
+
+def notices_of(training: TrainingRows, validation: TrainingRows | None) -> list[str]:
+    """Return the notices of encoded rows. Two parts of one table have one notice for each column."""
+    if validation is None:
+        return training.notices("training")
+    if whole_table(training.source) is whole_table(validation.source) and isinstance(training.source, Subset):
+        readers = [each.reader for each in (training, validation) if each.reader]
+        notes = [each.notes() for each in readers]
+        for each in readers:
+            each.load_notes(notes)
+    return list(dict.fromkeys(training.notices("training") + validation.notices("validation")))
 
 
 def fitted_outputs(source: Source, config: Config, compute: Compute) -> list[FeatureType]:

@@ -64,7 +64,7 @@ from colonnade.system.group import available_cores
 from colonnade.tables.cache import Cache
 from colonnade.tables.folds import count_groups
 from colonnade.training.blending import Blending, Chosen, can_blend
-from colonnade.training.encoding import EncodedTables, TrainingRows, repeats_of
+from colonnade.training.encoding import EncodedTables, TrainingRows, notices_of, repeats_of
 from colonnade.training.identity import STATISTICS, EarlierRun, earlier_run, identify, round_to
 from colonnade.training.splitting import Tables
 from colonnade.training.warm.weights import draw_towards
@@ -160,14 +160,14 @@ def encode(config: Config, tables: Tables, options: TrainingOptions, caches: Exi
     for name, repeats in repeats_of(cache, layout).items():
         profile["columns"][name]["repeats"] = repeats
     validation_cache = SharedCache(Cache(), [], group)
-    notices = training.notices
+    validation = None
     if tables.validation is not None:
         Reader(layout.features, tables.validation).check()
         validation = TrainingRows(tables.validation, config, layout, options.compute)
         validation_cache = validation.encode(caches.enter_context(Cache()), training=False)
-        notices += validation.notices
-        if not validation_cache.rows:
-            notices.append(f"No validation row of {tables.validation.name} has a target, so none is used.")
+    notices = notices_of(training, validation)
+    if validation and not validation_cache.rows:
+        notices.append(f"No validation row of {validation.source.name} has a target, so none is used.")
     embeddings = Embeddings(caches.enter_context(ExitStack()))
     return EncodedTables(layout, cache, validation_cache, notices, profile, embeddings)
 
