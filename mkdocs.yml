@@ -10,6 +10,7 @@ theme:
   name: material
   font: false  # Its fonts would come from another host.
   features: [navigation.sections, navigation.footer, content.code.copy]
+extra_css: [style.css]
 
 plugins:
   - search
@@ -28,6 +29,7 @@ plugins:
 
 markdown_extensions:
   - tables
+  - pymdownx.highlight: {pygments_lang_class: true}
   - pymdownx.superfences
   - toc: {permalink: true}
 

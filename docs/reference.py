@@ -13,7 +13,7 @@ import typer
 from mkdocs.structure.files import File, Files
 
 from colonnade.cli.app import build_app
-from colonnade.cli.overview import TASKS
+from colonnade.cli.overview import EVERYWHERE, EXAMPLES, OWN, SHARED, TASKS
 from colonnade.config.catalog import catalog, options
 from colonnade.config.features import InputConfig, OutputConfig
 from colonnade.config.preprocessing import Preprocessing, Split
@@ -45,12 +45,29 @@ def _python() -> Iterator[str]:
 def _flags() -> Iterator[str]:
     yield "# Every flag\n\nThis is what `--help` prints. [Commands](../commands.md) says more."
     commands: Any = typer.main.get_command(build_app())
+    shared: dict[str, dict[str, str]] = {title: {} for title in SHARED}
     for task, names in TASKS.items():
         yield f"## {task}"
         for name in names:
             command = commands.commands[name]
-            context = command.context_class(command, info_name=f"colonnade {name}", terminal_width=100)
-            yield f"### {name}\n\n```text\n{command.get_help(context)}\n```"
+            groups = command.groups(command.context_class(command))
+            yield f"### {name}\n\n{command.help}\n\n```sh\n{EXAMPLES[name]}\n```"
+            yield _flag_table(dict(groups.pop(OWN, ())))
+            for title, records in groups.items():
+                shared[title] |= records
+            taken = (
+                f"`{flag.split()[0]}`" for title in groups if title != EVERYWHERE for flag, _ in groups[title]
+            )
+            if listed := ", ".join(taken):
+                yield f"Of the [shared flags](#shared-flags), it takes {listed}."
+    yield "## Shared flags"
+    for title, records in shared.items():
+        yield f"### {title}\n\n{_flag_table(records)}"
+
+
+def _flag_table(records: Mapping[str, str]) -> str:
+    rows = [f"| `{flag}` | {escape(text).replace('|', '&#124;')} |" for flag, text in records.items()]
+    return "\n".join(["| flag | meaning |", "| --- | --- |", *rows]) if rows else ""
 
 
 def _table(keys: Sequence[Mapping[str, Any]]) -> str:

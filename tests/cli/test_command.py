@@ -160,3 +160,9 @@ def test_a_model_that_needs_a_plugin(run, refused, plugins, config, data):
 def test_plugins_that_do_not_load(refused, plugins, plugin, words):
     Path("broken.py").write_text("\nimport absent\n")
     assert words in refused("components", "--plugin", plugin)
+
+
+def test_help_lists_a_commands_own_flags_before_the_shared_ones(run):
+    for name, format_is_own in (("export", True), ("predict", False)):
+        own, shared = run(name, "--help").out.split("Reading a file:")
+        assert "--model_path" in own and "--delimiter" in shared and ("--format" in own) == format_is_own

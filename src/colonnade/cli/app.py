@@ -31,7 +31,7 @@ from colonnade.cli.export import export
 from colonnade.cli.forecast import forecast
 from colonnade.cli.hyperopt import hyperopt
 from colonnade.cli.inspect import inspect
-from colonnade.cli.overview import EXAMPLES, ByTask
+from colonnade.cli.overview import EXAMPLES, ByTask, InGroups
 from colonnade.cli.predict import predict
 from colonnade.cli.serve import serve
 from colonnade.cli.synthesize_dataset import synthesize_dataset
@@ -121,7 +121,7 @@ def build_app(wanted: str = "") -> typer.Typer:
     for function in [each for each in COMMANDS if each.__name__ == wanted] or COMMANDS:
         # The backspace keeps the parser from wrapping the line.
         example = f"\b\nExample:\n  {EXAMPLES[function.__name__]}"
-        app.command(function.__name__, epilog=example)(command(function))
+        app.command(function.__name__, cls=InGroups, epilog=example)(command(function))
     return app
 
 

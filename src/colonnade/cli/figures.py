@@ -156,7 +156,7 @@ def training_summary(statistics: Mapping[str, Any], config: Mapping[str, Any]) -
         lines.append("There are no validation figures.")
     for name, own in learners.items():
         shares = ", ".join(f"{each['learner']} {each['weight']:.0%}" for each in own)
-        lines.append(f"The weights{f' for {name}' * (len(learners) > 1)}: {shares}.")
+        lines.append(f"The blend{f' for {name}' * (len(learners) > 1)} is {shares}.")
     lines += filter(None, [held_apart(config, "warm_start" in statistics), *training_sentences(statistics)])
     if "test" in statistics:
         columns["test"] = statistics["test"]

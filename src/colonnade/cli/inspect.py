@@ -20,7 +20,7 @@ def inspect(
 ) -> None:
     """Show how a table is read, or what a model holds."""
     if bool(dataset) == (model_path is not None):
-        raise ConfigError("Say what to inspect, with either --dataset or --model_path.")
+        raise ConfigError("Say what to inspect, with either --dataset or --model_path, and not both.")
     found = _dataset(dataset or [], reading) if model_path is None else _model(model_path)
     if as_json:
         emit(to_json(found))
@@ -128,8 +128,13 @@ def _model_text(found: dict[str, Any]) -> list[str]:
         ]
         for each in found["layers"]
     ]
+    heading = (
+        f"{found['path']} predicts {outputs} from {count(len(found['inputs']), 'input')}{ensemble}.{blended}"
+    )
+    if not rows:
+        return [heading, f"It has no network, and takes {count(found['bytes'], 'byte')} on disk."]
     return [
-        f"{found['path']} predicts {outputs} from {count(len(found['inputs']), 'input')}{ensemble}.{blended}",
+        heading,
         table(["layer", "type", "parameters", "shapes"], rows),
         f"{count(found['parameters'], 'parameter')} ({found['trainable_parameters']:,} trainable), "
         f"{count(found['bytes'], 'byte')} on disk.",

@@ -1,8 +1,11 @@
-"""The commands by task, each with an example, for `--help`."""
+"""The commands by task, each with an example and its flags in groups, for `--help`."""
 
+from dataclasses import fields
 from typing import Any
 
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup
+
+from colonnade.cli.flags import READING, Common, ForecastFlags, WorkerFlags
 
 TASKS: dict[str, dict[str, str]] = {
     "Train": {
@@ -44,6 +47,20 @@ TASKS: dict[str, dict[str, str]] = {
     },
 }
 EXAMPLES = {name: f"colonnade {name} {flags}" for own in TASKS.values() for name, flags in own.items()}
+OWN, EVERYWHERE = "Options", "On every command"
+
+
+def _helps(flags: Any) -> list[str]:
+    return [each.type.__metadata__[0].help for each in fields(flags)]  # type: ignore[union-attr]
+
+
+# Flags that several commands share go by their help, since `export` has a --format of its own.
+SHARED = {
+    "Forecasting": _helps(ForecastFlags),
+    "Reading a file": [text for _, text in READING.values()],
+    "Where it runs": _helps(WorkerFlags),
+    EVERYWHERE: [*_helps(Common), "Show this message and exit."],
+}
 
 
 class ByTask(TyperGroup):
@@ -57,3 +74,22 @@ class ByTask(TyperGroup):
                 formatter.write_dl(
                     [(name.ljust(width), text) for name, text in zip(names, summaries, strict=True)]
                 )
+
+
+class InGroups(TyperCommand):
+    """Lists a command's own flags first."""
+
+    def groups(self, ctx: Any) -> dict[str, list[tuple[str, str]]]:
+        """Return each flag's name and help, under the title of its group."""
+        found: dict[str, list[tuple[str, str]]] = {title: [] for title in (OWN, *SHARED)}
+        for flag in self.get_params(ctx):
+            if record := flag.get_help_record(ctx):
+                text = getattr(flag, "help", None)
+                title = next((title for title, texts in SHARED.items() if text in texts), OWN)
+                found[title].append(record)
+        return {title: records for title, records in found.items() if records}
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        for title, records in self.groups(ctx).items():
+            with formatter.section(title):
+                formatter.write_dl(records)
