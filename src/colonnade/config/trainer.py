@@ -144,9 +144,9 @@ class Scheduler(Section):
         default=None,
         description="By default the whole run for linear and cosine decay, and 10,000 for exponential.",
     )
-    staircase: bool = False
-    warmup_fraction: Share = 0.0
-    warmup_steps: NonNegativeInt = 0
+    staircase: bool = Field(default=False, description="Exponential decay in whole steps of `decay_steps`.")
+    warmup_fraction: Share = Field(default=0.0, description="The share of the run over which the rate rises.")
+    warmup_steps: NonNegativeInt = Field(default=0, description="The steps over which the rate rises.")
     warmup_evaluations: NonNegativeFloat = Field(default=0, description="Epochs, since each ends in one.")
     t_0: PositiveInt | None = Field(
         default=None, description="The steps after which cosine decay starts anew."
@@ -166,9 +166,15 @@ class Scheduler(Section):
         default=0, description="How often a plateau may lower the rate."
     )
     reduce_on_plateau_patience: NonNegativeInt = Field(default=10, description="Epochs without improvement.")
-    reduce_on_plateau_rate: float = Field(default=0.1, gt=0, le=1)
-    reduce_eval_metric: str = "loss"
-    reduce_eval_split: Literal["training", "validation"] = "training"
+    reduce_on_plateau_rate: float = Field(
+        default=0.1, gt=0, le=1, description="The factor by which a plateau lowers the rate."
+    )
+    reduce_eval_metric: str = Field(
+        default="loss", description="What has to improve: the loss, or the validation_metric."
+    )
+    reduce_eval_split: Literal["training", "validation"] = Field(
+        default="training", description="The rows on which it has to improve."
+    )
 
     @model_validator(mode="after")
     def _fits_decay(self) -> Self:
@@ -184,44 +190,67 @@ class Scheduler(Section):
 class Clipping(Section):
     """Limits on the gradients: on their overall norm, on each parameter's norm, or on each value."""
 
-    clipglobalnorm: PositiveFloat | None = None
-    clipnorm: PositiveFloat | None = None
-    clipvalue: PositiveFloat | None = None
+    clipglobalnorm: PositiveFloat | None = Field(
+        default=None, description="The largest norm of all gradients together."
+    )
+    clipnorm: PositiveFloat | None = Field(
+        default=None, description="The largest norm of each tensor's gradient."
+    )
+    clipvalue: PositiveFloat | None = Field(default=None, description="The largest size of each value.")
 
 
 class TrainerConfig(Section):
     """How long a model trains, with which batches and optimizer, and how its best epoch is picked."""
 
-    epochs: PositiveInt | Auto = "auto"
+    epochs: PositiveInt | Auto = Field(default="auto", description="Passes over the training rows.")
     train_steps: PositiveInt | None = Field(default=None, description="Optimizer steps. Overrules `epochs`.")
     time_limit: PositiveFloat | None = Field(default=None, description="Seconds.")
-    batch_size: PositiveInt | Auto = "auto"
+    batch_size: PositiveInt | Auto = Field(
+        default="auto", description="The rows of one training batch, over all workers."
+    )
     max_batch_size: PositiveInt | None = Field(default=None, description="Bounds an automatic batch size.")
-    eval_batch_size: PositiveInt | Auto | None = None
+    eval_batch_size: PositiveInt | Auto | None = Field(
+        default=None, description="Rows at a time in validation and prediction."
+    )
     eval_steps: PositiveInt | None = Field(
         default=None, description="Batches in each validation. Default: all."
     )
-    should_shuffle: bool = True
+    should_shuffle: bool = Field(
+        default=True, description="Whether each epoch takes the rows in a new order."
+    )
     bucketing_field: str | None = Field(
         default=None, description="The input whose length groups rows into batches. Default: all that vary."
     )
-    learning_rate: PositiveFloat | Auto = "auto"
-    optimizer: dict[str, Any] = Field(default_factory=dict)
+    learning_rate: PositiveFloat | Auto = Field(
+        default="auto",
+        description="auto follows the combiner and the optimizer. optimizer.lr is another name for it.",
+    )
+    optimizer: dict[str, Any] = Field(
+        default_factory=dict, description="Its type, by default adamw, and that type's options."
+    )
     learning_rate_scheduler: Scheduler = Scheduler()
-    gradient_accumulation_steps: PositiveInt = 1
+    gradient_accumulation_steps: PositiveInt = Field(default=1, description="Batches in each optimizer step.")
     gradient_clipping: Clipping = Clipping()
-    regularization_type: Literal["l1", "l2", "l1_l2"] | None = "l2"
-    regularization_lambda: NonNegativeFloat = 0.0
+    regularization_type: Literal["l1", "l2", "l1_l2"] | None = Field(
+        default="l2", description="The penalty on the weights."
+    )
+    regularization_lambda: NonNegativeFloat = Field(default=0.0, description="The size of that penalty.")
     average_decay: Fraction | Auto = Field(
         default=0.0, description="Of a moving average of the weights. 0: none."
     )
     early_stop: Annotated[int, Field(ge=-1)] | Auto = Field(
         default=5, description="Epochs without improvement. -1 turns it off."
     )
-    validation_field: str | None = None
-    validation_metric: str | None = None
+    validation_field: str | None = Field(
+        default=None, description="The output that picks the best epoch. Default: combined, the total loss."
+    )
+    validation_metric: str | None = Field(
+        default=None, description="Any metric of that output. Default: loss."
+    )
     weight_column: str | None = Field(default=None, description="A column of row weights.")
-    use_mixed_precision: bool | Auto = "auto"
+    use_mixed_precision: bool | Auto = Field(
+        default="auto", description="bfloat16 in training. auto: where the hardware gains from it."
+    )
     compression: str | None = Field(
         default=None, description="Trains the network with its weights compressed, as by palette4 or int8."
     )
