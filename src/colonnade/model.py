@@ -7,17 +7,14 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-import numpy as np
-
 from colonnade.config.config import DEFAULT_PRESET, Config
 from colonnade.config.load import ConfigLike, resolve, with_roles
 from colonnade.config.roles import Names, Roles, listed
 from colonnade.errors import ConfigError, ModelError, quote, require_torch, suggest
 from colonnade.features.windows import views, windowed
 from colonnade.forecasting.forecaster import Forecaster, check_interval, write_table
-from colonnade.forecasting.reading import read_history
 from colonnade.forecasting.saved import open_model, save_model
-from colonnade.forecasting.task import Effort, ForecastTask
+from colonnade.forecasting.task import Effort
 from colonnade.predict.fitted import FittedModel, PredictOptions
 from colonnade.predict.pipeline import Pipeline
 from colonnade.predict.predictor import Compute
@@ -40,7 +37,6 @@ if TYPE_CHECKING:
     from colonnade.engine.callbacks import Callback
     from colonnade.features.detect import Wanted
     from colonnade.learners.neural.model_type import ModelType
-    from colonnade.training.forecast_runs import ForecastRun
 
 T = TypeVar("T")
 
@@ -265,7 +261,10 @@ class Model:
         data = training_set if data is None else data
         if needs_test := test_set is _SET_ASIDE:
             test_set = None
-        task = self._task(time, horizon, series, known, pretrained, aggregate, step, gaps)
+        from colonnade.training.forecast_runs import ForecastRun, asked_task
+
+        settings = pretrained, aggregate, step, gaps
+        task = asked_task(self._wanted, self._forecaster, time, horizon, series, known, *settings)
         if task is not None:
             _refuse(
                 "A forecaster chooses by its own backtests, so it takes no",
@@ -282,12 +281,11 @@ class Model:
                 raise ConfigError("This model has learned already. To start over, pass warm_start=False.")
             folder = None if output_directory is None else RunFolder(output_directory)
             with folder.claimed(resume, overwrite) if folder else ExitStack():
-                trained = self._train_forecaster(data, None, task, (random_seed, preset, time_limit), reading)
-                self._forecaster, self._fitted, self._folder = (
-                    trained.model,
-                    None,
-                    folder.model if folder else None,
+                trained = ForecastRun.on_table(
+                    data, task, self._effort(random_seed, preset, time_limit), reading
                 )
+                self._forecaster, self._fitted = trained.model, None
+                self._folder = folder.model if folder else None
                 if folder:
                     trained.write(folder, report)
                 if test_set is not None:
@@ -810,17 +808,22 @@ class Model:
                 output
             )
             return result if output is not None else like_kind(result, data)
-        from colonnade.report.writing import write_signed
-        from colonnade.training.forecast_runs import tell, write_page
+        from colonnade.training.forecast_runs import (
+            ForecastRun,
+            asked_task,
+            open_tables,
+            tell,
+            write_forecast_report,
+        )
 
         check_interval(interval)
         if (model := self._forecaster) is None:
             require_torch("Training")
-            task = self._task(time, horizon, series, known, pretrained, aggregate, step, gaps or "missing")
+            settings = pretrained, aggregate, step, gaps or "missing"
+            task = asked_task(self._wanted, None, time, horizon, series, known, *settings)
             assert task is not None
-            run = self._train_forecaster(
-                data, future, task, (random_seed, preset, None), reading, checks_future=True
-            )
+            effort = self._effort(random_seed, preset)
+            run = ForecastRun.on_table(data, task, effort, reading, future, checks_future=True)
             model, history, backtest, told = run.model, run.history, run.backtest, len(run.history.notices)
             self._forecaster, self._trained_with = model, run.statistics
         else:
@@ -828,15 +831,13 @@ class Model:
             model.task.check_same(
                 time=time, series=listed(series), known=listed(known), step=step, pretrained=pretrained
             )
-            options, columns = read_options(reading), model.task.columns
-            later = None if future is None else open_source(future, options, columns[1:])
-            history = model.read(open_source(data, options, columns), later, aggregate=aggregate, gaps=gaps)
+            source, later = open_tables(data, future, model.task, reading)
+            history = model.read(source, later, aggregate=aggregate, gaps=gaps)
             backtest, told = None, 0
         table = model.table(history, horizon, interval, self._compute.progress)
         tell(history, told)
         if output_directory is not None:
-            with hold_folder((folder := RunFolder(output_directory)).path):
-                write_signed(folder, "forecast", lambda path: write_page(path, model, history, backtest))
+            write_forecast_report(RunFolder(output_directory), model, history, backtest)
         return like_kind(table, data) if output is None else write_table(table, output, history.paths)
 
     def collect_activations(
@@ -903,49 +904,9 @@ class Model:
             raise ModelError("This model infers its config when it trains. Call train first.")
         return config
 
-    def _task(self, time: Any, horizon: Any, series: Any, known: Any, *settings: Any) -> ForecastTask | None:
-        """Return the task of a forecaster, or None if these arguments of `train` ask for none."""
-        if horizon is None and not (listed(series) or listed(known) or any(settings)):
-            if self._forecaster:
-                return self._forecaster.task.overruled(time=time)
-            return None
-        targets = (
-            self._wanted.targets
-            if self._wanted
-            else [self._forecaster.task.target]
-            if self._forecaster
-            else []
-        )
-        if len(targets) != 1 or (self._wanted and (self._wanted.exclude or self._wanted.types)):
-            raise ConfigError(
-                "A forecaster has one target, and no config, exclude or types: Model(target=COLUMN)."
-            )
-        return ForecastTask(targets[0], time, horizon, listed(series), listed(known), *settings)
-
-    def _train_forecaster(
-        self,
-        data: Any,
-        future: Any,
-        task: ForecastTask,
-        how: tuple[int, str | None, float | None],
-        reading: Mapping[str, Any],
-        checks_future: bool = False,
-    ) -> "ForecastRun":
-        """`how` has the seed, the preset and the time limit."""
-        from colonnade.training.forecast_runs import ForecastRun
-
-        compute, options = self._compute, read_options(reading)
-        effort = Effort(
-            how[0], how[1] or DEFAULT_PRESET, compute.threads or available_cores(), how[2], compute.progress
-        )
-        source = open_source(data, options, task.columns)
-        task = task.within(source)
-        history = read_history(
-            source, task, None, None if future is None else open_source(future, options, task.columns[1:])
-        )
-        if checks_future:  # A missing value shouldn't wait for the training.
-            history.check_future(np.arange(len(history.lengths)), task.horizon)
-        return ForecastRun.train(history, task, effort)
+    def _effort(self, seed: int, preset: str | None, time_limit: float | None = None) -> Effort:
+        threads = self._compute.threads or available_cores()
+        return Effort(seed, preset or DEFAULT_PRESET, threads, time_limit, self._compute.progress)
 
     def _earlier(
         self, warm_start: bool | None, path: StrPath | None, resume: bool

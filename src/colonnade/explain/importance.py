@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from colonnade.errors import ConfigError, DataError, quote, suggest
@@ -17,8 +16,7 @@ from colonnade.predict.batch_sizes import read_rows
 from colonnade.predict.pipeline import EncodedRows, Pipeline
 from colonnade.predict.scores import Scores
 from colonnade.system.progress import Progress
-from colonnade.tables.hashing import hash_rows
-from colonnade.tables.parse.arrays import select
+from colonnade.tables.batches import sample
 from colonnade.tables.ragged import Ragged
 from colonnade.tables.source import Batch
 
@@ -88,16 +86,8 @@ def importance(
 def sample_of(pipeline: Pipeline, size: int, seed: int, fewest: int = 2) -> Batch:
     """Return the rows whose numbers have the lowest hashes, in the table's order."""
     assert pipeline.source is not None
-    held = None
-    for batch in pipeline.source.batches(pipeline.reader.names, rows=read_rows(pipeline.layout)):
-        if held is not None:
-            [data] = pa.Table.from_batches([held.data, batch.data]).combine_chunks().to_batches()
-            batch = Batch(data, np.append(held.rows, batch.rows))
-        if len(batch) > size:
-            keys = hash_rows(batch.rows, seed, "importance")
-            kept = keys < np.partition(keys, size)[size]
-            batch = Batch(select(batch.data, kept), batch.rows[kept])
-        held = batch
+    batches = pipeline.source.batches(pipeline.reader.names, rows=read_rows(pipeline.layout))
+    held = sample(batches, size, seed, "importance")
     if held is None or len(held) < fewest:
         raise DataError(
             f"Importance shuffles cells between rows of {pipeline.source.name}, so it needs two rows or more."

@@ -17,7 +17,7 @@ from colonnade.features.column import Column
 from colonnade.features.notes import Notes
 from colonnade.features.types.labelled import Labelled
 from colonnade.features.types.number import Number
-from colonnade.tables.hashing import hash_rows
+from colonnade.tables.batches import sample
 from colonnade.tables.parse.arrays import plain, select
 from colonnade.tables.parse.date_text import read_date
 from colonnade.tables.parse.labels import MISSING, UNSEEN, label_key
@@ -66,14 +66,7 @@ def _is_judged(column: Column) -> bool:
 
 def _spread(source: Source, names: list[str]) -> Batch:
     """Return a random sample of rows from all over the table, in their order."""
-    held = None
-    for batch in source.batches(names):
-        if held is not None:
-            [data] = pa.Table.from_batches([held.data, batch.data]).combine_chunks().to_batches()
-            batch = Batch(data, np.append(held.rows, batch.rows))
-        lots = hash_rows(batch.rows, 0, "mismatch")
-        kept = lots <= np.sort(lots)[:SAMPLE_ROWS][-1]
-        held = Batch(select(batch.data, kept), batch.rows[kept])
+    held = sample(source.batches(names), SAMPLE_ROWS, 0, "mismatch")
     assert held is not None
     return held
 

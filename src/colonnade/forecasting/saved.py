@@ -10,7 +10,6 @@ import safetensors.numpy
 from safetensors import SafetensorError
 
 from colonnade.errors import ConfigError
-from colonnade.features.base import FORMAT_VERSION
 from colonnade.forecasting.forecaster import Forecaster
 from colonnade.forecasting.history import Form
 from colonnade.forecasting.intervals import Intervals
@@ -21,6 +20,7 @@ from colonnade.storage.folder import (
     CONFIG,
     FEATURES,
     FORECASTER,
+    HEADING,
     MANIFEST,
     WEIGHTS,
     checksum,
@@ -33,7 +33,6 @@ from colonnade.storage.load import load
 from colonnade.storage.save import check_replaceable, save, write_document
 from colonnade.system.atomic import atomic_folder
 from colonnade.tables.clock import Clock
-from colonnade.version import __version__
 
 PLAIN = ("seasons", "never_negative", "trained_until", "weights")
 
@@ -50,10 +49,9 @@ def save_forecaster(model: Forecaster, path: str | os.PathLike[str]) -> None:
         )
         graphs = {name: np.frombuffer(own.content, np.uint8) for name, own in model.graphs.items()}
         (temporary / WEIGHTS).write_bytes(safetensors.numpy.save(graphs))
-        manifest = {"format": "colonnade", "format_version": FORMAT_VERSION, "colonnade_version": __version__}
         checksums = {name: checksum(temporary / name) for name in (CONFIG, FEATURES, WEIGHTS)}
         write_document(
-            temporary / MANIFEST, manifest | {"kind": FORECASTER, "sha256": checksums, "plugins": []}
+            temporary / MANIFEST, HEADING | {"kind": FORECASTER, "sha256": checksums, "plugins": []}
         )
 
 

@@ -13,7 +13,7 @@ from colonnade.features.matrix import LABELS
 from colonnade.features.types.category import RESERVED
 from colonnade.learners.shared_cache import GROUP, SharedCache, array_name
 from colonnade.tables.cache import Arrays
-from colonnade.tables.folds import Folds, copies, count_groups, deal, deal_groups
+from colonnade.tables.folds import Folds, copies, count_groups, deal, deal_groups, likeness
 from colonnade.tables.hashing import lowest_rows
 from colonnade.tables.ragged import concatenate
 
@@ -107,17 +107,15 @@ class Sample:
         """Return how much the targets of two rows with one label go together, in standard errors."""
         rows = self.folds.trains & (self.of("share", output) > 0) & (codes >= RESERVED)
         codes, y = codes[rows], self.of("target", output)[rows]
-        sizes = np.bincount(codes)
-        if not (pairs := float(sizes @ (sizes - 1))):
+        if not len(codes):
             return 0.0
         y = (
             y[:, None] == np.arange(min(output.output_size, MANY_LABELS))
             if output.activation == "softmax"
             else y.reshape(len(y), -1)
         )
-        y = (y - y.mean(axis=0)) / np.maximum(y.std(axis=0), 1e-12)
-        products = [np.square(np.bincount(codes, own)).sum() - own @ own for own in y.T]
-        return float(sum(products) / np.sqrt(2 * pairs * len(products)))
+        alike, error = likeness(codes, y)
+        return alike / error * y.shape[1] ** 0.5  # The mean of several columns has less noise than one.
 
     def groups_held_by_members(self, members: int, groups: NDArray[np.int64]) -> list[NDArray[np.int64]]:
         """Return each member's held-out rows among all, with its groups' rows outside the sample."""

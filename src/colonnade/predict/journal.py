@@ -12,6 +12,7 @@ from colonnade.features.notes import Notes
 from colonnade.predict.pipeline import EncodedRows, Pipeline
 from colonnade.system.atomic import atomic_file
 from colonnade.tables.batches import from_bytes, to_bytes
+from colonnade.tables.hashing import digest
 
 logger = logging.getLogger("colonnade")
 
@@ -86,4 +87,4 @@ def _digest(pipeline: Pipeline) -> str:
         str(pipeline.schema),
         repr(reading),
     ]
-    return hashlib.sha256(json.dumps(settings, sort_keys=True, default=str).encode()).hexdigest()[:16]
+    return digest(settings)

@@ -25,6 +25,7 @@ FILES = (
     BLEND,
     LEARNERS,
 )  # Every format has the first three.
+HEADING = {"format": "colonnade", "format_version": FORMAT_VERSION, "colonnade_version": __version__}
 
 
 @dataclass

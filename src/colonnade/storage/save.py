@@ -11,7 +11,6 @@ from typing import Any
 import safetensors.numpy
 
 from colonnade.errors import ComponentError, ModelError, quote
-from colonnade.features.base import FORMAT_VERSION
 from colonnade.predict.decoder import Predictions
 from colonnade.predict.fitted import FittedModel
 from colonnade.storage.folder import (
@@ -20,6 +19,7 @@ from colonnade.storage.folder import (
     FEATURES,
     FILES,
     GRAPH,
+    HEADING,
     LEARNERS,
     MANIFEST,
     PROFILE,
@@ -31,7 +31,6 @@ from colonnade.storage.folder import (
 from colonnade.storage.load import from_files
 from colonnade.system.atomic import atomic_folder
 from colonnade.system.temporary import temporary_folder
-from colonnade.version import __version__
 
 
 def check_replaceable(folder: Path) -> None:
@@ -95,10 +94,7 @@ def write_document(path: Path, value: Any, indent: int | None = 1) -> None:
 
 def _manifest(model: FittedModel, checksums: dict[str, str]) -> dict[str, Any]:
     config, shown = model.config, {"name", "column", "type"}
-    return {
-        "format": "colonnade",
-        "format_version": FORMAT_VERSION,
-        "colonnade_version": __version__,
+    return HEADING | {
         "sha256": checksums,
         "inputs": [each.model_dump(include=shown) for each in config.input_features],
         "outputs": [each.model_dump(include=shown) for each in config.output_features],

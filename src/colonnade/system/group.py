@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
-from colonnade.errors import DataError
+from colonnade.system.temporary import writing
 
 T = TypeVar("T")
 
@@ -126,14 +126,9 @@ class Pieces:
         self.group.check()
         self.keys.append(key)
         self.sizes.append(len(data))
-        try:
+        with writing("A worker's results"):
             self.file.write(data)
             self.file.flush()
-        except OSError as error:
-            raise DataError(
-                f"A worker's results can't be written to {tempfile.gettempdir()}: {error.strerror}. "
-                "Free some space there, or set TMPDIR to a folder on a larger disk."
-            ) from error
 
     def ordered(self) -> Iterator[tuple[int, bytes]]:
         """On rank 0, yield every rank's pieces in the order of their keys. Other ranks send theirs.

@@ -20,20 +20,27 @@ PREFIX, NAME_BYTES = "colonnade-", 8
 
 
 @contextmanager
+def writing(what: str) -> Iterator[None]:
+    """Turn a failure to write `what` in TMPDIR into an error that gives the fix."""
+    try:
+        yield
+    except OSError as error:
+        raise DataError(
+            f"{what} can't be written to {tempfile.gettempdir()}: {error.strerror}. "
+            "Free some space there, or set TMPDIR to a folder on a larger disk."
+        ) from error
+
+
+@contextmanager
 def temporary_folder() -> Iterator[Path]:
     """Yield an empty, private folder in TMPDIR, which is removed when the block ends or by a later run."""
     remove_abandoned()
     folder = Path(tempfile.gettempdir(), PREFIX + secrets.token_hex(NAME_BYTES))
     with ExitStack() as stack:
-        try:
+        with writing("A temporary folder"):
             # Another run's `remove_abandoned` may hold the new lock file for a moment.
             stack.enter_context(locked(folder.with_suffix(".lock"), wait=True))
             folder.mkdir(mode=0o700)
-        except OSError as error:
-            raise DataError(
-                f"A temporary folder can't be made in {folder.parent}: {error.strerror}. Free some space "
-                "there, or set TMPDIR to another folder."
-            ) from error
         stack.callback(shutil.rmtree, folder, ignore_errors=True)
         yield folder
 

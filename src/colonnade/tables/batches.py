@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from colonnade.errors import DataError
 from colonnade.tables import limits
+from colonnade.tables.hashing import hash_rows
 from colonnade.tables.parse.arrays import select
 
 _SHIFTED = b"colonnade.shifted"
@@ -215,3 +216,17 @@ def to_bytes(batch: pa.RecordBatch) -> bytes:
 def from_bytes(data: bytes) -> pa.RecordBatch:
     """Return the batch that `to_bytes` wrote."""
     return pa.ipc.open_stream(data).read_next_batch()
+
+
+def sample(batches: Iterable[Batch], size: int, seed: int, purpose: str) -> Batch | None:
+    """Return the `size` rows whose numbers have the lowest hashes, in their order, or None for no batch."""
+    held = None
+    for batch in batches:
+        if held is not None:
+            batch = Batch(_join([held.data, batch.data]), np.append(held.rows, batch.rows))
+        if len(batch) > size:
+            lots = hash_rows(batch.rows, seed, purpose)
+            kept = lots < np.partition(lots, size)[size]
+            batch = Batch(select(batch.data, kept), batch.rows[kept])
+        held = batch
+    return held

@@ -2,15 +2,15 @@
 
 import mmap
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from types import TracebackType
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from colonnade.errors import ComponentError, DataError, quote
+from colonnade.errors import ComponentError, quote
+from colonnade.system.temporary import writing
 from colonnade.tables.ragged import ANY_LENGTH, Array, Ragged, runs
 
 Arrays = dict[str, Any]  # Of numpy or ragged arrays.
@@ -22,7 +22,7 @@ class _File:
     def __init__(self, dtype: np.dtype[Any], shape: tuple[int, ...]) -> None:
         self.dtype, self.shape, self.count = dtype, shape, 0
         self.map: mmap.mmap | None = None
-        with _disk():
+        with writing("The encoded rows"):
             self.file = tempfile.TemporaryFile(prefix="colonnade-", buffering=0)  # noqa: SIM115
 
     @property
@@ -32,7 +32,7 @@ class _File:
     def append(self, array: NDArray[Any]) -> None:
         data = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
         self.count += len(array)
-        with _disk():
+        with writing("The encoded rows"):
             while data:
                 data = data[self.file.write(data) :]
 
@@ -124,14 +124,3 @@ class Cache:
             else:
                 taken[name] = self._values[name].take(rows)
         return taken
-
-
-@contextmanager
-def _disk() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise DataError(
-            f"The encoded rows can't be written to {tempfile.gettempdir()}: {error.strerror}. "
-            "Free some space there, or set TMPDIR to a folder on a larger disk."
-        ) from error

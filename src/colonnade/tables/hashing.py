@@ -1,6 +1,7 @@
 """The hashes behind splits and n-grams. They are fixed here, so that no library's version moves a row."""
 
 import hashlib
+import json
 from collections.abc import Iterable
 
 import numpy as np
@@ -48,3 +49,8 @@ def lowest_rows(count: int, rows: int, seed: int, purpose: str) -> NDArray[np.in
         if len(chosen) > count:
             chosen = chosen[np.argpartition(hash_rows(chosen, seed, purpose), count)[:count]]
     return chosen[np.argsort(hash_rows(chosen, seed, purpose))]
+
+
+def digest(value: object) -> str:
+    """Return a short hash of settings, by which a run is known again."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]

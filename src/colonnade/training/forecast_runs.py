@@ -2,26 +2,35 @@
 
 import logging
 import time
+from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from colonnade.errors import for_files
+from colonnade.config.roles import Names, listed
+from colonnade.errors import ConfigError, for_files
 from colonnade.forecasting.backtests import Backtest, largest, later_backtest, lines_of
 from colonnade.forecasting.forecaster import Forecaster
 from colonnade.forecasting.history import History
 from colonnade.forecasting.members import pretrained_model
+from colonnade.forecasting.reading import read_history
 from colonnade.forecasting.saved import save_forecaster
 from colonnade.forecasting.task import Effort, ForecastTask
 from colonnade.report.forecasts import write_forecasts
-from colonnade.report.writing import survived
+from colonnade.report.writing import survived, write_signed
 from colonnade.storage.run_folder import RunFolder
 from colonnade.storage.save import check_replaceable
 from colonnade.system.atomic import StrPath
 from colonnade.system.locks import hold_folder
+from colonnade.tables.open import open_source
+from colonnade.tables.options import read_options
+from colonnade.tables.source import Source
 from colonnade.tables.write import write_json
+
+if TYPE_CHECKING:
+    from colonnade.features.detect import Wanted
 
 logger = logging.getLogger("colonnade")
 
@@ -34,6 +43,26 @@ class ForecastRun:
     history: History
     backtest: Backtest | None
     statistics: dict[str, Any]
+
+    @classmethod
+    def on_table(
+        cls,
+        data: Any,
+        task: ForecastTask,
+        effort: Effort,
+        reading: Mapping[str, Any],
+        future: Any = None,
+        checks_future: bool = False,
+    ) -> "ForecastRun":
+        """Read a table's history, and train on it. `checks_future` asks for the known columns' future too."""
+        options = read_options(reading)
+        source = open_source(data, options, task.columns)
+        task = task.within(source)
+        later = None if future is None else open_source(future, options, task.columns[1:])
+        history = read_history(source, task, None, later)
+        if checks_future:  # A missing value shouldn't wait for the training.
+            history.check_future(np.arange(len(history.lengths)), task.horizon)
+        return cls.train(history, task, effort)
 
     @classmethod
     def train(cls, history: History, task: ForecastTask, effort: Effort) -> "ForecastRun":
@@ -72,6 +101,38 @@ class ForecastRun:
         folder.drop_checkpoints()
 
 
+def asked_task(
+    wanted: "Wanted | None",
+    earlier: Forecaster | None,
+    time: Any,
+    horizon: Any,
+    series: Names | None,
+    known: Names | None,
+    *settings: Any,
+) -> ForecastTask | None:
+    """Return the task of a forecaster, or None if these arguments of `Model.train` ask for none.
+
+    `settings` are the task's other fields, in their order.
+    """
+    if horizon is None and not (listed(series) or listed(known) or any(settings)):
+        return earlier.task.overruled(time=time) if earlier else None
+    targets = wanted.targets if wanted else [earlier.task.target] if earlier else []
+    if len(targets) != 1 or (wanted and (wanted.exclude or wanted.types)):
+        raise ConfigError(
+            "A forecaster has one target, and no config, exclude or types: Model(target=COLUMN)."
+        )
+    return ForecastTask(targets[0], time, horizon, listed(series), listed(known), *settings)
+
+
+def open_tables(
+    data: Any, future: Any, task: ForecastTask, reading: Mapping[str, Any]
+) -> tuple[Source, Source | None]:
+    """Open a table of series for a trained forecaster, and that of the known columns' future, if any."""
+    options = read_options(reading)
+    later = None if future is None else open_source(future, options, task.columns[1:])
+    return open_source(data, options, task.columns), later
+
+
 def tell(history: History, told: int = 0) -> None:
     """Log what was odd in a history, each notice once, but for the first `told`."""
     for notice in dict.fromkeys(history.notices[told:]):
@@ -93,6 +154,14 @@ def evaluate(
         if folder and report:
             write_page(folder.report, model, history, backtest)
     return statistics
+
+
+def write_forecast_report(
+    folder: RunFolder, model: Forecaster, history: History, backtest: Backtest | None
+) -> None:
+    """Write the report of a forecast into a folder that no run holds."""
+    with hold_folder(folder.path):
+        write_signed(folder, "forecast", lambda path: write_page(path, model, history, backtest))
 
 
 def write_page(path: StrPath, model: Forecaster, history: History, backtest: Backtest | None) -> None:

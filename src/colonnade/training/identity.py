@@ -1,8 +1,6 @@
 """What a resumed run must share with the run that was stopped."""
 
 import base64
-import hashlib
-import json
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -17,6 +15,7 @@ from colonnade.learners.shared_cache import SharedCache
 from colonnade.registry import lookup
 from colonnade.storage.load import load
 from colonnade.storage.run_folder import RunFolder
+from colonnade.tables.hashing import digest
 
 STATISTICS = "set of statistics"  # In a checkpoint's identity. A saved model has them in its features.
 FREE_TO_CHANGE = (".trainer.time_limit", ".trainer.steps_per_checkpoint", ".trainer.checkpoints_per_epoch")
@@ -28,8 +27,8 @@ def identify(config: Config, layout: Layout, caches: Sequence[SharedCache], seed
     return {
         FORMAT: str(layout.outputs[0].format_version),
         "seed": str(seed),
-        "set of data": _digest([*(cache.digest() for cache in caches), _vocabularies(layout)]),
-        **{f"config: {path}": _digest(value) for path, value in _settings(config).items()},
+        "set of data": digest([*(cache.digest() for cache in caches), _vocabularies(layout)]),
+        **{f"config: {path}": digest(value) for path, value in _settings(config).items()},
         STATISTICS: base64.b64encode(np.array(_floats(layout), "<f8").tobytes()).decode(),
     }
 
@@ -85,10 +84,6 @@ def _with_floats(value: Any, change: Callable[[float], Any]) -> Any:
     if isinstance(value, list) and value and not isinstance(value[0], str | int):  # A vocabulary is long.
         return [_with_floats(item, change) for item in value]
     return change(value) if isinstance(value, float) else value
-
-
-def _digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 
 def _vocabularies(layout: Layout) -> list[Any]:
