@@ -76,7 +76,7 @@ def test_a_model_infers_its_config_when_it_trains():
     model.train(TABLE, validation_set=TABLE)
     assert list(types(model.config)) == ["age", "income", "job", "owner", "since", "weight", "churn"]
     assert "A trained Colonnade model. Predicting 'churn' (binary) from 6 inputs" in repr(model)
-    assert "The weights for 'churn': " in repr(model)
+    assert "The blend for 'churn' is " in repr(model)
     assert model.evaluate(TABLE)["churn"]["roc_auc"] > 0.9
 
 

@@ -86,6 +86,12 @@ def test_it_rejects_the_values_that_we_reject(validator, config):
         resolve(config)
 
 
+def test_an_llms_defaults_may_name_its_own_decoders(validator):
+    defaults = {"defaults": {"text": {"decoder": {"type": "text_parser"}}}}
+    llm = {"model_type": "llm", "base_model": "a/b", "output_features": [{"name": "y", "type": "text"}]}
+    assert validator.is_valid(llm | defaults) and not validator.is_valid(small() | defaults)
+
+
 def test_a_plugin_is_in_the_schema(validator, scope):
     registry.register_encoder("waves/2", "number")(Waves)
     with_plugin = Draft202012Validator(config_schema())

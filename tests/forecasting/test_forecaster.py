@@ -207,6 +207,8 @@ def test_the_report_and_the_evaluation(model, folder, tmp_path):
     scores = model.evaluate(sales(161), output_directory=tmp_path)["qty"]
     assert scores["overall_stats"]["rows"] == 63 and scores["mase"] < scores["last_season_mase"]
     assert (tmp_path / "report.html").exists()
+    with pytest.raises(colonnade.DataError, match="no step after those that trained"):
+        model.evaluate(sales(100))
 
 
 def test_what_a_forecaster_cant_do_is_refused(model):

@@ -183,7 +183,7 @@ def test_wrong_arguments_are_named(model, arguments, message):
 
 def test_importance_needs_answers_and_two_rows_and_attributions_need_neither(model):
     frame = pd.DataFrame(TEST)
-    with pytest.raises(DataError, match=r"no column 'tier'.*per_row attributions don't"):
+    with pytest.raises(DataError, match=r"needs the true answers.*no column 'tier'"):
         model.explain(frame.drop(columns="tier"))
     with pytest.raises(DataError, match="two rows or more"):
         model.explain(frame[:1])

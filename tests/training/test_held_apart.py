@@ -203,6 +203,16 @@ def test_a_flattering_score_comes_with_the_other_one_and_the_flag(table, flag, t
 
 
 @pytest.mark.slow
+def test_a_few_groups_of_very_unlike_size_are_enough_to_show_that_a_score_flatters():
+    random, firm = np.random.default_rng(0), np.arange(240) % 12
+    size = np.exp(random.normal(size=12) * 1.5)[firm]
+    table = {"firm": [f"f{each}" for each in firm], "x": random.normal(size=240)}
+    table["y"] = size * random.normal(100, 8, 240)
+    [found] = colonnade.Model(target="y", **QUIET).train(table)["flattery"]
+    assert found["column"] == "firm" and found["held_apart"] > 3 * found["on_random_rows"]
+
+
+@pytest.mark.slow
 def test_repeated_customers_and_dates_that_change_nothing_get_no_warning():
     table = repeated() | {"date": wandering(np.arange(400))["date"]}
     table["y"] = table["a"] + np.random.default_rng(1).normal(size=2000) > 0

@@ -418,6 +418,13 @@ def test_the_command_searches_from_a_target_alone(tmp_path, monkeypatch, capsys)
     assert "Trial 2 of 2: loss" in printed.err
 
 
+def test_a_folder_with_the_users_own_report_is_refused(tmp_path):
+    (tmp_path / "report.html").write_text("mine")
+    with pytest.raises(colonnade.ColonnadeError, match=r"report\.html"):
+        colonnade.tune.hyperopt(config(), customers(60), output_directory=tmp_path, num_samples=1)
+    assert (tmp_path / "report.html").read_text() == "mine"
+
+
 @pytest.mark.slow
 def test_frozen_embeddings_are_computed_once_and_give_the_model_of_a_plain_run(search, tmp_path, monkeypatch):
     passes, copy = [], Embedder._copy

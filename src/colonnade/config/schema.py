@@ -204,15 +204,16 @@ class _Builder:
             for each in components("model_type")
             if (own := own_sections(each.name))
         }
+        defaults = {
+            kind.name: _section(self.parts(kind, True, bool(kind.cls.output_defaults)), False)
+            for kind in components("feature_type")
+        }
         usual = {
             "input_features": self.features(output=False),
             "output_features": self.features(output=True),
             "trainer": self.trainer(),
             "preprocessing": self.preprocessing(),
-        }
-        defaults = {
-            kind.name: _section(self.parts(kind, True, bool(kind.cls.output_defaults)), False)
-            for kind in components("feature_type")
+            "defaults": _section(defaults, False),
         }
         learner = {"anyOf": [_typed({NETWORK: _section({"type": {}}, False)}), self.choice("learner")]}
         backends = {"enum": list(BACKENDS)}
@@ -228,7 +229,6 @@ class _Builder:
                 "preset": {"enum": [*PRESETS, None], "default": DEFAULT_PRESET},
                 "learners": {"anyOf": [learner, {"type": "array", "minItems": 1, "items": learner}]},
                 "combiner": self.choice("combiner"),
-                "defaults": _section(defaults, False),
                 "hyperopt": self.search(),
                 "backend": {"anyOf": [backend, backends]},
             },

@@ -48,7 +48,7 @@ class Request:
             source.locate([feature.spec.column for feature in model.layout.outputs])
         except DataError as error:
             raise DataError(
-                f"{error} Importance needs the true answers, and per_row attributions don't."
+                f"Importance needs the true answers, which --per_row, or per_row=True, doesn't. {error}"
             ) from None
         pipeline = model.pipeline(compute, source, PredictOptions(truths=True))
         return importance(pipeline, int(self.seed), self.max_rows, self.metric)

@@ -165,10 +165,10 @@ def later_backtest(model: Forecaster, history: History, progress: bool) -> Backt
         model.form.clock.between(np.full(len(lengths), model.trained_until), history.last)
     ).astype(np.int64)
     if not (later > 0).any():
-        logger.warning(
-            f"{history.name} has no step after those that trained the model, so its scores may flatter."
+        raise DataError(
+            f"{history.name} has no step after those that trained the model, so its scores would flatter. "
+            "Add later rows. For the time of the training, see that run's backtests in its report."
         )
-        later = np.minimum(FEWEST_ORIGINS * horizon, lengths // 2)
     later = np.where(
         later < lengths, later, lengths // 2
     )  # A table of later steps alone gives half as history.

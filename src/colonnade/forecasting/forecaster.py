@@ -164,7 +164,7 @@ class Forecaster:
         shares = ", ".join(f"{name} {weight:.0%}" for name, weight in self.weights.items())
         return (
             f"A trained Colonnade forecaster of {quote(self.task.target)}, for {self.task.horizon:,} steps "
-            f"of {self.form.clock}.\nThe weights: {shares}."
+            f"of {self.form.clock}.\nThe blend is {shares}."
         )
 
 

@@ -112,7 +112,7 @@ class Blend:
         for name, parts in self.parts.items():
             total = sum(part.weight for part in parts)
             shares = ", ".join(f"{part.name} {part.weight / total:.0%}" for part in parts)
-            lines.append(f"The weights for {quote(name)}: {shares}.")
+            lines.append(f"The blend for {quote(name)} is {shares}.")
         return lines
 
     def mixed(self, library: Any, output: str, logits: Sequence[Any], inputs: Mapping[str, Any]) -> Any:

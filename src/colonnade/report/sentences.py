@@ -87,6 +87,8 @@ def cheapest_sentence(own: Mapping[str, Any]) -> str:
 
 def worst_sentence(column: str, segments: Sequence[Mapping[str, Any]]) -> str:
     """Return the segments of a column whose score is worse than the whole table's by more than noise."""
+    if len(segments) < 2:
+        return f"{quote(column)} has no two segments with enough rows to compare."
     worse = [quote(each["segment"]) for each in segments if each["worse"]]
     if not worse:
         return f"No segment of {quote(column)} is worse than the others by more than noise."

@@ -163,7 +163,7 @@ def _format(path: StrPath) -> tuple[str, str | None]:
     compression = _COMPRESSIONS.get(name.suffix)
     kind = _FORMATS.get((Path(name.stem) if compression else name).suffix)
     if kind is None or (compression and kind == "parquet"):
-        raise DataError(f"Can't tell the format of {path}. End its name in .parquet, .csv, .tsv or .jsonl.")
+        raise DataError(f"Can't write the format of {path}. End its name in .parquet, .csv, .tsv or .jsonl.")
     return kind, compression
 
 

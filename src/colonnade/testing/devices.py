@@ -54,5 +54,5 @@ def _check(config: dict[str, Any], device: str, table: pa.Table) -> tuple[bool, 
         saved = Model.load(folder / "model", device="cpu", workers=1, threads=1, progress=False)
         own, expected = (each.predict(table)["y_probability"].to_numpy() for each in (model, saved))
     difference = float(np.abs(own - expected).max())
-    result = f"AUC {auc:.3f}, and within {difference:.0e} of its saved copy on the CPU."
+    result = f"AUC {auc:.3f}. Its saved copy, on the CPU, differs from it by {difference:.1g}."
     return auc >= LEAST_AUC and difference <= MOST_DIFFERENCE, result

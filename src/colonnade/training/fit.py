@@ -374,7 +374,10 @@ def fit(
         where = f"the {trainer.runtime.device}" if group.size == 1 else f"{group.size} workers"
         trains = network._learns() and not (blending and blending.was_interrupted)
         if trains:
-            logger.info(f"Training {weights:,} weights on {prepared.rows['training']:,} rows, on {where}.")
+            logger.info(
+                f"Training a network of {weights:,} weights on {prepared.rows['training']:,} rows, "
+                f"on {where}."
+            )
             trainer.fit(
                 network,
                 prepared.batches,

@@ -18,7 +18,7 @@ import numpy as np
 from colonnade.config.config import Config
 from colonnade.config.preprocessing import Preprocessing
 from colonnade.config.search.variants import silenced
-from colonnade.errors import ColonnadeError
+from colonnade.errors import ColonnadeError, quote
 from colonnade.features.detect.hints import hint, words_of
 from colonnade.metrics.figures import headline, interval
 from colonnade.predict.fitted import FittedModel
@@ -51,16 +51,28 @@ CLOCKS = "year month week day period quarter step date time timestamp"
 def flattery(model: FittedModel, source: Source, options: TrainingOptions) -> list[dict[str, Any]]:
     """Return, for each column that a default score ignores to its own advantage, both scores and the flag."""
     config, found = model.config, list[dict[str, Any]]()
-    if not model.profile or model.profile["rows"] < FEWEST_ROWS or not config.blends:
+    if not model.profile or model.profile["rows"] < FEWEST_ROWS or not _quick_learners(config):
         return found
     quick = TrainingOptions(replace(options.compute.within(SOLO), progress=False), options.seed)
     for key, column in _suspects(model, source):
         if deadline_of(config, options) - time.monotonic() < LEAST_SECONDS:
             break
-        logger.info(f"Checking whether the score holds under --{key} {column}.")
-        with suppress(ColonnadeError), silenced():  # Such as too few groups, or a date that is missing.
-            found += _both_scores(model, source, key, column, quick)
+        rows = f"{'unseen values of' if key == 'group' else 'the latest rows by'} {quote(column)}"
+        logger.info(f"Checking whether the score holds on {rows}.")
+        try:
+            with silenced():
+                worse = _both_scores(model, source, key, column, quick)
+        except ColonnadeError:  # Such as too few groups, or a date that is missing.
+            logger.info(f"That can't be checked here. Training with --{key} says why.")
+            continue
+        if not worse:
+            logger.info("It is not worse there by more than noise.")
+        found += worse
     return found
+
+
+def _quick_learners(config: Config) -> list[dict[str, Any]]:
+    return [each for each in config.learners if each["type"] in ("trees", "linear")] if config.blends else []
 
 
 def _suspects(model: FittedModel, source: Source) -> Iterator[tuple[str, str]]:
@@ -141,15 +153,12 @@ def _repeated(model: FittedModel, source: Source, names: list[str]) -> str | Non
 def _both_scores(
     model: FittedModel, source: Source, key: str, column: str, options: TrainingOptions
 ) -> list[dict[str, Any]]:
-    learners = [each for each in model.config.learners if each["type"] in ("trees", "linear")]
     config = replace(
         model.config,
-        learners=learners,
+        learners=_quick_learners(model.config),
         preset="fast",
         preprocessing=Preprocessing.model_validate({key: column}),
     )
-    if not learners:
-        return []
     usual, honest = (_score(*each, options) for each in _two_ways(config, source, options.seed))
     found = []
     for scores in model.predictor(options.compute).scores():
@@ -160,8 +169,10 @@ def _both_scores(
             [interval(each[name], metric) for each in (usual, honest)],
         )
         if ends[0] and ends[1]:
-            errors = [1 - each for each in values] if scores.is_higher_better(metric) else values
-            noise = MARGIN * math.hypot(*((high - low) / 2 for low, high in filter(None, ends)))
+            higher = scores.is_higher_better(metric)
+            errors = [1 - each for each in values] if higher else values
+            # Few groups make an interval lopsided, so only the halves that face each other count.
+            noise = MARGIN * math.hypot(ends[0][not higher] - values[0], ends[1][higher] - values[1])
             if errors[1] - errors[0] > max(noise, LEAST_CHANGE * abs(errors[0])):
                 about = {"output": name, "key": key, "column": column, "metric": metric}
                 found.append(

@@ -51,6 +51,8 @@ class SearchFolder(RunFolder):
                 f"{self.path} holds a {kind}. {way} it with --overwrite, or choose another "
                 "--output_directory."
             )
+        if not (resume or overwrite):
+            self.check_report_is_ours()
 
     def store(self, storage: str | None) -> Path:
         """Return the study's SQLite file: the one that the config's `storage` names, or the folder's own."""
