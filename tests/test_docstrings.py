@@ -19,7 +19,9 @@ DOCUMENTED = {owner.__name__: owner for owner in OWNERS} | {
 }
 # These are named and not imported, so that collecting the tests doesn't wait for the extras.
 WITH_EXAMPLES = (
-    *(name for name, each in DOCUMENTED.items() if ">>>" in (each.__doc__ or "")),
+    *(f"Model.{name}" for name in ("train", "predict", "evaluate", "cross_validate", "forecast")),
+    "Model",
+    "Trainer",
     "register_encoder",
     "export.export",
     "sklearn.Classifier",

@@ -261,10 +261,10 @@ class Model:
         data = training_set if data is None else data
         if needs_test := test_set is _SET_ASIDE:
             test_set = None
-        from colonnade.training.forecast_runs import ForecastRun, asked_task
+        from colonnade.training.forecast_runs import ForecastRun, asked_task, evaluate
 
-        settings = pretrained, aggregate, step, gaps
-        task = asked_task(self._wanted, self._forecaster, time, horizon, series, known, *settings)
+        settings = {"pretrained": pretrained, "aggregate": aggregate, "step": step, "gaps": gaps}
+        task = asked_task(self._wanted, self._forecaster, time, horizon, series, known, **settings)
         if task is not None:
             _refuse(
                 "A forecaster chooses by its own backtests, so it takes no",
@@ -284,13 +284,14 @@ class Model:
                 trained = ForecastRun.on_table(
                     data, task, self._effort(random_seed, preset, time_limit), reading
                 )
+                tested = None if test_set is None else trained.read_test(test_set, reading)
                 self._forecaster, self._fitted = trained.model, None
                 self._folder = folder.model if folder else None
                 if folder:
                     trained.write(folder, report)
-                if test_set is not None:
-                    trained.statistics["test"] = self.evaluate(
-                        test_set, output_directory=output_directory, report=report, **reading
+                if tested is not None:
+                    trained.statistics["test"] = evaluate(
+                        trained.model, tested, folder, report, self._compute.progress
                     )
             return trained.statistics
         from colonnade.training.fit import TrainingOptions
@@ -611,6 +612,8 @@ class Model:
                 write = partial(write_evaluation, folder, model, report, explain)
                 if not torchrun.is_follower():
                     held.enter_context(hold_folder(folder.path))
+                if report:
+                    folder.check_report_is_ours()
             results = self._run(
                 model,
                 data,
@@ -819,8 +822,13 @@ class Model:
         check_interval(interval)
         if (model := self._forecaster) is None:
             require_torch("Training")
-            settings = pretrained, aggregate, step, gaps or "missing"
-            task = asked_task(self._wanted, None, time, horizon, series, known, *settings)
+            settings = {
+                "pretrained": pretrained,
+                "aggregate": aggregate,
+                "step": step,
+                "gaps": gaps or "missing",
+            }
+            task = asked_task(self._wanted, None, time, horizon, series, known, **settings)
             assert task is not None
             effort = self._effort(random_seed, preset)
             run = ForecastRun.on_table(data, task, effort, reading, future, checks_future=True)

@@ -24,6 +24,7 @@ def types(config):
     return {each["name"]: each["type"] for each in (*config["input_features"], *config["output_features"])}
 
 
+@pytest.mark.slow
 def test_exclude_and_type_adjust_what_is_inferred(run):
     flags = ["--exclude", "spend", "Tier", "weight", "--type", "age=category", "id=number", "churn=category"]
     written = run("init_config", *GIVEN, *flags).out
@@ -68,6 +69,7 @@ def test_they_do_not_go_with_a_config(refused, config):
         colonnade.Model(config, target="churn")
 
 
+@pytest.mark.slow
 def test_a_model_infers_its_config_when_it_trains():
     model = colonnade.Model(target="churn", exclude=["spend", "tier"], types={"weight": "category"})
     assert repr(model) == "An untrained Colonnade model of 'churn'."

@@ -28,6 +28,7 @@ def test_quiet_leaves_only_the_result(run, training):
     assert result.err == "" and "Trained" in result.out
 
 
+@pytest.mark.slow
 def test_a_finished_model_is_replaced_only_when_told(run, refused, training, model):
     weights = Path("results/model", WEIGHTS)
     run("train", *training)
@@ -41,6 +42,7 @@ def test_a_finished_model_is_replaced_only_when_told(run, refused, training, mod
     assert weights.read_bytes() != (model / WEIGHTS).read_bytes()
 
 
+@pytest.mark.slow
 def test_the_time_limit_leaves_a_run_to_resume(run, training, model):
     assert "time limit" in run("train", *training, "--time_limit", 1e-9).out
     run("train", *training, "--resume")
@@ -80,6 +82,7 @@ def test_three_given_sets(run, config, data):
     assert (found["rows"]["training"], found["rows"]["validation"]) == (200, 200) and "test" in found
 
 
+@pytest.mark.slow
 def test_targets_need_no_config(run, data):
     Path("odd.txt").write_text(data.read_text().replace(",", "!"))
     flags = ["--dataset", "odd.txt", "--delimiter", "!", "--time_limit", 1e-9]

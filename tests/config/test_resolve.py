@@ -22,6 +22,7 @@ def refusal(config):
     return str(raised.value)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [lambda: FULL, rendered], ids=["as written", "rendered"])
 def test_a_typo_in_any_key_is_named_by_its_path_with_the_nearest_name(make):
     cases = list(typos(make()))

@@ -20,6 +20,7 @@ class Devices(Callback):
         self.seen.add(next(task.parameters()).device.type)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "expected"),
     [

@@ -46,6 +46,7 @@ SEEDED = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("device", "fault", "code"), SEEDED, ids=[each[1] for each in SEEDED])
 def test_a_seeded_fault_is_caught(device, fault, code):
     with pytest.raises(DeviceFault, match=fault), simulated(device):

@@ -65,6 +65,7 @@ LOADERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", LOADERS)
 def test_a_stop_at_any_step_resumes_exactly(kind, tmp_path):
     make = LOADERS[kind]
@@ -74,6 +75,7 @@ def test_a_stop_at_any_step_resumes_exactly(kind, tmp_path):
         assert outcome(make(), True, default_root_dir=tmp_path) == unbroken, step
 
 
+@pytest.mark.slow
 def test_a_crash_at_any_step_resumes_exactly(tmp_path):
     unbroken, settings = outcome(loader(shuffle=True)), {"default_root_dir": tmp_path}
     for step in range(1, 10):

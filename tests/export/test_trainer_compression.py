@@ -39,6 +39,7 @@ def test_the_saved_model_is_compressed_and_its_export_loses_nothing(compression,
     )
 
 
+@pytest.mark.slow
 def test_it_learns_what_compressing_afterwards_loses():
     plain, aware = untrained(None, epochs=20), untrained("prune75+palette2", epochs=20)
     for model in (plain, aware):
@@ -63,6 +64,7 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path):
     assert resumed.predict(DATA) == whole.predict(DATA)
 
 
+@pytest.mark.slow
 def test_rounding_starts_before_early_stopping_ends_the_run():
     seen = []
 

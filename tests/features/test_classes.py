@@ -95,6 +95,7 @@ def test_types_are_inferred_from_the_joined_labels(labels, kind):
     assert [each["type"] for section in config.values() for each in section] == [kind, kind]
 
 
+@pytest.mark.slow
 def test_a_targets_spellings_are_one_class(tmp_path):
     data = {"x": X, "y": WRITTEN}
     output = {"type": "category", "calibration": True, "loss": {"class_weights": {"LOW": 1.1}}}

@@ -211,6 +211,16 @@ def test_the_report_and_the_evaluation(model, folder, tmp_path):
         model.evaluate(sales(100))
 
 
+def test_a_test_set_that_is_refused_replaces_no_earlier_run(tmp_path):
+    (tmp_path / "model").mkdir()
+    table = {"day": list(range(12)), "qty": [5.0] * 12}
+    with pytest.raises(colonnade.DataError, match="no step after"):
+        untrained().train(
+            table, time="day", horizon=2, test_set=table, output_directory=tmp_path, overwrite=True
+        )
+    assert [path.name for path in tmp_path.rglob("*")] == ["model"]
+
+
 def test_what_a_forecaster_cant_do_is_refused(model):
     weekly = sales().take(np.arange(0, 420, 7))
     for call, message in [

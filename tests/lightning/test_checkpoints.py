@@ -59,7 +59,7 @@ class Wrapping(lr_scheduler.LRScheduler):
 
 
 def in_sequence(optimizer):
-    parts = [lr_scheduler.LinearLR(optimizer), lr_scheduler.CosineAnnealingLR(optimizer, 20)]
+    parts = [lr_scheduler.LinearLR(optimizer), lr_scheduler.MultiStepLR(optimizer, [2, 6])]
     return lr_scheduler.SequentialLR(optimizer, parts, [4])
 
 

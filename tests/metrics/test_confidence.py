@@ -41,6 +41,7 @@ def output(model, name):
     return next(each for each in model.fitted.layout.outputs if each.name == name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", METRICS)
 @pytest.mark.parametrize(("groups", "size"), [(300, 1), (100, 10)])
 def test_the_interval_covers_the_true_score(model, name, groups, size):
@@ -70,6 +71,7 @@ def test_intervals_dont_depend_on_how_the_rows_were_shared_out(model, name):
         assert ends[0] == pytest.approx(ends[1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", METRICS)
 def test_a_comparison_seldom_takes_noise_for_a_difference_and_finds_a_real_one(model, name):
     feature, random, verdicts = output(model, name), np.random.default_rng(1), []

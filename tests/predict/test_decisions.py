@@ -62,6 +62,7 @@ def test_a_weaker_model_is_told_from_a_better_one(model, tmp_path):
     assert {each["better"] for each in model.compare(model, rows, group="since").values()} == {None}
 
 
+@pytest.mark.slow
 def test_partial_dependence_is_the_mean_answer_with_one_value_in_every_row(model, tmp_path):
     rows = customers(100, 1)
     found = model.explain(rows, output_directory=tmp_path)

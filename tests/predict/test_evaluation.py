@@ -56,6 +56,7 @@ def test_metrics_do_not_depend_on_the_batch_size(model, batch_size, monkeypatch)
     assert plain(model.evaluate(FRAME, batch_size=batch_size)) == pytest.approx(plain(whole), rel=1e-5)
 
 
+@pytest.mark.slow
 def test_what_the_metrics_hold_does_not_grow_with_the_rows(model, monkeypatch):
     """The rows repeat, since exact curves may grow with the distinct scores."""
     summarize, sizes = results.summarize, []

@@ -261,6 +261,7 @@ def test_written_booleans_in_a_number_column(model, tmp_path):
     assert chances(model, saved(tmp_path / "t.csv", text(rows))) == pytest.approx(chances(model, rows))
 
 
+@pytest.mark.slow
 def test_a_file_with_no_header(expected, tmp_path):
     path = saved(tmp_path / "t.csv", text(header=[]))
     sections = {name: [dict(each) for each in CONFIG[name]] for name in ("input_features", "output_features")}
@@ -299,6 +300,7 @@ def test_an_ambiguity_is_named_and_its_flag_settles_it(model, tmp_path, spelling
     assert chances(model, path, **{flag: value}) == pytest.approx(right, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_training_on_another_spelling_gives_the_same_model_and_settles_its_dialect(expected, tmp_path):
     rows = spelled(amount=european, day="{:%m/%d/%Y}".format, member=lambda member: "ny"[member])
     model = trained(saved(tmp_path / "train.csv", text(rows, delimiter=";")))

@@ -108,6 +108,7 @@ def assert_graph_is_the_network(model):
         assert_close(statistics[name]["loss"], expected_statistics[name]["loss"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CONFIGS)
 def test_the_graph_gives_the_networks_answers(name):
     assert_graph_is_the_network(trained(DATA, **CONFIGS[name]))

@@ -214,6 +214,7 @@ def test_only_a_few_batches_are_held_at_once(model, tmp_path, monkeypatch, call)
     assert len(held) == 80 and max(held) <= 12
 
 
+@pytest.mark.slow
 def test_nothing_is_written_beside_the_input(tmp_path, monkeypatch):
     folder, run = tmp_path / "data", tmp_path / "run"
     folder.mkdir()

@@ -64,6 +64,7 @@ def test_being_missing_can_be_learned():
     assert model.predict({"x": [None, 2.0]})["y_predictions"].to_pylist() == [True, False]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("combiner", [LINEAR, {}])
 @pytest.mark.parametrize(
     "kind, cell", [("number", 5), ("category", "a"), ("binary", "yes"), ("date", "2020-01-01")]
@@ -151,6 +152,7 @@ def test_missing_value_strategies(kind, cells, preprocessing, stands_for):
     assert [cell for cell in answers if cell is not None and answers[cell] == answers[None]] == [stands_for]
 
 
+@pytest.mark.slow
 def test_many_labels_are_learned_through_a_sparse_table():
     codes = np.tile(np.arange(2500), 8)
     data = pa.table({"x": [f"user {code}" for code in codes], "y": codes % 2})
@@ -160,6 +162,7 @@ def test_many_labels_are_learned_through_a_sparse_table():
     assert 0.1 < model.predict_one({"x": "a stranger"})["y_probabilities_1"] < 0.9
 
 
+@pytest.mark.slow
 def test_late_rows_settle_the_order_of_day_and_month(tmp_path):
     dates = ["01/02/2020"] * 20_000 + ["25/02/2020"]
     path = csv(tmp_path / "a.csv", {"x": dates, "y": range(len(dates))})

@@ -190,6 +190,7 @@ def test_importance_needs_answers_and_two_rows_and_attributions_need_neither(mod
     assert len(model.explain(frame[list(INPUTS)][:0], per_row=True)) == 0
 
 
+@pytest.mark.slow
 def test_the_command(model, run, refused, tmp_path):
     model.save("model")
     given = [

@@ -78,7 +78,12 @@ def test_a_page_that_is_the_users_own_is_not_lost(tmp_path):
     for job in (untrained(outputs=CHURN).train, model.evaluate):
         with pytest.raises(colonnade.DataError, match="wasn't written by Colonnade"):
             job(customers(), output_directory=tmp_path)
-    assert (tmp_path / "report.html").read_text() == "mine"
+    (tmp_path / "drift.html").write_text("mine")
+    with pytest.raises(colonnade.DataError, match=r"drift\.html wasn't written"):
+        model.drift(customers(), output_directory=tmp_path)
+    assert {path.name: path.read_text() for path in tmp_path.glob("*.html")} == dict.fromkeys(
+        ("report.html", "drift.html"), "mine"
+    )
 
 
 def test_it_can_be_turned_off_and_an_overwritten_run_keeps_none(tmp_path):

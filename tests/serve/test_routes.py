@@ -106,6 +106,7 @@ def test_ludwigs_forms(serve, model):
     assert_close(answer, {"index": [0, 1], "columns": list(expected), "data": [list(expected.values())] * 2})
 
 
+@pytest.mark.slow
 def test_what_curl_sends_as_a_form(serve):
     data = {"city": ["Zürich", "São Paulo", "Bern"] * 20, "size": [1.0, 5.0, 9.0] * 20}
     model = colonnade.Model(

@@ -53,6 +53,7 @@ def test_a_model_of_each_version_predicts_as_it_did(version, tmp_path):
     assert_answers(colonnade.Model.load(tmp_path / "again", device="cpu"), version, 1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", EXAMPLES)
 def test_a_checkpoint_of_each_version_resumes(version, tmp_path, caplog):
     known, run = expected(version), shutil.copytree(HERE / version / "run", tmp_path / "run")
@@ -158,6 +159,7 @@ def test_a_failed_save_leaves_the_model_that_was_there(folder, monkeypatch):
     assert_answers(colonnade.Model.load(folder, device="cpu"), LATEST, 1e-5)
 
 
+@pytest.mark.slow
 def test_a_model_that_is_replaced_while_it_loads_is_not_mixed_with_the_new_one(tmp_path, monkeypatch):
     trained(customers(50)).save(folder := tmp_path / "model")
     other = trained(customers(40))

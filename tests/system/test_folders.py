@@ -89,6 +89,7 @@ def test_a_callback_cannot_start_a_fit_in_the_folder_of_its_own(tmp_path):
     assert torch.equal(fit(tmp_path, callbacks=AtStep(2, intrude)), fit(tmp_path))
 
 
+@pytest.mark.slow
 def test_searches_with_folders_of_their_own_cannot_share_a_study(tmp_path):
     executor, errors = {"storage": f"sqlite:///{tmp_path}/studies.db"}, []
     intrude = AtStep(1, lambda _: errors.append(failure(search, tmp_path / "b", executor, overwrite=True)))

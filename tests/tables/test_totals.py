@@ -81,6 +81,7 @@ def test_a_few_small_numbers_and_their_named_total():
     assert left_out({"item": ["a", "b", "c", "Total"], "count": [1, 4, 2, 7]}) == [3]
 
 
+@pytest.mark.slow
 def test_real_rows_stay():
     draw = np.random.default_rng(0)
     for seed in range(30):

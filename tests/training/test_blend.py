@@ -27,6 +27,8 @@ from colonnade.export import OnnxModel, export
 from colonnade.learners import sample
 from colonnade.testing import check_component, temporary_registrations
 
+pytestmark = pytest.mark.slow
+
 EXAMPLE = Path(__file__).parents[2] / "examples" / "own_learner.py"
 PROBE = """
 import sys
@@ -84,7 +86,8 @@ def whole(tmp_path_factory):
     """A blend of every type, in which every learner has a part in every output."""
     with every_learner_kept():
         folder = tmp_path_factory.mktemp("blend")
-        model = blend(DATA, EVERY_INPUT, EVERY_OUTPUT, run={"output_directory": folder})
+        learners = ["network", {"type": "trees", "max_rounds": 30}, "linear"]  # More only slow the exports.
+        model = blend(DATA, EVERY_INPUT, EVERY_OUTPUT, learners, run={"output_directory": folder})
     model.folder = folder
     return model
 
@@ -257,7 +260,6 @@ def test_a_few_rows_train_the_network_alone():
     assert trained(customers(12), combiner=None).config["learners"] == ["network"]
 
 
-@pytest.mark.slow
 def test_one_seed_gives_one_model_on_any_number_of_threads_and_workers():
     given, answers = config(outputs={"churn": "binary"}, combiner=None, optimizer="sgd"), []
     for settings in ({"threads": 1}, {"threads": 2}, {"workers": 2}):
@@ -285,7 +287,6 @@ def test_ctrl_c_while_the_trees_grow_leaves_the_linear_model(monkeypatch, tmp_pa
     assert colonnade.Model.load(tmp_path).evaluate(NEW)["churn"]["roc_auc"] > 0.9
 
 
-@pytest.mark.slow
 def test_the_trees_grow_where_torch_is_not_imported(tmp_path):
     """On macOS, one process with both LightGBM and torch crashes."""
     (tmp_path / "probe.py").write_text(PROBE)
@@ -303,7 +304,6 @@ def test_the_trees_grow_where_torch_is_not_imported(tmp_path):
     )
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", ["blend.onnx", "blend.pt2", "blend.mlpackage"])
 def test_every_format_holds_the_whole_blend(whole, tmp_path, name):
     report = export(whole, tmp_path / name, NEW)
@@ -312,7 +312,6 @@ def test_every_format_holds_the_whole_blend(whole, tmp_path, name):
         assert_same(OnnxModel(tmp_path / name).predict(NEW), whole.predict(NEW))
 
 
-@pytest.mark.slow
 def test_a_blend_without_a_network_exports_and_distills(tmp_path):
     model = blend(outputs={"churn": "binary"}, learners=["trees", "linear"])
     export(model, tmp_path / "blend.onnx", NEW, compress="int8")

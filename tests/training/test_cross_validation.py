@@ -50,6 +50,7 @@ def test_the_predictions_are_each_folds_own_in_the_tables_order(tmp_path):
     assert f"{each[2]:.4f}" in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_groups_and_copies_share_a_fold(tmp_path):
     table = customers(200) | {"shop": np.arange(200) % 20}
     folds = run(table, tmp_path / "groups", group="shop")[1]["fold"]
@@ -86,6 +87,7 @@ def test_a_total_keeps_its_place_and_a_rare_class_its_column(tmp_path):
     assert None not in answers["tier_probabilities_once"][:-1]
 
 
+@pytest.mark.slow
 def test_a_stopped_run_keeps_its_finished_folds(tmp_path, monkeypatch):
     table, real = customers(150), cross_validation.CrossValidation._run
     expected = run(table, tmp_path / "whole", folds=3)

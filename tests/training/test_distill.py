@@ -14,6 +14,8 @@ from colonnade.cli import main
 from colonnade.export import OnnxModel, export
 from colonnade.training import distill
 
+pytestmark = pytest.mark.slow
+
 DATA, NEW = customers(400), customers(300, seed=1)
 
 
@@ -58,7 +60,6 @@ def test_the_student_is_an_ordinary_model_with_the_teachers_columns(teacher, tau
     assert 0.7 < held.mean() < 0.95
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", ["small.onnx", "small.pt2", "small.mlpackage"])
 def test_the_student_exports(taught, tmp_path, name):
     export(taught[0], tmp_path / name, NEW)  # It keeps only a file that answers as the model does.
@@ -121,7 +122,6 @@ def test_windows_of_a_series():
     assert forecast == pytest.approx(10 + np.sin(np.array([400, 401]) / 3), abs=0.3)
 
 
-@pytest.mark.slow
 def test_an_llm_teaches_its_labels_but_not_its_texts():
     model = small.trained(output=small.LABEL)
     student, report = model.distill(small.rows(60))

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from helpers import column, features
+from PIL import Image
 
 import colonnade
 from colonnade.config.load import resolve
@@ -56,6 +57,7 @@ def read(source, name):
     return [cell for batch in source.batches([name]) for cell in batch.data.column(0).to_pylist()]
 
 
+@pytest.mark.slow
 def test_a_label_that_is_random_for_each_customer_scores_as_chance():
     model = colonnade.Model(target="y", **QUIET)
     statistics = model.train(repeated(), group="customer")
@@ -131,6 +133,7 @@ def test_the_score_under_time_is_that_of_the_months_that_follow():
     assert abs(promised - true) < 0.2 * true and abs(promised - true) < abs(flattering - true)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "keys",
     [
@@ -263,3 +266,11 @@ def test_a_held_out_file_in_the_training_folder_is_refused(tmp_path, role):
         (tmp_path / name).write_text("x,y\n" + "".join(f"{at % 7}.5,{at % 5}.5\n" for at in range(30)))
     with pytest.raises(colonnade.DataError, match=r"test\.csv is in the .* also in the training table"):
         colonnade.Model(target="y", progress=False).train(tmp_path, **{role: tmp_path / "test.csv"})
+
+
+def test_held_out_images_in_the_training_folder_are_refused(tmp_path):
+    for name in ("cat/1.png", "cat/2.png", "dog/1.png", "dog/2.png"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        Image.new("L", (4, 4)).save(tmp_path / name)
+    with pytest.raises(colonnade.DataError, match=r"1\.png is in the test set"):
+        colonnade.Model(target="label", progress=False).train(tmp_path, test_set=tmp_path / "*/1.png")

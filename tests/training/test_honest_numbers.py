@@ -131,6 +131,7 @@ def test_no_cut_beats_the_fitted_threshold(goal, seed):
     assert score(truth, probabilities >= fit_threshold(probabilities, truth, goal)) >= best - 1e-12
 
 
+@pytest.mark.slow
 def test_a_fitted_threshold_serves_its_goal_on_new_rows_and_is_saved(tmp_path):
     def tested(threshold):
         output = {"y": {"type": "binary", "threshold": threshold}}

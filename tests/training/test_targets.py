@@ -6,6 +6,8 @@ from helpers import LINEAR, column, trained
 
 import colonnade
 
+pytestmark = pytest.mark.slow
+
 
 def blend(data, target="number", **inputs):
     inputs = {name: "number" for name in data if name != "y"} | inputs
@@ -172,7 +174,6 @@ def test_copies_of_noise_do_not_score():
     assert model.statistics["final_validation"]["y"]["roc_auc"] < 0.65
 
 
-@pytest.mark.slow
 def test_a_junk_column_of_many_labels_costs_next_to_nothing():
     random = np.random.default_rng(0)
     a, b, noise = random.normal(size=(3, 16_000))
@@ -187,7 +188,6 @@ def test_a_junk_column_of_many_labels_costs_next_to_nothing():
     assert with_junk > blend(training, "binary").evaluate(test)["y"]["roc_auc"] - 0.005
 
 
-@pytest.mark.slow
 def test_a_wide_table_finds_the_few_columns_that_matter():
     random = np.random.default_rng(0)
     x = random.normal(size=(1000, 800))

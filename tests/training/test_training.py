@@ -54,6 +54,7 @@ def test_the_seed_decides_the_model():
     assert same_weights(first, again) and not same_weights(first, other)
 
 
+@pytest.mark.slow
 def test_the_callers_state_is_left_alone(tmp_path):
     def state():
         logger = logging.getLogger("colonnade")
@@ -152,6 +153,7 @@ def test_rebalancing_raises_the_minority(key):
     assert model.predict_one({"x": 0})["y_probabilities_1"] == pytest.approx(1 / 3, abs=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", OPTIMIZERS)
 def test_every_optimizer_learns(kind):
     combiner = SMALL | {"num_fc_layers": 1}
@@ -253,6 +255,7 @@ def test_small_windows_still_cover_every_row(monkeypatch):
     assert sorted(row for batch in seen for row in batch) == list(range(501)) and np.ptp(seen[0]) > 200
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", [1, 4, 7, 11])
 def test_a_resumed_run_equals_an_unbroken_one(tmp_path, step):
     settings = {"combiner": SMALL | {"dropout": 0.1}, "epochs": 3, "steps_per_checkpoint": 2}
@@ -272,6 +275,7 @@ def test_checkpoints_need_no_setting(tmp_path, monkeypatch):
     assert (tmp_path / "checkpoints" / "latest.safetensors").exists()
 
 
+@pytest.mark.slow
 def test_resuming_another_run_is_refused(tmp_path):
     run = {"output_directory": tmp_path / "run", "resume": True}
     with pytest.raises(TrainingError, match="no run to resume"):
@@ -287,6 +291,7 @@ def test_resuming_another_run_is_refused(tmp_path):
     assert same_weights(trained(DATA, run=run), trained(DATA))
 
 
+@pytest.mark.slow
 def test_the_time_limit_leaves_a_usable_model(tmp_path):
     model = trained(DATA, epochs=1000, run={"output_directory": tmp_path, "time_limit": 1e-6})
     assert json.loads((tmp_path / "training_statistics.json").read_text())["stopped"] == "time_limit"
@@ -298,6 +303,7 @@ def test_a_loss_that_is_not_finite_names_the_step_and_the_cause():
         trained(DATA, INPUTS, SPEND, LINEAR, epochs=20, learning_rate=1e12, **PLAIN_SGD)
 
 
+@pytest.mark.slow
 def test_mixed_precision_trains_and_predicts_in_float32():
     model = trained(DATA, use_mixed_precision=True, epochs=6)
     assert not same_weights(model, trained(DATA, use_mixed_precision=False, epochs=6))

@@ -63,6 +63,7 @@ class AtFit(colonnade.Callback):
             self.act()
 
 
+@pytest.mark.slow
 def test_it_leaves_the_model_that_its_best_config_trains(search, tmp_path):
     parameters = {"trainer.learning_rate": grid(1e-5, 0.3), "combiner.num_fc_layers": grid(0, 1)}
     statistics = search(declared(parameters, section={"metric": "roc_auc"}))
@@ -204,6 +205,7 @@ def test_max_t_bounds_the_trials_and_the_best_config(search, tmp_path):
     assert read_config(tmp_path / "out/best_config.yaml")["trainer"]["epochs"] == 3
 
 
+@pytest.mark.slow
 def test_a_failed_trial_is_recorded_and_a_repeat_is_not_trained(search, caplog):
     statistics = search(
         declared({"trainer.learning_rate": grid(0.1, 0.2, 0.2)}), callbacks=[AtFit(1, lambda: 1 / 0)]

@@ -113,7 +113,7 @@ class ForecastFlags:
 # The metavar and help of each field of ReadOptions.
 READING = {
     "format": ("NAME", f"One of {', '.join(FORMATS)}."),
-    "delimiter": ("MARK", "Between cells: a character, tab or space."),
+    "delimiter": ("MARK", "Between cells: a character, or comma, semicolon, tab, pipe or space."),
     "encoding": ("NAME", "The file's, such as utf-8, utf-16 or cp1252."),
     "quote": ("MARK", "The character around quoted cells, or none."),
     "skip_rows": ("N", "Rows to pass over before the header."),

@@ -167,7 +167,9 @@ def _run(
     if not run.no_report and folder.report.is_file():
         files.append(f"Report:     {folder.report}")
     summary = forecaster_summary(statistics) if forecasts else training_summary(statistics, model.config)
-    answer, table = ("forecast", "HISTORY.csv") if forecasts else ("predict", "NEW.csv")
+    answer, table = ("predict", "NEW.csv")
+    if forecasts:
+        answer, table = "forecast", "HISTORY.csv" + " --future FUTURE.csv" * bool(flags.known)
     plugins = "".join(f" --plugin {shlex.quote(each)}" for each in plugin or ())
     files.append(
         f"Next:       colonnade {answer} --model_path {shlex.quote(str(folder.model))} --dataset {table} "

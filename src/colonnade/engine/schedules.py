@@ -1,5 +1,6 @@
 """The forms in which `configure_optimizers` may give its optimizers and schedulers, and their state."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -74,6 +75,8 @@ def load_scheduler_state(scheduler: Any, state: Any) -> None:
         if isinstance(own, LRScheduler):
             load_scheduler_state(own, saved)
             return own
+        if isinstance(own, Counter):  # MultiStepLR's milestones.
+            return Counter(saved)
         if isinstance(own, Mapping) and isinstance(saved, Mapping):
             return {key: restored(own.get(key), each) for key, each in saved.items()}
         if type(own) in (list, tuple) and type(saved) is type(own) and len(own) == len(saved):

@@ -158,17 +158,23 @@ def _mean(values: NDArray[Any]) -> float:
     return float(known.mean()) if len(known) else np.nan
 
 
-def later_backtest(model: Forecaster, history: History, progress: bool) -> Backtest:
-    """Forecast the steps of a history that lie after the model's training, a horizon at a time."""
-    horizon, lengths = model.task.horizon, history.lengths
+def later_steps(model: Forecaster, history: History) -> NDArray[np.int64]:
+    """Return how far each series goes on after the model's training, and refuse a table where none does."""
     later = np.rint(
-        model.form.clock.between(np.full(len(lengths), model.trained_until), history.last)
+        model.form.clock.between(np.full(len(history.lengths), model.trained_until), history.last)
     ).astype(np.int64)
     if not (later > 0).any():
         raise DataError(
             f"{history.name} has no step after those that trained the model, so its scores would flatter. "
             "Add later rows. For the time of the training, see that run's backtests in its report."
         )
+    return later
+
+
+def later_backtest(model: Forecaster, history: History, progress: bool) -> Backtest:
+    """Forecast the steps of a history that lie after the model's training, a horizon at a time."""
+    horizon, lengths = model.task.horizon, history.lengths
+    later = later_steps(model, history)
     later = np.where(
         later < lengths, later, lengths // 2
     )  # A table of later steps alone gives half as history.

@@ -129,7 +129,8 @@ def write_two_models(
 
 def write_signed(folder: RunFolder, job: str, write: Callable[[Path], None]) -> None:
     """Have a job's page written where it replaces no other report, and sign it as that job's."""
-    write(path := folder.page_for(job))
+    folder.check_report_is_ours(path := folder.page_for(job))
+    write(path)
     if path.is_file():
         with path.open("ab") as page:
             page.write(folder.signature(job))
@@ -153,8 +154,6 @@ def write_evaluation(
     In the folder of the model's own training, the page keeps the learning curves.
     """
     with hold_folder(folder.path):
-        if report:
-            folder.check_report_is_ours()
         write_json(folder.test_statistics, results.statistics)
         if report and pipeline.source is not None:
             page = Report(folder, model, folder.training_of(model.run))

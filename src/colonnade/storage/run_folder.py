@@ -37,12 +37,13 @@ class RunFolder:
         """Return the comment that ends a job's page."""
         return f"<!-- colonnade {job} -->\n".encode()
 
-    def check_report_is_ours(self) -> None:
-        """Refuse a folder whose report.html is no page of Colonnade's, since a run replaces or removes it."""
+    def check_report_is_ours(self, page: Path | None = None) -> None:
+        """Refuse to replace or remove a page, by default report.html, that Colonnade didn't write."""
+        page = page or self.report
         with contextlib.suppress(OSError):
-            if FOOTER not in self.report.read_bytes():
+            if FOOTER not in page.read_bytes():
                 raise DataError(
-                    f"{self.report} wasn't written by Colonnade, and would be lost. Move it, or choose "
+                    f"{page} wasn't written by Colonnade, and would be lost. Move it, or choose "
                     "another --output_directory."
                 )
 
@@ -77,6 +78,8 @@ class RunFolder:
 
     @contextlib.contextmanager
     def _marked(self, resume: bool, overwrite: bool) -> Iterator[None]:
+        if not overwrite:
+            self.check_report_is_ours()
         if resume:
             if not (self.checkpoints.is_dir() or self.model.is_dir()):
                 raise TrainingError(
@@ -95,8 +98,6 @@ class RunFolder:
                 f"{self.model} holds a finished model. Replace it with --overwrite, or choose another "
                 "--output_directory."
             )
-        if not overwrite:
-            self.check_report_is_ours()
         new = not self.checkpoints.exists()
         try:
             self.checkpoints.mkdir(exist_ok=True)

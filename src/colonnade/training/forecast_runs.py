@@ -11,7 +11,7 @@ import numpy as np
 
 from colonnade.config.roles import Names, listed
 from colonnade.errors import ConfigError, for_files
-from colonnade.forecasting.backtests import Backtest, largest, later_backtest, lines_of
+from colonnade.forecasting.backtests import Backtest, largest, later_backtest, later_steps, lines_of
 from colonnade.forecasting.forecaster import Forecaster
 from colonnade.forecasting.history import History
 from colonnade.forecasting.members import pretrained_model
@@ -90,6 +90,12 @@ class ForecastRun:
         }
         return cls(model, history, backtest, statistics)
 
+    def read_test(self, data: Any, reading: Mapping[str, Any]) -> History:
+        """Read and check a test set. That comes before `write`, so that a refusal replaces no earlier run."""
+        history = self.model.read(open_source(data, read_options(reading), self.model.task.columns))
+        later_steps(self.model, history)
+        return history
+
     def write(self, folder: RunFolder, report: bool) -> None:
         """Write the model, its statistics and its page into a run's folder."""
         check_replaceable(folder.model)
@@ -108,20 +114,20 @@ def asked_task(
     horizon: Any,
     series: Names | None,
     known: Names | None,
-    *settings: Any,
+    **settings: str | None,
 ) -> ForecastTask | None:
     """Return the task of a forecaster, or None if these arguments of `Model.train` ask for none.
 
-    `settings` are the task's other fields, in their order.
+    `settings` are the task's other fields.
     """
-    if horizon is None and not (listed(series) or listed(known) or any(settings)):
+    if horizon is None and not (listed(series) or listed(known) or any(settings.values())):
         return earlier.task.overruled(time=time) if earlier else None
     targets = wanted.targets if wanted else [earlier.task.target] if earlier else []
     if len(targets) != 1 or (wanted and (wanted.exclude or wanted.types)):
         raise ConfigError(
             "A forecaster has one target, and no config, exclude or types: Model(target=COLUMN)."
         )
-    return ForecastTask(targets[0], time, horizon, listed(series), listed(known), *settings)
+    return ForecastTask(targets[0], time, horizon, listed(series), listed(known), **settings)
 
 
 def open_tables(

@@ -21,6 +21,7 @@ from colonnade.tables.holding_out import (
     whole_groups,
 )
 from colonnade.tables.parse.tokens import blank
+from colonnade.tables.read.media_folder import MediaFolder
 from colonnade.tables.source import Source
 from colonnade.tables.splits import (
     TEST,
@@ -138,15 +139,19 @@ def split_tables(
     return _subsets(given, source, assign(source, preprocessing, seed, _date_format(config)), needs_test)
 
 
+def _files(source: Source) -> set[str]:
+    return set(map(os.path.realpath, source.media if isinstance(source, MediaFolder) else source.paths))
+
+
 def _check_files_apart(given: Tables) -> None:
     """Refuse a validation or test file that a folder or a glob has made a part of the training table."""
-    training = set(map(os.path.realpath, given.training.paths))
+    training = _files(given.training)
     for role, own in (("validation", given.validation), ("test", given.test)):
-        # A subset holds only some rows of its files, and one table that is named twice is no oversight.
-        if own is None or isinstance(own, Subset):
+        if own is None or isinstance(own, Subset):  # A subset holds only some rows of its files.
             continue
-        files = set(map(os.path.realpath, own.paths))
-        if files != training and (shared := files & training):
+        if training and (files := _files(own)) == training:  # One table that is named twice is no oversight.
+            logger.warning(f"The {role} set is the training table, so its scores flatter.")
+        elif training and (shared := files & training):
             raise DataError(
                 f"{min(shared)} is in the {role} set, and also in the training table {given.training.name}, "
                 "so the model would be scored on rows that it has learned. Move the file, or name only the "

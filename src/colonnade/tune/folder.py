@@ -51,7 +51,7 @@ class SearchFolder(RunFolder):
                 f"{self.path} holds a {kind}. {way} it with --overwrite, or choose another "
                 "--output_directory."
             )
-        if not (resume or overwrite):
+        if not overwrite:
             self.check_report_is_ours()
 
     def store(self, storage: str | None) -> Path:

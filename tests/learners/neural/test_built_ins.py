@@ -14,6 +14,7 @@ def label(component):
     return "-".join([component.kind, component.name, *component.feature_types])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "component", [each for each in BUILT_INS if not issubclass(each.cls, Pretrained)], ids=label
 )

@@ -26,6 +26,7 @@ def run(name, **options):
         return torch.cat([output.flatten(), combiner.eval()(random(2, sum(SIZES.values()))).flatten()])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["transformer", "ft_transformer", "tabnet"])
 def test_it_learns_with_its_defaults(name):
     model = trained(customers(500), outputs=CHURN, combiner=name, epochs=5)

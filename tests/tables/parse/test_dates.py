@@ -77,6 +77,7 @@ def test_months_years_and_centuries():
     assert read(detect([]), cells) == values
 
 
+@pytest.mark.slow
 def test_impossible_dates_are_unreadable():
     cells = ["2025-02-30", "30/02/2025", "20250230", "2025-13-01", "13/13/2025", "2025-366", "2025-W54-1"]
     cells += [

@@ -51,6 +51,7 @@ def test_encodings_are_found(tmp_path, encoding, words, suffix):
     assert column(path) == [name, *labels * 10]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("encoding", "word"), [("latin-1", "Besançon"), ("cp1251", "Москва"), ("cp932", "東京都")]
 )

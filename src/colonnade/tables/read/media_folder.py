@@ -36,7 +36,7 @@ class MediaFolder(FrameSource):
         super().__init__(name, list(columns), len(paths), arrays.__getitem__, options)
         types = {kind: kind, LABEL: "binary" if len(set(labels) - {None}) == 2 else "category"}
         self.column_types = {column: types[column] for column in columns}
-        self.identifiers, self.others = [kind], others
+        self.identifiers, self.others, self.media = [kind], others, paths
 
     def notices(self) -> list[str]:
         kind, count = self.identifiers[0], len(self.others)
@@ -84,18 +84,18 @@ def check_lists_media(location: str, media: list[str], open_table: Callable[[], 
     root = glob_root(location) if is_glob(location) and not os.path.isdir(location) else location
     below = first.relative_to(os.path.expanduser(root)).parts[:-1]
     pattern = os.path.join(root, *"*" * len(below), f"*{first.suffix}")
-    refusal = DataError(
-        f"{location} holds {len(media):,} images or recordings, and a table that doesn't list them. To read "
-        f"the table, name its file. To read the others, give a glob such as {quote(pattern, 300)}."
-    )
+    holds = f"{location} holds {len(media):,} images or recordings"
+    fix = f"To read the images or recordings alone, give a glob such as {quote(pattern, 300)}."
     try:
         source = open_table()
         rows = source.head(rows=LISTING_ROWS).to_pylist()
     except DataError as error:
-        raise refusal from error
+        raise DataError(f"{error} {holds} too. {fix}") from error
     cells = (cell.get("path") if isinstance(cell, dict) else cell for row in rows for cell in row.values())
     if not any(isinstance(cell, str) and _is_media(cell.strip()) for cell in cells):
-        raise refusal
+        raise DataError(
+            f"{holds}, and a table that doesn't list them. To read the table, name its file. {fix}"
+        )
     return source
 
 

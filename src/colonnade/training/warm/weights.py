@@ -42,13 +42,6 @@ def averaged(earlier: FittedModel, new: FittedModel, shares: Mapping[str, float]
     if share < 1:
         draw_towards(network := new.learned.module, earlier, 1 - share)
         if method := new.config.trainer.compression:  # A mean of two rounded weights isn't a rounded one.
-            _round(Compressing(network, parse(method)))
+            Compressing(network, parse(method)).round()
     profile = earlier.profile if share < 0.5 and earlier.profile else new.profile
     return replace(new, profile=profile, _graph=None, _graph_is_tried=False)
-
-
-def _round(compressing: Compressing) -> None:
-    """Give the weights and the curves' tables the values that the end of a compressed fit would."""
-    stored = compressing.weights | {name: each.rounded for name, each in compressing.curves.items()}
-    for name, values in compressing._final().items():
-        stored[name].detach().copy_(values)

@@ -122,6 +122,7 @@ def test_conv_layers_are_built_as_written():
         fitted([GRID], {"num_conv_layers": 3, "pool_kernel_size": 8})
 
 
+@pytest.mark.slow
 def test_a_rule_in_the_pixels_is_learned_and_saved(tmp_path):
     (grids, ways), (unseen, truth) = stripes(80), stripes(40, seed=1)
     image = {"type": "image", "encoder": {"out_channels": 8}}

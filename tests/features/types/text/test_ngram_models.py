@@ -47,6 +47,7 @@ def test_it_learns_a_script_without_spaces():
     assert own.evaluate(reviews(200, seed=1, **chinese))["liked"]["accuracy"] > 0.95
 
 
+@pytest.mark.slow
 def test_text_that_tells_nothing_is_not_trusted():
     """Each text is unlike any other, so a model that took the training rows' scores at their word would."""
 
@@ -95,6 +96,7 @@ def test_the_model_keeps_no_word_of_its_texts(model, tmp_path):
     assert not any(word.encode() in saved for word in reviews(5)["review"][0].split())
 
 
+@pytest.mark.slow
 def test_a_stopped_run_resumes_to_the_same_weights(tmp_path):
     data, run = reviews(120), {"output_directory": tmp_path}
     stopped = trained(data, TEXT, OUTPUTS, run=run | {"time_limit": 1e-9})

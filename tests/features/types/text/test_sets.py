@@ -45,6 +45,7 @@ def test_order_repeats_and_spelling_do_not_matter(model):
     )
 
 
+@pytest.mark.slow
 def test_a_bag_counts_its_members():
     def table(seed):
         counts = np.random.default_rng(seed).integers(1, 6, (300, 2))

@@ -109,6 +109,7 @@ def test_inputs_keep_their_steps_unless_told_otherwise():
     assert [each["reduce_output"] for each in encoders] == [None, None, "sum"]
 
 
+@pytest.mark.slow
 def test_rows_that_stop_at_the_length_limit_are_counted(caplog):
     data = {"x": ["short", "long"] * 20, "y": ["a", "b c d"] * 20}
     outputs = {"y": {"type": "sequence", "preprocessing": {"max_sequence_length": 2}}}

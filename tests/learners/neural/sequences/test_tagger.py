@@ -115,6 +115,7 @@ def weighted(weights, **loss):
     return {"tags": TAGS["tags"] | {"loss": {"class_weights": weights, **loss}}}
 
 
+@pytest.mark.slow
 def test_class_weights_raise_a_tag():
     data = {"words": ["a a"] * 40, "tags": ["O O", "O 7"] * 10 + ["O O"] * 20}
     plain, raised = (

@@ -167,6 +167,10 @@ class Compressing(Callback):
 
     def on_fit_end(self, trainer: Any, task: Any) -> None:
         del task.training_step, task.validation_step
+        self.round()
+
+    def round(self) -> None:
+        """Give the weights and the curves' tables their final values."""
         for name, values in self._final().items():
             (self.curves[name].rounded if name in self.curves else self.weights[name]).detach().copy_(values)
 
