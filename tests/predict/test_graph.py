@@ -144,3 +144,11 @@ def test_a_component_that_replaces_a_built_in_one_is_never_taken_for_it():
                 return 2 * x.view(len(x), -1)
 
         assert not has_graph(trained(DATA, inputs={"age": {"type": "number", "encoder": "doubled"}}))
+
+
+def test_texts_with_wide_vectors_go_in_small_batches():
+    """The graph gathers a vector for each n-gram of a batch, so 1,024 texts could take gigabytes."""
+    data = {"note": ["good card", "late bill"] * 20, "y": ["yes", "no"] * 20}
+    inputs = {"note": {"type": "text", "encoder": {"embedding_size": 64}}}
+    model = trained(data, inputs, {"y": "binary"}, epochs=1)
+    assert model.fitted.predictor(Compute("cpu")).batch_size <= 32

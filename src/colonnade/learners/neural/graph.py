@@ -39,6 +39,7 @@ from colonnade.registry import TORCH_KINDS
 
 Each = list[str]  # A value's name for each member.
 
+USUAL_CODES = 128  # The n-grams of a sentence, by which a batch of texts or sets is sized.
 ACTIVATIONS = {
     nn.ReLU: "Relu",
     nn.GELU: "Gelu",
@@ -261,6 +262,8 @@ class _Writer:
 
     def bag(self, table: Tensor, codes: str, weights: str) -> Each:
         """The weighted sum of each row's vectors, from a table of `[codes, members, width]`."""
+        # Each code's vector is gathered before the sum, which makes this the widest step by far.
+        self.row_values = max(self.row_values, USUAL_CODES * table[0].numel())
         width, vectors = table.shape[2], self.op("Gather", _array(table.flatten(1)), codes)
         sums = self.op("Flatten", self.op("MatMul", self.op("Unsqueeze", weights, ints(1)), vectors))
         return self.by_member(sums, width)
