@@ -158,6 +158,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         # The process is ours. Searching torch's many objects for cycles would cost it 0.4 s.
         gc.set_threshold(50_000)
         atexit.register(gc.freeze)
+        # Arrow's allocator would reserve 1 GB at once, which a limit such as `ulimit -d` counts as used.
+        os.environ.setdefault("MIMALLOC_ARENA_RESERVE", "128MiB")
         if line[:1] == ["predict"]:  # Arrow's allocator would keep 30 MB in huge pages that are mostly empty.
             os.environ.setdefault("MIMALLOC_ALLOW_THP", "0")
             os.environ.setdefault("MIMALLOC_PURGE_DELAY", "1")

@@ -49,8 +49,7 @@ class _File:
         return self.read(lambda whole: whole.take(rows, axis=0))
 
     def close(self) -> None:
-        if self.map is not None:
-            self.map.close()
+        self.map = None  # Closing it would fail while the traceback of an interrupted read holds its array.
         self.file.close()
 
 
