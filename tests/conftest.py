@@ -10,7 +10,7 @@ pytest.register_assert_rewrite("helpers")
 
 # Two threads on a busy machine are many times slower than one. Child processes inherit this.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
-# Containers often turn off Python's cache of compiled files. Each process would then compile the package anew.
+# Containers often turn off Python's cache of compiled files. Each process would then compile it all anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
 # Spark's JVMs end before their optimizing compiler would pay off.
