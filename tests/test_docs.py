@@ -51,7 +51,7 @@ def test_the_notebook_runs_in_jupyter_and_its_intervals_hold(tmp_path):
 @pytest.mark.slow
 def test_the_demo_trains_evaluates_and_predicts(tmp_path):
     printed = run([ROOT / "scripts" / "demo"], tmp_path)
-    assert float(re.findall(r"roc_auc\s+([0-9.]+)", printed)[-1]) > 0.85
+    assert float(re.findall(r"churned +roc_auc +([0-9.]+)", printed)[-1]) > 0.85
     assert len((tmp_path / "results/demo/run/predictions.csv").read_text().splitlines()) == 1001
 
 
