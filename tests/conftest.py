@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import sys
@@ -41,6 +42,12 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize(
             "learned_as", ["network", pytest.param("blend", marks=pytest.mark.slow)], indirect=True
         )
+
+
+def pytest_collection_finish():
+    """Spare the collector the million objects of the libraries that the tests have imported."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(autouse=True)
