@@ -110,8 +110,8 @@ def test_the_light_distribution_has_the_full_ones_bounds():
         tomllib.loads((ROOT / path / "pyproject.toml").read_text())["project"] for path in (".", "skinny")
     )
     left_out = {each.partition(">")[0] for each in set(full["dependencies"]) ^ set(light["dependencies"])}
-    assert (
-        left_out == {"torch", "onnx", "lightgbm", "psutil", "scipy", "statsmodels", "threadpoolctl"}
-        and light["requires-python"] == full["requires-python"]
-    )
+    assert left_out == {
+        "torch", "onnx", "ml_dtypes", "lightgbm", "psutil", "scipy", "statsmodels", "threadpoolctl",
+    }  # fmt: skip
+    assert light["requires-python"] == full["requires-python"]
     assert light["optional-dependencies"].items() <= full["optional-dependencies"].items()
